@@ -1,0 +1,1 @@
+"""Grounded, permission-aware answers for OpenSearch."""

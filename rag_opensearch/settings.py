@@ -1,0 +1,69 @@
+"""Options, their defaults and their limits."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final, Literal, get_args
+
+from rag_opensearch.errors import InputError
+
+DEFAULT_INDEX: Final = "rag"
+MAX_K: Final = 200
+MAX_QUESTION_LENGTH: Final = 2000
+MAX_DOCUMENT_LENGTH: Final = 20_000_000
+MAX_BEAMS: Final = 16
+MAX_ANSWER_TOKENS: Final = 512
+
+Profile = Literal["default", "paper"]
+Precision = Literal["auto", "fp32", "int8"]
+Device = Literal["cpu", "cuda"]
+ChunkUnit = Literal["sentences", "words"]
+Rescoring = Literal["thorough", "fast"]
+
+
+def cache_folder() -> Path:
+    """Where exported models and the local node live."""
+    from platformdirs import user_cache_path
+
+    chosen = os.environ.get("RAG_OPENSEARCH_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else user_cache_path("rag-opensearch")
+
+
+def check_choice(value: object, choices: object, what: str) -> None:
+    """Refuse a value that the `Literal` type `choices` does not list."""
+    if value not in get_args(choices):
+        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(get_args(choices))}.")
+
+
+def check_count(value: object, what: str, most: int, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """Whole sentences up to `size` tokens, or the paper's runs of `size` words."""
+
+    unit: ChunkUnit = "sentences"
+    size: int = 256
+
+    def __post_init__(self) -> None:
+        check_choice(self.unit, ChunkUnit, "chunk unit")
+        check_count(self.size, "The chunk size", 8192, least=8)
+
+
+PAPER_CHUNKING: Final = Chunking("words", 100)
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to authenticate to a cluster. TLS is always verified."""
+
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ca_file: str | Path | None = None
+    client_cert: str | Path | None = None
+    client_key: str | Path | None = None
+    aws_region: str | None = None
+    """Sign requests with SigV4, using the credentials that the AWS SDK finds."""
+    timeout: float = 60.0

@@ -1,0 +1,259 @@
+"""The values that cross the package's boundaries."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Final, Literal
+
+from rag_opensearch.errors import InputError, RagError
+
+Retrieval = Literal["hybrid", "dense", "bm25"]
+Mode = Literal["sequence", "token"]
+Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
+Filter = Mapping[str, Any]
+
+MAX_NAME_LENGTH: Final = 1024
+# OpenSearch takes 65,536 values in one `terms` query.
+MAX_NAMES: Final = 65_000
+
+
+def check_text(value: object, what: str) -> None:
+    """Refuse anything but text that can be stored as UTF-8."""
+    if not isinstance(value, str):
+        raise InputError(f"{what} must be text, not {type(value).__name__}.")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} has a broken Unicode character at offset {error.start}. Remove it."
+        ) from None
+
+
+def check_name(value: Any, what: str) -> None:
+    """Refuse an id, user, group or tenant that is not text of a sensible length."""
+    check_text(value, what)
+    if not 0 < len(value) <= MAX_NAME_LENGTH:
+        raise InputError(f"{what} must have 1 to {MAX_NAME_LENGTH} characters, not {len(value)}.")
+
+
+def _names(values: object, what: str) -> tuple[str, ...]:
+    # A bare string would otherwise be read as one name per letter.
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Collection):
+        raise InputError(f"{what} must be a list of names, not {type(values).__name__}.")
+    if len(values) > MAX_NAMES:
+        raise InputError(f"{what} has {len(values):,} names; the limit is {MAX_NAMES:,}.")
+    for value in values:
+        check_name(value, f"Each name in {what}")
+    return tuple(dict.fromkeys(values))
+
+
+@dataclass(frozen=True)
+class Principal:
+    """Who is reading."""
+
+    user: str
+    groups: Collection[str] = ()
+    tenant: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.user, "The user")
+        object.__setattr__(self, "groups", _names(self.groups, "`groups`"))
+        if self.tenant is not None:
+            check_name(self.tenant, "The tenant")
+
+    @property
+    def entries(self) -> list[str]:
+        """The ACL entries that refer to this principal."""
+        return [f"user:{self.user}", *(f"group:{group}" for group in self.groups)]
+
+
+class Unrestricted(Enum):
+    """Pass `UNRESTRICTED` in place of a principal to read past every ACL."""
+
+    UNRESTRICTED = "unrestricted"
+
+
+UNRESTRICTED: Final = Unrestricted.UNRESTRICTED
+Reader = Principal | Unrestricted
+
+
+@dataclass(frozen=True)
+class Access:
+    """Whether a principal may see a document, and the rule that decided it."""
+
+    visible: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Acl:
+    """Who may see a document. Entries are `user:NAME` and `group:NAME`."""
+
+    allow: Collection[str] = ()
+    deny: Collection[str] = ()
+    public: bool = False
+    tenant: str | None = None
+
+    def __post_init__(self) -> None:
+        for side in ("allow", "deny"):
+            entries = _names(getattr(self, side), f"`{side}`")
+            for entry in entries:
+                kind, _, name = entry.partition(":")
+                if kind not in ("user", "group") or not name:
+                    raise InputError(
+                        f"{entry!r} is not an ACL entry. Write user:NAME or group:NAME."
+                    )
+            object.__setattr__(self, side, tuple(sorted(entries)))
+        if not isinstance(self.public, bool):
+            raise InputError(f"`public` must be true or false, not {self.public!r}.")
+        if self.tenant is not None:
+            check_name(self.tenant, "The tenant")
+
+    def access(self, principal: Principal) -> Access:
+        if self.tenant is not None and self.tenant != principal.tenant:
+            return Access(False, f"the document belongs to tenant {self.tenant!r}")
+        entries = set(principal.entries)
+        if denied := entries.intersection(self.deny):
+            return Access(False, f"the deny entry {min(denied)!r} matches")
+        if self.public:
+            return Access(True, "the document is public")
+        if allowed := entries.intersection(self.allow):
+            return Access(True, f"the allow entry {min(allowed)!r} matches")
+        return Access(False, "the document is not public and no allow entry matches")
+
+
+@dataclass(frozen=True)
+class Document:
+    """What `ingest` stores. It is checked there, and refused if it has no ACL."""
+
+    id: str
+    text: str
+    title: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    acl: Acl | None = None
+    source: str | None = field(default=None, compare=False)
+    """Where it was read, such as `docs.jsonl:12`. Used in error messages, never stored."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A row, file or document that was not stored."""
+
+    source: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.message}"
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    """Counts of documents, except `passages`. `failures` holds the first ones of `failed`."""
+
+    written: int = 0
+    acl_changed: int = 0
+    unchanged: int = 0
+    failed: int = 0
+    passages: int = 0
+    failures: tuple[Failure, ...] = ()
+
+
+class IngestError(RagError):
+    """Some documents were refused. The others were stored, as `report` counts."""
+
+    def __init__(self, report: IngestReport) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        report = self.report
+        stored = report.written + report.acl_changed + report.unchanged
+        summary = f"{report.failed} not stored, {stored} stored. Mend these and ingest again:"
+        return "\n".join([summary, *map(str, report.failures)])
+
+
+IngestProgress = Callable[[IngestReport], None]
+Notify = Callable[[str], None]
+"""Hears of slow one-off work, such as a download or an export."""
+
+
+@dataclass(frozen=True)
+class EncoderIdentity:
+    """Which encoder made an index's vectors. Only the fingerprint decides sameness."""
+
+    name: str = field(compare=False)
+    fingerprint: str
+    dimension: int
+    query_encoder: str | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Hit:
+    """A passage. `text` is the document's `text[start:end]`."""
+
+    doc_id: str
+    revision: str
+    title: str
+    text: str
+    start: int
+    end: int
+    score: float
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A quote that supports the answer. `quote` is the document's `text[start:end]`."""
+
+    doc_id: str
+    revision: str
+    title: str
+    quote: str
+    start: int
+    end: int
+    posterior: float
+    page: int | None = None
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """A runner-up and its marginal probability."""
+
+    text: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class WeighedPassage:
+    """A retrieved passage with p(z|x) and p(z|x,y). An unread one has no posterior."""
+
+    hit: Hit
+    prior: float
+    posterior: float | None
+
+
+@dataclass(frozen=True)
+class Span:
+    """The answer's `text[start:end]`, which RAG-Token drew mostly from `passages[passage]`."""
+
+    start: int
+    end: int
+    passage: int
+    posterior: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer with citations, or an abstention with its reason. Timings are in seconds."""
+
+    text: str | None
+    abstained: bool
+    reason: str | None
+    confidence: float
+    citations: list[Citation] = field(default_factory=list)
+    alternatives: list[Alternative] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)
+    passages: list[WeighedPassage] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    unread_mass: float = 0.0
+    """The prior mass of the passages that the generator did not read."""
