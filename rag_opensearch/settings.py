@@ -13,6 +13,7 @@ MAX_QUESTION_LENGTH: Final = 2000
 MAX_DOCUMENT_LENGTH: Final = 20_000_000
 MAX_BEAMS: Final = 16
 MAX_ANSWER_TOKENS: Final = 512
+MAX_TIMEOUT: Final = 86_400
 
 Profile = Literal["default", "paper"]
 Precision = Literal["auto", "fp32", "int8"]
@@ -67,3 +68,38 @@ class Connection:
     aws_region: str | None = None
     """Sign requests with SigV4, using the credentials that the AWS SDK finds."""
     timeout: float = 60.0
+    """Seconds to wait for each reply."""
+
+    def __post_init__(self) -> None:
+        timeout = self.timeout
+        if isinstance(timeout, bool) or not isinstance(timeout, int | float):
+            raise InputError(f"The time-out must be a number of seconds, not {timeout!r}.")
+        if not 0 < timeout <= MAX_TIMEOUT:
+            raise InputError(
+                f"The time-out must be above 0 and at most {MAX_TIMEOUT} seconds, not {timeout}."
+            )
+        if self.client_key and not self.client_cert:
+            raise InputError("A client key is set without its certificate. Set both.")
+
+
+def connection_from_environment() -> Connection:
+    """Read `RAG_OPENSEARCH_USERNAME` and its fellows. An empty variable counts as unset."""
+
+    def read(name: str) -> str | None:
+        return os.environ.get(f"RAG_OPENSEARCH_{name}") or None
+
+    try:
+        timeout = float(read("TIMEOUT") or Connection.timeout)
+    except ValueError:
+        raise InputError(
+            f"RAG_OPENSEARCH_TIMEOUT must be a number of seconds, not {read('TIMEOUT')!r}."
+        ) from None
+    return Connection(
+        username=read("USERNAME"),
+        password=read("PASSWORD"),
+        ca_file=read("CA_FILE"),
+        client_cert=read("CLIENT_CERT"),
+        client_key=read("CLIENT_KEY"),
+        aws_region=read("AWS_REGION"),
+        timeout=timeout,
+    )
