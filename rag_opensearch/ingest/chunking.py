@@ -1,0 +1,103 @@
+"""Cut a document into passages that the encoder reads whole."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+
+from tokenizers import Tokenizer
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.sentences import sentence_spans, trim
+from rag_opensearch.settings import Chunking
+
+Offsets = tuple[int, int]
+
+# WordPiece reads a word of any length as one unknown token, so tokens alone bound nothing.
+_MOST_CHARACTERS_PER_TOKEN = 32
+# A last chunk under this share of the budget says too little: it shares with the one before.
+_TINY = 0.25
+_NON_SPACE = re.compile(r"\S")
+_UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
+# Markdown's, or a short line that has no closing punctuation.
+_HEADING = re.compile(r"#{1,6}\s.*|[^\n]{0,80}[\w:]")
+
+
+class Chunker:
+    """`room(title)` is how many tokens of text the encoder takes beside that title."""
+
+    def __init__(
+        self, chunking: Chunking, tokenizer: Tokenizer, room: Callable[[str], int]
+    ) -> None:
+        self._chunking = chunking
+        self._tokenizer = tokenizer
+        self._room = room
+
+    def split(self, title: str, text: str) -> list[Offsets]:
+        """Each chunk's (start, end) in code points. Only white space lies outside them."""
+        room = self._room(title)
+        if room < 1:
+            raise InputError("The title leaves the encoder no room for the text. Shorten it.")
+        size = self._chunking.size
+        if self._chunking.unit == "sentences":
+            return list(self._pack(text, min(size, room)))
+        return [
+            (run.start() + start, run.start() + end)
+            for run in re.finditer(rf"\S++(?:\s++\S++){{0,{size - 1}}}", text)
+            for start, end in self._pack(run[0], room)
+        ]
+
+    def _pack(self, text: str, budget: int) -> Iterator[Offsets]:
+        """Fill one chunk after another, tokenising only a little past each."""
+        start, end = trim(text, 0, len(text))
+        longest = budget * _MOST_CHARACTERS_PER_TOKEN
+        ahead = int(budget * (1 + _TINY)) + 1
+        reach = longest
+        sentences: list[Offsets] = []
+        while start < end:
+            stop = min(start + reach, start + longest, end)
+            tokens = self._token_starts(text, start, stop)
+            if len(tokens) <= ahead and stop < min(start + longest, end):
+                reach *= 2
+                continue
+            if len(tokens) <= budget and stop == end:
+                yield start, end
+                return
+            if len(tokens) > ahead:
+                reach = max(budget, (tokens[ahead] - start) * 5 // 4)
+            sentences = sentences or sentence_spans(text)
+            limit = tokens[budget] if len(tokens) > budget else stop
+            aim = tokens[len(tokens) // 2] if stop == end and len(tokens) <= ahead else limit
+            cut = self._fitting_cut(text, sentences, start, aim, limit, budget)
+            yield start, cut
+            following = _NON_SPACE.search(text, cut)
+            start = following.start() if following else end
+
+    def _fitting_cut(
+        self, text: str, sentences: list[Offsets], start: int, aim: int, limit: int, budget: int
+    ) -> int:
+        # A piece can take more tokens alone than it did in context, so count it again.
+        while True:
+            cut = _best_cut(text, sentences, start, min(aim, limit), limit)
+            tokens = self._token_starts(text, start, cut)
+            if len(tokens) <= budget or cut == start + 1:
+                return cut
+            limit = min(tokens[budget], cut - 1)
+
+    def _token_starts(self, text: str, start: int, end: int) -> list[int]:
+        encoding = self._tokenizer.encode(text[start:end], add_special_tokens=False)
+        return [start + offset for offset, _ in encoding.offsets]
+
+
+def _best_cut(text: str, sentences: list[Offsets], start: int, aim: int, limit: int) -> int:
+    """The sentence end up to `limit` that is nearest `aim`; failing that, a word's or a token's."""
+    first = bisect_right(sentences, start, key=lambda span: span[1])
+    last = bisect_right(sentences, limit, key=lambda span: span[1])
+    nearest = sorted(sentences[first:last], key=lambda span: abs(span[1] - aim))[:3]
+    for begin, end in nearest:
+        # A heading belongs with what follows it.
+        if not _HEADING.fullmatch(text, begin, end):
+            return end
+    if nearest:
+        return nearest[0][1]
+    words = _UP_TO_LAST_SPACE.match(text, start, aim + 1)
+    return trim(text, start, words.end())[1] if words else max(aim, start + 1)
