@@ -32,7 +32,7 @@ def explain(error: exceptions.OpenSearchException, address: str) -> str:
 
 
 def _explain_no_reply(error: exceptions.ConnectionError, address: str) -> str:
-    causes = _causes(error.info)
+    causes = _causes(error.args[2])
     last = causes[-1]
     if isinstance(causes[0], RagError):
         return str(causes[0])

@@ -1,0 +1,97 @@
+"""Where the node lives, and whose files those are.
+
+OpenSearch refuses to run as root, so root runs it as `nobody`. That account must reach the
+programs and its data, and must be able to change nothing that root later runs or reads.
+"""
+
+import hashlib
+import os
+import stat
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from rag_opensearch.errors import LocalNodeError
+from rag_opensearch.settings import cache_folder
+
+SYSTEM_CACHE: Final = Path("/Library/Caches" if sys.platform == "darwin" else "/var/cache")
+
+
+@dataclass(frozen=True)
+class Account:
+    uid: int
+    gid: int
+
+
+def unprivileged_account() -> Account | None:
+    """Who runs the node for root. Anyone else runs it themselves."""
+    if sys.platform == "win32":
+        raise LocalNodeError(
+            "The local node runs on Linux and macOS, not Windows. Use WSL, or run OpenSearch "
+            "elsewhere and set RAG_OPENSEARCH_URL."
+        )
+    if os.geteuid() != 0:
+        return None
+    import pwd
+
+    try:
+        nobody = pwd.getpwnam("nobody")
+    except KeyError:
+        raise LocalNodeError(
+            "OpenSearch refuses to run as root, and there is no user `nobody` to run it as. "
+            "Add that user, or run this as an ordinary one."
+        ) from None
+    return Account(nobody.pw_uid, nobody.pw_gid)
+
+
+def default_folders() -> tuple[Path, Path]:
+    """The folder of the user's node, and the one that the programs are installed under."""
+    cache = cache_folder().resolve()
+    if unprivileged_account():
+        system = SYSTEM_CACHE / "rag-opensearch"
+        node = system / f"node-{hashlib.sha256(os.fsencode(cache)).hexdigest()[:16]}"
+        # A node stays with its data, even if the cache becomes usable later.
+        if node.exists() or _unfit_ancestor(cache / "local"):
+            return node, system
+    return cache / "local" / "node", cache / "local"
+
+
+def make_folder(folder: Path) -> None:
+    """Create a folder that the node can enter. Existing folders keep their permissions."""
+    if not unprivileged_account():
+        folder.mkdir(parents=True, exist_ok=True)
+        return
+    for step in [*reversed(folder.parents), folder]:
+        try:
+            step.mkdir(mode=0o755)
+            step.chmod(0o755)  # Whatever the umask.
+        except FileExistsError:
+            pass
+        if not _is_fit(step, shared=step != folder):
+            raise LocalNodeError(
+                f"Root runs OpenSearch as `nobody`, so {step} must be a folder that everyone may "
+                "enter and only root may change. Choose another with RAG_OPENSEARCH_CACHE, or "
+                "run this as an ordinary user."
+            )
+
+
+def hand_over(folder: Path) -> None:
+    """Make a folder the node's alone. Root never writes inside it afterwards."""
+    folder.chmod(0o700)
+    if account := unprivileged_account():
+        os.chown(folder, account.uid, account.gid, follow_symlinks=False)
+
+
+def _unfit_ancestor(folder: Path) -> bool:
+    steps = [step for step in (folder, *folder.parents) if os.path.lexists(step)]
+    return not all(_is_fit(step, shared=step != folder) for step in steps)
+
+
+def _is_fit(folder: Path, shared: bool) -> bool:
+    info = folder.lstat()
+    # In a sticky folder, such as /tmp, others may add entries but not replace root's.
+    sticky = shared and info.st_mode & stat.S_ISVTX
+    others_write = info.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if info.st_gid else 0))
+    enterable = stat.S_ISDIR(info.st_mode) and info.st_mode & stat.S_IXOTH
+    return bool(info.st_uid == 0 and enterable and (sticky or not others_write))

@@ -1,0 +1,76 @@
+"""A real OpenSearch for every test that needs one. None is skipped for want of a server."""
+
+import os
+import tempfile
+import uuid
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from rag_opensearch.local import LocalNode
+
+IMAGE = "opensearchproject/opensearch:3.5.0"
+
+
+def pytest_configure():
+    """Forget the developer's own cluster and credentials before any test can use them."""
+    kept = ("RAG_OPENSEARCH_CACHE", "RAG_OPENSEARCH_TEST_")
+    for name in list(os.environ):
+        if name.startswith("RAG_OPENSEARCH_") and not name.startswith(kept):
+            del os.environ[name]
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def docker_answers():
+    import docker
+
+    try:
+        with closing(docker.from_env(timeout=5)) as client:
+            return client.ping()
+    except (docker.errors.DockerException, OSError):
+        return False
+
+
+@contextmanager
+def container():
+    from testcontainers.community.opensearch import OpenSearchContainer
+
+    server = OpenSearchContainer(IMAGE, security_enabled=False)
+    server.with_env("DISABLE_INSTALL_DEMO_CONFIG", "true")
+    server.with_env("cluster.routing.allocation.disk.threshold_enabled", "false")
+    with server:
+        yield f"http://{server.get_container_host_ip()}:{server.get_exposed_port(server.port)}"
+
+
+@contextmanager
+def throwaway_node():
+    # Not pytest's tmp_path: under root the node runs as `nobody`, who cannot enter that.
+    with tempfile.TemporaryDirectory(prefix="rag-opensearch-test-") as folder:
+        Path(folder).chmod(0o755)
+        node = LocalNode(folder)
+        try:
+            yield node.start().url
+        finally:
+            node.stop()
+
+
+@pytest.fixture(scope="session")
+def opensearch_url():
+    """RAG_OPENSEARCH_TEST_URL, else a container where Docker runs, else a local node."""
+    if url := os.environ.get("RAG_OPENSEARCH_TEST_URL"):
+        yield url
+        return
+    with container() if docker_answers() else throwaway_node() as url:
+        yield url
+
+
+@pytest.fixture
+def index_name(opensearch_url):
+    """A new name. Every index that begins with it is deleted afterwards."""
+    from rag_opensearch.store.cluster import Cluster
+
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    yield name
+    with closing(Cluster(opensearch_url)) as cluster:
+        cluster.client.indices.delete(index=f"{name}*", expand_wildcards="all")
