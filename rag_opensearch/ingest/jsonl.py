@@ -1,0 +1,142 @@
+"""JSON Lines, plain or gzipped, one row at a time."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Final, NoReturn
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.types import Failure
+
+MAX_LINE_LENGTH: Final = 64_000_000
+# What `surrogateescape` leaves in place of a byte that the encoding does not allow.
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A JSON object and its `file:line`."""
+
+    source: str
+    fields: dict[str, Any]
+
+
+def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
+    """Each row, or why it is not one. Reading goes on for as long as the file allows."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    number = 0
+    try:
+        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
+            for number, line in enumerate(_lines(file), 1):
+                source = f"{path}:{number}"
+                if number == 1 and "\0" in line:
+                    yield Failure(source, wrong_encoding(encoding))
+                    return
+                try:
+                    if (fields := _parse(line, encoding)) is not None:
+                        yield Row(source, fields)
+                except InputError as error:
+                    yield Failure(source, str(error))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        message = f"The gzip data is cut short or damaged ({error}). Copy or compress it again."
+        yield Failure(f"{path}:{number + 1}", message)
+    except UnicodeError:
+        yield Failure(f"{path}:{number + 1}", wrong_encoding(encoding))
+    except OSError as error:
+        yield unreadable(path, error)
+
+
+def wrong_encoding(encoding: str) -> str:
+    return (
+        f"This is not {encoding} text. Save the file as UTF-8, or name its encoding, "
+        "as in --encoding utf-16 or --encoding cp1252."
+    )
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"Unknown encoding {encoding!r}. Give a name such as utf-8, utf-16 or cp1252."
+        ) from None
+
+
+def unreadable(path: Path, error: OSError) -> Failure:
+    cause = error.strerror or str(error)
+    return Failure(str(path), f"{cause}. Check the path and its permissions.")
+
+
+def fold_keys(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Spell the `known` keys in lower case, however the row spelt them."""
+    return _unique(
+        (folded if (folded := key.strip().lower()) in known else key, value)
+        for key, value in fields.items()
+    )
+
+
+def read_id(value: object, what: str) -> str:
+    """An id as text. Databases often number theirs."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{what} must be text or a whole number, not {describe(value)}.")
+    return str(value)
+
+
+def describe(value: object) -> str:
+    """A JSON value, short enough for a message."""
+    text = json.dumps(value)
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON. Python's own keeps the last of two equal keys, which could drop a `deny`."""
+    try:
+        return json.loads(text, object_pairs_hook=_unique, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        raise InputError(f"Not valid JSON: {cause} at column {error.pos + 1}.") from None
+    except (RecursionError, ValueError):
+        raise InputError("The JSON is nested too deeply, or has too long a number.") from None
+
+
+def _lines(file: IO[Any]) -> Iterator[str]:
+    """Each line, cut just past the limit so that none fills the memory."""
+    while line := file.readline(MAX_LINE_LENGTH + 1):
+        yield line.removesuffix("\n")
+        while line and not line.endswith("\n"):
+            line = file.readline(1 << 20)
+
+
+def _parse(line: str, encoding: str) -> dict[str, Any] | None:
+    if len(line) > MAX_LINE_LENGTH:
+        raise InputError(f"The line has over {MAX_LINE_LENGTH:,} characters. Split it up.")
+    if _BAD_BYTE.search(line):
+        raise InputError(wrong_encoding(encoding))
+    # Joining files leaves byte-order marks on later lines too.
+    line = line.removeprefix("\ufeff")
+    if not line.strip():
+        return None
+    try:
+        value = parse_json(line)
+        if not isinstance(value, dict):
+            raise InputError(f"Expected an object, not {describe(value)}.")
+    except InputError as error:
+        raise InputError(f"{error} Write each row as one JSON object on one line.") from None
+    return value
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise InputError(f"The key {key!r} appears twice. Keep one.")
+        fields[key] = value
+    return fields
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise InputError(f"{name} is not valid JSON. Use null for a missing number.")

@@ -1,0 +1,47 @@
+"""Find a Markdown file's title."""
+
+import re
+from itertools import pairwise
+
+import yaml
+from markdown_it import MarkdownIt
+
+from rag_opensearch.errors import InputError
+
+# A title further in than this many characters is not the document's.
+_OPENING = 10_000
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_PERMISSION = re.compile(r"^(acl|allow|deny)[ \t]*:", re.IGNORECASE | re.MULTILINE)
+
+
+def markdown_title(text: str) -> str:
+    """The front matter's `title`, else the first heading without its markup, else ""."""
+    opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
+    if front := _FRONT_MATTER.match(opening):
+        if permission := _PERMISSION.search(front[1]):
+            raise InputError(
+                f"The front matter has `{permission[1]}`, which would not be enforced. "
+                "Remove it, and pass --allow or --deny."
+            )
+        return _declared_title(front[1]) or _first_heading(opening[front.end() :])
+    return _first_heading(opening)
+
+
+def _declared_title(front_matter: str) -> str:
+    try:
+        # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
+        fields = yaml.load(front_matter, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        return ""
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    title = next((value for key, value in pairs if key.lower() == "title"), "")
+    return " ".join(title.split()) if isinstance(title, str) else ""
+
+
+def _first_heading(markdown: str) -> str:
+    for token, content in pairwise(MarkdownIt().parse(markdown)):
+        if token.type == "heading_open":
+            parts = (part for part in content.children or () if part.type != "html_inline")
+            words = (" " if part.type.endswith("break") else part.content for part in parts)
+            return " ".join("".join(words).split())
+    return ""

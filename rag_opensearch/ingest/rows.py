@@ -1,0 +1,89 @@
+"""Turn a JSON Lines row into a document. Any doubt about its permissions refuses it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.jsonl import Row, describe, fold_keys, read_id
+from rag_opensearch.types import Acl, Document, check_text
+
+ROW_KEYS = ("id", "text", "title", "metadata", "acl")
+_ACL_KEYS = ("allow", "deny", "public", "tenant")
+_PERMISSION_WORD = re.compile(
+    "acls?|allow(s|ed|list)?|den(y|ies|ied|ylist)|groups?|tenants?|public|private|permissions?"
+    "|access|roles?|users|principals?|readers|visibility|restricted|confidential"
+)
+# Splits allowed_groups, allowedGroups and AllowedGroups alike.
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
+
+
+def document_from_row(row: Row, shared: Acl | None) -> Document:
+    """`shared` is the ACL given for the whole run."""
+    fields = fold_keys(row.fields, ROW_KEYS)
+    for key in ("id", "text"):
+        if key not in fields:
+            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
+    title = "" if fields.get("title") is None else fields["title"]
+    check_text(title, "`title`")
+    check_text(fields["text"], "`text`")
+    return Document(
+        id=read_id(fields["id"], "`id`"),
+        text=fields["text"],
+        title=title,
+        metadata=_metadata(fields),
+        acl=_narrowed(_own_acl(fields["acl"]), shared) if "acl" in fields else inherit(shared),
+        source=row.source,
+    )
+
+
+def inherit(shared: Acl | None) -> Acl:
+    """The ACL of a document that has none of its own. Deny entries alone do not make one."""
+    if shared is None or not (shared.public or shared.allow):
+        raise InputError(
+            "The document has no ACL. Pass --public or --allow group:NAME, or give a JSON Lines "
+            'row its own: "acl": {"allow": ["group:NAME"]}.'
+        )
+    return shared
+
+
+def _metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`metadata`, joined by the row's other keys so that none is lost."""
+    metadata = {} if fields.get("metadata") is None else fields["metadata"]
+    if not isinstance(metadata, dict):
+        raise InputError(f"`metadata` must be an object, not {describe(metadata)}.")
+    others = {key: value for key, value in fields.items() if key not in ROW_KEYS}
+    for key in others:
+        if any(_PERMISSION_WORD.fullmatch(word.lower()) for word in _WORD.findall(key)):
+            raise InputError(
+                f"The key {key!r} looks like a permission, and would not be enforced here. "
+                "State it in `acl`, or move it into `metadata` if it is only data."
+            )
+        if key in metadata:
+            raise InputError(f"The key {key!r} is both in `metadata` and beside it. Keep one.")
+    return metadata | others
+
+
+def _own_acl(value: object) -> Acl:
+    if not isinstance(value, dict) or not value:
+        raise InputError(
+            f'`acl` must be an object such as {{"allow": ["group:hr"]}}, not {describe(value)}. '
+            "Fill it in, or leave the key out to use --public or --allow."
+        )
+    fields = fold_keys(value, _ACL_KEYS)
+    for key in fields:
+        if key not in _ACL_KEYS:
+            raise InputError(f"`acl` has the unknown key {key!r}. Use {', '.join(_ACL_KEYS)}.")
+    return Acl(**fields)
+
+
+def _narrowed(own: Acl, shared: Acl | None) -> Acl:
+    """The run's ACL can take access from a row that has its own, and never adds any."""
+    if shared is None:
+        return own
+    if own.tenant and shared.tenant and own.tenant != shared.tenant:
+        raise InputError(
+            f"The row's tenant is {own.tenant!r}, but this run's is {shared.tenant!r}. "
+            "Mend the row, or leave --tenant out."
+        )
+    return Acl(own.allow, {*own.deny, *shared.deny}, own.public, own.tenant or shared.tenant)
