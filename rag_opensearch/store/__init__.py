@@ -1,0 +1,9 @@
+"""All OpenSearch calls."""
+
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.counts import Counts
+from rag_opensearch.store.layout import Layout
+from rag_opensearch.store.search import Found
+from rag_opensearch.store.store import Store
+
+__all__ = ["Cluster", "Counts", "Found", "Layout", "Store"]

@@ -1,0 +1,87 @@
+"""Adding passages. They mean nothing to a reader until their record names their write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from opensearchpy import exceptions
+
+from rag_opensearch.store import bulk
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.metadata import metadata_terms
+from rag_opensearch.store.permissions import acl_source
+from rag_opensearch.store.records import Record
+from rag_opensearch.store.replies import incomplete
+from rag_opensearch.types import Document
+
+
+@dataclass(frozen=True)
+class Passage:
+    """The `position`th span of `document`, written for the not yet stored `record`."""
+
+    document: Document
+    record: Record
+    position: int
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.document.text[self.start : self.end]
+
+
+def passage_id(write: str | None, position: int) -> str:
+    return f"{write}-{position}"
+
+
+def add_passages(
+    cluster: Cluster, layout: Layout, passages: Sequence[Passage], vectors: NDArray[np.float32]
+) -> dict[str, str]:
+    """Returns the error of each document that had a passage refused."""
+    operations = (_create(*pair) for pair in zip(passages, vectors, strict=True))
+    results = bulk.send(cluster, layout.name, layout.passages, operations)
+    return {
+        passage.record.doc_id: result.error
+        for passage, result in zip(passages, results, strict=True)
+        # Ids are unique to a write, so a conflict means that a proxy delivered this twice.
+        if result.error and result.status != bulk.CONFLICT
+    }
+
+
+def _create(passage: Passage, vector: NDArray[np.float32]) -> bytes:
+    document, record = passage.document, passage.record
+    source = bulk.compact(
+        {
+            "doc_id": record.doc_id,
+            "revision": record.revision,
+            "write": record.write,
+            "position": passage.position,
+            "generation": record.generation,
+            "acl_version": record.acl_version,
+            "stamp": record.stamp,
+            "acl": acl_source(record.acl),
+            "title": document.title,
+            "text": passage.text,
+            "start": passage.start,
+            "end": passage.end,
+            "metadata": document.metadata,
+            "metadata_terms": metadata_terms(document.metadata),
+        }
+    )
+    # Nine digits restore a float32 exactly; `json` would print seventeen.
+    numbers = ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist())
+    header = {"_id": passage_id(record.write, passage.position)}
+    return bulk.operation("create", header, f'{source[:-1]},"vector":[{numbers}]}}')
+
+
+def refresh_passages(cluster: Cluster, layout: Layout) -> None:
+    action = f"refresh {layout.name!r}"
+    with cluster.translating(action):
+        try:
+            shards = cluster.client.indices.refresh(index=layout.passages)["_shards"]
+        except exceptions.NotFoundError:
+            raise missing_index(layout.name) from None
+    if shards["failed"] or not shards["successful"]:
+        raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")

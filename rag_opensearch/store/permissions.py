@@ -1,0 +1,64 @@
+"""The permission clause, and the stored form of an ACL."""
+
+from typing import Any
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.types import UNRESTRICTED, Acl, Principal, Reader
+
+Query = dict[str, Any]
+
+
+def check_reader(reader: object) -> None:
+    if reader is not UNRESTRICTED and not isinstance(reader, Principal):
+        raise InputError(
+            f"Every read needs a Principal, not {type(reader).__name__}. "
+            "Pass Principal(user, groups=[...]), or UNRESTRICTED to read past every ACL."
+        )
+
+
+def permission_clause(reader: Reader, *narrowing: Query) -> Query:
+    """Matches the passages or records that `reader` may see and all of `narrowing` match."""
+    check_reader(reader)
+    required: list[Query] = [
+        {"exists": {"field": "acl.public"}},
+        {"exists": {"field": "write"}},
+        *narrowing,
+    ]
+    if reader is UNRESTRICTED:
+        return {"bool": {"filter": required}}
+    entries = reader.entries
+    tenants: list[Query] = [{"bool": {"must_not": {"exists": {"field": "acl.tenant"}}}}]
+    if reader.tenant is not None:
+        tenants.append({"term": {"acl.tenant": reader.tenant}})
+    grants: list[Query] = [{"term": {"acl.public": True}}, {"terms": {"acl.allow": entries}}]
+    return {
+        "bool": {
+            "filter": [*required, any_of(tenants), any_of(grants)],
+            "must_not": {"terms": {"acl.deny": entries}},
+        }
+    }
+
+
+def any_of(queries: list[Query]) -> Query:
+    # OpenSearch lets an empty `should` match everything.
+    if not queries:
+        return {"match_none": {}}
+    return {"bool": {"should": queries, "minimum_should_match": 1}}
+
+
+def may_read(reader: Reader, acl: Acl | None) -> bool:
+    return acl is not None and (reader is UNRESTRICTED or acl.access(reader).visible)
+
+
+def acl_source(acl: Acl | None) -> dict[str, Any] | None:
+    if acl is None:
+        return None
+    return {"allow": acl.allow, "deny": acl.deny, "public": acl.public, "tenant": acl.tenant}
+
+
+def parse_acl(source: Any) -> Acl | None:
+    """None, which nobody may read, for anything but a whole and valid ACL."""
+    try:
+        return Acl(source["allow"], source["deny"], source["public"], source["tenant"])
+    except (KeyError, TypeError, InputError):
+        return None

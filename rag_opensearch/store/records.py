@@ -1,0 +1,129 @@
+"""One record per document: the authority on its ACL and on which passages are current."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Final
+
+from rag_opensearch.store import bulk
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.permissions import acl_source, parse_acl
+from rag_opensearch.store.replies import attempts, error_types, incomplete
+from rag_opensearch.types import Acl
+
+SHARD_STARTING: Final = ("no_shard_available_action_exception", "illegal_index_shard_state")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A document's state. The default is that of an id which was never written."""
+
+    doc_id: str
+    revision: str | None = None
+    write: str | None = None
+    """The token of the write whose passages are current. No token is used twice."""
+    generation: int = 0
+    acl: Acl | None = None
+    acl_version: int = 0
+    deleted: bool = True
+    passages: int = 0
+    read_at: tuple[int, int] | None = field(default=None, compare=False)
+    """The sequence number and primary term that a change of this record must still find."""
+
+    @property
+    def stamp(self) -> str:
+        """What a passage carries when it agrees with this record."""
+        return f"{self.write}:{self.acl_version}"
+
+    def holds(self, revision: str | None, acl: Acl | None) -> bool:
+        return not self.deleted and (self.revision, self.acl) == (revision, acl)
+
+    def with_acl(self, acl: Acl) -> "Record":
+        return replace(self, acl=acl, acl_version=self.acl_version + 1)
+
+    def with_text(self, revision: str, write: str, passages: int, acl: Acl) -> "Record":
+        return replace(
+            self.with_acl(acl),
+            revision=revision,
+            write=write,
+            generation=self.generation + 1,
+            deleted=False,
+            passages=passages,
+        )
+
+    def tombstone(self) -> "Record":
+        return Record(
+            self.doc_id,
+            generation=self.generation + 1,
+            acl_version=self.acl_version + 1,
+            read_at=self.read_at,
+        )
+
+
+def record_id(doc_id: str) -> str:
+    # An `_id` holds 512 bytes at most, and a document's id may be longer.
+    return hashlib.sha256(doc_id.encode()).hexdigest()
+
+
+def read_records(cluster: Cluster, layout: Layout, doc_ids: Collection[str]) -> dict[str, Record]:
+    """The records as they are now, refreshed or not, in one request."""
+    if not doc_ids:
+        return {}
+    action = f"read the records of {layout.name!r}"
+    body = {"ids": [record_id(doc_id) for doc_id in doc_ids]}
+    for _ in attempts():
+        with cluster.translating(action):
+            docs = cluster.client.mget(body=body, index=layout.records, realtime=True)["docs"]
+        errors = [error_types(doc["error"]) for doc in docs if "error" in doc]
+        if not errors:
+            return {id_: _parse(id_, doc) for id_, doc in zip(doc_ids, docs, strict=True)}
+        if "index_not_found_exception" in errors[0]:
+            raise missing_index(layout.name)
+        if not any(kind in errors[0] for kind in SHARD_STARTING):
+            break
+    raise incomplete(action, errors[0])
+
+
+def _parse(doc_id: str, doc: Mapping[str, Any]) -> Record:
+    if not doc["found"]:
+        return Record(doc_id)
+    source = doc["_source"]
+    deleted = source.get("deleted") is not False
+    return Record(
+        doc_id,
+        revision=source.get("revision"),
+        write=source.get("write"),
+        generation=source.get("generation", 0),
+        acl=None if deleted else parse_acl(source.get("acl")),
+        acl_version=source.get("acl_version", 0),
+        deleted=deleted,
+        passages=source.get("passages", 0),
+        read_at=(doc["_seq_no"], doc["_primary_term"]),
+    )
+
+
+def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) -> list[bulk.Result]:
+    """Store each record unless it has changed since it was read, which gives a 409."""
+    # Counts search the records, and must agree even if this process dies next.
+    return bulk.send(cluster, layout.name, layout.records, map(_swap, records), refresh=True)
+
+
+def _swap(record: Record) -> bytes:
+    source = bulk.compact(
+        {
+            "doc_id": record.doc_id,
+            "revision": record.revision,
+            "write": record.write,
+            "generation": record.generation,
+            "acl": acl_source(record.acl),
+            "acl_version": record.acl_version,
+            "deleted": record.deleted,
+            "passages": record.passages,
+        }
+    )
+    header = {"_id": record_id(record.doc_id)}
+    if record.read_at is None:
+        return bulk.operation("create", header, source)
+    seq_no, term = record.read_at
+    return bulk.operation("index", {**header, "if_seq_no": seq_no, "if_primary_term": term}, source)

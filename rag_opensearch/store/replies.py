@@ -1,0 +1,49 @@
+"""Failures that OpenSearch reports inside a successful reply."""
+
+import random
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+
+from rag_opensearch.errors import ClusterError
+
+ATTEMPTS: Final = 8
+FIRST_PAUSE: Final = 0.1
+
+
+class IncompleteReplyError(ClusterError):
+    """Part of a read failed, so none of it may be used."""
+
+
+def attempts() -> Iterator[int]:
+    """Count tries, with a doubling, jittered pause before each repeat: 13 s in all at most."""
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1))
+        yield attempt
+
+
+def error_types(error: Mapping[str, Any] | None) -> str:
+    """The chain of an error's types. Its reasons are left out, as they can quote documents."""
+    types = []
+    while error:
+        types.append(str(error.get("type")))
+        error = error.get("caused_by") or next(iter(error.get("root_cause", ())), None)
+    return ", ".join(dict.fromkeys(types)) or "no reason given"
+
+
+def incomplete(action: str, cause: str) -> IncompleteReplyError:
+    return IncompleteReplyError(
+        f"Could not {action}: OpenSearch did not complete the request ({cause}). "
+        "Check the cluster's health and log, then try again."
+    )
+
+
+def check_search(reply: Mapping[str, Any], action: str) -> None:
+    if "error" in reply:
+        raise incomplete(action, error_types(reply["error"]))
+    if reply["timed_out"]:
+        raise incomplete(action, "it timed out")
+    shards = reply["_shards"]
+    if shards["failed"] or shards["successful"] < shards["total"]:
+        raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")

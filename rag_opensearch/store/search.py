@@ -1,0 +1,132 @@
+"""Searching, with every hit checked against its document's record."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, Final
+
+from rag_opensearch.errors import ConflictError
+from rag_opensearch.store import queries
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.permissions import Query, may_read, permission_clause
+from rag_opensearch.store.records import Record, read_records
+from rag_opensearch.store.replies import check_search, error_types
+from rag_opensearch.types import Hit, Reader
+
+MAX_ROUNDS: Final = 12
+MAX_SIZE: Final = 2000
+
+RawHit = dict[str, Any]
+Write = tuple[str, str]
+"""A document's id and the token of one of its writes."""
+
+
+class IndexMovedError(ConflictError):
+    """The name no longer points at the index that the layout describes."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """Dense scores are inner products. Lexical ones are 1/rank, as BM25's reveal hidden text."""
+
+    dense: list[Hit] = field(default_factory=list)
+    lexical: list[Hit] = field(default_factory=list)
+
+
+def search(
+    cluster: Cluster,
+    layout: Layout,
+    reader: Reader,
+    vector: list[float] | None,
+    text: str | None,
+    k: int,
+    narrowing: Sequence[Query],
+) -> Found:
+    """Search, check the hits, and repeat without the stale ones until the result is whole."""
+    readable = cache(partial(may_read, reader))
+    excluded: set[Write] = set()
+    previous: dict[str, Record] = {}
+    size = k
+    for _ in range(MAX_ROUNDS):
+        clause = permission_clause(reader, *narrowing, *_without(excluded))
+        legs = _fetch(cluster, layout, vector, text, clause, size)
+        seen = excluded | {_write(hit) for leg in legs for hit in leg}
+        records = read_records(cluster, layout, {doc_id for doc_id, _ in seen})
+        current = {(r.doc_id, r.write) for r in records.values() if r.write and readable(r.acl)}
+        # These may have become current only after the search looked.
+        fresh = {write for write in current if previous.get(write[0]) != records[write[0]]}
+
+        dense, lexical = kept = [[hit for hit in leg if _write(hit) in current][:k] for leg in legs]
+        short = any(
+            len(good) < k and len(leg) == size for leg, good in zip(legs, kept, strict=True)
+        )
+        if not short and not any(_overtaken(leg, excluded, fresh) for leg in legs):
+            return Found(
+                _hits(dense, lambda hit, _: queries.inner_product(hit["_score"])),
+                _hits(lexical, lambda _, rank: 1 / rank),
+            )
+        excluded, previous = seen - current, records
+        if short:
+            size = min(4 * size, MAX_SIZE)
+    raise ConflictError(
+        f"Could not search {layout.name!r}: too many passages are being rewritten, or were left "
+        "by an interrupted ingest. Try again, or run that ingest again to finish it."
+    )
+
+
+def _write(hit: RawHit) -> Write:
+    return hit["_source"].get("doc_id", ""), hit["_source"]["write"]
+
+
+def _without(writes: set[Write]) -> list[Query]:
+    tokens = sorted(token for _, token in writes)
+    return [{"bool": {"must_not": {"terms": {"write": tokens}}}}] if tokens else []
+
+
+def _overtaken(leg: list[RawHit], excluded: set[Write], fresh: set[Write]) -> bool:
+    """Whether a document that this leg met has current passages which it could not have seen."""
+    found = {_write(hit) for hit in leg}
+    met = {doc_id for doc_id, _ in found | excluded}
+    return any(doc_id in met for doc_id, _ in fresh - found)
+
+
+def _hits(leg: list[RawHit], score: Callable[[RawHit, int], float]) -> list[Hit]:
+    return [queries.to_hit(hit["_source"], score(hit, rank)) for rank, hit in enumerate(leg, 1)]
+
+
+def _fetch(
+    cluster: Cluster,
+    layout: Layout,
+    vector: list[float] | None,
+    text: str | None,
+    clause: Query,
+    size: int,
+) -> tuple[list[RawHit], list[RawHit]]:
+    bodies = {}
+    if vector is not None:
+        bodies["dense"] = queries.approximate(vector, clause, size)
+    if text is not None:
+        bodies["lexical"] = queries.lexical(text, clause, size)
+    legs = _msearch(cluster, layout, bodies)
+    # The graph can miss visible passages; only an exact search shows that there are no more.
+    if vector is not None and len(legs["dense"]) < size:
+        legs |= _msearch(cluster, layout, {"dense": queries.exact(vector, clause, size)})
+    return legs.get("dense", []), legs.get("lexical", [])
+
+
+def _msearch(
+    cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]
+) -> dict[str, list[RawHit]]:
+    action = f"search {layout.name!r}"
+    header = {"allow_partial_search_results": False}
+    lines = [line for body in bodies.values() for line in (header, body)]
+    with cluster.translating(action):
+        replies = cluster.client.msearch(body=lines, index=layout.name)["responses"]
+    for reply in replies:
+        if "index_not_found_exception" in error_types(reply.get("error")):
+            raise missing_index(layout.name)
+        check_search(reply, action)
+        if any(hit["_index"] != layout.index for hit in reply["hits"]["hits"]):
+            raise IndexMovedError(f"Index {layout.name!r} was replaced meanwhile. Try again.")
+    return {leg: reply["hits"]["hits"] for leg, reply in zip(bodies, replies, strict=True)}

@@ -1,0 +1,129 @@
+"""The documents kept under one name."""
+
+from typing import Any, Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.errors import InputError, NotFoundError
+from rag_opensearch.settings import MAX_K, Chunking, check_count
+from rag_opensearch.store import indices
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.counts import Counts, count
+from rag_opensearch.store.filters import translate_filter
+from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
+from rag_opensearch.store.permissions import check_reader
+from rag_opensearch.store.records import Record
+from rag_opensearch.store.replies import IncompleteReplyError
+from rag_opensearch.store.search import Found, IndexMovedError, search
+from rag_opensearch.store.writer import Writer
+from rag_opensearch.types import Acl, EncoderIdentity, Filter, Reader, check_name, check_text
+
+MAX_CANDIDATES: Final = 2 * MAX_K
+
+
+class Store:
+    """Thread-safe. It remembers only the layout, to save each search a request."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        check_index_name(name)
+        self.name = name
+        self._cluster = cluster
+        self._known: Layout | None = None
+
+    def layout(self) -> Layout | None:
+        """What the name points at now, or None."""
+        self._known = layout = read_layout(self._cluster, self.name)
+        return layout
+
+    def create(self, encoder: EncoderIdentity, chunking: Chunking) -> Layout:
+        """Create the index if it is absent. Refuse one with another encoder or chunking."""
+        self._known = layout = indices.create(self._cluster, self.name, encoder, chunking)
+        return layout
+
+    def drop(self) -> bool:
+        """Remove everything that this name created. Whether there was anything."""
+        self._known = None
+        return indices.drop(self._cluster, self.name)
+
+    def search(
+        self,
+        reader: Reader,
+        *,
+        encoder: EncoderIdentity | None,
+        vector: NDArray[np.floating[Any]] | None,
+        text: str | None,
+        k: int,
+        filter: Filter | None = None,
+    ) -> Found:
+        """The best `k` passages by `vector`, which `encoder` made, and the best `k` by `text`."""
+        check_reader(reader)
+        check_count(k, "k", MAX_CANDIDATES)
+        if vector is None and text is None:
+            raise InputError("A search needs a vector, a text or both.")
+        if text is not None:
+            check_text(text, "The question")
+        numbers = None if vector is None else _numbers(vector, encoder)
+        narrowing = [] if filter is None else [translate_filter(filter)]
+
+        layout = self._known
+        if layout is None or encoder not in (None, layout.encoder):
+            layout = self._require(encoder)
+        try:
+            return search(self._cluster, layout, reader, numbers, text, k, narrowing)
+        except (IndexMovedError, IncompleteReplyError, NotFoundError):
+            # Each is how a replaced index shows itself.
+            if (replacement := self._require(encoder)) == layout:
+                raise
+        return search(self._cluster, replacement, reader, numbers, text, k, narrowing)
+
+    def counts(self, reader: Reader) -> Counts:
+        """The documents and passages that `reader` may see."""
+        check_reader(reader)
+        return count(self._cluster, self._require(), reader)
+
+    def writer(self, encoder: EncoderIdentity | None = None) -> Writer:
+        """For the index that the name points at now, which `encoder` must have built."""
+        return Writer(self._cluster, self._require(encoder))
+
+    def acl(self, doc_id: str) -> Acl:
+        check_name(doc_id, "The document id")
+        record = self._existing(self.writer().records([doc_id])[doc_id])
+        # A record that lost its ACL allows nobody.
+        return record.acl or Acl()
+
+    def set_acl(self, doc_id: str, acl: Acl) -> None:
+        """Replace a document's ACL. Grants and revocations hold when this returns."""
+        check_name(doc_id, "The document id")
+        if not isinstance(acl, Acl):
+            raise InputError(f"The ACL must be an Acl, not {type(acl).__name__}.")
+        # Stored even if equal, so that an ingest already under way cannot override it.
+        self.writer().amend(doc_id, lambda record: self._existing(record).with_acl(acl))
+
+    def delete(self, doc_id: str) -> bool:
+        """Remove a document, and stop any write of it already under way. Whether it existed."""
+        check_name(doc_id, "The document id")
+        return not self.writer().amend(doc_id, Record.tombstone).deleted
+
+    def _require(self, encoder: EncoderIdentity | None = None) -> Layout:
+        if (layout := self.layout()) is None:
+            raise missing_index(self.name)
+        if encoder is not None:
+            layout.check_encoder(encoder)
+        return layout
+
+    def _existing(self, record: Record) -> Record:
+        if record.deleted:
+            raise NotFoundError(
+                f"There is no document {record.doc_id!r} in {self.name!r}. Check the id."
+            )
+        return record
+
+
+def _numbers(vector: NDArray[np.floating[Any]], encoder: EncoderIdentity | None) -> list[float]:
+    if encoder is None:
+        raise InputError("A search by vector needs the identity of the encoder that made it.")
+    if vector.shape != (encoder.dimension,) or not np.isfinite(vector).all():
+        raise InputError(f"The query vector must be {encoder.dimension} finite numbers.")
+    numbers: list[float] = vector.tolist()
+    return numbers

@@ -1,0 +1,133 @@
+"""The write protocol: add passages, switch the records, reconcile."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.errors import ClusterError, ConflictError
+from rag_opensearch.store import bulk
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import Layout
+from rag_opensearch.store.passages import Passage, add_passages, refresh_passages
+from rag_opensearch.store.reconcile import reconcile
+from rag_opensearch.store.records import Record, read_records, swap_records
+from rag_opensearch.store.replies import attempts
+from rag_opensearch.types import Document
+
+
+class Outcome(Enum):
+    WRITTEN = "written"
+    ACL_CHANGED = "acl_changed"
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True)
+class Change:
+    """A document's record as it was read, and as it is to be."""
+
+    old: Record
+    new: Record
+
+    @property
+    def intent(self) -> Outcome:
+        if self.new.write != self.old.write:
+            return Outcome.WRITTEN
+        return Outcome.UNCHANGED if self.new == self.old else Outcome.ACL_CHANGED
+
+
+def revision_of(document: Document) -> str:
+    content = json.dumps([document.title, document.text, document.metadata], sort_keys=True)
+    return hashlib.sha256(content.encode()).hexdigest()[:20]
+
+
+def new_write() -> str:
+    return secrets.token_hex(12)
+
+
+class Writer:
+    """Writes to the indices of one layout, wherever the name points later."""
+
+    def __init__(self, cluster: Cluster, layout: Layout) -> None:
+        self._cluster = cluster
+        self.layout = layout
+
+    def records(self, doc_ids: Collection[str]) -> dict[str, Record]:
+        return read_records(self._cluster, self.layout, doc_ids)
+
+    def add(self, passages: Sequence[Passage], vectors: NDArray[np.float32]) -> dict[str, str]:
+        """Returns the error of each document that had a passage refused."""
+        return add_passages(self._cluster, self.layout, passages, vectors)
+
+    def refresh(self) -> None:
+        refresh_passages(self._cluster, self.layout)
+
+    def commit(
+        self, changes: Sequence[Change], refused: Mapping[str, str]
+    ) -> dict[str, Outcome | str]:
+        """Make changes current, once their passages are added. A text is why one was not."""
+        outcomes: dict[str, Outcome | str] = {c.new.doc_id: c.intent for c in changes}
+        outcomes.update({doc_id: _refusal(error) for doc_id, error in refused.items()})
+        current = {c.new.doc_id: c.old for c in changes}
+        given_up = [c for c in changes if c.new.doc_id in refused]
+        swaps = [c for c in changes if c.new != c.old and c.new.doc_id not in refused]
+        if any(c.intent is Outcome.WRITTEN for c in changes):
+            self.refresh()
+
+        lost: dict[str, Change] = {}
+        results = swap_records(self._cluster, self.layout, [c.new for c in swaps])
+        for change, result in zip(swaps, results, strict=True):
+            doc_id = change.new.doc_id
+            if result.status == bulk.CONFLICT:
+                lost[doc_id] = change
+            elif result.error:
+                # The record may have been stored even so, and then it needs its passages.
+                outcomes[doc_id] = _refusal(result.error)
+            else:
+                current[doc_id] = change.new
+        for doc_id, winner in self.records(lost).items():
+            current[doc_id] = winner
+            outcomes[doc_id] = _after_conflict(lost[doc_id], winner)
+            given_up.append(lost[doc_id])
+
+        abandoned = {c.new.write for c in given_up if c.intent is Outcome.WRITTEN and c.new.write}
+        reconcile(self._cluster, self.layout, current.values(), abandoned)
+        return outcomes
+
+    def amend(self, doc_id: str, change: Callable[[Record], Record]) -> Record:
+        """Apply `change` to whatever the record is by then. Returns the one it replaced."""
+        for _ in attempts():
+            old = self.records([doc_id])[doc_id]
+            new = change(old)
+            [result] = swap_records(self._cluster, self.layout, [new])
+            if result.status == bulk.CONFLICT:
+                continue
+            if result.error:
+                raise ClusterError(f"Could not change {doc_id!r}: {_refusal(result.error)}")
+            if new.deleted:
+                # A killed ingest may have left text that no search sees yet.
+                self.refresh()
+            reconcile(self._cluster, self.layout, [new])
+            return old
+        raise ConflictError(
+            f"Could not change {doc_id!r}: other writers keep changing it. Try again."
+        )
+
+
+def _refusal(error: str) -> str:
+    return f"OpenSearch refused the write ({error}). Check the cluster's log and try again."
+
+
+def _after_conflict(change: Change, winner: Record) -> Outcome | str:
+    if not winner.holds(change.new.revision, change.new.acl):
+        return (
+            "Another writer changed or deleted this document meanwhile, and that change stands. "
+            "Ingest it again if this version should replace it."
+        )
+    # A proxy that delivers a request twice makes a writer lose to itself.
+    return change.intent if winner.write == change.new.write else Outcome.UNCHANGED
