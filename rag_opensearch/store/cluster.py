@@ -1,10 +1,11 @@
 """A connection to one OpenSearch cluster."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from opensearchpy import OpenSearch, Urllib3HttpConnection, exceptions
+from opensearchpy import JSONSerializer, OpenSearch, Urllib3HttpConnection, exceptions
 
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.settings import Connection
@@ -42,9 +43,19 @@ class _Http(Urllib3HttpConnection):
         self, status_code: int, raw_data: str | bytes, content_type: str | None = None
     ) -> None:
         # A web server's 404 page must not pass for a missing index.
-        if status_code in FOREIGN_STATUSES and "json" not in (content_type or ""):
+        is_json = "json" in (content_type or "")
+        if status_code in FOREIGN_STATUSES and not is_json:
+            raise NotOpenSearch
+        if is_json and raw_data and not _is_json_object(raw_data):
             raise NotOpenSearch
         super()._raise_error(status_code, raw_data, content_type)
+
+
+def _is_json_object(text: str | bytes) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
 
 
 class Cluster:
@@ -60,6 +71,8 @@ class Cluster:
             use_ssl=endpoint.tls,
             ssl_context=tls_context(endpoint, connection),
             http_auth=authenticator(endpoint, connection),
+            # OpenSearch answers this client in JSON, so plain text must not pass for a reply.
+            serializers={"text/plain": JSONSerializer()},
             timeout=connection.timeout,
             pool_maxsize=POOL_SIZE,
             # A write whose reply was lost may have been applied, so it is never sent twice.

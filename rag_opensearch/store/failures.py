@@ -100,10 +100,9 @@ def _explain_refusal(error: exceptions.TransportError, address: str) -> str:
 
 def _root_cause(body: Any) -> tuple[str, str]:
     """OpenSearch's own type and reason. A proxy's text is left out: AWS's echoes the token."""
-    error = body.get("error") if isinstance(body, dict) else None
-    if not isinstance(error, dict):
-        return "", ""
-    root = (error.get("root_cause") or [error])[0]
-    reason = " ".join(str(root.get("reason")).split())
-    cut = "..." if len(reason) > MAX_REASON_LENGTH else ""
-    return str(root.get("type", "")), reason[:MAX_REASON_LENGTH] + cut
+    match body:
+        case {"error": {"root_cause": [{"type": kind} as root, *_]} | ({"type": kind} as root)}:
+            reason = " ".join(str(root.get("reason")).split())
+            cut = "..." if len(reason) > MAX_REASON_LENGTH else ""
+            return str(kind), reason[:MAX_REASON_LENGTH] + cut
+    return "", ""
