@@ -5,6 +5,7 @@ inside an event loop, and can interrupt it.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -28,7 +29,11 @@ async def create(prefix: Path, cache: Path, specs: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    status = 0
     try:
         asyncio.run(create(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]))
     except Exception as error:
-        sys.exit(f"[ERROR] {' '.join(str(error).split())}")
+        print("[ERROR]", *str(error).split(), flush=True)
+        status = 1
+    # Rattler's threads can abort an interpreter that is shutting down, so skip the shutdown.
+    os._exit(status)

@@ -137,9 +137,10 @@ def _run(
         return
     errors = re.findall(r"^\[ERROR\] (.+)", log.read_text(errors="replace"), re.MULTILINE)
     # A mirror's or a proxy's URL may hold a password.
-    cause = re.sub(r"://\S*@", "://", errors[0]) if errors else f"exit status {done.returncode}"
+    said = re.sub(r"://\S*@", "://", " ".join(" ".join(errors[:2]).split()))
+    cause = said[:600].rstrip(".:") or f"exit status {done.returncode}"
     raise LocalNodeError(
-        f"Could not fetch {what}: {cause[:400]}. Check the network, free disk space, {proxy} and "
+        f"Could not fetch {what}: {cause}. Check the network, free disk space, {proxy} and "
         f"SSL_CERT_FILE, or set RAG_OPENSEARCH_URL to use another cluster. Log: {log}"
     )
 

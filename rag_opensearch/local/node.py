@@ -133,7 +133,7 @@ def _cause(log: str) -> str:
     telling = (r"StartupException: (.+)", r"^(?:ERROR|Exception in thread \S+):? (.+)")
     for pattern in telling:
         if found := re.search(pattern, log, re.MULTILINE):
-            return found[1][:400].rstrip(".")
+            return found[1][:400].rstrip(".;")
     if not lines or lines[-1].startswith(("[", "WARNING")):
         return "it was stopped, or killed for want of memory"
     return lines[-1][:400].rstrip(".")

@@ -28,7 +28,9 @@ class NodeProcess:
     @property
     def alive(self) -> bool:
         try:
-            return bool(self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE)
+            # The main thread turns zombie first; the port is held until the last one has ended.
+            ended = self.process.status() == psutil.STATUS_ZOMBIE and self.process.num_threads() < 2
+            return bool(self.process.is_running() and not ended)
         except psutil.NoSuchProcess:
             return False
 
