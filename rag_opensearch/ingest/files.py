@@ -111,7 +111,7 @@ def _read_json_lines(
             notify(f"{row.source}: other keys, such as {others[0]!r}, are stored as metadata.")
         yield document
     if empty:
-        notify(f"Passed over {path}: it has no rows.")
+        yield Failure(str(path), "The file has no rows. Check what wrote it, or leave it out.")
 
 
 def _read_text(path: Path, acl: Acl | None, encoding: str) -> Document | Failure:
@@ -122,7 +122,7 @@ def _read_text(path: Path, acl: Acl | None, encoding: str) -> Document | Failure
         with path.open("rb") as file:
             text = file.read(MAX_FILE_BYTES).decode(encoding).removeprefix("\ufeff")
         if "\0" in text:
-            raise InputError(wrong_encoding(encoding))
+            raise InputError(f"The file has NUL characters. {wrong_encoding(encoding)}")
         title = markdown_title(text) if _ends_with(path, _MARKDOWN) else ""
     except InputError as error:
         return Failure(str(path), str(error))

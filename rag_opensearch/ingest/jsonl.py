@@ -34,7 +34,9 @@ def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
             for number, line in enumerate(_lines(file), 1):
                 source = f"{path}:{number}"
                 if number == 1 and "\0" in line:
-                    yield Failure(source, wrong_encoding(encoding))
+                    yield Failure(
+                        source, f"The line has NUL characters. {wrong_encoding(encoding)}"
+                    )
                     return
                 try:
                     if (fields := _parse(line, encoding)) is not None:

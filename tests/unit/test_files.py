@@ -204,7 +204,9 @@ def test_a_files_id_is_its_own_however_it_is_reached(tmp_path, monkeypatch):
 def test_a_named_path_that_gives_nothing_is_a_failure(tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "a.pdf").touch()
-    failures = list(read_documents([tmp_path / n for n in ("gone", "empty", "a.pdf")], PUBLIC))
-    for failure, cause in zip(failures, ["No such", "No file", "Unsupported"], strict=True):
+    (tmp_path / "a.jsonl").touch()
+    causes = {"gone": "No such", "empty": "No file", "a.pdf": "Unsupported", "a.jsonl": "no rows"}
+    failures = read_documents([tmp_path / name for name in causes], PUBLIC)
+    for failure, cause in zip(failures, causes.values(), strict=True):
         assert isinstance(failure, Failure)
         assert cause in failure.message
