@@ -1,0 +1,50 @@
+"""Scores for one question. `None` stands for an abstention."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLE = re.compile(r"\b(a|an|the)\b")
+
+
+def normalise(text: str) -> list[str]:
+    """SQuAD's words: lower case, no ASCII punctuation, no articles (Rajpurkar et al., 2016)."""
+    return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def exact_match(prediction: str | None, answers: Sequence[str]) -> bool:
+    if prediction is None:
+        return not answers
+    return normalise(prediction) in map(normalise, answers)
+
+
+def f1(prediction: str | None, answers: Sequence[str]) -> float:
+    """Word overlap with the closest answer."""
+    if prediction is None or not answers:
+        return float(exact_match(prediction, answers))
+    return max(_overlap(normalise(prediction), normalise(answer)) for answer in answers)
+
+
+def contains(text: str, answer: str) -> bool:
+    """Whether `text` has the answer's words in a row. "Paris's" has "Paris"; "1984" lacks "19"."""
+    words = _words(answer)
+    return bool(words) and f" {words} " in f" {_words(text)} "
+
+
+def first_rank(relevant: Iterable[bool]) -> int | None:
+    """The place of the first relevant item, counted from 1."""
+    return next((rank for rank, found in enumerate(relevant, 1) if found), None)
+
+
+def _overlap(predicted: list[str], expected: list[str]) -> float:
+    if not predicted or not expected:
+        return float(predicted == expected)
+    shared = (Counter(predicted) & Counter(expected)).total()
+    return 2 * shared / (len(predicted) + len(expected))
+
+
+def _words(text: str) -> str:
+    words = re.findall(r"\w+", text.casefold())
+    return " ".join(word for word in words if not _ARTICLE.fullmatch(word))
