@@ -36,6 +36,12 @@ def check_choice(value: object, choices: object, what: str) -> None:
         raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(get_args(choices))}.")
 
 
+def check_instance(value: object, kind: type, what: str) -> None:
+    """Refuse an optional argument of another type."""
+    if value is not None and not isinstance(value, kind):
+        raise InputError(f"`{what}` must be a {kind.__name__}, not {type(value).__name__}.")
+
+
 def check_count(value: object, what: str, most: int, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r}.")
@@ -54,6 +60,52 @@ class Chunking:
 
 
 PAPER_CHUNKING: Final = Chunking("words", 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How an answer is searched for. `None` takes the generator's own setting."""
+
+    beams: int | None = None
+    max_tokens: int | None = None
+    rescoring: Rescoring = "thorough"
+    """RAG-Sequence scores a candidate against every passage read, or only those that gave it."""
+    prior_mass: float = 0.95
+    """Passages are read in order of prior, until they hold this much of it. 1 is exact."""
+    stop_early: bool = True
+    """Stop reading once the rest cannot change the answer. It changes only the scores."""
+    abstain: bool = True
+    """Decline when no passage is relevant, or none supports the answer."""
+
+    def __post_init__(self) -> None:
+        if self.beams is not None:
+            check_count(self.beams, "The number of beams", MAX_BEAMS)
+        if self.max_tokens is not None:
+            check_count(self.max_tokens, "The answer's length in tokens", MAX_ANSWER_TOKENS)
+        check_choice(self.rescoring, Rescoring, "rescoring")
+        if not isinstance(self.prior_mass, int | float) or not 0 < self.prior_mass <= 1:
+            raise InputError(
+                f"The prior mass must be above 0 and at most 1, not {self.prior_mass!r}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenRules:
+    """A checkpoint's generation settings. Lengths leave out the token that starts the decoder."""
+
+    start: int
+    end: int
+    begin: int | None = None
+    """BART's first generated token, which RAG-Sequence does not score."""
+    beams: int = 1
+    max_tokens: int = 48
+    min_tokens: int = 0
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    no_repeat_ngram: int = 0
+    banned: list[list[int]] = field(default_factory=list)
+    forced_first: int | None = None
+    forced_last: int | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ Retrieval = Literal["hybrid", "dense", "bm25"]
 Mode = Literal["sequence", "token"]
 Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
 Filter = Mapping[str, Any]
+Tokens = tuple[int, ...]
 
+UNKNOWN_TEXT: Final = "\N{REPLACEMENT CHARACTER}"
 MAX_NAME_LENGTH: Final = 1024
 # OpenSearch takes 65,536 values in one `terms` query.
 MAX_NAMES: Final = 65_000
@@ -199,6 +201,18 @@ class Hit:
     end: int
     score: float
     metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Retrieved:
+    """A question's passages, with log p(z|x) for each."""
+
+    question: str
+    hits: list[Hit]
+    log_prior: list[float]
+    relevant: bool = True
+    """False when the reranker finds that none of the passages bears on the question."""
+    timings: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,112 @@
+"""The decoder's state for a block of passages.
+
+Every prefix that the decoder has seen is a node in a tree, with one slot in an append-only
+key-value cache. A node attends to its ancestors and to its own passage. So beams and candidates
+share their prefixes and their passage's cross-attention keys, and nothing is ever reordered.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from rag_opensearch.settings import Device
+from rag_opensearch.types import Tokens
+
+HIDDEN: Final = -1e30
+"""An attention bias whose weight after the softmax is exactly 0."""
+_SLOTS_PER_PASSAGE: Final = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """One encoded passage: its columns in the block, and the slots along each known prefix."""
+
+    block: "Block"
+    columns: slice
+    paths: dict[Tokens, list[int]] = field(default_factory=dict)
+
+
+class Block:
+    """Holds passages' cross-attention keys and values, and the cache, on the device."""
+
+    def __init__(
+        self,
+        decoder: ort.InferenceSession,
+        memory: dict[str, ort.OrtValue],
+        passages: int,
+        start_token: int,
+        device: Device,
+    ) -> None:
+        self._decoder, self._start_token, self._device = decoder, start_token, device
+        self._inputs = {given.name for given in decoder.get_inputs()}
+        self._memory = memory
+        _, self._heads, self._columns, head_size = memory["memory.0"].shape()
+        self._used, self._capacity = 0, _SLOTS_PER_PASSAGE * passages
+        shape = (1, self._heads, self._capacity, head_size)
+        self._bind([np.zeros(shape, np.float32) for _ in memory])
+
+    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
+        """log p(next token | passage, prefix) for each query, in one pass."""
+        rows: dict[tuple[Context, Tokens], int] = {}
+        for context, prefix in queries:
+            for node in self._extend(context, prefix):
+                rows.setdefault((context, node), len(rows))
+        if self._used > self._capacity:
+            self._grow()
+
+        distance = np.full((len(rows), self._capacity), -1, np.int64)
+        memory_bias = np.full((1, 1, len(rows), self._columns), HIDDEN, np.float32)
+        slots = np.zeros((1, self._heads, len(rows), 3), np.int64)
+        slots[..., 1] = np.arange(self._heads)[:, None]
+        for (context, prefix), row in rows.items():
+            path = context.paths[prefix]
+            distance[row, path] = range(len(prefix), -1, -1)
+            memory_bias[..., row, context.columns] = 0
+            slots[..., row, 2] = path[-1]
+        tokens = [prefix[-1] if prefix else self._start_token for _, prefix in rows]
+        feeds = {
+            "tokens": np.array([tokens], np.int64),
+            "positions": np.array([[len(prefix) for _, prefix in rows]], np.int64),
+            "distance": distance,
+            "memory_bias": memory_bias,
+            "slots": slots,
+            "wanted": np.array([rows[query] for query in queries], np.int64),
+        }
+        for name in feeds.keys() & self._inputs:
+            self._binding.bind_cpu_input(name, feeds[name])
+        self._binding.bind_output("log_probs", "cpu")
+        self._decoder.run_with_iobinding(self._binding)
+        log_probs: NDArray[np.float32] = self._binding.get_outputs()[0].numpy().copy()
+        return log_probs
+
+    def _extend(self, context: Context, prefix: Tokens) -> list[Tokens]:
+        """Give a slot to the prefix and to each ancestor that has none. Returns what to feed."""
+        known = len(prefix)
+        while known >= 0 and prefix[:known] not in context.paths:
+            known -= 1
+        added = [prefix[:length] for length in range(known + 1, len(prefix) + 1)]
+        for node in added:
+            context.paths[node] = [*(context.paths[node[:-1]] if node else []), self._used]
+            self._used += 1
+        return added or [prefix]
+
+    def _grow(self) -> None:
+        extra = max(self._capacity, self._used - self._capacity)
+        self._capacity += extra
+        padding = ((0, 0), (0, 0), (0, extra), (0, 0))
+        self._bind([np.pad(value.numpy(), padding) for value in self._cache])
+
+    def _bind(self, cache: list[NDArray[np.float32]]) -> None:
+        self._cache = [ort.OrtValue.ortvalue_from_numpy(array, self._device) for array in cache]
+        self._binding = self._decoder.io_binding()
+        self._binding.bind_output("log_probs", "cpu")
+        for name, value in self._memory.items():
+            self._binding.bind_ortvalue_input(name, value)
+        for index, value in enumerate(self._cache):
+            # With one buffer as both input and output, ScatterND writes in place.
+            self._binding.bind_ortvalue_input(f"cache.{index}", value)
+            self._binding.bind_ortvalue_output(f"updated.{index}", value)

@@ -1,0 +1,1 @@
+"""Exports checkpoints to ONNX with optimum, and checks each result against torch."""

@@ -1,0 +1,65 @@
+"""The texts on which an export is compared with torch, and the comparison."""
+
+from typing import Final
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rag_opensearch.errors import ModelError
+
+# (question, title, text). They differ in length, so that a length fixed by tracing is caught.
+PROBES: Final = [
+    ("When does the ferry leave?", "Harbour", "The ferry leaves at 7:45 on weekdays."),
+    (
+        "who approves a refund above 500 euros",
+        "Refunds",
+        "Support staff may refund up to 500 euros on their own. A larger refund needs the "
+        "approval of the finance director, who answers within two working days.",
+    ),
+    (
+        "What is the boiling point of ethanol?",
+        "",
+        "Ethanol is a colourless liquid that boils at 78 °C and freezes at -114 °C. It mixes with "
+        "water in any proportion, and is made by fermenting sugar or by hydrating ethylene. "
+        "Distillation alone cannot purify it beyond about 96 per cent.",
+    ),
+    (
+        "How often must backups be restored as a test?",
+        "Operations manual",
+        "Databases are backed up every night at 02:00 UTC and kept for 35 days. Each backup is "
+        "encrypted and copied to a second region. Once a quarter, the team on call restores the "
+        "newest backup to an empty cluster and compares row counts with production. A failed "
+        "restore is handled as an incident. Logs are not backed up; they expire after 14 days.",
+    ),
+    (
+        "which river flows through Vienna",
+        "Danube",
+        "The Danube rises in the Black Forest and flows east for about 2,850 km to the Black Sea. "
+        "It passes through four capitals: Vienna, Bratislava, Budapest and Belgrade.",
+    ),
+    (
+        "Why was the launch postponed?",
+        "Minutes, 3 March",
+        "The committee met for an hour. The launch was postponed to May because the supplier "
+        "could not deliver the batteries. Marketing will tell customers this week.",
+    ),
+    ("Where is the spare key?", "Office", "Ask at reception, where the spare key is kept."),
+    (
+        "how many players are on a volleyball team",
+        "Volleyball",
+        "Two teams of six players face each other across a net. A team may touch the ball three "
+        "times before returning it, and a set goes to the first side to reach 25 points.",
+    ),
+]
+QUESTIONS: Final = [question for question, _, _ in PROBES]
+PASSAGES: Final = [(title, text) for _, title, text in PROBES]
+_TOLERANCE: Final = 1e-3
+
+
+def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
+    error = np.abs(np.subtract(ours, reference)) / np.maximum(np.abs(reference), 1)
+    if not error.max() <= _TOLERANCE:
+        raise ModelError(
+            f"its ONNX outputs differ from torch's by {error.max():.2g}, so this architecture "
+            "cannot be exported faithfully. Choose another model."
+        )

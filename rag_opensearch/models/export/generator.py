@@ -1,0 +1,126 @@
+"""Exports a T5 or BART generator, alone or from inside one of the paper's checkpoints."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+
+from rag_opensearch.errors import ModelError
+from rag_opensearch.models.export import checkpoints
+from rag_opensearch.models.export.bart import Bart
+from rag_opensearch.models.export.checks import PASSAGES, QUESTIONS, check_against_torch
+from rag_opensearch.models.export.seq2seq import Architecture, write_graphs
+from rag_opensearch.models.export.t5 import T5
+from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.manifest import GeneratorManifest
+from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.settings import TokenRules
+from rag_opensearch.types import Tokens
+
+_ARCHITECTURES: Final[dict[str, type[T5 | Bart]]] = {"t5": T5, "mt5": T5, "bart": Bart}
+_PROBE_TOKENS: Final = 8
+
+
+def export_generator(out: str, name: str) -> None:
+    folder, config = Path(out), checkpoints.load_config(name)
+    is_rag = config.model_type == "rag"
+    kind = (config.generator if is_rag else config).model_type
+    if kind not in _ARCHITECTURES:
+        raise ModelError(f"it is a {kind} model. Choose a T5 or BART generator.")
+    if is_rag:
+        composite, tokenizers = checkpoints.load_rag(name)
+        model, tokenizer = composite.generator, tokenizers.generator
+        settings = GenerationConfig.from_model_config(config)
+    else:
+        model = checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
+        tokenizer, settings = AutoTokenizer.from_pretrained(name), model.generation_config
+
+    architecture: Architecture = _ARCHITECTURES[kind](model)
+    checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
+    manifest = GeneratorManifest(
+        name=name,
+        graphs=write_graphs(folder, architecture),
+        max_input_tokens=checkpoints.input_limit(tokenizer, architecture.max_positions),
+        max_positions=architecture.max_positions,
+        unknown_token=tokenizer.unk_token_id,
+        rules=asdict(_token_rules(settings, model.config)),
+    )
+    if is_rag:
+        manifest = _with_paper_format(manifest, config, tokenizers.question_encoder, folder)
+    manifest.write(folder)
+    replace(manifest, int8_drift=_check(folder, model)).write(folder)
+
+
+def _token_rules(settings: Any, config: Any) -> TokenRules:
+    stated_length = settings.max_length != GenerationConfig().max_length
+    return TokenRules(
+        end=config.eos_token_id,
+        begin=config.bos_token_id,
+        beams=settings.num_beams,
+        max_tokens=settings.max_new_tokens
+        # transformers' lengths count the start token.
+        or (settings.max_length - 1 if stated_length else TokenRules.max_tokens),
+        min_tokens=settings.min_new_tokens or max(settings.min_length - 1, 0),
+        length_penalty=settings.length_penalty,
+        early_stopping=settings.early_stopping,
+        no_repeat_ngram=settings.no_repeat_ngram_size,
+        banned=settings.bad_words_ids or [],
+        forced_first=settings.forced_bos_token_id,
+        forced_last=settings.forced_eos_token_id,
+        start=config.decoder_start_token_id,
+    )
+
+
+def _with_paper_format(
+    manifest: GeneratorManifest, config: Any, question_tokenizer: Any, folder: Path
+) -> GeneratorManifest:
+    checkpoints.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
+    return replace(
+        manifest,
+        max_input_tokens=min(config.max_combined_length, manifest.max_input_tokens),
+        mode="token" if "RagTokenForGeneration" in (config.architectures or []) else "sequence",
+        paper_format={
+            "prefix": config.generator.prefix or "",
+            "title_separator": config.title_sep,
+            "passage_separator": config.doc_sep,
+            "tidy_spaces": question_tokenizer.clean_up_tokenization_spaces,
+        },
+    )
+
+
+def _check(folder: Path, model: Any) -> float:
+    """Compare fp32 with torch along torch's own answers. Returns the drift of int8."""
+    exact = OnnxGenerator(folder, Runtime("fp32"))
+    prompts = [
+        exact.prompt(question, [passage])
+        for question, passage in zip(QUESTIONS, PASSAGES, strict=True)
+    ]
+    answers, references = zip(*(_torch_answer(model, prompt) for prompt in prompts), strict=True)
+
+    def along_answers(generator: OnnxGenerator) -> NDArray[np.float32]:
+        queries = [
+            (context, answer[:length])
+            for context, answer in zip(generator.read(prompts), answers, strict=True)
+            for length in range(len(answer))
+        ]
+        return np.stack(generator.predict(queries))
+
+    log_probs = along_answers(exact)
+    check_against_torch(log_probs, np.concatenate(references))
+    rounded = along_answers(OnnxGenerator(folder, Runtime("int8")))
+    return float(np.abs(np.exp(rounded) - np.exp(log_probs)).sum(axis=1).mean() / 2)
+
+
+@torch.no_grad()
+def _torch_answer(model: Any, prompt: Tokens) -> tuple[Tokens, NDArray[np.float32]]:
+    encoded = model.get_encoder()(torch.tensor([prompt]), return_dict=True)
+    fed = [model.config.decoder_start_token_id]
+    while True:
+        logits = model(encoder_outputs=encoded, decoder_input_ids=torch.tensor([fed])).logits[0]
+        fed.append(int(logits[-1].argmax()))
+        if fed[-1] == model.config.eos_token_id or len(fed) > _PROBE_TOKENS:
+            return tuple(fed[1:]), logits.log_softmax(-1).numpy()

@@ -1,0 +1,96 @@
+"""An encoder-decoder generator: reads each prompt once, then predicts after any prefix."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise
+from pathlib import Path
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.models.decoder import Block, Context
+from rag_opensearch.models.manifest import GeneratorManifest
+from rag_opensearch.models.prompts import InstructionFormat, PaperFormat, PromptFormat
+from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.models.tokens import TextTokenizer
+from rag_opensearch.settings import Decoding, TokenRules
+from rag_opensearch.types import UNKNOWN_TEXT, Tokens
+
+# A block shares each pass over the weights, but its cross-attention grows with its square.
+_BLOCK_PASSAGES: Final = 8
+_PASS_QUERIES: Final = 64
+
+
+class OnnxGenerator:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.manifest = manifest = GeneratorManifest.read(folder)
+        self.rules = TokenRules(**manifest.rules)
+        self.tokenizer = TextTokenizer(folder / "tokenizer.json")
+        self._format: PromptFormat = InstructionFormat(self.tokenizer, manifest.max_input_tokens)
+        if manifest.paper_format is not None:
+            questions = TextTokenizer(folder / "question.tokenizer.json")
+            self._format = PaperFormat(
+                self.tokenizer, manifest.max_input_tokens, questions, **manifest.paper_format
+            )
+        self._sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
+        self._device = runtime.device
+
+    def rules_for(self, decoding: Decoding) -> TokenRules:
+        """The checkpoint's settings, with the caller's choices laid over them."""
+        length = decoding.max_tokens or self.rules.max_tokens
+        return replace(
+            self.rules,
+            beams=decoding.beams or self.rules.beams,
+            max_tokens=min(length, self.manifest.max_positions or length),
+        )
+
+    def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
+        return self._format.prompt(question, passages, self.manifest.max_positions)
+
+    def read(self, prompts: Sequence[Tokens]) -> list[Context]:
+        return [
+            context
+            for start in range(0, len(prompts), _BLOCK_PASSAGES)
+            for context in self._read_block(prompts[start : start + _BLOCK_PASSAGES])
+        ]
+
+    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
+        by_block = defaultdict(list)
+        for query in dict.fromkeys(queries):
+            by_block[query[0].block].append(query)
+        rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
+        for block, asked in by_block.items():
+            for start in range(0, len(asked), _PASS_QUERIES):
+                some = asked[start : start + _PASS_QUERIES]
+                rows.update(zip(some, block.predict(some), strict=True))
+        return [rows[query] for query in queries]
+
+    def text(self, tokens: Tokens) -> str:
+        """The tokens as text, with `UNKNOWN_TEXT` for what the vocabulary cannot spell."""
+        runs = groupby(tokens, lambda token: token == self.manifest.unknown_token)
+        parts = (
+            UNKNOWN_TEXT if unknown else self.tokenizer.text(list(run)) for unknown, run in runs
+        )
+        return "".join(parts).strip()
+
+    def _read_block(self, prompts: Sequence[Tokens]) -> list[Context]:
+        # Prompts are encoded one by one and laid end to end, so nothing is padded.
+        states = [
+            self._sessions["encoder"].run(None, {"input_ids": np.array([prompt], np.int64)})[0]
+            for prompt in prompts
+        ]
+        project = self._sessions["memory"]
+        names = [output.name for output in project.get_outputs()]
+        binding = project.io_binding()
+        binding.bind_cpu_input("states", np.concatenate(states, axis=1))
+        for name in names:
+            binding.bind_output(name, self._device)
+        project.run_with_iobinding(binding)
+        memory = dict(zip(names, binding.get_outputs(), strict=True))
+        block = Block(
+            self._sessions["decoder"], memory, len(prompts), self.rules.start, self._device
+        )
+        edges = accumulate(map(len, prompts), initial=0)
+        return [Context(block, slice(start, end)) for start, end in pairwise(edges)]

@@ -1,0 +1,93 @@
+"""The description that an exported model's folder carries."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Final, Literal, Self
+
+from rag_opensearch.errors import ModelError
+from rag_opensearch.types import Mode
+
+FORMAT: Final = 1
+MANIFEST: Final = "rag-model.json"
+
+Role = Literal["encoder", "reranker", "generator"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    role: ClassVar[Role]
+
+    name: str
+    max_input_tokens: int
+    graphs: list[str]
+    int8_drift: float = 0.0
+    """How far int8 moved the outputs at export. `precision.MAX_DRIFT` gives the units."""
+
+    def write(self, folder: Path) -> None:
+        fields = {"format": FORMAT, "role": self.role, **asdict(self)}
+        (folder / MANIFEST).write_text(json.dumps(fields, indent=2))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            fields = json.loads((folder / MANIFEST).read_bytes())
+            check_format(fields.pop("format"), folder)
+            if (role := fields.pop("role")) != cls.role:
+                raise ModelError(f"{folder} holds the {role}. Name a folder with the {cls.role}.")
+            return cls(**fields)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(folder, error) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderManifest(Manifest):
+    """With a `query` graph beside `passage`, questions have an encoder of their own."""
+
+    role: ClassVar[Role] = "encoder"
+
+    fingerprint: str
+    dimension: int
+    query_encoder: str | None
+    query_prefix: str
+    passage_prefix: str
+    title_as_pair: bool
+    unit_vectors: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RerankerManifest(Manifest):
+    role: ClassVar[Role] = "reranker"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneratorManifest(Manifest):
+    role: ClassVar[Role] = "generator"
+
+    max_positions: int | None
+    """The length past which the architecture has no position embeddings."""
+    unknown_token: int | None
+    rules: dict[str, Any]
+    """The fields of `TokenRules`."""
+    mode: Mode = "sequence"
+    paper_format: dict[str, Any] | None = None
+    """For the paper's checkpoints, the fields of `PaperFormat`."""
+
+
+def check_format(version: object, folder: Path) -> None:
+    if version != FORMAT:
+        raise ModelError(
+            f"{folder} has model format {version}, and this release reads {FORMAT}. "
+            "Upgrade rag-opensearch, or export the models again."
+        )
+
+
+def graph_path(folder: Path, graph: str, precision: str) -> Path:
+    return folder / f"{graph}.{precision}.onnx"
+
+
+def damaged(folder: Path, cause: Exception) -> ModelError:
+    return ModelError(
+        f"The exported model in {folder} cannot be read ({cause}). "
+        "Delete that folder and export the model again."
+    )

@@ -1,0 +1,89 @@
+"""The text that a generator expects. Where it is too long, the passage is cut, not the question."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.models.tokens import TextTokenizer
+from rag_opensearch.types import Tokens
+
+
+@dataclass(frozen=True)
+class PromptFormat(ABC):
+    tokenizer: TextTokenizer
+    max_tokens: int
+
+    @abstractmethod
+    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str: ...
+
+    def prompt(
+        self, question: str, passages: Sequence[tuple[str, str]], max_positions: int | None
+    ) -> Tokens:
+        """The input for a question and its (title, text) passages.
+
+        Only a baseline passes several. It is allowed as many tokens as they would have apart,
+        where the architecture has the positions.
+        """
+        count = max(len(passages), 1)
+        limit = min(self.max_tokens * count, max_positions or self.max_tokens * count)
+        share = self.max_tokens
+        while True:
+            shown = [
+                (self.tokenizer.clipped(title, share // 4), self.tokenizer.clipped(text, share))
+                for title, text in passages
+            ]
+            pieces = self.tokenizer.pieces(self.render(question, shown))
+            ids = self.tokenizer.raw.post_process(pieces).ids
+            if len(ids) <= limit:
+                return tuple(ids)
+            longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
+            share = min(share, longest) - math.ceil((len(ids) - limit) / count)
+            if share <= 0:
+                raise InputError(
+                    f"The question leaves no room for a passage in the generator's "
+                    f"{self.max_tokens} tokens. Shorten it."
+                )
+
+
+class InstructionFormat(PromptFormat):
+    """For instruction-tuned models such as Flan-T5."""
+
+    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
+        question = question.strip()
+        if question[-1:].isalnum():
+            question += "?"
+        if not passages:
+            return f"Answer the question.\n\nQuestion: {question}\nAnswer:"
+        context = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
+        return (
+            "Answer the question from the context.\n\n"
+            f"Context: {context}\n\nQuestion: {question}\nAnswer:"
+        )
+
+
+@dataclass(frozen=True)
+class PaperFormat(PromptFormat):
+    """`title / text // question`, as the checkpoints of Lewis et al. 2020 were trained."""
+
+    question_tokenizer: TextTokenizer
+    prefix: str
+    title_separator: str
+    passage_separator: str
+    tidy_spaces: bool
+
+    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
+        # The model has only ever seen questions that went through DPR's tokenizer and back.
+        question = self.question_tokenizer.text(self.question_tokenizer.pieces(question).ids)
+        if self.tidy_spaces:
+            question = re.sub(r" (?=[.?!,]|n't|'(?:m|s|ve|re))", "", question.replace(" ' ", "'"))
+        context = "".join(
+            title.removeprefix('"').removesuffix('"')
+            + self.title_separator
+            + text
+            + self.passage_separator
+            for title, text in passages
+        )
+        return (self.prefix + context + question).replace("  ", " ")
