@@ -1,1 +1,50 @@
 """Grounded, permission-aware answers for OpenSearch."""
+
+from typing import TYPE_CHECKING
+
+from rag_opensearch.errors import RagError
+from rag_opensearch.settings import Chunking, Connection, Decoding
+from rag_opensearch.types import (
+    UNRESTRICTED,
+    Acl,
+    Answer,
+    Citation,
+    Document,
+    Hit,
+    IngestError,
+    IngestReport,
+    Principal,
+)
+
+if TYPE_CHECKING:
+    from rag_opensearch.ingest.files import read_documents
+    from rag_opensearch.rag import Rag
+
+__all__ = [
+    "UNRESTRICTED",
+    "Acl",
+    "Answer",
+    "Chunking",
+    "Citation",
+    "Connection",
+    "Decoding",
+    "Document",
+    "Hit",
+    "IngestError",
+    "IngestReport",
+    "Principal",
+    "Rag",
+    "RagError",
+    "read_documents",
+]
+
+if not TYPE_CHECKING:
+    _ON_DEMAND = {"Rag": "rag", "read_documents": "ingest.files"}
+
+    def __getattr__(name: str) -> object:
+        """Import the heavy parts on first use, so that `--help` does not pay for them."""
+        from importlib import import_module
+
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_ON_DEMAND[name]}"), name)

@@ -1,0 +1,1 @@
+"""From files and Documents to stored passages."""

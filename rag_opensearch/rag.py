@@ -1,0 +1,308 @@
+"""The facade. It wires the store, the models, retrieval and generation together."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import Final, Literal, Self
+
+from rag_opensearch import local
+from rag_opensearch.errors import InputError
+from rag_opensearch.generation.answers import answer_all
+from rag_opensearch.ingest import pipeline
+from rag_opensearch.ingest.chunking import Chunker
+from rag_opensearch.models.encoder import Encoder
+from rag_opensearch.models.library import Library, Name
+from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.retrieval.retriever import Request, Retriever
+from rag_opensearch.settings import (
+    DEFAULT_INDEX,
+    Chunking,
+    Connection,
+    Decoding,
+    Device,
+    Precision,
+    Profile,
+    check_choice,
+    check_instance,
+    connection_from_environment,
+)
+from rag_opensearch.store import Cluster, Layout, Store
+from rag_opensearch.store.layout import check_index_name, missing_index
+from rag_opensearch.types import (
+    Access,
+    Acl,
+    Answer,
+    Baseline,
+    Document,
+    EncoderIdentity,
+    Failure,
+    Filter,
+    Hit,
+    IngestProgress,
+    IngestReport,
+    Mode,
+    Notify,
+    Principal,
+    Reader,
+    Retrieval,
+    Retrieved,
+)
+
+# Each passage read holds its keys and values until its batch is answered.
+_BATCH_PASSAGES: Final = 40
+
+
+@dataclass(frozen=True)
+class IndexStatus:
+    index: str
+    url: str
+    documents: int
+    passages: int
+    encoder: EncoderIdentity
+    chunking: Chunking
+
+
+class Rag:
+    """Answers from one index. It is safe to share between threads.
+
+    Nothing is contacted or loaded until a call needs it. `url` defaults to RAG_OPENSEARCH_URL,
+    and then to the local node. A model is a name on the Hugging Face Hub or a folder, and
+    `models` is a folder that `export` wrote.
+    """
+
+    def __init__(
+        self,
+        index: str = DEFAULT_INDEX,
+        *,
+        url: str | None = None,
+        connection: Connection | None = None,
+        encoder: Name = None,
+        query_encoder: Name = None,
+        reranker: Name = None,
+        generator: Name = None,
+        models: Name = None,
+        profile: Profile | None = None,
+        precision: Precision = "auto",
+        device: Device = "cpu",
+        threads: int | None = None,
+        chunking: Chunking | None = None,
+        notify: Notify | None = None,
+    ) -> None:
+        check_index_name(index)
+        check_instance(connection, Connection, "connection")
+        check_instance(chunking, Chunking, "chunking")
+        self.index, self._chunking = index, chunking
+        self._url = (os.environ.get("RAG_OPENSEARCH_URL") or None) if url is None else url
+        self._connection = connection
+        self._notify: Notify = notify or (lambda _message: None)
+        threads = usable_cores() if threads is None else threads
+        self._models = Library(
+            Runtime(precision, device, threads, self._notify),
+            profile,
+            models,
+            encoder=encoder,
+            query_encoder=query_encoder,
+            reranker=reranker,
+            generator=generator,
+        )
+        self._lock = Lock()
+        self._opened: tuple[Cluster, Store] | None = None
+
+    def ingest(
+        self, documents: Iterable[Document | Failure], *, progress: IngestProgress | None = None
+    ) -> IngestReport:
+        """Store the documents, replacing those with the same ids and skipping unchanged ones.
+
+        If any is refused, the others are stored and then `IngestError` is raised.
+        """
+        if isinstance(documents, str | bytes | dict) or not isinstance(documents, Iterable):
+            raise InputError("`ingest` takes a list, or any other iterable, of Documents.")
+        layout = self._store.layout()
+        encoder = self._models.encoder(lambda: layout.encoder if layout else None)
+        chunking = self._chunking or (layout.chunking if layout else self._models.defaults.chunking)
+        self._store.create(encoder.identity, chunking)
+        chunker = Chunker(chunking, encoder.tokenizer.raw, encoder.room)
+        return pipeline.ingest(documents, self._store, encoder, chunker.split, progress)
+
+    def search(
+        self,
+        question: str,
+        who: Reader,
+        *,
+        k: int = 10,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+    ) -> list[Hit]:
+        """The best passages that `who` may see. `filter` is query DSL, and can only narrow."""
+        request = self._request(question, who, k, retrieval, filter)
+        return self._retriever(request, rerank=request.retrieval == "hybrid").search(request, {})
+
+    def ask(
+        self,
+        question: str,
+        who: Reader,
+        *,
+        mode: Mode | None = None,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+        decoding: Decoding | None = None,
+    ) -> Answer:
+        """A cited answer from the passages that `who` may see, or an abstention."""
+        (answer,) = self.ask_many(
+            [question], [who], mode=mode, k=k, retrieval=retrieval, filter=filter, decoding=decoding
+        )
+        return answer
+
+    def ask_many(
+        self,
+        questions: Sequence[str],
+        who: Reader | Sequence[Reader],
+        *,
+        mode: Mode | None = None,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+        decoding: Decoding | None = None,
+    ) -> list[Answer]:
+        """`ask` for each question, in batches. `who` is one reader, or one for each question."""
+        if isinstance(questions, str) or not isinstance(questions, Sequence):
+            raise InputError("`ask_many` takes a list of questions.")
+        readers = who if isinstance(who, Sequence) else [who] * len(questions)
+        if len(readers) != len(questions):
+            raise InputError("Give one principal for all the questions, or one for each.")
+        if mode is not None:
+            check_choice(mode, Mode, "mode")
+        check_instance(decoding, Decoding, "decoding")
+        requests = [
+            self._request(question, reader, k, retrieval, filter)
+            for question, reader in zip(questions, readers, strict=True)
+        ]
+        answers: list[Answer] = []
+        while len(answers) < len(requests):
+            batch = requests[len(answers) : len(answers) + max(_BATCH_PASSAGES // k, 1)]
+            retrieved = [self._retriever(request).retrieve(request) for request in batch]
+            answers += self._generate(retrieved, mode, decoding)
+        return answers
+
+    def retrieve(
+        self,
+        question: str,
+        who: Reader,
+        *,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+    ) -> Retrieved:
+        """The first half of `ask`: the passages and their prior."""
+        request = self._request(question, who, k, retrieval, filter)
+        return self._retriever(request).retrieve(request)
+
+    def answer(
+        self,
+        retrieved: Retrieved,
+        *,
+        mode: Mode | Baseline | None = None,
+        decoding: Decoding | None = None,
+    ) -> Answer:
+        """The second half of `ask`. It does not check permissions again."""
+        if mode is not None:
+            check_choice(mode, Literal[Mode, Baseline], "mode")
+        check_instance(decoding, Decoding, "decoding")
+        return self._generate([retrieved], mode, decoding)[0]
+
+    def set_acl(self, doc_id: str, acl: Acl) -> None:
+        """Replace a document's ACL. Grants and revocations hold when this returns."""
+        self._store.set_acl(doc_id, acl)
+
+    def acl(self, doc_id: str) -> Acl:
+        """A document's ACL. Like the writes, this is for operators and takes no principal."""
+        return self._store.acl(doc_id)
+
+    def explain(self, doc_id: str, who: Principal) -> Access:
+        """For operators: whether `who` may see the document, and the rule that decides it."""
+        if not isinstance(who, Principal):
+            raise InputError("`explain` needs a Principal.")
+        return self.acl(doc_id).access(who)
+
+    def delete(self, doc_id: str) -> bool:
+        """Remove a document. Returns whether it existed."""
+        return self._store.delete(doc_id)
+
+    def drop(self) -> bool:
+        """Remove everything that this index name created. Returns whether there was anything."""
+        return self._store.drop()
+
+    def status(self, who: Reader) -> IndexStatus:
+        """How the index was built, and how much of it `who` may see."""
+        counts, layout = self._store.counts(who), self._layout()
+        address = self._open()[0].address
+        return IndexStatus(
+            self.index, address, counts.documents, counts.passages, layout.encoder, layout.chunking
+        )
+
+    def export(self, out: str | Path) -> Path:
+        """Write the models to a folder that `models=` loads without a network."""
+        folder = Path(out).expanduser().resolve()
+        self._models.export(folder)
+        return folder
+
+    def load(self) -> None:
+        """Load every model now, so that the first question does not wait for them."""
+        self._encoder()
+        self._models.reranker()
+        self._models.generator()
+
+    def close(self) -> None:
+        """Close the connections. A later call opens them again."""
+        with self._lock:
+            if self._opened is not None:
+                self._opened[0].close()
+                self._opened = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    @property
+    def _store(self) -> Store:
+        return self._open()[1]
+
+    def _open(self) -> tuple[Cluster, Store]:
+        with self._lock:
+            if self._opened is None:
+                if self._url is None:  # Credentials for another cluster do not belong here.
+                    cluster = Cluster(str(local.start(self._notify).url))
+                else:
+                    cluster = Cluster(self._url, self._connection or connection_from_environment())
+                self._opened = cluster, Store(cluster, self.index)
+            return self._opened
+
+    def _layout(self) -> Layout:
+        if (layout := self._store.layout()) is None:
+            raise missing_index(self.index)
+        return layout
+
+    def _encoder(self) -> Encoder:
+        return self._models.encoder(lambda: self._layout().encoder)
+
+    def _request(
+        self, question: str, who: Reader, k: int, retrieval: Retrieval | None, filter: Filter | None
+    ) -> Request:
+        chosen = self._models.defaults.retrieval if retrieval is None else retrieval
+        return Request(question, who, k, chosen, filter)
+
+    def _retriever(self, request: Request, rerank: bool = True) -> Retriever:
+        encoder = None if request.retrieval == "bm25" else self._encoder()
+        return Retriever(self._store, encoder, self._models.reranker() if rerank else None)
+
+    def _generate(
+        self, batch: list[Retrieved], mode: Mode | Baseline | None, decoding: Decoding | None
+    ) -> list[Answer]:
+        generator = self._models.generator()
+        decoding = decoding or self._models.defaults.decoding
+        return answer_all(generator, batch, mode or generator.manifest.mode, decoding)
