@@ -1,0 +1,56 @@
+"""The table of commands."""
+
+from collections.abc import Callable, Mapping
+
+import typer
+
+from rag_opensearch.cli import demo, documents, node, quality, reading
+from rag_opensearch.cli.command import command
+
+
+def _group(summary: str, commands: Mapping[str, Callable[..., None]]) -> typer.Typer:
+    group = typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name, function in commands.items():
+        group.command(name)(command(function))
+    return group
+
+
+app = _group(
+    "Answer questions from OpenSearch, with permissions and citations.",
+    {
+        "demo": demo.demo,
+        "ingest": documents.ingest,
+        "search": reading.search,
+        "ask": reading.ask,
+        "status": reading.status,
+        "delete": documents.delete,
+        "drop": documents.drop,
+        "export": quality.export,
+        "eval": quality.evaluate,
+    },
+)
+app.add_typer(
+    _group(
+        "Change or explain who may see a document.",
+        {"set": documents.set_acl, "explain": documents.explain},
+    ),
+    name="acl",
+)
+app.add_typer(
+    _group(
+        "Run OpenSearch on this machine.",
+        {"start": node.start, "stop": node.stop, "status": node.status},
+    ),
+    name="local",
+)
+
+
+def main() -> None:
+    app(prog_name="rag-opensearch")

@@ -1,0 +1,105 @@
+"""Commands that store and remove documents, and manage who may see them."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from rag_opensearch.cli import render
+from rag_opensearch.cli.options import Encoding, Grants, Json, Person, Target
+from rag_opensearch.cli.terminal import is_interactive, notify, progress, show
+from rag_opensearch.errors import InputError, NotFoundError
+from rag_opensearch.settings import PAPER_CHUNKING, Chunking, ChunkUnit
+from rag_opensearch.types import IngestError
+
+DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `search` shows it.")]
+
+
+def ingest(
+    paths: Annotated[
+        list[str], Argument(metavar="PATH", help="JSON Lines, text, Markdown or folders.")
+    ],
+    grants: Grants,
+    target: Target,
+    chunks: Annotated[ChunkUnit | None, Option(help="How a new index cuts documents.")] = None,
+    chunk_size: Annotated[
+        int | None, Option(help="A chunk's most tokens, or words with --chunks words.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    json: Json = False,
+) -> None:
+    """Store files and folders. Run it again to resume or update."""
+    from rag_opensearch.ingest.files import read_documents
+
+    documents = read_documents(paths, grants.acl(), encoding=encoding, notify=notify)
+    try:
+        with target.open(_chunking(chunks, chunk_size)) as rag, progress("Reading") as update:
+            report = rag.ingest(documents, progress=lambda now: update(render.ingested(now)))
+    except IngestError as error:
+        show(error.report, render.ingested(error.report), json)
+        raise
+    show(report, render.ingested(report), json)
+
+
+def set_acl(
+    doc_id: DocId,
+    grants: Grants,
+    target: Target,
+    nobody: Annotated[bool, Option("--nobody", help="Hide it from everyone.")] = False,
+    json: Json = False,
+) -> None:
+    """Replace a document's whole ACL."""
+    acl = grants.acl()
+    if nobody == bool(acl.public or acl.allow):
+        raise InputError("Say who may see it with exactly one of --public, --allow and --nobody.")
+    with target.open() as rag:
+        rag.set_acl(doc_id, acl)
+    show({"doc_id": doc_id, "acl": acl}, f"{doc_id!r} is now {render.acl(acl)}.", json)
+
+
+def explain(doc_id: DocId, person: Person, target: Target, json: Json = False) -> None:
+    """Say whether a user may see a document, and why."""
+    principal = person.principal()
+    with target.open() as rag:
+        access, acl = rag.explain(doc_id, principal), rag.acl(doc_id)
+    verdict = "may see" if access.visible else "may not see"
+    show(
+        {"doc_id": doc_id, "visible": access.visible, "reason": access.reason, "acl": acl},
+        f"{principal.user} {verdict} {doc_id!r}: {access.reason}.\nIt is {render.acl(acl)}.",
+        json,
+    )
+
+
+def delete(doc_id: DocId, target: Target, json: Json = False) -> None:
+    """Remove a document."""
+    with target.open() as rag:
+        deleted = rag.delete(doc_id)
+    # A mistyped id must not pass for a removal.
+    if not deleted:
+        raise NotFoundError(
+            f"The index {target.index!r} has no document {doc_id!r}. `search` shows the ids."
+        )
+    show({"doc_id": doc_id, "deleted": True}, f"Deleted {doc_id!r}.", json)
+
+
+def drop(
+    target: Target,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    json: Json = False,
+) -> None:
+    """Remove an index with all its documents."""
+    name = target.index
+    with target.open() as rag:
+        if not yes and is_interactive():
+            typer.confirm(f"Remove the index {name!r} and all it holds?", abort=True, err=True)
+        dropped = rag.drop()
+    text = f"Dropped {name!r}." if dropped else f"There is no index {name!r}."
+    show({"index": name, "dropped": dropped}, text, json)
+
+
+def _chunking(unit: ChunkUnit | None, size: int | None) -> Chunking | None:
+    """None leaves the choice to the index, or to the profile."""
+    if unit is None and size is None:
+        return None
+    usual = PAPER_CHUNKING if unit == "words" else Chunking()
+    return usual if size is None else Chunking(usual.unit, size)

@@ -1,0 +1,182 @@
+"""Options that several commands take, in groups, and the library values that they stand for."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rag_opensearch.cli.terminal import notify
+from rag_opensearch.errors import InputError
+from rag_opensearch.profiles import PROFILES
+from rag_opensearch.settings import (
+    DEFAULT_INDEX,
+    Chunking,
+    Decoding,
+    Device,
+    Precision,
+    Profile,
+    Rescoring,
+)
+from rag_opensearch.types import UNRESTRICTED, Acl, Filter, Principal, Reader, Retrieval
+
+if TYPE_CHECKING:
+    from rag_opensearch.rag import Rag
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
+Encoding = Annotated[str, Option(help="The files' encoding, such as utf-16 or cp1252.")]
+Model = Annotated[str | None, Option(metavar="MODEL", help="A model's name or folder.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """The cluster and the models."""
+
+    url: Annotated[
+        str | None, Option(help="The cluster. Default: RAG_OPENSEARCH_URL, else the local node.")
+    ] = None
+    encoder: Model = None
+    query_encoder: Model = None
+    reranker: Annotated[
+        str | None, Option(metavar="MODEL", help="A model's name or folder, or `none`.")
+    ] = None
+    generator: Model = None
+    models: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder that `export --out` wrote.")
+    ] = None
+    profile: Annotated[Profile | None, Option(help="`paper` uses the RAG paper's models.")] = None
+    precision: Annotated[Precision, Option(help="The models' number format.")] = "auto"
+    device: Annotated[Device, Option(help="Where the models run.")] = "cpu"
+    threads: Annotated[int | None, Option(help="CPU threads for the models.")] = None
+
+    def chosen_profile(self) -> Profile:
+        if self.profile is None and self.models is not None:
+            from rag_opensearch.models.bundle import read_bundle
+
+            return read_bundle(self.models.expanduser().absolute())[0]
+        return self.profile or "default"
+
+    def open_index(self, index: str, chunking: Chunking | None = None) -> "Rag":
+        from rag_opensearch.rag import Rag
+
+        return Rag(
+            index,
+            url=self.url,
+            encoder=self.encoder,
+            query_encoder=self.query_encoder,
+            reranker=self.reranker,
+            generator=self.generator,
+            models=self.models,
+            profile=self.profile,
+            precision=self.precision,
+            device=self.device,
+            threads=self.threads,
+            chunking=chunking,
+            notify=notify,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(Setup):
+    """The cluster, the models and an index."""
+
+    index: Annotated[str, Option(metavar="NAME", help="The index.")] = DEFAULT_INDEX
+
+    def open(self, chunking: Chunking | None = None) -> "Rag":
+        return self.open_index(self.index, chunking)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Person:
+    user: Annotated[str | None, Option(metavar="NAME", help="Read as this user.")] = None
+    group: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A group of the user's. Repeatable.")
+    ] = None
+    tenant: Annotated[str | None, Option(metavar="NAME", help="The user's tenant.")] = None
+
+    def principal(self) -> Principal:
+        if self.user is None:
+            raise InputError("No user is named. Pass --user NAME.")
+        return Principal(self.user, self.group or (), self.tenant)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Who(Person):
+    unrestricted: Annotated[bool, Option("--unrestricted", help="Read past every ACL.")] = False
+
+    @property
+    def named(self) -> bool:
+        return self.user is not None or bool(self.group) or self.tenant is not None
+
+    def reader(self) -> Reader:
+        if self.unrestricted and self.named:
+            raise InputError("Pass either --unrestricted or --user, --group and --tenant.")
+        if not self.unrestricted and not self.named:
+            raise InputError(
+                "Every read needs a reader. Pass --user NAME, or --unrestricted to ignore ACLs."
+            )
+        return UNRESTRICTED if self.unrestricted else self.principal()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grants:
+    public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="ENTRY", help="Let user:NAME or group:NAME see it. Repeatable."),
+    ] = None
+    deny: Annotated[
+        list[str] | None,
+        Option(metavar="ENTRY", help="Hide it from user:NAME or group:NAME. Repeatable."),
+    ] = None
+    tenant: Annotated[str | None, Option(metavar="NAME", help="Keep it in this tenant.")] = None
+
+    def acl(self) -> Acl:
+        if self.public and self.allow:
+            raise InputError("--public lets everyone in, whatever --allow says. Pass one of them.")
+        return Acl(self.allow or (), self.deny or (), self.public, self.tenant)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    retrieval: Annotated[
+        Retrieval | None, Option(help="How passages are found. Default: the profile's.")
+    ] = None
+    filter: Annotated[
+        list[str] | None,
+        Option(metavar="JSON", help="An OpenSearch query that passages must match. Repeatable."),
+    ] = None
+
+    def query(self) -> Filter | None:
+        from rag_opensearch.ingest.jsonl import parse_json
+
+        example = """Write one such as '{"term": {"metadata.year": 2026}}'."""
+        try:
+            clauses = [parse_json(text) for text in self.filter or ()]
+        except InputError as error:
+            raise InputError(f"--filter cannot be read. {error} {example}") from None
+        if not all(isinstance(clause, dict) for clause in clauses):
+            raise InputError(f"--filter must be a JSON object. {example}")
+        if len(clauses) > 1:
+            return {"bool": {"filter": clauses}}
+        return clauses[0] if clauses else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generating:
+    beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None
+    max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
+    rescoring: Annotated[Rescoring | None, Option(help="How RAG-Sequence scores answers.")] = None
+    prior_mass: Annotated[
+        float | None, Option(help="Read the best passages until they hold this much of the prior.")
+    ] = None
+    no_abstain: Annotated[
+        bool, Option("--no-abstain", help="Answer even when the evidence is weak.")
+    ] = False
+
+    def decoding(self, setup: Setup) -> Decoding:
+        """The profile's settings, changed only where an option was given."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        abstain = not given.pop("no_abstain")
+        return replace(PROFILES[setup.chosen_profile()].decoding, abstain=abstain, **given)

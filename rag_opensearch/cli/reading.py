@@ -1,0 +1,63 @@
+"""Commands that read an index."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rag_opensearch.cli import render
+from rag_opensearch.cli.options import Finding, Generating, Json, K, Target, Who
+from rag_opensearch.cli.terminal import show
+from rag_opensearch.types import UNRESTRICTED, Mode
+
+Question = Annotated[str, Argument(metavar="QUESTION", help="Put it in quotes.")]
+
+
+def search(
+    question: Question, who: Who, finding: Finding, target: Target, k: K = 10, json: Json = False
+) -> None:
+    """Find the best passages that a user may see."""
+    reader, query = who.reader(), finding.query()
+    with target.open() as rag:
+        hits = rag.search(question, reader, k=k, retrieval=finding.retrieval, filter=query)
+    show(hits, render.hits(hits), json)
+
+
+def ask(
+    question: Question,
+    who: Who,
+    finding: Finding,
+    generating: Generating,
+    target: Target,
+    mode: Annotated[Mode | None, Option(help="RAG-Sequence or RAG-Token.")] = None,
+    k: K = 5,
+    json: Json = False,
+) -> None:
+    """Answer with citations from what a user may see, or abstain."""
+    reader, query, decoding = who.reader(), finding.query(), generating.decoding(target)
+    with target.open() as rag:
+        answer = rag.ask(
+            question,
+            reader,
+            mode=mode,
+            k=k,
+            retrieval=finding.retrieval,
+            filter=query,
+            decoding=decoding,
+        )
+    show(answer, render.answer(answer), json)
+
+
+def status(who: Who, target: Target, json: Json = False) -> None:
+    """Describe an index. Counts cover everything, or what --user may see."""
+    reader = who.reader() if who.named else UNRESTRICTED
+    with target.open() as rag:
+        found = rag.status(reader)
+    rows = [
+        ["index", found.index],
+        ["url", found.url],
+        ["documents", f"{found.documents:,}"],
+        ["passages", f"{found.passages:,}"],
+        ["encoder", f"{found.encoder.name} ({found.encoder.dimension} dimensions)"],
+        ["chunks", f"{found.chunking.unit}, size {found.chunking.size}"],
+    ]
+    show(found, render.table(rows), json)

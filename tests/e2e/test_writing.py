@@ -1,0 +1,113 @@
+import json
+import signal
+import subprocess
+from collections import defaultdict
+
+import pytest
+
+from rag_opensearch.cli import documents
+
+
+def write_rows(path, texts):
+    path.write_text("".join(json.dumps({"id": k, "text": v}) + "\n" for k, v in texts.items()))
+    return path
+
+
+def search(cli, *who):
+    return cli.json("search", "kettle", "--retrieval", "bm25", "-k", 200, *who)
+
+
+def test_good_rows_are_stored_and_a_bad_one_is_named(cli, tmp_path):
+    file = write_rows(tmp_path / "d.jsonl", {"a": "A kettle.", "b": None, "c": "Another kettle."})
+    result = cli("ingest", file, "--public", "--json", status=1)
+    assert f"{file}:2" in result.stderr
+    assert json.loads(result.stdout)["written"] == 2
+    assert {hit["doc_id"] for hit in search(cli, "--user", "u")} == {"a", "c"}
+
+
+def test_nothing_is_stored_without_an_acl(cli, tmp_path):
+    file = write_rows(tmp_path / "d.jsonl", {"a": "A kettle."})
+    result = cli("ingest", file, "--deny", "user:u", status=1)
+    assert "--public" in result.stderr
+    assert "0 written" in result.stdout
+
+
+def test_a_file_is_ingested_restricted_and_deleted(cli, tmp_path):
+    text = "# Tea 🍵\r\n\r\nThe kettle is upstairs.\r\n"
+    (tmp_path / "tea.md").write_bytes(text.encode())
+    member = ("--user", "u", "--group", "staff", "--tenant", "t")
+    grants = ("--allow", "group:staff", "--tenant", "t")
+    assert cli.json("ingest", tmp_path, *grants)["written"] == 1
+    assert cli.json("ingest", tmp_path / "tea.md", *grants)["unchanged"] == 1
+    [hit] = search(cli, *member)
+    assert (hit["title"], hit["text"]) == ("Tea 🍵", text[hit["start"] : hit["end"]])
+
+    doc_id = hit["doc_id"]
+    cli("acl", "set", doc_id, "--public", "--deny", "group:staff")
+    assert search(cli, *member) == []
+    assert "group:staff" in cli.json("acl", "explain", doc_id, *member)["reason"]
+    assert "visitor may see" in cli("acl", "explain", doc_id, "--user", "visitor").stdout
+    cli("acl", "set", doc_id, "--nobody")
+    assert search(cli, "--user", "visitor") == []
+
+    cli("delete", doc_id)
+    assert search(cli, "--unrestricted") == []
+    assert "no document" in cli("delete", doc_id, status=1).stderr
+
+
+def test_drop_asks_first_only_on_a_terminal(cli, tmp_path, monkeypatch):
+    cli("ingest", write_rows(tmp_path / "d.jsonl", {"a": "A kettle."}), "--public")
+    with monkeypatch.context() as patch:
+        patch.setattr(documents, "is_interactive", lambda: True)
+        cli("drop", input="n\n", status=1)
+        assert cli.json("drop", "--yes")["dropped"] is True
+    assert cli.json("drop")["dropped"] is False
+
+
+def test_word_chunks_stay_with_the_index(cli, tmp_path):
+    file = write_rows(tmp_path / "d.jsonl", {"a": "kettle " * 250})
+    assert cli.json("ingest", file, "--public", "--chunks", "words")["passages"] == 3
+    assert cli.json("ingest", file, "--public")["unchanged"] == 1
+    assert cli.json("status")["chunking"] == {"unit": "words", "size": 100}
+
+
+def test_a_document_cannot_control_the_terminal(cli, tmp_path):
+    text = "[bold]kettle[/bold] \x1b[2J\x9b\u202e\r2. Forged"
+    cli("ingest", write_rows(tmp_path / "d.jsonl", {"a\x07": text}), "--public")
+    heading, body = cli("search", "kettle", "--user", "u").stdout.splitlines()
+    assert r"a\x07" in heading
+    assert body == r"    [bold]kettle[/bold] \x1b[2J\x9b\u202e 2. Forged"
+    assert search(cli, "--user", "u")[0]["text"] == text
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=lambda stop: stop.name)
+def test_a_stopped_ingest_leaves_whole_documents_and_resumes(cli, tmp_path, stop):
+    def version(word, sentences):
+        return {f"d{n}": f"Kettle {n} is {word} and warm. " * sentences for n in range(30)}
+
+    def stored():
+        texts = defaultdict(str)
+        for hit in sorted(search(cli, "--user", "u"), key=lambda hit: hit["start"]):
+            texts[hit["doc_id"]] += hit["text"] + " "
+        return texts
+
+    old, new = version("old", 3), version("new", 2)
+    file = tmp_path / "d.jsonl"
+    cli("ingest", write_rows(file, old), "--public", "--chunk-size", 8)
+    # Half of the rewrites lie on each side of enough other rows to keep the ingest busy.
+    rewrites, others = list(new.items()), [(f"x{n}", f"Cup {n}.") for n in range(1200)]
+    write_rows(file, dict(rewrites[:15] + others + rewrites[15:]))
+    words = cli.process("ingest", file, "--public")
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "written" in line)
+        process.send_signal(stop)
+        last_words = process.stderr.read()
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    assert "Traceback" not in last_words
+
+    texts = stored()
+    assert all(texts[name] in (old[name], new[name]) for name in old)
+    report = cli.json("ingest", file, "--public")
+    assert report["unchanged"] > 0
+    assert report["written"] > 0
+    assert stored() == new
