@@ -1,6 +1,7 @@
 """Put each question to each method, on the same passages."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Final, Literal, get_args
 
@@ -10,7 +11,7 @@ from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Attempt, Outcome, Report, summarise
 from rag_opensearch.rag import Rag
 from rag_opensearch.settings import MAX_K, Decoding, check_choice, check_count
-from rag_opensearch.types import Answer, Baseline, Filter, Mode, Reader, Retrieval
+from rag_opensearch.types import Answer, Baseline, Filter, Mode, Reader, Retrieval, Retrieved
 
 Method = Literal[Mode, Baseline]
 MODES: Final[tuple[Mode, ...]] = get_args(Mode)
@@ -37,41 +38,53 @@ def evaluate(
     for method in methods:
         check_choice(method, Method, "method")
     methods = list(dict.fromkeys(methods))
+    retrieve = partial(rag.retrieve, who=reader, k=k, retrieval=retrieval, filter=filter)
+    answer = partial(rag.answer, decoding=decoding)
     # Untimed: it finds a missing index before the generator loads, and warms the connection.
-    rag.retrieve(questions[0].text, reader, k=k, retrieval=retrieval, filter=filter)
+    retrieve(questions[0].text)
     if methods:
         rag.load()
 
     outcomes = []
     for number, question in enumerate(questions):
-        began = perf_counter()
-        retrieved = rag.retrieve(question.text, reader, k=k, retrieval=retrieval, filter=filter)
-        searching = perf_counter() - began
-
-        attempts = {}
-        # Each method takes its turn at going first, so that none always meets cold caches.
-        turn = number % max(len(methods), 1)
-        for method in methods[turn:] + methods[:turn]:
-            began = perf_counter()
-            answer = rag.answer(retrieved, mode=method, decoding=decoding)
-            seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
-            attempts[method] = _score(question, answer, seconds)
-
-        hits = retrieved.hits
-        outcomes.append(
-            Outcome(
-                question,
-                gold_rank=first_rank(hit.doc_id in question.gold for hit in hits),
-                answer_rank=first_rank(
-                    any(contains(hit.text, answer) for answer in question.answers) for hit in hits
-                ),
-                retrieval_seconds=searching,
-                attempts={method: attempts[method] for method in methods},
-            )
-        )
+        try:
+            outcomes.append(_outcome(question, retrieve, answer, methods, turn=number))
+        except InputError as error:
+            raise InputError(f"{question.source or f'Question {number + 1}'}: {error}") from None
         if progress:
             progress(len(outcomes), len(questions))
     return summarise(outcomes, k)
+
+
+def _outcome(
+    question: Question,
+    retrieve: Callable[[str], Retrieved],
+    answer: Callable[..., Answer],
+    methods: list[Method],
+    turn: int,
+) -> Outcome:
+    began = perf_counter()
+    retrieved = retrieve(question.text)
+    searching = perf_counter() - began
+
+    attempts = {}
+    # Each method takes its turn at going first, so that none always meets cold caches.
+    first = turn % max(len(methods), 1)
+    for method in methods[first:] + methods[:first]:
+        began = perf_counter()
+        reply = answer(retrieved, mode=method)
+        seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
+        attempts[method] = _score(question, reply, seconds)
+
+    return Outcome(
+        question,
+        gold_rank=first_rank(hit.doc_id in question.gold for hit in retrieved.hits),
+        answer_rank=first_rank(
+            any(contains(hit.text, text) for text in question.answers) for hit in retrieved.hits
+        ),
+        retrieval_seconds=searching,
+        attempts={method: attempts[method] for method in methods},
+    )
 
 
 def _score(question: Question, answer: Answer, seconds: float) -> Attempt:

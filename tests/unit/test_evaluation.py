@@ -99,6 +99,8 @@ class ScriptedRag:
     def answer(self, retrieved, *, mode, decoding):
         self.clock += 10
         self.calls.append(mode)
+        if retrieved.question == "long":
+            raise InputError("Shorten it.")
         if mode == "no-retrieval":
             return Answer("green", False, None, 1)
         if retrieved.question == "none":
@@ -137,6 +139,11 @@ def test_each_method_is_scored_on_one_retrieval_a_question(monkeypatch):
 def test_scores_that_no_question_supports_are_absent():
     report = evaluate(ScriptedRag(), [Question("none", ())], UNRESTRICTED, ["token"])
     assert report.retrieval.mrr is report.methods["token"].quote_has_answer is None
+
+
+def test_a_question_that_a_model_refuses_is_named():
+    with pytest.raises(InputError, match=r"q\.jsonl:7: Shorten it"):
+        evaluate(ScriptedRag(), [Question("long", (), source="q.jsonl:7")], UNRESTRICTED)
 
 
 def test_an_unknown_method_is_refused_before_any_work():
