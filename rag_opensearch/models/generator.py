@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from rag_opensearch.models.decoder import Block, Context
 from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.prompts import InstructionFormat, PaperFormat, PromptFormat
+from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
-from rag_opensearch.models.tokens import TextTokenizer
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import UNKNOWN_TEXT, Tokens
 
@@ -27,13 +26,8 @@ class OnnxGenerator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = GeneratorManifest.read(folder)
         self.rules = TokenRules(**manifest.rules)
-        self.tokenizer = TextTokenizer(folder / "tokenizer.json")
-        self._format: PromptFormat = InstructionFormat(self.tokenizer, manifest.max_input_tokens)
-        if manifest.paper_format is not None:
-            questions = TextTokenizer(folder / "question.tokenizer.json")
-            self._format = PaperFormat(
-                self.tokenizer, manifest.max_input_tokens, questions, **manifest.paper_format
-            )
+        self._format = prompt_format(folder, manifest)
+        self.tokenizer = self._format.tokenizer
         self._sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
         self._device = runtime.device
 
@@ -47,7 +41,7 @@ class OnnxGenerator:
         )
 
     def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
-        return self._format.prompt(question, passages, self.manifest.max_positions)
+        return self._format.prompt(question, passages)
 
     def read(self, prompts: Sequence[Tokens]) -> list[Context]:
         return [

@@ -22,8 +22,8 @@ MAX_DRIFT: Final[dict[Role, float]] = {
     # The largest 1 - cosine between a text's two vectors. It keeps one index's vectors
     # comparable between machines that chose differently.
     "encoder": 0.002,
-    # The mean absolute change of a logit.
-    "reranker": 0.25,
+    # The largest change of a logit.
+    "reranker": 0.5,
     # The mean total variation distance between next-token distributions.
     "generator": 0.05,
 }

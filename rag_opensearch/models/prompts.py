@@ -5,8 +5,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.tokens import TextTokenizer
 from rag_opensearch.types import Tokens
 
@@ -15,20 +17,19 @@ from rag_opensearch.types import Tokens
 class PromptFormat(ABC):
     tokenizer: TextTokenizer
     max_tokens: int
+    max_positions: int | None
 
     @abstractmethod
     def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str: ...
 
-    def prompt(
-        self, question: str, passages: Sequence[tuple[str, str]], max_positions: int | None
-    ) -> Tokens:
+    def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
         """The input for a question and its (title, text) passages.
 
         Only a baseline passes several. It is allowed as many tokens as they would have apart,
         where the architecture has the positions.
         """
         count = max(len(passages), 1)
-        limit = min(self.max_tokens * count, max_positions or self.max_tokens * count)
+        limit = min(self.max_tokens * count, self.max_positions or self.max_tokens * count)
         share = self.max_tokens
         while True:
             shown = [
@@ -87,3 +88,12 @@ class PaperFormat(PromptFormat):
             for title, text in passages
         )
         return (self.prefix + context + question).replace("  ", " ")
+
+
+def prompt_format(folder: Path, manifest: GeneratorManifest) -> PromptFormat:
+    tokenizer = TextTokenizer(folder / "tokenizer.json")
+    limits = manifest.max_input_tokens, manifest.max_positions
+    if manifest.paper_format is None:
+        return InstructionFormat(tokenizer, *limits)
+    questions = TextTokenizer(folder / "question.tokenizer.json")
+    return PaperFormat(tokenizer, *limits, questions, **manifest.paper_format)

@@ -18,6 +18,7 @@ from rag_opensearch.errors import ModelError
 from rag_opensearch.models.encoder import Encoder, titled
 from rag_opensearch.models.export import checkpoints
 from rag_opensearch.models.export.checks import PASSAGES, QUESTIONS, check_against_torch
+from rag_opensearch.models.export.ranges import Ranges, recording
 from rag_opensearch.models.export.sequences import Compute, write_sequence_graph
 from rag_opensearch.models.manifest import EncoderManifest
 from rag_opensearch.models.runtime import Runtime
@@ -42,6 +43,7 @@ class _Side:
     tokenizer: Any
     compute: Compute
     reference: NDArray[np.float32]
+    ranges: Ranges
     max_tokens: int
     prefix: str = ""
     unit_vectors: bool = False
@@ -66,7 +68,7 @@ def export_encoder(out: str, name: str, query_encoder: str | None = None) -> Non
         sides["query"] = query
     for graph, side in sides.items():
         checkpoints.save_tokenizer(side.tokenizer, folder / f"{graph}.tokenizer.json")
-        write_sequence_graph(folder, graph, side.model, side.tokenizer, side.compute)
+        write_sequence_graph(folder, graph, side.model, side.tokenizer, side.compute, side.ranges)
     manifest = EncoderManifest(
         name=name,
         query_encoder=query_encoder,
@@ -111,10 +113,13 @@ def _sentence_transformer(name: str, questions: bool) -> _Side:
         return torch.nn.functional.normalize(vectors) if unit_vectors else vectors
 
     texts = QUESTIONS if questions else [titled(*passage) for passage in PASSAGES]
-    reference = model.encode(texts, prompt=prefix, normalize_embeddings=unit_vectors)
+    with recording(model) as ranges:
+        reference = model.encode(texts, prompt=prefix, normalize_embeddings=unit_vectors)
     limit = model.max_seq_length
     recipe = [[step["pooling_mode"] for step in steps], skipped, unit_vectors]
-    return _Side(model, model.tokenizer, compute, reference, limit, prefix, unit_vectors, recipe)
+    return _Side(
+        model, model.tokenizer, compute, reference, ranges, limit, prefix, unit_vectors, recipe
+    )
 
 
 def _prefixes(name: str, model: Any) -> tuple[str, str]:
@@ -156,10 +161,10 @@ def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> _Side:
         vectors: Tensor = model(ids, mask, torch.zeros_like(ids), return_dict=True).pooler_output
         return vectors
 
-    with torch.no_grad():
+    with torch.no_grad(), recording(model) as ranges:
         reference = compute(tokenizer(*texts, padding=True, return_tensors="pt")).numpy()
     limit = min(_DPR_TOKENS, model.config.max_position_embeddings)
-    return _Side(model, tokenizer, compute, reference, limit)
+    return _Side(model, tokenizer, compute, reference, ranges, limit)
 
 
 def _fingerprint(side: _Side) -> str:

@@ -1,5 +1,6 @@
 """Exports a T5 or BART generator, alone or from inside one of the paper's checkpoints."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Final
@@ -12,13 +13,15 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.export import checkpoints
 from rag_opensearch.models.export.bart import Bart
-from rag_opensearch.models.export.checks import PASSAGES, QUESTIONS, check_against_torch
+from rag_opensearch.models.export.checks import PROBES, check_against_torch
+from rag_opensearch.models.export.ranges import recording
 from rag_opensearch.models.export.seq2seq import Architecture, write_graphs
 from rag_opensearch.models.export.t5 import T5
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.manifest import GeneratorManifest
+from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
-from rag_opensearch.settings import TokenRules
+from rag_opensearch.settings import Precision, TokenRules
 from rag_opensearch.types import Tokens
 
 _ARCHITECTURES: Final[dict[str, type[T5 | Bart]]] = {"t5": T5, "mt5": T5, "bart": Bart}
@@ -43,19 +46,29 @@ def export_generator(out: str, name: str) -> None:
     checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
     manifest = GeneratorManifest(
         name=name,
-        graphs=write_graphs(folder, architecture),
+        graphs=["encoder", "memory", "decoder"],
         max_input_tokens=checkpoints.input_limit(tokenizer, architecture.max_positions),
         max_positions=architecture.max_positions,
         unknown_token=tokenizer.unk_token_id,
-        rules=asdict(_token_rules(settings, model.config)),
+        rules=asdict(token_rules(settings, model.config)),
     )
     if is_rag:
         manifest = _with_paper_format(manifest, config, tokenizers.question_encoder, folder)
     manifest.write(folder)
-    replace(manifest, int8_drift=_check(folder, model)).write(folder)
+
+    prompt = prompt_format(folder, manifest).prompt
+    prompts = [prompt(question, [(title, text)]) for question, title, text in PROBES]
+    with recording(model) as ranges:
+        answers, reference = zip(*(_torch_answer(model, tokens) for tokens in prompts), strict=True)
+    write_graphs(folder, architecture, ranges)
+
+    exact = _log_probs(folder, "fp32", prompts, answers)
+    check_against_torch(exact, np.concatenate(reference))
+    moved = np.abs(np.exp(_log_probs(folder, "int8", prompts, answers)) - np.exp(exact))
+    replace(manifest, int8_drift=float(moved.sum(axis=1).mean() / 2)).write(folder)
 
 
-def _token_rules(settings: Any, config: Any) -> TokenRules:
+def token_rules(settings: Any, config: Any) -> TokenRules:
     stated_length = settings.max_length != GenerationConfig().max_length
     return TokenRules(
         end=config.eos_token_id,
@@ -92,27 +105,17 @@ def _with_paper_format(
     )
 
 
-def _check(folder: Path, model: Any) -> float:
-    """Compare fp32 with torch along torch's own answers. Returns the drift of int8."""
-    exact = OnnxGenerator(folder, Runtime("fp32"))
-    prompts = [
-        exact.prompt(question, [passage])
-        for question, passage in zip(QUESTIONS, PASSAGES, strict=True)
+def _log_probs(
+    folder: Path, precision: Precision, prompts: Sequence[Tokens], answers: Sequence[Tokens]
+) -> NDArray[np.float32]:
+    """The next-token distribution at each step of each answer."""
+    generator = OnnxGenerator(folder, Runtime(precision))
+    queries = [
+        (context, answer[:length])
+        for context, answer in zip(generator.read(prompts), answers, strict=True)
+        for length in range(len(answer))
     ]
-    answers, references = zip(*(_torch_answer(model, prompt) for prompt in prompts), strict=True)
-
-    def along_answers(generator: OnnxGenerator) -> NDArray[np.float32]:
-        queries = [
-            (context, answer[:length])
-            for context, answer in zip(generator.read(prompts), answers, strict=True)
-            for length in range(len(answer))
-        ]
-        return np.stack(generator.predict(queries))
-
-    log_probs = along_answers(exact)
-    check_against_torch(log_probs, np.concatenate(references))
-    rounded = along_answers(OnnxGenerator(folder, Runtime("int8")))
-    return float(np.abs(np.exp(rounded) - np.exp(log_probs)).sum(axis=1).mean() / 2)
+    return np.stack(generator.predict(queries))
 
 
 @torch.no_grad()
@@ -120,7 +123,8 @@ def _torch_answer(model: Any, prompt: Tokens) -> tuple[Tokens, NDArray[np.float3
     encoded = model.get_encoder()(torch.tensor([prompt]), return_dict=True)
     fed = [model.config.decoder_start_token_id]
     while True:
-        logits = model(encoder_outputs=encoded, decoder_input_ids=torch.tensor([fed])).logits[0]
+        prefix = torch.tensor([fed])
+        logits = model(encoder_outputs=encoded, decoder_input_ids=prefix, use_cache=False).logits[0]
         fed.append(int(logits[-1].argmax()))
         if fed[-1] == model.config.eos_token_id or len(fed) > _PROBE_TOKENS:
             return tuple(fed[1:]), logits.log_softmax(-1).numpy()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from transformers import PretrainedConfig
 
 from rag_opensearch.models.export.quantise import quantise
+from rag_opensearch.models.export.ranges import Ranges
 from rag_opensearch.models.manifest import graph_path
 
 Axes = Mapping[str, Mapping[int, str]]
@@ -41,6 +42,7 @@ def write_graph(
     folder: Path,
     graph: str,
     module: nn.Module,
+    ranges: Ranges,
     example: Mapping[str, Tensor | list[Tensor]],
     inputs: Axes,
     outputs: Axes,
@@ -58,7 +60,7 @@ def write_graph(
         location=f"{graph}.fp32.weights",
     )
     # What is not quantised still points into the fp32 weights.
-    added = quantise(model, folder)
+    added = quantise(model, folder, ranges)
     _spill(added, folder / f"{graph}.int8.weights")
     onnx.save(model, graph_path(folder, graph, "int8"))
     for weights in folder.glob("*.weights"):  # onnx creates them for their owner alone.

@@ -2,9 +2,11 @@
 
 ONNX Runtime's own dynamic quantiser takes one scale for a whole activation tensor. One outlier
 then blurs every token, and a row's result depends on what shares its batch. Here each token has
-its own scale.
+its own scale, and channels that are always large share their range with the weights first, as in
+SmoothQuant (Xiao et al. 2023).
 """
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,37 +15,52 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from rag_opensearch.models.export.ranges import Ranges, weight_key
+
+Arrays = dict[str, NDArray[Any]]
+
 # Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
 _WEIGHT_LEVELS: Final = 63
-_CONSTANTS: Final[dict[str, NDArray[Any]]] = {
+_TINY: Final = np.float32(1e-20)
+_CONSTANTS: Final[Arrays] = {
     "int8.last_axis": np.array([-1], np.int64),
     "int8.levels": np.array(127, np.float32),
-    "int8.tiny": np.array(1e-20, np.float32),
+    "int8.tiny": np.array(_TINY),
     "int8.one": np.array(1, np.float32),
     "int8.zero_point": np.array(128, np.uint8),
 }
 
 
-def quantise(model: onnx.ModelProto, folder: Path) -> list[onnx.TensorProto]:
+def quantise(model: onnx.ModelProto, folder: Path, ranges: Ranges) -> list[onnx.TensorProto]:
     """Change the model in place, and return the integer weights that it gained."""
     graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
-    tensors = {name: numpy_helper.from_array(value, name) for name, value in _CONSTANTS.items()}
-    nodes: list[onnx.NodeProto] = []
-    rounded: set[str] = set()
+    matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    products = defaultdict(list)
     for node in graph.node:
-        if node.op_type != "MatMul" or node.input[1] not in weights:
+        if node.op_type == "MatMul" and node.input[1] in matrices:
+            products[node.input[0]].append(node)
+
+    arrays, nodes = dict(_CONSTANTS), []
+    for node in graph.node:
+        sharing = products.get(node.input[0], []) if node.op_type == "MatMul" else []
+        if node not in sharing:
             nodes.append(node)
-            continue
-        rows, weight = node.input
-        if rows not in rounded:
-            rounded.add(rows)
-            nodes += _round_rows(rows)
-        tensors |= _round_columns(weights[weight], folder)
-        nodes += _product(rows, weight, node.output[0])
+        elif node == sharing[0]:
+            x = node.input[0]
+            weights = {
+                product.output[0]: numpy_helper.to_array(matrices[product.input[1]], str(folder))
+                for product in sharing
+            }
+            smoothing = _smoothing(list(weights.values()), ranges)
+            arrays[f"{x}.smoothing"] = 1 / smoothing
+            nodes += _round_rows(x)
+            for result, weight in weights.items():
+                arrays |= _round_columns(result, weight * smoothing[:, None])
+                nodes.append(_product(x, result))
 
     used = {name for node in nodes for name in node.input}
-    kept = [tensor for tensor in [*graph.initializer, *tensors.values()] if tensor.name in used]
+    added = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    kept = [tensor for tensor in [*graph.initializer, *added] if tensor.name in used]
     del graph.node[:], graph.initializer[:]
     graph.node.extend(nodes)
     graph.initializer.extend(kept)
@@ -52,28 +69,40 @@ def quantise(model: onnx.ModelProto, folder: Path) -> list[onnx.TensorProto]:
     return [tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
 
 
-def _round_columns(weight: onnx.TensorProto, folder: Path) -> dict[str, onnx.TensorProto]:
-    values = numpy_helper.to_array(weight, str(folder))
-    scale = np.maximum(np.abs(values).max(axis=0) / _WEIGHT_LEVELS, np.float32(1e-20))
-    arrays = {
-        f"{weight.name}.int8": np.round(values / scale).astype(np.int8),
-        f"{weight.name}.scale": scale,
+def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np.float32]:
+    """What to divide each input channel by, and to multiply its row of the weights by."""
+    if (seen := ranges.get(weight_key(weights[0]))) is None:  # The product is no linear layer.
+        return np.ones(len(weights[0]), np.float32)
+    # A channel that stayed small on the few probes may not stay so on other text.
+    seen = np.maximum(seen, max(np.median(seen), 1e-5))
+    weight_range = np.max([np.abs(weight).max(axis=1) for weight in weights], axis=0)
+    smoothing: NDArray[np.float32] = np.sqrt(seen / np.maximum(weight_range, 1e-5))
+    return smoothing
+
+
+def _round_columns(result: str, weight: NDArray[np.float32]) -> Arrays:
+    scale = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, _TINY)
+    return {
+        f"{result}.weight": np.round(weight / scale).astype(np.int8),
+        f"{result}.weight_scale": scale,
     }
-    return {name: numpy_helper.from_array(array, name) for name, array in arrays.items()}
 
 
 def _round_rows(x: str) -> list[onnx.NodeProto]:
     node = helper.make_node
     return [
-        node("Abs", [x], [f"{x}.abs"]),
+        node("Mul", [x, f"{x}.smoothing"], [f"{x}.smooth"]),
+        node("Abs", [f"{x}.smooth"], [f"{x}.abs"]),
         node("ReduceMax", [f"{x}.abs", "int8.last_axis"], [f"{x}.max"]),
         node("Max", [f"{x}.max", "int8.tiny"], [f"{x}.range"]),
         node("Div", [f"{x}.range", "int8.levels"], [f"{x}.scale"]),
-        node("Div", [x, f"{x}.scale"], [f"{x}.scaled"]),
+        node("Div", [f"{x}.smooth", f"{x}.scale"], [f"{x}.scaled"]),
         node("QuantizeLinear", [f"{x}.scaled", "int8.one", "int8.zero_point"], [f"{x}.uint8"]),
     ]
 
 
-def _product(x: str, weight: str, result: str) -> list[onnx.NodeProto]:
-    inputs = [f"{x}.uint8", f"{weight}.int8", f"{x}.scale", f"{weight}.scale", "int8.zero_point"]
-    return [helper.make_node("MatMulIntegerToFloat", inputs, [result], domain="com.microsoft")]
+def _product(x: str, result: str) -> onnx.NodeProto:
+    inputs = [f"{x}.uint8", f"{result}.weight", f"{x}.scale", f"{result}.weight_scale"]
+    return helper.make_node(
+        "MatMulIntegerToFloat", [*inputs, "int8.zero_point"], [result], domain="com.microsoft"
+    )

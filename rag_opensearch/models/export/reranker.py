@@ -13,6 +13,7 @@ from rag_opensearch.errors import ModelError
 from rag_opensearch.models.encoder import titled
 from rag_opensearch.models.export import checkpoints
 from rag_opensearch.models.export.checks import PASSAGES, QUESTIONS, check_against_torch
+from rag_opensearch.models.export.ranges import recording
 from rag_opensearch.models.export.sequences import write_sequence_graph
 from rag_opensearch.models.manifest import RerankerManifest
 from rag_opensearch.models.reranker import Reranker
@@ -32,20 +33,20 @@ def export_reranker(out: str, name: str) -> None:
         return logits[:, 0]
 
     texts = [titled(*passage) for passage in PASSAGES]
-    with torch.no_grad():
+    with torch.no_grad(), recording(model) as ranges:
         reference = [
             compute(tokenizer([question] * len(texts), texts, padding=True, return_tensors="pt"))
             for question in QUESTIONS
         ]
     checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    write_sequence_graph(folder, "score", model, tokenizer, compute)
+    write_sequence_graph(folder, "score", model, tokenizer, compute, ranges)
     limit = checkpoints.input_limit(tokenizer, getattr(config, "max_position_embeddings", None))
     manifest = RerankerManifest(name=name, graphs=["score"], max_input_tokens=limit)
     manifest.write(folder)
 
     exact, rounded = _logits(folder, "fp32"), _logits(folder, "int8")
     check_against_torch(exact, torch.stack(reference).numpy())
-    replace(manifest, int8_drift=float(np.abs(rounded - exact).mean())).write(folder)
+    replace(manifest, int8_drift=float(np.abs(rounded - exact).max())).write(folder)
 
 
 def _logits(folder: Path, precision: Precision) -> NDArray[np.float32]:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from rag_opensearch.models.decoder import HIDDEN
 from rag_opensearch.models.export.fused import attention, scatter, split_heads
 from rag_opensearch.models.export.graphs import write_graph
+from rag_opensearch.models.export.ranges import Ranges
 
 
 @dataclass
@@ -117,7 +118,7 @@ class _Decoder(_Graph):
         return [logits.log_softmax(-1).squeeze(0), *state.updated]
 
 
-def write_graphs(folder: Path, model: Architecture) -> list[str]:
+def write_graphs(folder: Path, model: Architecture, ranges: Ranges) -> None:
     input_ids = torch.ones(1, 5, dtype=torch.int64)
     with torch.no_grad():
         states = model.encode(input_ids)
@@ -131,6 +132,7 @@ def write_graphs(folder: Path, model: Architecture) -> list[str]:
         folder,
         "encoder",
         _Encoder(model),
+        ranges,
         {"input_ids": input_ids},
         {"input_ids": by_token},
         {"states": by_token},
@@ -139,6 +141,7 @@ def write_graphs(folder: Path, model: Architecture) -> list[str]:
         folder,
         "memory",
         _Memory(model),
+        ranges,
         {"states": states},
         {"states": by_token},
         layers("memory", "tokens"),
@@ -165,5 +168,4 @@ def write_graphs(folder: Path, model: Architecture) -> list[str]:
         **layers("memory", "tokens"),
     }
     outputs = {"log_probs": {0: "wanted"}, **layers("updated", "capacity")}
-    write_graph(folder, "decoder", _Decoder(model), example, inputs, outputs)
-    return ["encoder", "memory", "decoder"]
+    write_graph(folder, "decoder", _Decoder(model), ranges, example, inputs, outputs)

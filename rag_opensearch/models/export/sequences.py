@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from rag_opensearch.models.export.checks import QUESTIONS
 from rag_opensearch.models.export.fused import fused_attention
 from rag_opensearch.models.export.graphs import write_graph
+from rag_opensearch.models.export.ranges import Ranges
 
 Compute = Callable[[dict[str, Tensor]], Tensor]
 
@@ -30,11 +31,11 @@ class _Sequences(nn.Module):
 
 
 def write_sequence_graph(
-    folder: Path, graph: str, model: nn.Module, tokenizer: Any, compute: Compute
+    folder: Path, graph: str, model: nn.Module, tokenizer: Any, compute: Compute, ranges: Ranges
 ) -> None:
     # The example has padding, or transformers would trace a shortcut that ignores the mask.
     example = dict(tokenizer(QUESTIONS[:2], padding=True, return_tensors="pt"))
     module = _Sequences(model, compute, list(example))
     example.setdefault("token_type_ids", torch.zeros_like(example["input_ids"]))
     inputs = {name: {0: "batch", 1: "tokens"} for name in example}
-    write_graph(folder, graph, module, example, inputs, {"result": {0: "batch"}})
+    write_graph(folder, graph, module, ranges, example, inputs, {"result": {0: "batch"}})
