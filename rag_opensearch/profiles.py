@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Final
 
-from rag_opensearch.settings import PAPER_CHUNKING, Chunking, Decoding, Profile
+from rag_opensearch.settings import PAPER_CHUNKING, Chunking, Profile
 from rag_opensearch.types import Retrieval
 
 NO_RERANKER: Final = "none"
@@ -16,7 +16,6 @@ class Defaults:
     generator: str
     retrieval: Retrieval = "hybrid"
     chunking: Chunking = field(default_factory=Chunking)
-    decoding: Decoding = field(default_factory=Decoding)
     generator_encodes_questions: bool = False
     """The paper's checkpoints hold their own fine-tuned question encoder."""
 
@@ -33,7 +32,6 @@ PROFILES: Final[dict[Profile, Defaults]] = {
         generator="facebook/rag-sequence-nq",
         retrieval="dense",
         chunking=PAPER_CHUNKING,
-        decoding=Decoding(prior_mass=1),
         generator_encodes_questions=True,
     ),
 }

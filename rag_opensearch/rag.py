@@ -170,7 +170,11 @@ class Rag:
         """`ask` for each question, in batches. `who` is one reader, or one for each question."""
         if isinstance(questions, str) or not isinstance(questions, Sequence):
             raise InputError("`ask_many` takes a list of questions.")
-        readers = who if isinstance(who, Sequence) else [who] * len(questions)
+        readers = (
+            who
+            if isinstance(who, Sequence) and not isinstance(who, str)
+            else [who] * len(questions)
+        )
         if len(readers) != len(questions):
             raise InputError("Give one principal for all the questions, or one for each.")
         if mode is not None:
@@ -304,5 +308,4 @@ class Rag:
         self, batch: list[Retrieved], mode: Mode | Baseline | None, decoding: Decoding | None
     ) -> list[Answer]:
         generator = self._models.generator()
-        decoding = decoding or self._models.defaults.decoding
-        return answer_all(generator, batch, mode or generator.manifest.mode, decoding)
+        return answer_all(generator, batch, mode or generator.manifest.mode, decoding or Decoding())

@@ -1,6 +1,6 @@
 """Options that several commands take, in groups, and the library values that they stand for."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +8,6 @@ from typer import Option
 
 from rag_opensearch.cli.terminal import notify
 from rag_opensearch.errors import InputError
-from rag_opensearch.profiles import PROFILES
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
     Chunking,
@@ -49,13 +48,6 @@ class Setup:
     precision: Annotated[Precision, Option(help="The models' number format.")] = "auto"
     device: Annotated[Device, Option(help="Where the models run.")] = "cpu"
     threads: Annotated[int | None, Option(help="CPU threads for the models.")] = None
-
-    def chosen_profile(self) -> Profile:
-        if self.profile is None and self.models is not None:
-            from rag_opensearch.models.bundle import read_bundle
-
-            return read_bundle(self.models.expanduser().absolute())[0]
-        return self.profile or "default"
 
     def open_index(self, index: str, chunking: Chunking | None = None) -> "Rag":
         from rag_opensearch.rag import Rag
@@ -167,16 +159,25 @@ class Finding:
 class Generating:
     beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None
     max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
-    rescoring: Annotated[Rescoring | None, Option(help="How RAG-Sequence scores answers.")] = None
+    rescoring: Annotated[Rescoring, Option(help="How RAG-Sequence scores answers.")] = (
+        Decoding.rescoring
+    )
     prior_mass: Annotated[
-        float | None, Option(help="Read the best passages until they hold this much of the prior.")
-    ] = None
+        float, Option(help="Read the best passages until they hold this much of the prior.")
+    ] = Decoding.prior_mass
+    no_stop_early: Annotated[
+        bool, Option("--no-stop-early", help="Read on when the answer can no longer change.")
+    ] = False
     no_abstain: Annotated[
         bool, Option("--no-abstain", help="Answer even when the evidence is weak.")
     ] = False
 
-    def decoding(self, setup: Setup) -> Decoding:
-        """The profile's settings, changed only where an option was given."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        abstain = not given.pop("no_abstain")
-        return replace(PROFILES[setup.chosen_profile()].decoding, abstain=abstain, **given)
+    def decoding(self) -> Decoding:
+        return Decoding(
+            beams=self.beams,
+            max_tokens=self.max_tokens,
+            rescoring=self.rescoring,
+            prior_mass=self.prior_mass,
+            stop_early=not self.no_stop_early,
+            abstain=not self.no_abstain,
+        )

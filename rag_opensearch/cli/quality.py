@@ -44,7 +44,7 @@ def evaluate(
     """Score retrieval, answers, citations and latency."""
     from rag_opensearch import evaluation
 
-    reader, query, decoding = who.reader(), finding.query(), generating.decoding(target)
+    reader, query, decoding = who.reader(), finding.query(), generating.decoding()
     questions = evaluation.read_questions(file, limit, encoding=encoding)
     # `evaluate` refuses a name that it does not know.
     methods = cast(

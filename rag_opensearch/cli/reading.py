@@ -33,7 +33,7 @@ def ask(
     json: Json = False,
 ) -> None:
     """Answer with citations from what a user may see, or abstain."""
-    reader, query, decoding = who.reader(), finding.query(), generating.decoding(target)
+    reader, query, decoding = who.reader(), finding.query(), generating.decoding()
     with target.open() as rag:
         answer = rag.ask(
             question,

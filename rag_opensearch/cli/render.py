@@ -25,7 +25,7 @@ def answer(reply: Answer) -> str:
     lines += ["", f"Confidence {reply.confidence:.2f}, in {reply.timings['total']:.2f} s."]
     if reply.alternatives:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
-        lines.append(f"Less likely: {'; '.join(others)}")
+        lines.append(f"Alternatives: {'; '.join(others)}")
     return "\n".join(lines)
 
 

@@ -17,12 +17,12 @@ from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.
 _MIN_POSTERIOR: Final = 0.05
-# The share of a reworded answer's words that its quotes must hold. They must hold every number.
-_MIN_COVERAGE: Final = 2 / 3
-_FUNCTION_WORDS: Final = frozenset(
-    "a an and are as at be by did do does for from how i in is it many much my of on or s the "  # noqa: SIM905
-    "to was we were what when where which who why with".split()
+_FUNCTION_WORDS: Final = re.compile(
+    "an?|and|are|as|at|be|by|did|do|does|for|from|how|i|in|is|it|many|much|my|of|on|or|s|the|to|"
+    "was|we|were|what|when|where|which|who|why|with"
 )
+_ENDING: Final = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
+_LIST_SEPARATOR: Final = re.compile(r"[,;.]\s|\band\b")
 # A number stays whole, so "5" is not found in "2.5". Scripts without spaces go by character.
 _WORD: Final = re.compile(
     r"\d+(?:[.,]\d+)*|[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_\u0e00-\u0e7f\u3040-\u9fff]+"
@@ -47,7 +47,7 @@ class _Quote:
 
 
 def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> list[Citation]:
-    """Quotes for the answer from (passage, posterior) pairs, best first. None if unsupported."""
+    """Quotes for the answer from (passage, posterior) pairs, best first, or none."""
     asked = _keywords(question)
     by_passage = [
         sorted(_sentences(hit, posterior), key=lambda quote: -len(asked & _keywords(quote.text)))
@@ -57,8 +57,8 @@ def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> l
         # No passage has to say the word. The one that was used must at least be on the subject.
         quotes = [quote for quote in by_passage[0][:1] if asked & _keywords(quote.text)]
     else:
-        quotes = _verbatim(answer, by_passage) or _reworded(answer, by_passage)
-    return [quote.citation() for quote in quotes[:_MAX_CITATIONS]]
+        quotes = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
+    return [quote.citation() for quote in quotes]
 
 
 def respelled(answer: str, hits: Sequence[Hit]) -> str:
@@ -80,8 +80,7 @@ def words(text: str) -> list[str]:
 
 
 def _keywords(text: str) -> set[str]:
-    # Five letters stand in for a stem.
-    return {word[:5] if word.isalpha() else word for word in set(words(text)) - _FUNCTION_WORDS}
+    return {_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORDS.fullmatch(word)}
 
 
 def _contains(text: str, answer: str) -> bool:
@@ -112,20 +111,20 @@ def _holding(answer: str, quotes: list[_Quote]) -> list[_Quote]:
 
 
 def _reworded(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:
-    """The fewest sentences that, with their titles, hold the answer's words between them."""
-    wanted = _keywords(answer)
+    """For each item of the answer, a sentence that with its title has all the item's words.
+
+    An item is never pieced together: "20 weeks" and "three days" do not support "20 days".
+    """
     held = [
-        (quote, wanted & _keywords(f"{quote.hit.title} {quote.text}"))
+        (quote, _keywords(f"{quote.hit.title} {quote.text}"))
         for quotes in by_passage
         for quote in quotes
     ]
-    missing = set(wanted)
     chosen: list[_Quote] = []
-    while held and len(chosen) < _MAX_CITATIONS:
-        quote, has = max(held, key=lambda entry: len(entry[1] & missing))
-        if not has & missing:
-            break
-        chosen.append(quote)
-        missing -= has
-    covered = len(wanted) - len(missing) >= _MIN_COVERAGE * len(wanted)
-    return chosen if covered and not any(word[0].isdigit() for word in missing) else []
+    for wanted in filter(None, map(_keywords, _LIST_SEPARATOR.split(answer))):
+        supporting = [quote for quote, has in held if wanted <= has]
+        if not supporting:
+            return []
+        if not any(quote in chosen for quote in supporting):
+            chosen.append(supporting[0])
+    return chosen

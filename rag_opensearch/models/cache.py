@@ -28,8 +28,7 @@ def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = 
             raise ModelError(f"{name} is exported with its query encoder. Do not name another.")
         return Path(name)
     names = {"name": name} | ({"query_encoder": _located(query_encoder)} if query_encoder else {})
-    label = re.sub(r"[^\w.-]+", "-", Path(name).name)[:60]
-    folder = cache_folder() / "models" / f"{role}-{label}-{_cache_key(list(names.values()))}"
+    folder = cache_path(role, list(names.values()))
     if folder.is_dir():
         return folder
     try:
@@ -66,7 +65,7 @@ def _located(name: str) -> str:
     return name
 
 
-def _cache_key(names: list[str]) -> str:
+def cache_path(role: Role, names: list[str]) -> Path:
     # A checkpoint that is saved again in the same folder must be exported again.
     files = [
         (str(file), file.stat().st_size, file.stat().st_mtime_ns)
@@ -74,4 +73,6 @@ def _cache_key(names: list[str]) -> str:
         for file in sorted(Path(name).rglob("*"))
         if file.is_file()
     ]
-    return hashlib.sha256(json.dumps([FORMAT, names, files]).encode()).hexdigest()[:12]
+    key = hashlib.sha256(json.dumps([FORMAT, names, files]).encode()).hexdigest()[:12]
+    label = re.sub(r"[^\w.-]+", "-", Path(names[0]).name)[:60]
+    return cache_folder() / "models" / f"{role}-{label}-{key}"

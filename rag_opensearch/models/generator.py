@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Final
 
@@ -15,7 +15,7 @@ from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.settings import Decoding, TokenRules
-from rag_opensearch.types import UNKNOWN_TEXT, Tokens
+from rag_opensearch.types import Tokens
 
 # A block shares each pass over the weights, but its cross-attention grows with its square.
 _BLOCK_PASSAGES: Final = 8
@@ -62,12 +62,7 @@ class OnnxGenerator:
         return [rows[query] for query in queries]
 
     def text(self, tokens: Tokens) -> str:
-        """The tokens as text, with `UNKNOWN_TEXT` for what the vocabulary cannot spell."""
-        runs = groupby(tokens, lambda token: token == self.manifest.unknown_token)
-        parts = (
-            UNKNOWN_TEXT if unknown else self.tokenizer.text(list(run)) for unknown, run in runs
-        )
-        return "".join(parts).strip()
+        return self.tokenizer.text(tokens, self.manifest.unknown_token).strip()
 
     def _read_block(self, prompts: Sequence[Tokens]) -> list[Context]:
         # Prompts are encoded one by one and laid end to end, so nothing is padded.

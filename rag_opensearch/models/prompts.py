@@ -30,11 +30,10 @@ class PromptFormat(ABC):
         """
         count = max(len(passages), 1)
         limit = min(self.max_tokens * count, self.max_positions or self.max_tokens * count)
-        share = self.max_tokens
+        share, clip = self.max_tokens, self.tokenizer.clipped
         while True:
             shown = [
-                (self.tokenizer.clipped(title, share // 4), self.tokenizer.clipped(text, share))
-                for title, text in passages
+                (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
             ]
             pieces = self.tokenizer.pieces(self.render(question, shown))
             ids = self.tokenizer.raw.post_process(pieces).ids

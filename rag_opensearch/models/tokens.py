@@ -6,6 +6,7 @@ from pathlib import Path
 from tokenizers import Encoding, Tokenizer
 
 from rag_opensearch.models.manifest import damaged
+from rag_opensearch.types import UNKNOWN_TEXT
 
 
 class TextTokenizer:
@@ -25,8 +26,9 @@ class TextTokenizer:
         encoding = self.raw.encode(text, add_special_tokens=False)
         # A Unigram vocabulary lists "</s>" among its pieces, and matches it in plain text.
         for id_ in self.special.keys() & set(encoding.ids):
-            if (marker := self.special[id_]) in text:
-                text = text.replace(marker, f"{marker[0]} {marker[1:]}")
+            plain = self.raw.normalizer.normalize_str(text) if self.raw.normalizer else text
+            if (marker := self.special[id_]) in plain:
+                text = plain.replace(marker, f"{marker[0]} {marker[1:]}")
                 encoding = self.raw.encode(text, add_special_tokens=False)
         if limit is not None:
             encoding.truncate(max(limit, 0))
@@ -45,5 +47,10 @@ class TextTokenizer:
         offsets = self.raw.encode(text, add_special_tokens=False).offsets
         return text if len(offsets) <= limit else text[: offsets[max(limit, 0)][0]].rstrip()
 
-    def text(self, ids: Sequence[int]) -> str:
-        return str(self.raw.decode(list(ids), skip_special_tokens=True))
+    def text(self, ids: Sequence[int], unknown: int | None = None) -> str:
+        """The text without control tokens, and with `UNKNOWN_TEXT` for each `unknown` token."""
+        kept = [id_ for id_ in ids if id_ == unknown or id_ not in self.special]
+        text: str = self.raw.decode(kept, skip_special_tokens=False)
+        return (
+            text.replace(self.raw.id_to_token(unknown), UNKNOWN_TEXT) if unknown in kept else text
+        )

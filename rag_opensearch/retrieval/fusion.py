@@ -6,11 +6,13 @@ from typing import Final
 
 from rag_opensearch.types import Hit
 
-_RANK_CONSTANT: Final = 60
+# The customary 60 suits long lists. In short ones it lets anything that both searches found
+# bury the other's best hit, such as BM25's exact match of a part number.
+_RANK_CONSTANT: Final = 2
 
 
 def fuse(*rankings: Sequence[Hit]) -> list[Hit]:
-    """Score each passage by the sum of 1 / (60 + rank). A tie goes to the earlier ranking."""
+    """Score each passage by the sum of 1 / (2 + rank). A tie goes to the earlier ranking."""
     fused: dict[tuple[str, int], Hit] = {}
     for ranking in rankings:
         for rank, hit in enumerate(ranking, start=1):

@@ -18,8 +18,8 @@ from rag_opensearch.types import Filter, Hit, Reader, Retrieval, Retrieved, chec
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
-RERANK_DEPTH: Final = 10
-"""How many of the fused hits the cross-encoder reads, at least."""
+RERANK_MARGIN: Final = 3
+"""How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
 
 Timings = dict[str, float]
 
@@ -65,12 +65,12 @@ class Retriever:
                 encoder=self.encoder.identity if self.encoder else None,
                 vector=vector,
                 text=None if request.retrieval == "dense" else request.question,
-                k=max(request.k, CANDIDATES) if hybrid else request.k,
+                k=max(request.k + RERANK_MARGIN, CANDIDATES) if hybrid else request.k,
                 filter=request.filter,
             )
         if not hybrid:
             return found.dense or found.lexical
-        hits = fuse(found.dense, found.lexical)[: max(request.k, RERANK_DEPTH)]
+        hits = fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
         if self.reranker is not None:
             logits = _logits(self.reranker, request.question, hits, timings)
             hits = [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]

@@ -134,7 +134,7 @@ def test_bart_gives_transformers_tokens_and_log_probabilities(bart, name, check)
 @pytest.mark.parametrize("check", [check_sequence, check_token])
 def test_t5_gives_transformers_tokens_and_log_probabilities(t5, check):
     # Longer than the relative positions reach, and than the cache's first capacity.
-    settings = {"num_beams": 1, "max_length": 20, "min_length": 3, "bad_words_ids": [[PAD]]}
+    settings = {"num_beams": 1, "max_length": 22, "min_length": 3, "bad_words_ids": [[PAD]]}
     for seed in SEEDS:
         check(t5, settings, Case(seed))
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, RagModel, RagTokenizer
+from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 
 from rag_opensearch.errors import ModelError
 
@@ -32,7 +32,8 @@ def load_weights(model_class: Any, name: str) -> Any:
 
 def load_rag(name: str) -> tuple[Any, Any]:
     """The model and the tokenizer each have a `question_encoder` and a `generator`."""
-    return load_weights(RagModel, name), RagTokenizer.from_pretrained(name)
+    # Both RAG classes have the same weights. This one also loads the generation settings.
+    return load_weights(RagTokenForGeneration, name), RagTokenizer.from_pretrained(name)
 
 
 def save_tokenizer(tokenizer: Any, file: Path) -> None:

@@ -161,9 +161,10 @@ def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> _Side:
         vectors: Tensor = model(ids, mask, torch.zeros_like(ids), return_dict=True).pooler_output
         return vectors
 
-    with torch.no_grad(), recording(model) as ranges:
-        reference = compute(tokenizer(*texts, padding=True, return_tensors="pt")).numpy()
     limit = min(_DPR_TOKENS, model.config.max_position_embeddings)
+    probes = tokenizer(*texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
+    with torch.no_grad(), recording(model) as ranges:
+        reference = compute(probes).numpy()
     return _Side(model, tokenizer, compute, reference, ranges, limit)
 
 

@@ -51,6 +51,18 @@ class _Scatter(Function):
         return g.op("ScatterND", cache, slots, rows)
 
 
+class _Regroup(Function):
+    """Reshapes all but the first two axes, without the shape arithmetic that tracing adds."""
+
+    @staticmethod
+    def forward(_ctx: Any, rows: Tensor, *sizes: int) -> Tensor:
+        return rows.reshape(*rows.shape[:2], *sizes)
+
+    @staticmethod
+    def symbolic(g: Any, rows: Any, *sizes: int) -> Any:
+        return g.op("Reshape", rows, g.op("Constant", value_t=torch.tensor([0, 0, *sizes])))
+
+
 def attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float
 ) -> Tensor:
@@ -76,11 +88,13 @@ def fused_attention() -> AbstractContextManager[Any]:
         heads, size = int(query.shape[1]), int(query.shape[3])
         if attn_mask.dtype == torch.bool:
             attn_mask = torch.where(attn_mask, 0.0, HIDDEN)
-        bias = attn_mask.expand(-1, -1, query.shape[2], -1)
+        if attn_mask.shape[2] == 1:
+            attn_mask = attn_mask.expand(-1, -1, query.shape[2], -1)
         query, key, value = (
-            x.transpose(1, 2).reshape(x.shape[0], -1, heads * size) for x in (query, key, value)
+            _Regroup.apply(x.transpose(1, 2), heads * size) for x in (query, key, value)
         )
-        result = attention(query, key, value, bias, heads, options.get("scale") or size**-0.5)
-        return result.reshape(result.shape[0], -1, heads, size).transpose(1, 2)
+        result = attention(query, key, value, attn_mask, heads, options.get("scale") or size**-0.5)
+        by_head: Tensor = _Regroup.apply(result, heads, size)
+        return by_head.transpose(1, 2)
 
     return patch("torch.nn.functional.scaled_dot_product_attention", fused)

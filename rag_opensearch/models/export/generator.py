@@ -37,7 +37,7 @@ def export_generator(out: str, name: str) -> None:
     if is_rag:
         composite, tokenizers = checkpoints.load_rag(name)
         model, tokenizer = composite.generator, tokenizers.generator
-        settings = GenerationConfig.from_model_config(config)
+        settings = composite.generation_config
     else:
         model = checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
         tokenizer, settings = AutoTokenizer.from_pretrained(name), model.generation_config

@@ -74,7 +74,7 @@ def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np
     if (seen := ranges.get(weight_key(weights[0]))) is None:  # The product is no linear layer.
         return np.ones(len(weights[0]), np.float32)
     # A channel that stayed small on the few probes may not stay so on other text.
-    seen = np.maximum(seen, max(np.median(seen), 1e-5))
+    seen = np.maximum(seen, max(float(np.median(seen)), 1e-5))
     weight_range = np.max([np.abs(weight).max(axis=1) for weight in weights], axis=0)
     smoothing: NDArray[np.float32] = np.sqrt(seen / np.maximum(weight_range, 1e-5))
     return smoothing

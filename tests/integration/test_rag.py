@@ -1,0 +1,246 @@
+"""The Python interface on a real node with real models."""
+
+import subprocess
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from rag_opensearch import Acl, Chunking, Decoding, Document, Principal, Rag, RagError
+
+SMALL = "google/flan-t5-small"
+MODES = ["sequence", "token"]
+READ_ALL = Decoding(prior_mass=1, stop_early=False)
+LEAVE = "How long is parental leave?"
+STAFF, HR, NOBODY = Principal("s", ["staff"]), Principal("h", ["staff", "hr"]), Principal("n")
+
+
+def document(name, text, *groups, **fields):
+    return Document(name, text, acl=Acl(allow=[f"group:{group}" for group in groups]), **fields)
+
+
+DOCUMENTS = {
+    each.id: each
+    for each in [
+        document(
+            "leave",
+            "Café folk 😀 get 25 days of holiday.\r\n\r\nParental leave lasts 26 weeks. Ask early.",
+            "staff",
+            "one",
+            title="Leave",
+            metadata={"year": 2026},
+        ),
+        document("lunch", "The canteen serves lunch from noon until two.", "staff"),
+        document("parking", "The car park has 40 spaces and closes at midnight.", "staff"),
+        document("bonus", "The signing bonus for an engineer is 9,000 euros.", "hr"),
+        document("review", "Salaries are reviewed each April.", "hr"),
+        document("north", "The annual retreat is held in Bergen.", "planners"),
+        document("south", "The annual retreat is held in Lisbon.", "planners"),
+    ]
+}
+
+
+@pytest.fixture(scope="module")
+def rag(opensearch_url):
+    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url, generator=SMALL) as rag:
+        rag.ingest(DOCUMENTS.values())
+        yield rag
+        rag.drop()
+
+
+def untimed(answer):
+    return replace(answer, timings={})
+
+
+def gist(answer):
+    shown = [passage.hit.doc_id for passage in answer.passages]
+    return answer.text, answer.reason, [c.quote for c in answer.citations], shown
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"retrieval": "dense"},
+        {"retrieval": "bm25"},
+        {"decoding": Decoding(beams=3)},
+        {"decoding": Decoding(rescoring="fast", prior_mass=1, stop_early=False)},
+    ],
+)
+def test_an_answer_quotes_its_source_at_exact_offsets(rag, mode, options):
+    answer = rag.ask(LEAVE, STAFF, mode=mode, **options)
+    assert (answer.text, answer.abstained, answer.reason) == ("26 weeks", False, None)
+    (citation,) = answer.citations
+    assert citation.quote == "Parental leave lasts 26 weeks."
+    assert DOCUMENTS[citation.doc_id].text[citation.start : citation.end] == citation.quote
+    assert citation.revision == answer.passages[0].hit.revision
+    assert 0.5 < citation.posterior <= 1
+    assert 0.3 < answer.confidence <= 1
+    assert sum(passage.prior for passage in answer.passages) == pytest.approx(1)
+    unread = sum(passage.prior for passage in answer.passages if passage.posterior is None)
+    assert answer.unread_mass == pytest.approx(unread)
+    assert {"search", "rerank", "generate", "total"} <= answer.timings.keys()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_when_passages_disagree_the_other_answer_is_an_alternative(rag, mode):
+    who = Principal("p", ["planners"])
+    answer = rag.ask("Where is the annual retreat held?", who, mode=mode, decoding=READ_ALL)
+    assert {answer.text, answer.alternatives[0].text} == {"Bergen", "Lisbon"}
+    assert answer.text in answer.citations[0].quote
+    assert answer.confidence + answer.alternatives[0].probability <= 1
+
+
+def test_rag_token_names_the_source_of_each_span(rag):
+    answer = rag.ask(LEAVE, HR, mode="token", decoding=READ_ALL)
+    (span,) = answer.spans
+    assert answer.text[span.start : span.end] == "26 weeks"
+    assert answer.passages[span.passage].hit.doc_id == "leave"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_nonsense_an_absent_fact_and_a_forbidden_one_get_the_same_abstention(rag, mode):
+    bonus = "How large is the signing bonus?"
+    assert rag.ask(bonus, HR, mode=mode).text == "9,000 euros"
+    asked = [
+        (bonus, STAFF),
+        ("What is the capital of France?", STAFF),
+        ("blorp zzt quux?", STAFF),
+        (LEAVE, NOBODY),
+    ]
+    first, *others = (untimed(rag.ask(question, who, mode=mode)) for question, who in asked)
+    assert (first.text, first.abstained, first.confidence) == (None, True, 0)
+    assert first.citations == first.alternatives == first.passages == []
+    assert all(other == first for other in others)
+
+
+def test_with_nothing_visible_there_is_no_answer_even_when_told_not_to_abstain(rag):
+    assert rag.ask(LEAVE, NOBODY, decoding=Decoding(abstain=False)).abstained
+
+
+@pytest.mark.parametrize("retrieval", ["hybrid", "dense", "bm25"])
+def test_a_search_gives_visible_passages_in_order_of_score(rag, retrieval):
+    hits = rag.search("parental leave and signing bonus", STAFF, retrieval=retrieval)
+    assert hits[0].doc_id == "leave"
+    assert len(hits) == (1 if retrieval == "bm25" else 3)
+    assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
+    assert all(DOCUMENTS[hit.doc_id].text[hit.start : hit.end] == hit.text for hit in hits)
+
+
+def test_a_filter_narrows_what_an_answer_may_use(rag):
+    assert rag.ask(LEAVE, STAFF, filter={"term": {"metadata.year": 2026}}).text == "26 weeks"
+    assert rag.ask(LEAVE, STAFF, filter={"term": {"metadata.year": 2025}}).abstained
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("decoding", [None, READ_ALL])
+def test_users_who_see_0_1_3_and_5_passages_get_the_same_in_a_batch_as_alone(rag, mode, decoding):
+    readers = [NOBODY, Principal("o", ["one"]), STAFF, HR] * 3
+    questions = [LEAVE] * 4 + ["When is lunch?"] * 4 + ["How large is the signing bonus?"] * 4
+    options = {"mode": mode, "decoding": decoding}
+    alone = [rag.ask(*asked, **options) for asked in zip(questions, readers, strict=True)]
+    batch = rag.ask_many(questions, readers, **options)
+    assert [len(answer.passages) for answer in batch[:4]] == [0, 1, 3, 5]
+    assert list(map(gist, batch)) == list(map(gist, alone))
+    assert [a.confidence for a in batch] == pytest.approx([a.confidence for a in alone], abs=0.02)
+
+
+def test_threads_that_share_one_rag_get_only_their_own_answers(rag, opensearch_url):
+    asked = [("How large is the signing bonus?", who) for who in (HR, STAFF)] + [(LEAVE, STAFF)]
+    expected = [untimed(rag.ask(*each)) for each in asked]
+    with Rag(rag.index, url=opensearch_url, generator=SMALL) as cold, ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda each: untimed(cold.ask(*each)), asked * 6))
+    assert answers == expected * 6
+
+
+def test_a_revocation_a_replacement_and_a_delete_hold_for_the_next_answer(rag):
+    who, question = Principal("t", ["temporary"]), "What is the door code?"
+    rag.ingest([document("door", "The door code is 4821.", "temporary")])
+    assert rag.ask(question, who).text == "4821"
+    rag.set_acl("door", Acl(allow=["group:temporary"], deny=["user:t"]))
+    assert rag.ask(question, who).abstained
+    assert "deny" in rag.explain("door", who).reason
+    rag.ingest([document("door", "The door code is 7350.", "temporary")])
+    assert rag.ask(question, who).text == "7350"
+    assert rag.delete("door")
+    assert rag.ask(question, who).abstained
+
+
+@pytest.mark.parametrize("retrieval", ["hybrid", "dense", "bm25"])
+def test_without_a_reranker_the_prior_comes_from_the_search(rag, opensearch_url, retrieval):
+    plain = Rag(rag.index, url=opensearch_url, reranker="none")
+    retrieved = plain.retrieve(LEAVE, HR, retrieval=retrieval)
+    assert "rerank" not in retrieved.timings
+    answer = rag.answer(retrieved)
+    assert answer.text == "26 weeks"
+    assert answer.passages[0].prior > 0.6
+
+
+def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
+    opensearch_url, index_name
+):
+    other = "sentence-transformers/all-MiniLM-L6-v2"
+    Rag(index_name, url=opensearch_url, encoder=other).ingest([DOCUMENTS["lunch"]])
+    wrong = Rag(index_name, url=opensearch_url, encoder="intfloat/e5-small-v2")
+    for call in (lambda: wrong.search("lunch", STAFF), lambda: wrong.ingest([DOCUMENTS["leave"]])):
+        with pytest.raises(RagError, match=r"all-MiniLM-L6-v2.*e5-small-v2"):
+            call()
+    hits = Rag(index_name, url=opensearch_url).search("food", STAFF, retrieval="dense")
+    assert [hit.doc_id for hit in hits] == ["lunch"]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda rag: rag.ask(" \n", STAFF), "empty"),
+        (lambda rag: rag.ask("x" * 2001, STAFF), "limit is 2,000"),
+        (lambda rag: rag.ask(None, STAFF), "must be text"),
+        (lambda rag: rag.ask("\ud800", STAFF), "broken Unicode"),
+        (lambda rag: rag.ask(LEAVE, None), "needs a Principal"),
+        (lambda rag: rag.ask(LEAVE, [STAFF]), "needs a Principal"),
+        (lambda rag: rag.search(LEAVE, "s"), "needs a Principal"),
+        (lambda rag: rag.ask(LEAVE, STAFF, k=0), "k must be"),
+        (lambda rag: rag.ask(LEAVE, STAFF, mode="tokens"), "sequence, token"),
+        (lambda rag: rag.ask(LEAVE, STAFF, mode="no-retrieval"), "sequence, token"),
+        (lambda rag: rag.ask(LEAVE, STAFF, decoding={"beams": 2}), "must be a Decoding"),
+        (lambda rag: rag.search(LEAVE, STAFF, retrieval=""), "hybrid, dense, bm25"),
+        (lambda rag: rag.search(LEAVE, STAFF, filter={"script": {}}), "script"),
+        (lambda rag: rag.ask_many(LEAVE, STAFF), "list of questions"),
+        (lambda rag: rag.ask_many([LEAVE], [STAFF, HR]), "one for each"),
+        (lambda rag: rag.ask_many([LEAVE], "someone"), "needs a Principal"),
+        (lambda rag: rag.ingest(DOCUMENTS["leave"]), "iterable"),
+        (lambda rag: rag.ingest([Document("bare", "No ACL.")]), "ACL"),
+        (lambda _: Principal("u", groups="hr"), "list of names"),
+        (lambda _: Acl(allow=["hr"]), "group:NAME"),
+        (lambda _: Acl(public="false"), "true or false"),
+        (lambda _: Decoding(prior_mass=0), "prior mass"),
+        (lambda _: Chunking("pages"), "sentences, words"),
+        (lambda _: Rag(profile="fastest"), "default, paper"),
+        (lambda _: Rag(models="/absent"), "export --out"),
+    ],
+)
+def test_bad_input_gives_an_error_that_names_the_cause(rag, call, cause):
+    with pytest.raises(RagError, match=cause):
+        call(rag)
+
+
+def test_a_misspelt_argument_is_an_error_and_never_an_unfiltered_search(rag):
+    with pytest.raises(TypeError, match="group"):
+        Principal("u", group=["hr"])
+    with pytest.raises(TypeError, match="filters"):
+        rag.search(LEAVE, STAFF, filters={"match_none": {}})
+
+
+def test_answering_loads_no_torch(rag, opensearch_url):
+    program = f"""
+import sys
+from rag_opensearch import Principal, Rag
+rag = Rag({rag.index!r}, url={opensearch_url!r}, generator={SMALL!r})
+print(rag.ask({LEAVE!r}, Principal("s", ["staff"])).text)
+print([name for name in ("torch", "transformers", "optimum") if name in sys.modules])
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("26 weeks\n[]\n", "")
