@@ -66,7 +66,8 @@ class Principal:
     @property
     def entries(self) -> list[str]:
         """The ACL entries that refer to this principal."""
-        return [f"user:{self.user}", *(f"group:{group}" for group in self.groups)]
+        # Not an f-string: that spells a `(str, Enum)` member's name, which no deny entry matches.
+        return ["user:" + self.user, *("group:" + group for group in self.groups)]
 
 
 class Unrestricted(Enum):
@@ -210,8 +211,8 @@ class Retrieved:
     question: str
     hits: list[Hit]
     log_prior: list[float]
-    relevant: bool = True
-    """False when the reranker finds that none of the passages bears on the question."""
+    relevant: bool | None = None
+    """Whether the reranker finds that any passage bears on the question. None without one."""
     timings: dict[str, float] = field(default_factory=dict)
 
 

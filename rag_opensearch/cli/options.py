@@ -1,5 +1,6 @@
 """Options that several commands take, in groups, and the library values that they stand for."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -127,6 +128,11 @@ class Grants:
     def acl(self) -> Acl:
         if self.public and self.allow:
             raise InputError("--public lets everyone in, whatever --allow says. Pass one of them.")
+        for entry in [*(self.allow or ()), *(self.deny or ())]:
+            if re.search(r"[,; ]\s*(user|group):", entry):
+                raise InputError(
+                    f"{entry!r} would be taken as one name. Repeat the option for each entry."
+                )
         return Acl(self.allow or (), self.deny or (), self.public, self.tenant)
 
 

@@ -34,6 +34,8 @@ def evaluate(
     questions = list(questions)
     if not questions:
         raise InputError("There are no questions to evaluate. Pass at least one.")
+    if not all(isinstance(question, Question) for question in questions):
+        raise InputError("`evaluate` takes Questions. Read a file with `read_questions`.")
     check_count(k, "k", MAX_K)
     for method in methods:
         check_choice(method, Method, "method")

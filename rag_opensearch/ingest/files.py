@@ -7,6 +7,7 @@ from typing import Final
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.jsonl import Row, check_encoding, read_rows, unreadable, wrong_encoding
 from rag_opensearch.ingest.markdown import markdown_title
+from rag_opensearch.ingest.repeats import last_of_each_id
 from rag_opensearch.ingest.rows import ROW_KEYS, document_from_row, inherit
 from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
 from rag_opensearch.types import Acl, Document, Failure, Notify
@@ -33,10 +34,28 @@ def read_documents(
     if acl is not None and not isinstance(acl, Acl):
         raise InputError(f"`acl` must be an Acl, not {type(acl).__name__}.")
     # A bare string would otherwise be read as one path per letter, "/" among them.
-    named = [paths] if isinstance(paths, str | Path) else list(paths)
+    named = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | Path) and "\0" not in str(path) for path in named):
+        raise InputError("`paths` must be a list of file and folder paths.")
     if "" in named:
         raise InputError("A path is empty. Write . to read the current folder.")
-    return _read(map(Path, named), acl, encoding, notify or (lambda message: None))
+    notify = notify or _unheard
+    return last_of_each_id(
+        _read(filter(_can_be_read_twice, map(Path, named)), acl, encoding, _unheard),
+        _read(map(Path, named), acl, encoding, notify),
+        notify,
+    )
+
+
+def _can_be_read_twice(path: Path) -> bool:
+    try:
+        return path.is_file() or path.is_dir()
+    except OSError:
+        return False
+
+
+def _unheard(_message: str) -> None:
+    pass
 
 
 def _read(

@@ -7,21 +7,23 @@ import yaml
 from markdown_it import MarkdownIt
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.rows import permission_like
 
 # A title further in than this many characters is not the document's.
 _OPENING = 10_000
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_PERMISSION = re.compile(r"^(acl|allow|deny)[ \t]*:", re.IGNORECASE | re.MULTILINE)
+# Found without parsing, so that front matter which is not quite YAML is checked too.
+_KEY = re.compile(r"""(?:^|[{,])[ \t"'-]*+([\w.-]++)["' \t]*+:""", re.MULTILINE)
 
 
 def markdown_title(text: str) -> str:
     """The front matter's `title`, else the first heading without its markup, else ""."""
     opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
     if front := _FRONT_MATTER.match(opening):
-        if permission := _PERMISSION.search(front[1]):
+        if permission := permission_like(_KEY.findall(front[1])):
             raise InputError(
-                f"The front matter has `{permission[1]}`, which would not be enforced. "
-                "Remove it, and pass --allow or --deny."
+                f"The front matter has `{permission}`, which would not be enforced. "
+                "Remove or rename it, and pass --allow or --deny."
             )
         return _declared_title(front[1]) or _first_heading(opening[front.end() :])
     return _first_heading(opening)

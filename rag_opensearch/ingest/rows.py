@@ -1,7 +1,7 @@
 """Turn a JSON Lines row into a document. Any doubt about its permissions refuses it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from rag_opensearch.errors import InputError
@@ -13,6 +13,7 @@ _ACL_KEYS = ("allow", "deny", "public", "tenant")
 _PERMISSION_WORD = re.compile(
     "acls?|allow(s|ed|list)?|den(y|ies|ied|ylist)|groups?|tenants?|public|private|permissions?"
     "|access|roles?|users|principals?|readers|visibility|restricted|confidential"
+    "|(allow|den(y|i))(ed)?(user|group|role)s?"
 )
 # Splits allowed_groups, allowedGroups and AllowedGroups alike.
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
@@ -47,18 +48,37 @@ def inherit(shared: Acl | None) -> Acl:
     return shared
 
 
+def permission_like(keys: Iterable[str]) -> str | None:
+    """The first of the keys that seems meant to restrict who may read."""
+    for key in keys:
+        if any(_PERMISSION_WORD.fullmatch(word.lower()) for word in _WORD.findall(key)):
+            return key
+    return None
+
+
+def _keys(fields: Mapping[str, Any]) -> Iterator[str]:
+    """The keys at every depth."""
+    pending: list[object] = [fields]
+    while pending:
+        if isinstance(value := pending.pop(), dict):
+            yield from value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+
+
 def _metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
     """`metadata`, joined by the row's other keys so that none is lost."""
     metadata = {} if fields.get("metadata") is None else fields["metadata"]
     if not isinstance(metadata, dict):
         raise InputError(f"`metadata` must be an object, not {describe(metadata)}.")
     others = {key: value for key, value in fields.items() if key not in ROW_KEYS}
+    if suspect := permission_like(_keys(others)):
+        raise InputError(
+            f"The key {suspect!r} looks like a permission, and would not be enforced here. "
+            "State it in `acl`, or move it into `metadata` if it is only data."
+        )
     for key in others:
-        if any(_PERMISSION_WORD.fullmatch(word.lower()) for word in _WORD.findall(key)):
-            raise InputError(
-                f"The key {key!r} looks like a permission, and would not be enforced here. "
-                "State it in `acl`, or move it into `metadata` if it is only data."
-            )
         if key in metadata:
             raise InputError(f"The key {key!r} is both in `metadata` and beside it. Keep one.")
     return metadata | others

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
-from rag_opensearch.errors import ClusterError
+from rag_opensearch.errors import ClusterError, InputError
 
 ATTEMPTS: Final = 8
 FIRST_PAUSE: Final = 0.1
@@ -40,6 +40,8 @@ def incomplete(action: str, cause: str) -> IncompleteReplyError:
 
 
 def check_search(reply: Mapping[str, Any], action: str) -> None:
+    if "too_complex_to_determinize" in error_types(reply.get("error")):
+        raise InputError("The filter's wildcard pattern is too complex. Use fewer wildcards.")
     if "error" in reply:
         raise incomplete(action, error_types(reply["error"]))
     if reply["timed_out"]:

@@ -40,6 +40,7 @@ def test_help_imports_nothing_heavy(words):
         ("ingest a.txt --public --chunk-size 0", 1, "chunk size"),
         ("acl set a --deny user:u", 1, "--nobody"),
         ("acl set a --public --nobody", 1, "exactly one"),
+        ("acl set a --public --deny user:al,user:bo", 1, "Repeat the option"),
         ("acl explain a", 1, "--user"),
         ("eval absent.jsonl --user u", 1, "absent.jsonl"),
     ],

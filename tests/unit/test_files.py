@@ -74,15 +74,15 @@ def test_ways_of_saving_rows_give_the_same_documents(read, name, content):
     ids=lambda value: value[-40:],
 )
 def test_a_bad_row_names_its_line_and_reading_goes_on(read, line, cause):
-    before, failure, after = read(f"{row()}\n\n{line}\n{row()}")
+    before, failure, after = read(f"{row()}\n\n{line}\n{row(id='b')}")
     assert (before.source, failure.source, after.source) == ("d.jsonl:1", "d.jsonl:3", "d.jsonl:4")
     assert cause in failure.message
 
 
 def test_other_keys_become_metadata_with_one_notice(read):
     notices = []
-    line = row(Publication="x", metadata={"group": 1})
-    documents = read(f"{line}\n{line}", notify=notices.append)
+    lines = [row(id=name, Publication="x", metadata={"group": 1}) for name in "ab"]
+    documents = read("\n".join(lines), notify=notices.append)
     assert documents[1].metadata == {"Publication": "x", "group": 1}
     assert len(notices) == 1
 
@@ -140,7 +140,7 @@ def test_oversized_lines_and_files_are_refused(read, monkeypatch):
 
 def test_rows_stream_in_constant_memory(tmp_path):
     path = tmp_path / "d.jsonl"
-    path.write_text(f"{row(text='a' * 2000)}\n" * 3000)
+    path.write_text("\n".join(row(id=number, text="a" * 2000) for number in range(3000)))
     tracemalloc.start()
     try:
         assert sum(1 for _ in read_documents([path], PUBLIC)) == 3000
@@ -170,9 +170,33 @@ def test_a_markdown_title_comes_from_front_matter_heading_or_name(read, text, ti
     assert (document.title, document.text) == (title, text)
 
 
-def test_an_acl_in_front_matter_is_refused_rather_than_ignored(read):
-    [failure] = read("---\nacl:\n  allow: [group:hr]\n---\nText", "d.md")
+@pytest.mark.parametrize(
+    "front",
+    [
+        "acl:\n  allow: [group:hr]",
+        '"acl": {"allow": ["group:hr"]}',
+        "title: T\nvisibility: private",
+        "security:\n  - deny: [user:bob]",
+        "security: {allowed_groups: [hr]}",
+    ],
+)
+def test_a_permission_in_front_matter_is_refused_rather_than_ignored(read, front):
+    [failure] = read(f"---\n{front}\n---\nText", "d.md")
     assert "would not be enforced" in failure.message
+
+
+@pytest.mark.parametrize("extra", [{"allowedgroups": ["hr"]}, {"security": [{"allow": ["hr"]}]}])
+def test_a_permission_run_together_or_nested_is_refused_too(read, extra):
+    [failure] = read(row(**extra))
+    assert "would not be enforced" in failure.message
+
+
+def test_only_the_last_row_of_an_id_is_read_so_a_rerun_never_restores_an_old_acl(read):
+    rows = [row(), row(id="b"), row(acl={"allow": ["group:hr"]})]
+    notices = []
+    documents = read("\n".join(rows), notify=notices.append)
+    assert [(each.id, each.acl) for each in documents] == [("b", PUBLIC), ("a", Acl(["group:hr"]))]
+    assert notices == ["Passed over d.jsonl:1: d.jsonl:3 has the same id, and replaces it."]
 
 
 def test_a_folder_is_read_in_order_without_hidden_files_or_links_out(tmp_path):
