@@ -119,6 +119,8 @@ class Rag:
         """
         if isinstance(documents, str | bytes | dict) or not isinstance(documents, Iterable):
             raise InputError("`ingest` takes a list, or any other iterable, of Documents.")
+        if progress is not None and not callable(progress):
+            raise InputError("`progress` must be a function that takes the report so far.")
         layout = self._store.layout()
         encoder = self._models.encoder(lambda: layout.encoder if layout else None)
         chunking = self._chunking or (layout.chunking if layout else self._models.defaults.chunking)
@@ -212,6 +214,8 @@ class Rag:
         decoding: Decoding | None = None,
     ) -> Answer:
         """The second half of `ask`. It does not check permissions again."""
+        if not isinstance(retrieved, Retrieved):
+            raise InputError("`answer` takes what `retrieve` returned. For a question, call `ask`.")
         if mode is not None:
             check_choice(mode, Literal[Mode, Baseline], "mode")
         check_instance(decoding, Decoding, "decoding")

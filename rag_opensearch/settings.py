@@ -73,7 +73,7 @@ class Decoding:
     prior_mass: float = 0.95
     """Passages are read in order of prior, until they hold this much of it. 1 is exact."""
     stop_early: bool = True
-    """Stop reading once the rest cannot change the answer. It changes only the scores."""
+    """Stop reading once the rest cannot change the answer."""
     abstain: bool = True
     """Decline when no passage is relevant, or none supports the answer."""
 
@@ -82,6 +82,8 @@ class Decoding:
             check_count(self.beams, "The number of beams", MAX_BEAMS)
         if self.max_tokens is not None:
             check_count(self.max_tokens, "The answer's length in tokens", MAX_ANSWER_TOKENS)
+        if not isinstance(self.stop_early, bool) or not isinstance(self.abstain, bool):
+            raise InputError("`stop_early` and `abstain` must be True or False.")
         check_choice(self.rescoring, Rescoring, "rescoring")
         if not isinstance(self.prior_mass, int | float) or not 0 < self.prior_mass <= 1:
             raise InputError(

@@ -1,18 +1,18 @@
 """From retrieved passages to a cited answer, or an abstention."""
 
 import math
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import zip_longest
 from typing import Final, Protocol, get_args
 
 import numpy as np
 
-from rag_opensearch.generation.evidence import cite, respelled
+from rag_opensearch.generation.evidence import cite, respelled, shares_a_word
 from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.sources import Candidate, Source
+from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import Generator, Steps, run, together
 from rag_opensearch.generation.token import rag_token
 from rag_opensearch.settings import Decoding, TokenRules
@@ -20,9 +20,10 @@ from rag_opensearch.types import (
     Alternative,
     Answer,
     Baseline,
+    Citation,
+    Hit,
     Mode,
     Retrieved,
-    Span,
     Tokens,
     WeighedPassage,
 )
@@ -59,46 +60,48 @@ def answer_all(
 def _answer(
     generator: TextGenerator, retrieved: Retrieved, mode: Mode | Baseline, decoding: Decoding
 ) -> Steps[Answer]:
-    question = retrieved.question
-    order = np.argsort(np.negative(retrieved.log_prior), kind="stable")
-    hits, log_prior = [retrieved.hits[i] for i in order], [retrieved.log_prior[i] for i in order]
-    if mode != "no-retrieval" and (not hits or (decoding.abstain and not retrieved.relevant)):
+    irrelevant = decoding.abstain and retrieved.relevant is False
+    if mode != "no-retrieval" and (irrelevant or not retrieved.hits):
         return _abstention(NOTHING_RELEVANT)
-    if mode == "sequence" or mode == "token":
-        readings = [[hit] for hit in hits]
-    else:
-        hits = {"no-retrieval": [], "top-passage": hits[:1], "one-prompt": hits}[mode]
-        readings, log_prior = [hits], [0.0]
-
-    rules = generator.rules_for(decoding)
-    sources = [
-        Source(generator.prompt(question, [(hit.title, hit.text) for hit in shown]), prior, rules)
-        for shown, prior in zip(readings, log_prior, strict=True)
-    ]
+    question, rules = retrieved.question, generator.rules_for(decoding)
+    readings = {
+        Source(generator.prompt(question, [(h.title, h.text) for h in shown]), prior, rules): shown
+        for shown, prior in _readings(retrieved, mode)
+    }
+    sources = list(readings)
     decode = rag_token if mode == "token" else rag_sequence
-    winner, *others = yield from decode(sources, rules, decoding)
-
-    # Passages that share one prompt share its weight.
-    passages = [
-        WeighedPassage(
-            hit,
-            source.prior / len(shown),
-            float(winner.posterior[index]) / len(shown) if index < len(winner.posterior) else None,
-        )
-        for index, (source, shown) in enumerate(zip(sources, readings, strict=True))
-        for hit in shown
-    ]
-    read = [
-        (passage.hit, passage.posterior) for passage in passages if passage.posterior is not None
-    ]
 
     def spell(tokens: Tokens) -> str:
-        return respelled(generator.text(tokens), [hit for hit, _ in read])
+        return respelled(generator.text(tokens), retrieved.hits)
 
-    text = spell(winner.tokens)
-    citations = cite(question, text, read) if read else []
+    def support(tokens: Tokens, weighed: Iterable[tuple[Hit, float | None]]) -> list[Citation]:
+        # Where no reranker has judged relevance, a passage must at least touch the question.
+        judged = retrieved.relevant is not None
+        usable = [
+            (hit, posterior)
+            for hit, posterior in weighed
+            if posterior is not None and (judged or shares_a_word(question, hit))
+        ]
+        return cite(question, spell(tokens), usable)
+
+    while True:
+        winner, *others = yield from decode(sources, rules, decoding)
+        passages = _weighed(readings, winner)
+        citations = support(winner.tokens, [(each.hit, each.posterior) for each in passages])
+        # An unread passage cannot have changed the answer, but it may be the one that says it.
+        saying = (
+            index
+            for index, each in enumerate(passages)
+            if each.posterior is None and support(winner.tokens, [(each.hit, 1.0)])
+        )
+        if citations or (index := next(saying, None)) is None:
+            break
+        sources = list(readings)[: index + 1]
+        decoding = replace(decoding, prior_mass=1, stop_early=False)
+
     if decoding.abstain and not citations:
         return _abstention(UNSUPPORTED)
+    text = spell(winner.tokens)
     return Answer(
         text=text,
         abstained=False,
@@ -107,9 +110,29 @@ def _answer(
         citations=citations,
         alternatives=_alternatives(text, others, spell),
         passages=passages,
-        spans=_spans(text, winner, generator.text),
-        unread_mass=math.fsum(source.prior for source in sources[len(winner.posterior) :]),
+        spans=token_spans(text, winner, generator.text),
+        unread_mass=math.fsum(each.prior for each in passages if each.posterior is None),
     )
+
+
+def _readings(retrieved: Retrieved, mode: Mode | Baseline) -> list[tuple[list[Hit], float]]:
+    """The passages of each prompt and its log prior, in order of prior."""
+    pairs = sorted(zip(retrieved.hits, retrieved.log_prior, strict=True), key=lambda pair: -pair[1])
+    if mode in get_args(Mode):
+        return [([hit], log_prior) for hit, log_prior in pairs]
+    count = {"no-retrieval": 0, "top-passage": 1, "one-prompt": len(pairs)}[mode]
+    return [([hit for hit, _ in pairs[:count]], 0.0)]
+
+
+def _weighed(readings: dict[Source, list[Hit]], winner: Candidate) -> list[WeighedPassage]:
+    """Passages that share one prompt share its weight."""
+    return [
+        WeighedPassage(
+            hit, source.prior / len(shown), None if posterior is None else posterior / len(shown)
+        )
+        for (source, shown), posterior in zip_longest(readings.items(), winner.posterior.tolist())
+        for hit in shown
+    ]
 
 
 def _abstention(reason: str) -> Answer:
@@ -132,22 +155,3 @@ def _alternatives(
         if (text := spell(candidate.tokens)) not in ("", answer):
             probabilities.setdefault(text, _probability(candidate))
     return [Alternative(*entry) for entry in probabilities.items()][:_MAX_ALTERNATIVES]
-
-
-def _spans(answer: str, winner: Candidate, text: Callable[[Tokens], str]) -> list[Span]:
-    """Runs of the answer's words that RAG-Token drew from the same passage."""
-    if winner.token_posteriors is None:
-        return []
-    ends = np.array([len(text(winner.tokens[: i + 1])) for i in range(len(winner.tokens))])
-    # Respelling may have changed the length a little.
-    ends = ends * len(answer) / max(ends[-1], 1)
-    words = []
-    for word in re.finditer(r"\S+", answer):
-        first, last = np.searchsorted(ends, [word.start() + 0.5, word.end() - 0.5])
-        words.append((word, winner.token_posteriors[:, first : last + 1].mean(axis=1)))
-    spans = []
-    for passage, group in groupby(words, lambda entry: int(entry[1].argmax())):
-        run_of_words, posteriors = zip(*group, strict=True)
-        posterior = float(np.mean(posteriors, axis=0)[passage])
-        spans.append(Span(run_of_words[0].start(), run_of_words[-1].end(), passage, posterior))
-    return spans

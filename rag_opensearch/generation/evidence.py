@@ -5,28 +5,22 @@ therefore needs the answer's own words in the quoted sentence.
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final
 
+from rag_opensearch.generation.words import contains, is_negated, keywords, words
 from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.
 _MIN_POSTERIOR: Final = 0.05
-_FUNCTION_WORDS: Final = re.compile(
-    "an?|and|are|as|at|be|by|did|do|does|for|from|how|i|in|is|it|many|much|my|of|on|or|s|the|to|"
-    "was|we|were|what|when|where|which|who|why|with"
-)
-_ENDING: Final = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
-_LIST_SEPARATOR: Final = re.compile(r"[,;.]\s|\band\b")
-# A number stays whole, so "5" is not found in "2.5". Scripts without spaces go by character.
-_WORD: Final = re.compile(
-    r"\d+(?:[.,]\d+)*|[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\d_\u0e00-\u0e7f\u3040-\u9fff]+"
-)
+_MAX_UNKNOWN: Final = 8
+_VERDICTS: Final = {"yes": True, "true": True, "no": False, "false": False}
+# The comma of "March 5, 2020" separates nothing.
+_LIST_SEPARATOR: Final = re.compile(r",\s(?!\d)|[;.]\s|\band\b")
 
 
 @dataclass(frozen=True)
@@ -40,6 +34,11 @@ class _Quote:
     def text(self) -> str:
         return self.hit.text[self.start : self.end]
 
+    @property
+    def keywords(self) -> list[str]:
+        """With the title's, as a sentence often leaves its subject to the title."""
+        return keywords(f"{self.hit.title} {self.text}")
+
     def citation(self) -> Citation:
         hit = self.hit
         start, end = hit.start + self.start, hit.start + self.end
@@ -48,23 +47,27 @@ class _Quote:
 
 def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> list[Citation]:
     """Quotes for the answer from (passage, posterior) pairs, best first, or none."""
-    asked = _keywords(question)
+    asked = set(keywords(question))
     by_passage = [
-        sorted(_sentences(hit, posterior), key=lambda quote: -len(asked & _keywords(quote.text)))
-        for hit, posterior in sorted(passages, key=lambda passage: -passage[1])
+        sorted(_sentences(*passage), key=lambda quote: -len(asked & set(keywords(quote.text))))
+        for passage in sorted(passages, key=lambda passage: -passage[1])
     ]
-    if words(answer) in (["yes"], ["no"]):
-        # No passage has to say the word. The one that was used must at least be on the subject.
-        quotes = [quote for quote in by_passage[0][:1] if asked & _keywords(quote.text)]
+    if (verdict := _VERDICTS.get(" ".join(words(answer)))) is not None:
+        nearest = [quote for quotes in by_passage[:1] for quote in quotes[:1]]
+        found = [quote for quote in nearest if _bears_out(quote, question, verdict)]
     else:
-        quotes = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
-    return [quote.citation() for quote in quotes]
+        found = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
+    return [quote.citation() for quote in found]
+
+
+def shares_a_word(question: str, hit: Hit) -> bool:
+    return not set(keywords(question)).isdisjoint(keywords(f"{hit.title} {hit.text}"))
 
 
 def respelled(answer: str, hits: Sequence[Hit]) -> str:
     """Take from a passage the characters that the generator's vocabulary cannot spell."""
     parts = [part.strip() for part in answer.split(UNKNOWN_TEXT)]
-    if len(parts) == 1 or len(parts) > 8 or not any(parts):
+    if not 1 < len(parts) <= _MAX_UNKNOWN or not any(parts):
         return answer
     gap = r"\s?[^\s,.;:()]{1,4}?\s?"
     pattern = re.compile(rf"(?<!\w){gap.join(map(re.escape, parts))}(?!\w)", re.IGNORECASE)
@@ -72,24 +75,21 @@ def respelled(answer: str, hits: Sequence[Hit]) -> str:
     return found[0].strip() if found else answer
 
 
-def words(text: str) -> list[str]:
-    """The text's words and numbers, without case, accents or thousands separators."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return _WORD.findall(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", plain))
-
-
-def _keywords(text: str) -> set[str]:
-    return {_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORDS.fullmatch(word)}
-
-
-def _contains(text: str, answer: str) -> bool:
-    wanted = words(answer)
-    return bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(words(text))} "
-
-
 def _sentences(hit: Hit, posterior: float) -> list[_Quote]:
     return [_Quote(hit, posterior, start, end) for start, end in sentence_spans(hit.text)]
+
+
+def _bears_out(quote: _Quote, question: str, verdict: bool) -> bool:
+    """No passage says "yes" or "no", so the sentence is compared with the question instead."""
+    asked = set(keywords(question))
+    missing = asked - set(quote.keywords)
+    if len(missing) * 2 > len(asked) or not asked:
+        return False
+    same_polarity = is_negated(quote.text) == is_negated(question)
+    if not verdict:
+        return bool(missing) or not same_polarity
+    names = keywords(" ".join(word for word in question.split()[1:] if word[0].isupper()))
+    return same_polarity and all(word.isalpha() and word not in names for word in missing)
 
 
 def _verbatim(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:
@@ -102,29 +102,34 @@ def _verbatim(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:
 
 
 def _holding(answer: str, quotes: list[_Quote]) -> list[_Quote]:
-    if single := [quote for quote in quotes if _contains(quote.text, answer)]:
+    if single := [quote for quote in quotes if contains(quote.text, answer)]:
         return single
     # An initial or an abbreviation inside the answer can pass for the end of a sentence.
     in_order = sorted(quotes, key=lambda quote: quote.start)
-    pairs = [_Quote(a.hit, a.posterior, a.start, b.end) for a, b in pairwise(in_order)]
-    return [quote for quote in pairs if _contains(quote.text, answer)]
+    pairs = [replace(first, end=second.end) for first, second in pairwise(in_order)]
+    return [quote for quote in pairs if contains(quote.text, answer)]
 
 
 def _reworded(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:
-    """For each item of the answer, a sentence that with its title has all the item's words.
-
-    An item is never pieced together: "20 weeks" and "three days" do not support "20 days".
-    """
-    held = [
-        (quote, _keywords(f"{quote.hit.title} {quote.text}"))
-        for quotes in by_passage
-        for quote in quotes
-    ]
+    """A sentence for each item of the answer. No item is pieced together from several."""
     chosen: list[_Quote] = []
-    for wanted in filter(None, map(_keywords, _LIST_SEPARATOR.split(answer))):
-        supporting = [quote for quote, has in held if wanted <= has]
+    for item in filter(keywords, _LIST_SEPARATOR.split(answer)):
+        supporting = [quote for quotes in by_passage for quote in quotes if _shortens(item, quote)]
         if not supporting:
             return []
         if not any(quote in chosen for quote in supporting):
             chosen.append(supporting[0])
     return chosen
+
+
+def _shortens(item: str, quote: _Quote) -> bool:
+    """Whether the item is the sentence with words left out, and none that changes its meaning."""
+    wanted, held = keywords(item), quote.keywords
+    remaining = iter(held)
+    neighbours = set(pairwise(held))
+    return (
+        all(word in remaining for word in wanted)
+        # A number keeps its unit: "20 weeks after three days" does not give "20 days".
+        and all(pair in neighbours for pair in pairwise(wanted) if pair[0][-1].isdigit())
+        and (len(wanted) == 1 or is_negated(item) == is_negated(quote.text))
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Final
 
 import numpy as np
@@ -12,8 +13,9 @@ from rag_opensearch.generation.steps import Prompt, Row, Steps, together
 from rag_opensearch.settings import TokenRules
 from rag_opensearch.types import Tokens
 
-# Bounds the rows of log-probabilities that are in memory at once.
+# These bound the rows of log-probabilities that are in memory at once.
 _SCORED_TOGETHER: Final = 8
+_PREFIXES_AT_ONCE: Final = 48
 
 
 class Source:
@@ -53,16 +55,16 @@ class Source:
         return (yield from beams.search(predict, self._rules))
 
     def score(self, answers: Iterable[Tokens]) -> Steps[None]:
-        """Find, in one pass, whichever of these answers' log-probabilities are not yet known."""
+        """Find whichever of these answers' log-probabilities are not yet known."""
         missing: dict[Tokens, list[int]] = {}
         for answer in answers:
             for length, token in enumerate(answer):
                 if token not in self._noted.get(answer[:length], ()):
                     missing.setdefault(answer[:length], []).append(token)
-        if missing:
-            rows = yield from self.predict(list(missing))
-            for (prefix, tokens), row in zip(missing.items(), rows, strict=True):
-                self._note(prefix, row, tokens)
+        prefixes = iter(missing)
+        while some := list(islice(prefixes, _PREFIXES_AT_ONCE)):
+            for prefix, row in zip(some, (yield from self.predict(some)), strict=True):
+                self._note(prefix, row, missing[prefix])
 
     def log_probs(self, answer: Tokens) -> NDArray[np.float64]:
         """log p(y_i | x, z, y_<i) for each token of a scored answer."""

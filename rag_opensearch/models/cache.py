@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -17,7 +18,7 @@ from rag_opensearch.types import Notify
 
 
 def is_exported(name: str) -> bool:
-    return Path(name, MANIFEST).expanduser().is_file()
+    return Path(_located(name), MANIFEST).is_file()
 
 
 def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = None) -> Path:
@@ -57,10 +58,10 @@ def _export(role: Role, names: dict[str, str], folder: Path) -> None:
 
 
 def _located(name: str) -> str:
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        return str(path.resolve())
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
+    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
+        if name and (path := Path(name).expanduser()).is_dir():
+            return str(path.resolve())
+    if not re.fullmatch(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", name):
         raise ModelError(f"{name!r} is neither a folder nor a model name such as owner/model.")
     return name
 

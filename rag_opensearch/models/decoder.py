@@ -6,7 +6,7 @@ share their prefixes and their passage's cross-attention keys, and nothing is ev
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -19,15 +19,15 @@ from rag_opensearch.types import Tokens
 HIDDEN: Final = -1e30
 """An attention bias whose weight after the softmax is exactly 0."""
 _SLOTS_PER_PASSAGE: Final = 16
+_MIN_SLOT_LIMIT: Final = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """One encoded passage: its columns in the block, and the slots along each known prefix."""
+    """One encoded passage: its columns in the block."""
 
     block: "Block"
     columns: slice
-    paths: dict[Tokens, list[int]] = field(default_factory=dict)
 
 
 class Block:
@@ -45,17 +45,21 @@ class Block:
         self._inputs = {given.name for given in decoder.get_inputs()}
         self._memory = memory
         _, self._heads, self._columns, head_size = memory["memory.0"].shape()
-        self._used, self._capacity = 0, _SLOTS_PER_PASSAGE * passages
+        self._capacity, self._limit = _SLOTS_PER_PASSAGE * passages, _MIN_SLOT_LIMIT
+        self._paths: dict[tuple[int, Tokens], list[int]] = {}
+        """The slots along each known prefix, by its passage's first column."""
         shape = (1, self._heads, self._capacity, head_size)
         self._bind([np.zeros(shape, np.float32) for _ in memory])
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
         """log p(next token | passage, prefix) for each query, in one pass."""
-        rows: dict[tuple[Context, Tokens], int] = {}
-        for context, prefix in queries:
-            for node in self._extend(context, prefix):
-                rows.setdefault((context, node), len(rows))
-        if self._used > self._capacity:
+        rows = self._rows(queries)
+        if len(self._paths) > self._limit:
+            # Most nodes are by now dead beams and scored answers. The live ones are fed again.
+            self._paths.clear()
+            rows = self._rows(queries)
+            self._limit = max(self._limit, 4 * len(self._paths))
+        if len(self._paths) > self._capacity:
             self._grow()
 
         distance = np.full((len(rows), self._capacity), -1, np.int64)
@@ -63,7 +67,7 @@ class Block:
         slots = np.zeros((1, self._heads, len(rows), 3), np.int64)
         slots[..., 1] = np.arange(self._heads)[:, None]
         for (context, prefix), row in rows.items():
-            path = context.paths[prefix]
+            path = self._paths[context.columns.start, prefix]
             distance[row, path] = range(len(prefix), -1, -1)
             memory_bias[..., row, context.columns] = 0
             slots[..., row, 2] = path[-1]
@@ -83,19 +87,26 @@ class Block:
         log_probs: NDArray[np.float32] = self._binding.get_outputs()[0].numpy().copy()
         return log_probs
 
-    def _extend(self, context: Context, prefix: Tokens) -> list[Tokens]:
+    def _rows(self, queries: Sequence[tuple[Context, Tokens]]) -> dict[tuple[Context, Tokens], int]:
+        """The nodes to feed, each with its row in the pass."""
+        rows: dict[tuple[Context, Tokens], int] = {}
+        for context, prefix in queries:
+            for node in self._extend(context.columns.start, prefix):
+                rows.setdefault((context, node), len(rows))
+        return rows
+
+    def _extend(self, passage: int, prefix: Tokens) -> list[Tokens]:
         """Give a slot to the prefix and to each ancestor that has none. Returns what to feed."""
-        known = len(prefix)
-        while known >= 0 and prefix[:known] not in context.paths:
+        paths, known = self._paths, len(prefix)
+        while known >= 0 and (passage, prefix[:known]) not in paths:
             known -= 1
         added = [prefix[:length] for length in range(known + 1, len(prefix) + 1)]
         for node in added:
-            context.paths[node] = [*(context.paths[node[:-1]] if node else []), self._used]
-            self._used += 1
+            paths[passage, node] = [*(paths[passage, node[:-1]] if node else []), len(paths)]
         return added or [prefix]
 
     def _grow(self) -> None:
-        extra = max(self._capacity, self._used - self._capacity)
+        extra = max(self._capacity, len(self._paths) - self._capacity)
         self._capacity += extra
         padding = ((0, 0), (0, 0), (0, extra), (0, 0))
         self._bind([np.pad(value.numpy(), padding) for value in self._cache])
@@ -103,6 +114,7 @@ class Block:
     def _bind(self, cache: list[NDArray[np.float32]]) -> None:
         self._cache = [ort.OrtValue.ortvalue_from_numpy(array, self._device) for array in cache]
         self._binding = self._decoder.io_binding()
+        # Bound first so that it is output 0, and again for each pass, as its shape changes.
         self._binding.bind_output("log_probs", "cpu")
         for name, value in self._memory.items():
             self._binding.bind_ortvalue_input(name, value)

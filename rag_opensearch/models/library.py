@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from threading import RLock
+from threading import Lock
+from typing import get_args
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.bundle import check_destination, read_bundle, write_bundle
@@ -36,26 +37,28 @@ class Library:
         check_choice(self._profile, Profile, "profile")
         self.defaults = PROFILES[self._profile]
         self._names |= {role: str(name) for role, name in named.items() if name is not None}
-        self._runtime, self._lock = runtime, RLock()
+        self._runtime = runtime
+        # One each, so that a search does not wait for the generator to be exported.
+        self._locks = {role: Lock() for role in get_args(Role)}
         self._encoder: Encoder | None = None
         self._reranker: Reranker | None = None
         self._generator: OnnxGenerator | None = None
 
     def encoder(self, of_index: Callable[[], EncoderIdentity | None]) -> Encoder:
         """Unless an encoder was chosen, the one that built the index."""
-        with self._lock:
+        with self._locks["encoder"]:
             if self._encoder is None:
                 self._encoder = Encoder(self._encoder_folder(of_index()), self._runtime)
             return self._encoder
 
     def reranker(self) -> Reranker | None:
-        with self._lock:
+        with self._locks["reranker"]:
             if self._reranker is None and self._name("reranker") != NO_RERANKER:
                 self._reranker = Reranker(self._folder("reranker"), self._runtime)
             return self._reranker
 
     def generator(self) -> OnnxGenerator:
-        with self._lock:
+        with self._locks["generator"]:
             if self._generator is None:
                 self._generator = OnnxGenerator(self._folder("generator"), self._runtime)
             return self._generator

@@ -43,8 +43,8 @@ class PromptFormat(ABC):
             share = min(share, longest) - math.ceil((len(ids) - limit) / count)
             if share <= 0:
                 raise InputError(
-                    f"The question leaves no room for a passage in the generator's "
-                    f"{self.max_tokens} tokens. Shorten it."
+                    f"The question that starts {question[:40]!r} leaves no room for a passage in "
+                    f"the generator's {self.max_tokens} tokens. Shorten it."
                 )
 
 

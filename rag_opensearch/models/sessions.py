@@ -28,8 +28,12 @@ def open_session(path: Path, threads: int, device: Device = "cpu") -> ort.Infere
     options.enable_mem_pattern = False
     # Each session has its own threads. Left spinning, they starve the next session's.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if device == "cuda":
+        ort.preload_dlls()  # Finds the CUDA libraries that pip installed, without torch.
+    # Left on, TF32 would round fp32 products to ten bits.
+    provider = (PROVIDERS[device], {"use_tf32": "0"} if device == "cuda" else {})
     try:
-        session = ort.InferenceSession(path, options, providers=[PROVIDERS[device]])
+        session = ort.InferenceSession(path, options, providers=[provider])
     except Exception as error:  # ONNX Runtime's errors share no other base.
         raise damaged(path.parent, error) from None
     # ONNX Runtime falls back to the processor when CUDA's libraries do not load.

@@ -80,7 +80,7 @@ class Retriever:
         timings: Timings = {}
         hits = self.search(request, timings)
         scores = [hit.score for hit in hits]
-        relevant = bool(hits)
+        relevant = None
         if self.reranker is not None:
             if request.retrieval != "hybrid":
                 scores = _logits(self.reranker, request.question, hits, timings)

@@ -71,7 +71,9 @@ def test_a_model_of_the_wrong_kind_is_named_and_leaves_nothing(tmp_path, own_cac
     assert not any(entry.is_dir() for entry in (own_cache / "models").iterdir())
 
 
-@pytest.mark.parametrize("name", ["", "./absent", "/absent/folder", "a/b/c", "two words"])
+@pytest.mark.parametrize(
+    "name", ["", "./absent", "/absent/folder", "a/b/c", "two words", "~nouser/x", "x" * 300]
+)
 def test_a_name_that_is_no_model_or_folder_is_refused_at_once(name):
     with pytest.raises(RagError, match="neither a folder nor a model name"):
         cache.exported("encoder", name, print)
@@ -120,6 +122,7 @@ def test_missing_cuda_is_said_and_not_worked_around(monkeypatch):
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_cuda_that_does_not_start_is_said_and_not_worked_around(cached_reranker, monkeypatch):
     session = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(
         onnxruntime,

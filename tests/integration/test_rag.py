@@ -1,14 +1,27 @@
 """The Python interface on a real node with real models."""
 
+import math
 import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from enum import Enum
 
 import pytest
 
-from rag_opensearch import Acl, Chunking, Decoding, Document, Principal, Rag, RagError
+from rag_opensearch import (
+    Acl,
+    Chunking,
+    Decoding,
+    Document,
+    Hit,
+    Principal,
+    Rag,
+    RagError,
+    read_documents,
+)
+from rag_opensearch.types import Retrieved
 
 SMALL = "google/flan-t5-small"
 MODES = ["sequence", "token"]
@@ -179,6 +192,24 @@ def test_without_a_reranker_the_prior_comes_from_the_search(rag, opensearch_url,
     assert answer.passages[0].prior > 0.6
 
 
+def test_without_a_reranker_a_passage_must_touch_the_question_to_be_cited(rag):
+    text = "Anna Berg is the head of finance."
+    unjudged = Retrieved("Who won the World Cup?", [Hit("d", "r", "", text, 0, 33, 0, {})], [0.0])
+    assert rag.answer(replace(unjudged, relevant=True)).text == "Anna Berg"
+    assert rag.answer(unjudged).abstained
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_passage_left_unread_is_read_after_all_if_it_alone_says_the_answer(rag, mode):
+    texts = ["Marie was born and raised in France.", "Marie is French.", "Lunch is at noon."]
+    hits = [Hit(str(n), "r", "", text, 0, len(text), 0, {}) for n, text in enumerate(texts)]
+    log_prior = list(map(math.log, [0.97, 0.02, 0.01]))
+    retrieved = Retrieved("What is the nationality of Marie?", hits, log_prior, relevant=True)
+    answer = rag.answer(retrieved, mode=mode)
+    assert (answer.text, answer.citations[0].quote) == ("French", "Marie is French.")
+    assert answer.unread_mass == pytest.approx(0.01)
+
+
 def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
     opensearch_url, index_name
 ):
@@ -208,6 +239,15 @@ def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
         (lambda rag: rag.ask(LEAVE, STAFF, decoding={"beams": 2}), "must be a Decoding"),
         (lambda rag: rag.search(LEAVE, STAFF, retrieval=""), "hybrid, dense, bm25"),
         (lambda rag: rag.search(LEAVE, STAFF, filter={"script": {}}), "script"),
+        (
+            lambda rag: rag.search(
+                LEAVE, STAFF, filter={"wildcard": {"metadata.x": "*a" + "?" * 30}}
+            ),
+            "too complex",
+        ),
+        (lambda rag: rag.answer(LEAVE), "call `ask`"),
+        (lambda rag: rag.ingest([], progress=True), "must be a function"),
+        (lambda _: read_documents([None]), "list of file and folder paths"),
         (lambda rag: rag.ask_many(LEAVE, STAFF), "list of questions"),
         (lambda rag: rag.ask_many([LEAVE], [STAFF, HR]), "one for each"),
         (lambda rag: rag.ask_many([LEAVE], "someone"), "needs a Principal"),
@@ -225,6 +265,14 @@ def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
 def test_bad_input_gives_an_error_that_names_the_cause(rag, call, cause):
     with pytest.raises(RagError, match=cause):
         call(rag)
+
+
+def test_a_group_given_as_a_string_enum_is_still_denied(rag):
+    contractors = Enum("Group", {"CONTRACTORS": "contractors"}, type=str).CONTRACTORS
+    acl = Acl(allow=["group:site"], deny=["group:contractors"])
+    rag.ingest([Document("gate", "The gate opens at six.", acl=acl)])
+    assert len(rag.search("gate", Principal("c", ["site"]))) == 1
+    assert rag.search("gate", Principal("c", ["site", contractors])) == []
 
 
 def test_a_misspelt_argument_is_an_error_and_never_an_unfiltered_search(rag):

@@ -12,6 +12,7 @@ from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run
 from rag_opensearch.generation.token import rag_token
+from rag_opensearch.models import decoder
 from rag_opensearch.models.export.generator import export_generator, token_rules
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.runtime import Runtime
@@ -159,3 +160,9 @@ def test_a_prediction_does_not_depend_on_what_shares_its_pass(t5):
     shared = t5.ours.predict([(context, prefix) for context in contexts])
     np.testing.assert_allclose(shared[2], alone, atol=TOLERANCE)
     assert np.abs(shared[1] - alone).max() > 100 * TOLERANCE
+
+
+def test_a_cache_that_forgets_and_refills_gives_the_same_scores(bart, monkeypatch):
+    monkeypatch.setattr(decoder, "_MIN_SLOT_LIMIT", 1)
+    check_sequence(bart, BASE | SETTINGS["beams"], Case(0))
+    check_token(bart, BASE | SETTINGS["beams"], Case(0))

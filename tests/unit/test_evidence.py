@@ -48,7 +48,10 @@ def test_citations_follow_the_posterior_and_leave_out_an_unused_passage():
         ("1901 - 1902", "It ran 1901\N{EN DASH}1902."),
         ("東京", "首都は東京です。"),
         ("दिल्ली", "राजधानी दिल्ली है।"),
-        ("approval of the director", "It needs the director's written approval."),
+        ("approval of the director", "It needs the written approval of a finance director."),
+        ("five weeks", "It lasts 5 weeks."),
+        ("20%", "It rose by 20 percent."),
+        ("May 4", "It opens on May 4th."),
         ("The Who", "It was sung by The Who."),
     ],
 )
@@ -68,6 +71,15 @@ def test_spelling_and_word_order_do_not_hide_support(answer, text):
         ("Anna Smith", "Anna Jones leads it. Bob Smith helps."),
         ("Austria", "It is made in Australia."),
         ("not allowed on site", "Dogs are allowed on site."),
+        ("contractors are eligible", "Contractors are not eligible."),
+        ("20 degrees", "Keep at -20 degrees."),
+        ("$150", "The limit is £150."),
+        ("20%", "There are 20 staff."),
+        ("C#", "It is in C++."),
+        ("4", "The password is Tr0ub4dor."),
+        ("Bob reports to Alice", "Alice reports to Bob."),
+        ("March 5, 2020", "It opened on March 5, 1999. It closed in 2020."),
+        ("20 days", "Leave is 20 weeks after three days."),
         ("", "Anything at all."),
         ("...", "Anything at all..."),
         ("yes", "Nothing here bears on the matter."),
@@ -82,10 +94,20 @@ def test_a_list_drawn_from_two_passages_cites_both():
     assert quotes("Bergen and Tromsø", *texts) == list(texts)
 
 
-def test_a_yes_quotes_the_sentence_that_the_question_is_about():
-    text = "Lunch is at noon. Dogs are welcome in the office."
-    found = quotes("Yes", text, question="May I bring dogs to the office?")
-    assert found == ["Dogs are welcome in the office."]
+@pytest.mark.parametrize(
+    ("question", "right", "wrong", "text"),
+    [
+        ("May I bring dogs to the office?", "Yes", None, "Dogs are welcome in the office."),
+        ("Is parental leave 20 weeks?", "True", "no", "Parental leave is 20 weeks."),
+        ("Is parental leave 30 weeks?", "No.", "Yes", "Parental leave is 20 weeks."),
+        ("Is the bonus paid in June?", "no", "yes", "The bonus is paid in March."),
+        ("Are contractors eligible?", "no", "yes", "Contractors aren't eligible."),
+    ],
+)
+def test_a_yes_or_no_is_cited_only_with_a_sentence_that_agrees(question, right, wrong, text):
+    passage = f"Lunch is at noon. {text}"
+    assert quotes(right, passage, question=question) == [text]
+    assert quotes(wrong or "", passage, question=question) == []
 
 
 def test_an_answer_that_is_the_title_quotes_the_sentence_on_the_question():
