@@ -1,0 +1,83 @@
+"""Recall@10 of dense search against exact search, for users who see little or much."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import harness
+import numpy as np
+from numpy.typing import NDArray
+from opensearchpy.helpers import scan
+
+from rag_opensearch import Acl, Document, Principal, read_documents
+from rag_opensearch.models.cache import exported
+from rag_opensearch.models.encoder import Encoder
+from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.profiles import PROFILES
+from rag_opensearch.store import Cluster
+
+SHARES = (0.001, 0.01, 0.1, 0.9)
+K = 10
+
+
+def stored(cluster: Cluster, index: str) -> tuple[list[tuple[str, int]], NDArray[np.float32]]:
+    """Every passage's (document, start) and vector, read back for a search in NumPy."""
+    query = {"_source": ["doc_id", "start", "vector"]}
+    rows = [hit["_source"] for hit in scan(cluster.client, query, index=index)]
+    vectors = np.array([row["vector"] for row in rows], np.float32)
+    return [(row["doc_id"], row["start"]) for row in rows], vectors
+
+
+def granted(documents: Sequence[Document], sees: dict[str, set[str]]) -> list[Document]:
+    return [
+        Document(
+            each.id,
+            each.text,
+            each.title,
+            acl=Acl(allow=[f"user:{user}" for user, ids in sees.items() if each.id in ids]),
+        )
+        for each in documents
+    ]
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, passages=20_000, questions=200)
+    file = options.data / "wikipedia" / "passages.jsonl.gz"
+    documents = list(islice(read_documents([file], Acl(public=True)), options.passages))
+    asked = [question.text for question in harness.questions(options)]
+    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, harness.log), Runtime())
+    queries = encoder.encode_questions(asked)
+
+    shuffled = np.random.default_rng(0).permutation([each.id for each in documents]).tolist()
+    sees = {
+        f"a random {share:.1%}": set(shuffled[: int(share * len(shuffled))]) for share in SHARES
+    }
+    cluster = Cluster(options.url)
+    with harness.scratch(options, "recall") as rag:
+        rag.ingest(granted(documents, sees))
+        places, vectors = stored(cluster, rag.index)
+        # The hard case for a graph: what is hidden lies between the questions and the rest.
+        by_distance = [places[row][0] for row in np.argsort(vectors @ queries.mean(axis=0))]
+        for share in SHARES:
+            sees[f"the farthest {share:.1%}"] = set(by_distance[: int(share * len(by_distance))])
+        rag.ingest(granted(documents, sees))
+        # One large graph is harder than the many small ones that an ingest leaves.
+        cluster.client.indices.forcemerge(index=rag.index, max_num_segments=1, request_timeout=900)
+        cluster.client.indices.refresh(index=rag.index)
+
+        rows = []
+        for user, ids in sees.items():
+            visible = np.flatnonzero([doc_id in ids for doc_id, _ in places])
+            recalls = []
+            for question, query in zip(asked, queries, strict=True):
+                best = {places[row] for row in visible[np.argsort(-vectors[visible] @ query)[:K]]}
+                hits = rag.search(question, Principal(user), k=K, retrieval="dense")
+                if len(hits) != len(best) or any(hit.doc_id not in ids for hit in hits):
+                    raise SystemExit(f"Short or forbidden hits for {user}: {question}")
+                recalls.append(len(best & {(hit.doc_id, hit.start) for hit in hits}) / len(best))
+            rows.append([user, len(visible), f"{np.mean(recalls):.4f}", f"{min(recalls):.1f}"])
+    print(f"{len(places)} Wikipedia passages in one segment, {len(asked)} nq dev questions")
+    harness.table(["The user sees", "Passages", "Recall@10", "Worst question"], rows)
+
+
+if __name__ == "__main__":
+    main()

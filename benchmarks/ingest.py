@@ -1,0 +1,66 @@
+"""Ingest against sentence-transformers with opensearch-py's bulk helper."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import harness
+import torch
+from opensearchpy import OpenSearch, helpers
+from sentence_transformers import SentenceTransformer
+
+from rag_opensearch import Document, read_documents
+from rag_opensearch.models.runtime import usable_cores
+from rag_opensearch.profiles import PROFILES
+
+PEER_INDEX = "benchmark-ingest-peer"
+PEER_MAPPING = {
+    "settings": {"index.knn": True},
+    "mappings": {
+        "properties": {
+            "title": {"type": "text", "analyzer": "english"},
+            "text": {"type": "text", "analyzer": "english"},
+            "vector": {
+                "type": "knn_vector",
+                "dimension": 384,
+                "method": {"name": "hnsw", "engine": "lucene", "space_type": "innerproduct"},
+            },
+        }
+    },
+}
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, documents=1000, rounds=3)
+    torch.set_num_threads(usable_cores())
+    model = SentenceTransformer(PROFILES["default"].encoder, device="cpu")
+    client = OpenSearch(options.url, timeout=120)
+
+    def peer(documents: Sequence[Document]) -> None:
+        vectors = model.encode([f"passage: {each.title}\n{each.text}" for each in documents])
+        rows = (
+            {"_id": each.id, "title": each.title, "text": each.text, "vector": vector.tolist()}
+            for each, vector in zip(documents, vectors, strict=True)
+        )
+        helpers.bulk(client, rows, index=PEER_INDEX)
+        client.indices.refresh(index=PEER_INDEX)
+
+    stream = read_documents([options.data / "wikipedia" / "passages.jsonl.gz"], harness.STAFF_ONLY)
+    warm_up = list(islice(stream, 100))
+    rounds = [list(islice(stream, options.documents)) for _ in range(options.rounds)]
+    client.indices.delete(index=PEER_INDEX, ignore_unavailable=True)
+    client.indices.create(index=PEER_INDEX, body=PEER_MAPPING)
+    with harness.scratch(options, "ingest") as rag:
+        _, seconds = harness.interleaved({"peer": peer, "ours": rag.ingest}, rounds, warm_up)
+    client.indices.delete(index=PEER_INDEX)
+
+    total = options.documents * options.rounds
+    print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
+    harness.table(
+        ["Method", "Documents a second"],
+        [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],
+    )
+    print("\nSpeed-up:", harness.ratio(seconds["peer"], seconds["ours"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""Generation and whole answers against transformers, CTranslate2 and Haystack, on nq dev.
+
+Every generation method gets the same passages, prior, prompt and threads. Nothing declines.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import harness
+import numpy as np
+from harness import READER
+from peers.ctranslate import CTranslate
+from peers.haystack_process import haystack
+from peers.transformers_rag import TransformersRag
+
+from rag_opensearch import Decoding, Rag
+from rag_opensearch.evaluation.metrics import exact_match
+from rag_opensearch.generation.evidence import respelled
+from rag_opensearch.models.cache import exported
+from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.profiles import PROFILES
+from rag_opensearch.retrieval.retriever import CANDIDATES, RERANK_MARGIN
+from rag_opensearch.types import Retrieved, Tokens
+
+K, PAPER_K = 5, 50
+MODELS = PROFILES["default"]
+# Each is the time of the first method over the time of the second.
+RATIOS = [
+    ("transformers RAG-Sequence", "RAG-Sequence"),
+    ("transformers RAG-Sequence", "RAG-Sequence, exact fp32"),
+    ("transformers RAG-Token", "RAG-Token"),
+    ("CTranslate2 int8, one prompt", "RAG-Sequence"),
+    ("CTranslate2 int8, five passages", "int8, five passages"),
+    ("CTranslate2 fp32, five passages", "fp32, five passages"),
+    ("transformers RAG-Sequence", "whole ask"),
+    ("Haystack pipeline", "whole ask"),
+    ("RAG-Sequence, k = 50", "RAG-Sequence"),
+    ("whole ask, k = 50", "whole ask"),
+]
+
+
+@dataclass(frozen=True)
+class Case:
+    top: Retrieved
+    deep: Retrieved
+
+
+Method = Callable[[Case], str | None]
+
+
+def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
+    def generate(rag: Rag, mode: str = "sequence", deep: bool = False, **options: object) -> Method:
+        decoding = Decoding(abstain=False, **options)
+        return lambda case: (
+            rag.answer(case.deep if deep else case.top, mode=mode, decoding=decoding).text
+        )
+
+    def ask(k: int) -> Method:
+        decoding = Decoding(abstain=False)
+        return lambda case: default.ask(case.top.question, READER, k=k, decoding=decoding).text
+
+    every_passage = {"prior_mass": 1, "stop_early": False, "rescoring": "fast"}
+    return {
+        "RAG-Sequence": generate(default),
+        "RAG-Sequence, exact fp32": generate(fp32, prior_mass=1, rescoring="thorough"),
+        "RAG-Sequence, k = 50": generate(default, deep=True),
+        "RAG-Token": generate(default, "token"),
+        "int8, five passages": generate(int8, **every_passage),
+        "fp32, five passages": generate(fp32, **every_passage),
+        "whole ask": ask(K),
+        "whole ask, k = 50": ask(PAPER_K),
+    }
+
+
+def generation_peers(generator: OnnxGenerator) -> dict[str, Method]:
+    limits = generator.rules.max_tokens, usable_cores()
+    reference = TransformersRag(MODELS.generator, K, *limits)
+    int8, fp32 = (CTranslate(MODELS.generator, kind, *limits) for kind in ("int8", "float32"))
+
+    def method(generate: Callable[..., Tokens], one_prompt: bool = False) -> Method:
+        def answer(case: Case) -> str:
+            top = case.top
+            passages = [(hit.title, hit.text) for hit in top.hits]
+            readings = [passages] if one_prompt else [[passage] for passage in passages]
+            prompts = [generator.prompt(top.question, shown) for shown in readings]
+            tokens = generate(prompts, [0.0] if one_prompt else top.log_prior)
+            return respelled(generator.text(tokens), top.hits)
+
+        return answer
+
+    return {
+        "transformers RAG-Sequence": method(lambda *given: reference.generate("sequence", *given)),
+        "transformers RAG-Token": method(lambda *given: reference.generate("token", *given)),
+        "CTranslate2 int8, one prompt": method(int8.generate, one_prompt=True),
+        "CTranslate2 int8, five passages": method(int8.generate),
+        "CTranslate2 fp32, five passages": method(fp32.generate),
+    }
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, questions=50)
+    questions = harness.questions(options)
+    default = harness.indexed(options)
+    cases = [
+        Case(*(default.retrieve(question.text, READER, k=k) for k in (K, PAPER_K)))
+        for question in questions
+    ]
+    generator = OnnxGenerator(exported("generator", MODELS.generator, harness.log), Runtime())
+    methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
+    methods |= generation_peers(generator)
+    with haystack(
+        url=options.url,
+        passages=str(options.data / "nq" / "passages.jsonl.gz"),
+        encoder=MODELS.encoder,
+        reranker=MODELS.reranker,
+        generator=MODELS.generator,
+        k=K,
+        candidates=CANDIDATES,
+        rerank_depth=K + RERANK_MARGIN,
+        max_tokens=generator.rules.max_tokens,
+        threads=usable_cores(),
+    ) as ask:
+        methods["Haystack pipeline"] = lambda case: ask(case.top.question)
+        texts, seconds = harness.interleaved(methods, cases)
+
+    print(f"nq dev, {len(cases)} questions; precisions chosen: {generator.precisions}")
+    answers = [question.answers for question in questions]
+    harness.table(
+        ["Method", "Mean seconds", "EM"],
+        [
+            [
+                name,
+                f"{np.mean(seconds[name]):.3f}",
+                f"{100 * np.mean(list(map(exact_match, texts[name], answers))):.1f}",
+            ]
+            for name in methods
+        ],
+    )
+    harness.table(
+        ["Time of", "Over that of", "Ratio (95% interval)", "Same answers"],
+        [
+            [
+                first,
+                second,
+                harness.ratio(seconds[first], seconds[second]),
+                sum(a == b for a, b in zip(texts[first], texts[second], strict=True)),
+            ]
+            for first, second in RATIOS
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

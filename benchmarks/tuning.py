@@ -1,0 +1,74 @@
+"""On nq train: what the prior's temperature and each stopping rule cost."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import harness
+import numpy as np
+from harness import READER
+
+from rag_opensearch import Decoding
+from rag_opensearch.evaluation.metrics import exact_match
+from rag_opensearch.generation.answers import answer_all
+from rag_opensearch.models.cache import exported
+from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.profiles import PROFILES
+from rag_opensearch.retrieval.prior import softmax_prior
+from rag_opensearch.types import Tokens
+
+TEMPERATURES = (0.5, 1.0, 2.0)
+MASSES = (0.8, 0.9, 0.95, 1.0)
+METHODS = (("sequence", "thorough"), ("sequence", "fast"), ("token", "thorough"))
+
+
+class Remembering(OnnxGenerator):
+    """Runs the model once for what several settings ask of it."""
+
+    def forget(self) -> None:
+        self._contexts: dict[Tokens, Any] = {}
+        self._rows: dict[Any, Any] = {}
+
+    def read(self, prompts: Sequence[Tokens]) -> list[Any]:
+        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._contexts]
+        self._contexts.update(zip(new, super().read(new), strict=True))
+        return [self._contexts[prompt] for prompt in prompts]
+
+    def predict(self, queries: Sequence[Any]) -> list[Any]:
+        new = [query for query in queries if query not in self._rows]
+        self._rows.update(zip(new, super().predict(new), strict=True))
+        return [self._rows[query] for query in queries]
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, questions=400)
+    rag = harness.indexed(options)
+    folder = exported("generator", PROFILES["default"].generator, harness.log)
+    generator = Remembering(folder, Runtime())
+    scores = defaultdict(list)
+    for question in harness.questions(options, "train"):
+        generator.forget()
+        retrieved = rag.retrieve(question.text, READER)
+        logits = [hit.score for hit in retrieved.hits]
+        for temperature, mass, (mode, rescoring) in product(TEMPERATURES, MASSES, METHODS):
+            weighed = replace(retrieved, log_prior=softmax_prior(logits, temperature))
+            decoding = Decoding(prior_mass=mass, rescoring=rescoring, abstain=False)
+            (answer,) = answer_all(generator, [weighed], mode, decoding)
+            right = exact_match(answer.text, question.answers)
+            kept = bool(retrieved.relevant) and bool(answer.citations)
+            read = sum(passage.posterior is not None for passage in answer.passages)
+            scores[mode, rescoring, temperature, mass].append([right, right and kept, read])
+    harness.table(
+        ["Mode", "Rescoring", "Temperature", "Prior mass", "EM", "EM, declining", "Passages read"],
+        [
+            [*setting, *(np.mean(rows, axis=0) * [100, 100, 1]).round(2)]
+            for setting, rows in sorted(scores.items())
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
