@@ -14,6 +14,8 @@ import numpy as np
 
 from rag_opensearch import Acl, Principal, Rag, local, read_documents
 from rag_opensearch.evaluation import Estimate, Question, read_questions
+from rag_opensearch.evaluation.intervals import paired_difference
+from rag_opensearch.evaluation.metrics import exact_match
 from rag_opensearch.models.runtime import usable_cores
 
 READER = Principal("reader", ["staff"])
@@ -76,6 +78,37 @@ def interleaved(
             seconds[name].append(time.perf_counter() - began)
         log(f"{number} of {len(cases)}")
     return results, seconds
+
+
+def compare(
+    methods: Mapping[str, Callable[[Any], str | None]],
+    cases: Sequence[Any],
+    asked: Sequence[Question],
+    pairs: Iterable[tuple[str, str]],
+) -> None:
+    """Print each method's time and EM, and for each pair the first's time over the second's."""
+    texts, seconds = interleaved(methods, cases)
+    right = {
+        name: [exact_match(text, q.answers) for text, q in zip(texts[name], asked, strict=True)]
+        for name in methods
+    }
+    table(
+        ["Method", "Mean seconds", "EM"],
+        [[n, f"{np.mean(seconds[n]):.3f}", f"{100 * np.mean(right[n]):.1f}"] for n in methods],
+    )
+    table(
+        ["First", "Second", "Time, first over second", "EM, second less first", "Same answers"],
+        [
+            [
+                first,
+                second,
+                ratio(seconds[first], seconds[second]),
+                percent(paired_difference(right[second], right[first])),
+                sum(a == b for a, b in zip(texts[first], texts[second], strict=True)),
+            ]
+            for first, second in pairs
+        ],
+    )
 
 
 def ratio(above: Sequence[float], below: Sequence[float]) -> str:

@@ -9,7 +9,9 @@ from opensearchpy import OpenSearch, helpers
 from sentence_transformers import SentenceTransformer
 
 from rag_opensearch import Document, read_documents
-from rag_opensearch.models.runtime import usable_cores
+from rag_opensearch.models.cache import exported
+from rag_opensearch.models.encoder import Encoder
+from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.profiles import PROFILES
 
 PEER_INDEX = "benchmark-ingest-peer"
@@ -54,7 +56,9 @@ def main() -> None:
     client.indices.delete(index=PEER_INDEX)
 
     total = options.documents * options.rounds
+    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, harness.log), Runtime())
     print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
+    print(f"The peer runs in fp32; ours chose {encoder.model.precisions}")
     harness.table(
         ["Method", "Documents a second"],
         [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],

@@ -5,11 +5,12 @@ from harness import READER, percent, table
 
 from rag_opensearch import Decoding
 from rag_opensearch.evaluation import BASELINES, MODES, evaluate
-from rag_opensearch.evaluation.intervals import paired_difference
+from rag_opensearch.evaluation.intervals import paired_difference, share
+from rag_opensearch.evaluation.metrics import exact_match
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=488)
+    options = harness.arguments(__doc__, questions=488, hidden=200)
     questions = harness.questions(options)
     report = evaluate(harness.indexed(options), questions, READER, [*MODES, *BASELINES])
     exact = evaluate(
@@ -35,7 +36,7 @@ def main() -> None:
 
     scored = {**report.methods, "sequence, exact fp32": exact.methods["sequence"]}
     table(
-        ["Method", "EM", "F1", "Declined", "Quote has the answer", "Cites gold", "Median s"],
+        ["Method", "EM", "F1", "Declined", "Quote has the answer", "Cites gold"],
         [
             [
                 name,
@@ -49,10 +50,25 @@ def main() -> None:
                         each.cites_gold,
                     )
                 ),
-                f"{each.latency_median.value:.2f}",
             ]
             for name, each in scored.items()
         ],
+    )
+
+    # Everything but each question's own gold document: the answer is then seldom to be had.
+    rag = harness.indexed(options)
+    sample = questions[: options.hidden]
+    answers = [
+        rag.ask(q.text, READER, filter={"bool": {"must_not": {"terms": {"doc_id": list(q.gold)}}}})
+        for q in sample
+    ]
+    wrong = [
+        not answer.abstained and not exact_match(answer.text, q.answers)
+        for answer, q in zip(answers, sample, strict=True)
+    ]
+    print(
+        f"\nWrong answers given with the gold passage hidden, of {len(sample)}:",
+        percent(share(wrong)),
     )
 
     right = [

@@ -1,4 +1,4 @@
-"""Generation and whole answers against transformers, CTranslate2 and Haystack, on nq dev.
+"""Generation and whole answers against transformers and CTranslate2, on nq dev.
 
 Every generation method gets the same passages, prior, prompt and threads. Nothing declines.
 """
@@ -7,20 +7,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import harness
-import numpy as np
 from harness import READER
 from peers.ctranslate import CTranslate
-from peers.haystack_process import haystack
 from peers.transformers_rag import TransformersRag
 
 from rag_opensearch import Decoding, Rag
-from rag_opensearch.evaluation.metrics import exact_match
 from rag_opensearch.generation.evidence import respelled
 from rag_opensearch.models.cache import exported
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.profiles import PROFILES
-from rag_opensearch.retrieval.retriever import CANDIDATES, RERANK_MARGIN
 from rag_opensearch.types import Retrieved, Tokens
 
 K, PAPER_K = 5, 50
@@ -34,7 +30,6 @@ RATIOS = [
     ("CTranslate2 int8, five passages", "int8, five passages"),
     ("CTranslate2 fp32, five passages", "fp32, five passages"),
     ("transformers RAG-Sequence", "whole ask"),
-    ("Haystack pipeline", "whole ask"),
     ("RAG-Sequence, k = 50", "RAG-Sequence"),
     ("whole ask, k = 50", "whole ask"),
 ]
@@ -99,7 +94,7 @@ def generation_peers(generator: OnnxGenerator) -> dict[str, Method]:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=50)
+    options = harness.arguments(__doc__, questions=30)
     questions = harness.questions(options)
     default = harness.indexed(options)
     cases = [
@@ -107,48 +102,9 @@ def main() -> None:
         for question in questions
     ]
     generator = OnnxGenerator(exported("generator", MODELS.generator, harness.log), Runtime())
-    methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
-    methods |= generation_peers(generator)
-    with haystack(
-        url=options.url,
-        passages=str(options.data / "nq" / "passages.jsonl.gz"),
-        encoder=MODELS.encoder,
-        reranker=MODELS.reranker,
-        generator=MODELS.generator,
-        k=K,
-        candidates=CANDIDATES,
-        rerank_depth=K + RERANK_MARGIN,
-        max_tokens=generator.rules.max_tokens,
-        threads=usable_cores(),
-    ) as ask:
-        methods["Haystack pipeline"] = lambda case: ask(case.top.question)
-        texts, seconds = harness.interleaved(methods, cases)
-
     print(f"nq dev, {len(cases)} questions; precisions chosen: {generator.precisions}")
-    answers = [question.answers for question in questions]
-    harness.table(
-        ["Method", "Mean seconds", "EM"],
-        [
-            [
-                name,
-                f"{np.mean(seconds[name]):.3f}",
-                f"{100 * np.mean(list(map(exact_match, texts[name], answers))):.1f}",
-            ]
-            for name in methods
-        ],
-    )
-    harness.table(
-        ["Time of", "Over that of", "Ratio (95% interval)", "Same answers"],
-        [
-            [
-                first,
-                second,
-                harness.ratio(seconds[first], seconds[second]),
-                sum(a == b for a, b in zip(texts[first], texts[second], strict=True)),
-            ]
-            for first, second in RATIOS
-        ],
-    )
+    methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
+    harness.compare(methods | generation_peers(generator), cases, questions, RATIOS)
 
 
 if __name__ == "__main__":

@@ -194,7 +194,9 @@ def test_without_a_reranker_the_prior_comes_from_the_search(rag, opensearch_url,
 
 def test_without_a_reranker_a_passage_must_touch_the_question_to_be_cited(rag):
     text = "Anna Berg is the head of finance."
-    unjudged = Retrieved("Who painted this picture?", [Hit("d", "r", "", text, 0, 33, 0, {})], [0.0])
+    unjudged = Retrieved(
+        "Who painted this picture?", [Hit("d", "r", "", text, 0, 33, 0, {})], [0.0]
+    )
     assert rag.answer(replace(unjudged, relevant=True)).text == "Anna Berg"
     assert rag.answer(unjudged).abstained
 

@@ -21,12 +21,10 @@ Arrays = dict[str, NDArray[Any]]
 
 # Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
 _WEIGHT_LEVELS: Final = 63
-_TINY: Final = np.float32(1e-20)
+_STEP: Final = np.float32(1 / 127)
 _CONSTANTS: Final[Arrays] = {
     "int8.last_axis": np.array([-1], np.int64),
-    "int8.levels": np.array(127, np.float32),
-    "int8.tiny": np.array(_TINY),
-    "int8.one": np.array(1, np.float32),
+    "int8.step": np.array(_STEP),
     "int8.zero_point": np.array(128, np.uint8),
 }
 
@@ -81,10 +79,10 @@ def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np
 
 
 def _round_columns(result: str, weight: NDArray[np.float32]) -> Arrays:
-    scale = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, _TINY)
+    scale = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, np.float32(1e-20))
     return {
         f"{result}.weight": np.round(weight / scale).astype(np.int8),
-        f"{result}.weight_scale": scale,
+        f"{result}.weight_scale": scale * _STEP,
     }
 
 
@@ -93,11 +91,10 @@ def _round_rows(x: str) -> list[onnx.NodeProto]:
     return [
         node("Mul", [x, f"{x}.smoothing"], [f"{x}.smooth"]),
         node("Abs", [f"{x}.smooth"], [f"{x}.abs"]),
-        node("ReduceMax", [f"{x}.abs", "int8.last_axis"], [f"{x}.max"]),
-        node("Max", [f"{x}.max", "int8.tiny"], [f"{x}.range"]),
-        node("Div", [f"{x}.range", "int8.levels"], [f"{x}.scale"]),
+        node("ReduceMax", [f"{x}.abs", "int8.last_axis"], [f"{x}.scale"]),
+        # A row of zeros rounds to anything here, and its scale of 0 then makes the product 0.
         node("Div", [f"{x}.smooth", f"{x}.scale"], [f"{x}.scaled"]),
-        node("QuantizeLinear", [f"{x}.scaled", "int8.one", "int8.zero_point"], [f"{x}.uint8"]),
+        node("QuantizeLinear", [f"{x}.scaled", "int8.step", "int8.zero_point"], [f"{x}.uint8"]),
     ]
 
 
