@@ -10,7 +10,7 @@ BATCH = 16
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=96)
+    options = harness.arguments(__doc__, questions=64)
     rag = harness.indexed(options)
     asked = [question.text for question in harness.questions(options)]
     results, seconds = harness.interleaved(

@@ -40,7 +40,7 @@ def granted(documents: Sequence[Document], sees: dict[str, set[str]]) -> list[Do
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, passages=20_000, questions=200)
+    options = harness.arguments(__doc__, passages=10_000, questions=200)
     file = options.data / "wikipedia" / "passages.jsonl.gz"
     documents = list(islice(read_documents([file], Acl(public=True)), options.passages))
     asked = [question.text for question in harness.questions(options)]

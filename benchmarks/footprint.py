@@ -34,7 +34,7 @@ def main() -> None:
         ["Answering in both modes, defaults", peak_megabytes(*answer)],
         ["The same in fp32", peak_megabytes(*answer, "--precision", "fp32")],
     ]
-    for count in (1000, 5000):
+    for count in (1000, 4000):
         with tempfile.TemporaryDirectory() as folder, harness.scratch(options, "memory") as rag:
             sample = Path(folder, "sample.jsonl")
             with gzip.open(options.data / "wikipedia" / "passages.jsonl.gz") as lines:
