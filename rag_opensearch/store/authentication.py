@@ -91,7 +91,7 @@ class AwsSigner:
             from botocore.session import Session
         except ImportError:
             raise InputError(
-                "Signing for AWS needs botocore. Run: pip install 'rag-opensearch[aws]'"
+                "Signing for AWS needs botocore. Run: pip install botocore"
             ) from None
         self._session = Session()
         self._region = region

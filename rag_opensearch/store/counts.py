@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from opensearchpy import exceptions
-
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.permissions import permission_clause
-from rag_opensearch.store.replies import check_search
+from rag_opensearch.store.replies import search_whole
 from rag_opensearch.types import Reader
 
 
@@ -26,12 +24,5 @@ def count(cluster: Cluster, layout: Layout, reader: Reader) -> Counts:
         "size": 0,
         "track_total_hits": True,
     }
-    with cluster.translating(action):
-        try:
-            reply = cluster.client.search(
-                index=layout.records, body=body, allow_partial_search_results=False
-            )
-        except exceptions.NotFoundError:
-            raise missing_index(layout.name) from None
-    check_search(reply, action)
+    reply = search_whole(cluster, layout.name, layout.records, body, action)
     return Counts(reply["hits"]["total"]["value"], int(reply["aggregations"]["passages"]["value"]))

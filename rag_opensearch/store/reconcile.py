@@ -3,16 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Final
 
-from opensearchpy import exceptions
-
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.passages import refresh_passages
 from rag_opensearch.store.permissions import acl_source
 from rag_opensearch.store.records import Record
-from rag_opensearch.store.replies import check_search
+from rag_opensearch.store.replies import search_whole
 
 PAGE: Final = 1000
 # A partial update would merge the ACLs, and a late one would restore an old ACL.
@@ -63,14 +61,7 @@ def _disagreeing(
         "track_total_hits": False,
     }
     while True:
-        with cluster.translating(action):
-            try:
-                reply = cluster.client.search(
-                    index=layout.passages, body=body, allow_partial_search_results=False
-                )
-            except exceptions.NotFoundError:
-                raise missing_index(layout.name) from None
-        check_search(reply, action)
+        reply = search_whole(cluster, layout.name, layout.passages, body, action)
         yield (page := reply["hits"]["hits"])
         if len(page) < PAGE:
             return

@@ -5,7 +5,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
+from opensearchpy import exceptions
+
 from rag_opensearch.errors import ClusterError, InputError
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import missing_index
 
 ATTEMPTS: Final = 8
 FIRST_PAUSE: Final = 0.1
@@ -49,3 +53,18 @@ def check_search(reply: Mapping[str, Any], action: str) -> None:
     shards = reply["_shards"]
     if shards["failed"] or shards["successful"] < shards["total"]:
         raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")
+
+
+def search_whole(
+    cluster: Cluster, name: str, alias: str, body: Mapping[str, Any], action: str
+) -> dict[str, Any]:
+    """Search one of the indices of `name`, and accept only a complete reply."""
+    with cluster.translating(action):
+        try:
+            reply: dict[str, Any] = cluster.client.search(
+                index=alias, body=body, allow_partial_search_results=False
+            )
+        except exceptions.NotFoundError:
+            raise missing_index(name) from None
+    check_search(reply, action)
+    return reply
