@@ -1,23 +1,26 @@
 """The facade. It wires the store, the models, retrieval and generation together."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
 from typing import Final, Literal, Self
 
-from rag_opensearch import local
-from rag_opensearch.errors import InputError
+from rag_opensearch.connect import open_cluster
+from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
+from rag_opensearch.generation.pending import Pending, settle
 from rag_opensearch.ingest import pipeline
 from rag_opensearch.ingest.chunking import Chunker
 from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
-from rag_opensearch.retrieval.retriever import Request, Retriever
+from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
+from rag_opensearch.retrieval.shortlist import check_results
+from rag_opensearch.retrieval.timing import stage
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
+    MAX_K,
     Chunking,
     Connection,
     Decoding,
@@ -25,8 +28,8 @@ from rag_opensearch.settings import (
     Precision,
     Profile,
     check_choice,
+    check_count,
     check_instance,
-    connection_from_environment,
 )
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.layout import check_index_name, missing_index
@@ -94,7 +97,7 @@ class Rag:
         check_instance(connection, Connection, "connection")
         check_instance(chunking, Chunking, "chunking")
         self.index, self._chunking = index, chunking
-        self._url = (os.environ.get("RAG_OPENSEARCH_URL") or None) if url is None else url
+        self._url = url
         self._connection = connection
         self._notify: Notify = notify or (lambda _message: None)
         threads = usable_cores() if threads is None else threads
@@ -221,6 +224,39 @@ class Rag:
         check_instance(decoding, Decoding, "decoding")
         return self._generate([retrieved], mode, decoding)[0]
 
+    def rank(
+        self, question: str, results: Sequence[Sequence[Document]], *, k: int = 5
+    ) -> Retrieved:
+        """Like `retrieve`, from what a search of your own found. No index is read, and no ACL.
+
+        `results` is in that search's order. Each lists its fields, as Documents with unique ids.
+        """
+        check_question(question)
+        check_count(k, "k", MAX_K)
+        check_results(results)
+        generator, chunking = self._models.generator(), self._models.defaults.chunking
+        room = generator.manifest.max_input_tokens
+        chunker = Chunker(chunking, generator.tokenizer.raw, lambda _title: room)
+        return rank(question, results, k, chunker.split, self._models.reranker())
+
+    def settle(self, batch: Sequence[Pending]) -> None:
+        """`answer` for a server: each question's future gets its own answer or failure."""
+        generator = self._models.generator()
+        settle(generator, batch, generator.manifest.mode)
+
+    def encode(self, question: str, fingerprint: str) -> list[float]:
+        """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""
+        check_question(question)
+        encoder = self._models.encoder(self._index_encoder)
+        if encoder.identity.fingerprint != fingerprint:
+            raise IncompatibleIndexError(
+                f"That index was not built with the encoder {encoder.identity.name!r}. "
+                "Use the encoder that built it."
+            )
+        with stage({}, "encode"):
+            vector: list[float] = encoder.encode_questions([question])[0].tolist()
+        return vector
+
     def set_acl(self, doc_id: str, acl: Acl) -> None:
         """Replace a document's ACL. Grants and revocations hold when this returns."""
         self._store.set_acl(doc_id, acl)
@@ -243,6 +279,10 @@ class Rag:
         """Remove everything that this index name created. Returns whether there was anything."""
         return self._store.drop()
 
+    def exists(self) -> bool:
+        """Whether the index has been created."""
+        return self._store.layout() is not None
+
     def status(self, who: Reader) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
         counts, layout = self._store.counts(who), self._layout()
@@ -257,11 +297,15 @@ class Rag:
         self._models.export(folder)
         return folder
 
-    def load(self) -> None:
-        """Load every model now, so that the first question does not wait for them."""
-        self._encoder()
+    def load(self, *, encoder: bool = True) -> None:
+        """Load the models now, so that the first question does not wait for them.
+
+        The encoder is the index's, so it is left for later while there is no index.
+        """
         self._models.reranker()
         self._models.generator()
+        if encoder and self.exists():
+            self._encoder()
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""
@@ -283,10 +327,7 @@ class Rag:
     def _open(self) -> tuple[Cluster, Store]:
         with self._lock:
             if self._opened is None:
-                if self._url is None:  # Credentials for another cluster do not belong here.
-                    cluster = Cluster(str(local.start(self._notify).url))
-                else:
-                    cluster = Cluster(self._url, self._connection or connection_from_environment())
+                cluster = open_cluster(self._url, self._connection, self._notify)
                 self._opened = cluster, Store(cluster, self.index)
             return self._opened
 
@@ -294,6 +335,10 @@ class Rag:
         if (layout := self._store.layout()) is None:
             raise missing_index(self.index)
         return layout
+
+    def _index_encoder(self) -> EncoderIdentity | None:
+        layout = self._store.layout()
+        return layout.encoder if layout else None
 
     def _encoder(self) -> Encoder:
         return self._models.encoder(lambda: self._layout().encoder)

@@ -8,6 +8,7 @@ from typing import Final, Literal, get_args
 from rag_opensearch.errors import InputError
 
 DEFAULT_INDEX: Final = "rag"
+DEFAULT_SERVICE_PORT: Final = 8250
 MAX_K: Final = 200
 MAX_QUESTION_LENGTH: Final = 2000
 MAX_DOCUMENT_LENGTH: Final = 20_000_000

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from rag_opensearch.cli import demo, documents, node, quality, reading
+from rag_opensearch.cli import demo, documents, node, pipeline, quality, reading, serving
 from rag_opensearch.cli.command import command
 
 
@@ -34,6 +34,8 @@ app = _group(
         "drop": documents.drop,
         "export": quality.export,
         "eval": quality.evaluate,
+        "serve": serving.serve,
+        "mcp": serving.mcp,
     },
 )
 app.add_typer(
@@ -50,6 +52,10 @@ app.add_typer(
     ),
     name="local",
 )
+app.add_typer(
+    _group("Set up answers inside `_search`.", {"install": pipeline.install}), name="pipeline"
+)
+app.add_typer(_group("Build the OpenSearch plugin.", {"build": pipeline.build}), name="plugin")
 
 
 def main() -> None:

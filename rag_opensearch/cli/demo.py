@@ -1,10 +1,14 @@
 """From nothing to a cited answer, on an invented company's handbook."""
 
 from pathlib import Path
+from typing import Annotated
+
+from typer import Option
 
 from rag_opensearch.cli import render
 from rag_opensearch.cli.options import Json, Setup
 from rag_opensearch.cli.terminal import notify, show
+from rag_opensearch.errors import InputError
 from rag_opensearch.types import Principal
 
 INDEX = "rag-opensearch-demo-handbook"
@@ -13,8 +17,26 @@ QUESTION = "How large is the signing bonus for a senior engineer?"
 ASKERS = (Principal("recruiter", ["staff", "hr"]), Principal("intern", ["staff"]))
 
 
-def demo(setup: Setup, json: Json = False) -> None:
+def demo(
+    setup: Setup,
+    serve: Annotated[
+        bool, Option("--serve", help="Stay up with the plugin, the service and the page.")
+    ] = False,
+    port: Annotated[int | None, Option(help="The service's port, with --serve.")] = None,
+    json: Json = False,
+) -> None:
     """Ask a sample handbook one question, as two different users."""
+    if serve:
+        from rag_opensearch.cli.demo_service import serve_demo
+
+        serve_demo(setup, port, json)
+    elif port is not None:
+        raise InputError("--port is the service's. Pass --serve with it.")
+    else:
+        _ask_twice(setup, json)
+
+
+def _ask_twice(setup: Setup, json: bool) -> None:
     from rag_opensearch.ingest.files import read_documents
 
     # There is no --index, so the sample cannot land among anyone's own documents.

@@ -24,6 +24,13 @@ def notify(message: str) -> None:
     _write(sys.stderr, message)
 
 
+def log_to_stderr() -> None:
+    """For commands that stay up: warnings and errors, each with its time."""
+    import logging
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+
+
 def one_line(text: str) -> str:
     """A document's text, unable to pass for further lines of our output."""
     return " ".join(text.split())

@@ -49,15 +49,12 @@ def answer_all(
     began = time.perf_counter()
     if mode in get_args(Baseline):
         decoding = replace(decoding, abstain=False)
-    answers = run(generator, together([_answer(generator, one, mode, decoding) for one in batch]))
+    answers = run(generator, together([answering(generator, one, mode, decoding) for one in batch]))
     seconds = (time.perf_counter() - began) / len(batch)
-    return [
-        _timed(answer, {**retrieved.timings, "generate": seconds})
-        for answer, retrieved in zip(answers, batch, strict=True)
-    ]
+    return [timed(answer, one, seconds) for answer, one in zip(answers, batch, strict=True)]
 
 
-def _answer(
+def answering(
     generator: TextGenerator, retrieved: Retrieved, mode: Mode | Baseline, decoding: Decoding
 ) -> Steps[Answer]:
     irrelevant = decoding.abstain and retrieved.relevant is False
@@ -139,7 +136,8 @@ def _abstention(reason: str) -> Answer:
     return Answer(text=None, abstained=True, reason=reason, confidence=0.0)
 
 
-def _timed(answer: Answer, stages: dict[str, float]) -> Answer:
+def timed(answer: Answer, retrieved: Retrieved, generating: float) -> Answer:
+    stages = {**retrieved.timings, "generate": generating}
     return replace(answer, timings={**stages, "total": sum(stages.values())})
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final
 
-from rag_opensearch.generation.words import contains, is_negated, keywords, words
 from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
+from rag_opensearch.words import contains, is_negated, keywords, words
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.

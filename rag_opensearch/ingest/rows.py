@@ -33,7 +33,7 @@ def document_from_row(row: Row, shared: Acl | None) -> Document:
         text=fields["text"],
         title=title,
         metadata=_metadata(fields),
-        acl=_narrowed(_own_acl(fields["acl"]), shared) if "acl" in fields else inherit(shared),
+        acl=_narrowed(acl_from_json(fields["acl"]), shared) if "acl" in fields else inherit(shared),
         source=row.source,
     )
 
@@ -84,11 +84,11 @@ def _metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
     return metadata | others
 
 
-def _own_acl(value: object) -> Acl:
+def acl_from_json(value: object) -> Acl:
     if not isinstance(value, dict) or not value:
         raise InputError(
             f'`acl` must be an object such as {{"allow": ["group:hr"]}}, not {describe(value)}. '
-            "Fill it in, or leave the key out to use --public or --allow."
+            "Fill it in. In a file, leave the key out to use --public or --allow."
         )
     fields = fold_keys(value, _ACL_KEYS)
     for key in fields:

@@ -1,8 +1,6 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -11,17 +9,28 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
+from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, shortlist
+from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_reader
-from rag_opensearch.types import Filter, Hit, Reader, Retrieval, Retrieved, check_text
+from rag_opensearch.types import Document, Filter, Hit, Reader, Retrieval, Retrieved, check_text
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
 
-Timings = dict[str, float]
+
+def check_question(question: str) -> None:
+    check_text(question, "The question")
+    if len(question) > MAX_QUESTION_LENGTH:
+        raise InputError(
+            f"The question has {len(question):,} characters; the limit is "
+            f"{MAX_QUESTION_LENGTH:,}. Shorten it."
+        )
+    if not question.strip():
+        raise InputError("The question is empty. Ask something.")
 
 
 @dataclass(frozen=True)
@@ -33,14 +42,7 @@ class Request:
     filter: Filter | None
 
     def __post_init__(self) -> None:
-        check_text(self.question, "The question")
-        if len(self.question) > MAX_QUESTION_LENGTH:
-            raise InputError(
-                f"The question has {len(self.question):,} characters; the limit is "
-                f"{MAX_QUESTION_LENGTH:,}. Shorten it."
-            )
-        if not self.question.strip():
-            raise InputError("The question is empty. Ask something.")
+        check_question(self.question)
         check_reader(self.reader)
         check_count(self.k, "k", MAX_K)
         check_choice(self.retrieval, Retrieval, "retrieval")
@@ -57,9 +59,9 @@ class Retriever:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
-            with _timing(timings, "encode"):
+            with stage(timings, "encode"):
                 (vector,) = self.encoder.encode_questions([request.question])
-        with _timing(timings, "search"):
+        with stage(timings, "search"):
             found = self.store.search(
                 request.reader,
                 encoder=self.encoder.identity if self.encoder else None,
@@ -71,37 +73,55 @@ class Retriever:
         if not hybrid:
             return found.dense or found.lexical
         hits = fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
-        if self.reranker is not None:
-            logits = _logits(self.reranker, request.question, hits, timings)
-            hits = [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
-        return sorted(hits, key=lambda hit: -hit.score)[: request.k]
+        return _best(self.reranker, request.question, hits, timings)[: request.k]
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
         hits = self.search(request, timings)
         scores = [hit.score for hit in hits]
-        relevant = None
         if self.reranker is not None:
             if request.retrieval != "hybrid":
                 scores = _logits(self.reranker, request.question, hits, timings)
-            log_prior = prior.softmax_prior(scores, prior.RERANKER_TEMPERATURE)
-            relevant = any(score >= prior.RELEVANCE_FLOOR for score in scores)
-        elif self.encoder is not None and request.retrieval == "dense":
+            return _judged(request.question, hits, scores, timings)
+        if self.encoder is not None and request.retrieval == "dense":
             cosines = self.encoder.manifest.unit_vectors
             temperature = prior.COSINE_TEMPERATURE if cosines else prior.INNER_PRODUCT_TEMPERATURE
             log_prior = prior.softmax_prior(scores, temperature)
         else:
             log_prior = prior.rank_prior(len(hits))
-        return Retrieved(request.question, hits, log_prior, relevant, timings)
+        return Retrieved(request.question, hits, log_prior, None, timings)
+
+
+def rank(
+    question: str,
+    results: Sequence[Sequence[Document]],
+    k: int,
+    split: Split,
+    reranker: Reranker | None,
+) -> Retrieved:
+    """The best passages of results that another search found, and their prior."""
+    timings: Timings = {}
+    with stage(timings, "select"):
+        hits = shortlist(question, results, split, max(k + RERANK_MARGIN, SHORTLIST))
+    hits = _best(reranker, question, hits, timings)[:k]
+    if reranker is None:
+        return Retrieved(question, hits, prior.rank_prior(len(hits)), None, timings)
+    return _judged(question, hits, [hit.score for hit in hits], timings)
+
+
+def _best(reranker: Reranker | None, question: str, hits: list[Hit], timings: Timings) -> list[Hit]:
+    if reranker is not None:
+        logits = _logits(reranker, question, hits, timings)
+        hits = [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
+    return sorted(hits, key=lambda hit: -hit.score)
+
+
+def _judged(question: str, hits: list[Hit], logits: list[float], timings: Timings) -> Retrieved:
+    log_prior = prior.softmax_prior(logits, prior.RERANKER_TEMPERATURE)
+    relevant = any(logit >= prior.RELEVANCE_FLOOR for logit in logits)
+    return Retrieved(question, hits, log_prior, relevant, timings)
 
 
 def _logits(reranker: Reranker, question: str, hits: list[Hit], timings: Timings) -> list[float]:
-    with _timing(timings, "rerank"):
+    with stage(timings, "rerank"):
         return list(map(float, reranker.score(question, [(hit.title, hit.text) for hit in hits])))
-
-
-@contextmanager
-def _timing(timings: Timings, stage: str) -> Iterator[None]:
-    began = time.perf_counter()
-    yield
-    timings[stage] = time.perf_counter() - began

@@ -1,4 +1,4 @@
-"""Text reduced to what matters when an answer is compared with a sentence."""
+"""Text reduced to what matters when a question or an answer is compared with a passage."""
 
 import re
 import unicodedata
@@ -30,7 +30,8 @@ _NEGATION: Final = re.compile(r"\b(no|not|never|none|nobody|cannot|without)\b|n[
 def words(text: str) -> list[str]:
     """Words, numbers and units, without case, accents or thousands separators."""
     letters = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
-    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    accents = [letter for letter in set(letters) if unicodedata.combining(letter)]
+    plain = letters.translate(dict.fromkeys(map(ord, accents)))
     found = _WORD.findall(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", plain))
     return [_SPELLINGS.get(word, word) for word in found]
 

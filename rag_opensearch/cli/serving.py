@@ -1,0 +1,52 @@
+"""Commands that stay up."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from rag_opensearch.cli.options import Finding, Person, Target
+from rag_opensearch.cli.terminal import log_to_stderr, notify
+from rag_opensearch.settings import DEFAULT_SERVICE_PORT
+
+File = Annotated[Path | None, Option(metavar="FILE", help="A PEM file, to serve HTTPS.")]
+AuditLog = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        envvar="RAG_OPENSEARCH_AUDIT_LOG",
+        help="Append the audit log here. Default: `serve` prints it, and `mcp` to stderr.",
+    ),
+]
+
+
+def serve(
+    target: Target,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port; 0 takes a free one.")] = DEFAULT_SERVICE_PORT,
+    tls_cert: File = None,
+    tls_key: File = None,
+    audit_log: AuditLog = None,
+) -> None:
+    """Serve the HTTP API and the page. Credentials come from the environment."""
+    from rag_opensearch.server import Server, ServiceSettings
+
+    log_to_stderr()
+    with target.open() as rag:
+        settings = ServiceSettings(audit_log=audit_log)
+        server = Server(rag, settings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key)
+        notify(f"Listening at {server.url}")
+        server.run(on_loaded=lambda: notify("The models are loaded."))
+
+
+def mcp(person: Person, finding: Finding, target: Target, audit_log: AuditLog = None) -> None:
+    """Offer search and ask to an agent over MCP on stdio, as one user."""
+    from rag_opensearch.server.agents import agent_server
+    from rag_opensearch.server.audit import Audit
+
+    who, query = person.principal(), finding.query()
+    log_to_stderr()
+    with target.open() as rag:
+        audit = Audit(rag.index, audit_log or sys.stderr)
+        agent_server(rag, who, audit, finding.retrieval, query).run()

@@ -1,0 +1,28 @@
+"""Times a stage, for the answer's `timings` and as an OpenTelemetry span."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opentelemetry import trace
+
+Timings = dict[str, float]
+
+
+def start_span(name: str) -> trace.Span:
+    return trace.get_tracer("rag_opensearch").start_span(f"rag.{name}")
+
+
+@contextmanager
+def stage(timings: Timings, name: str) -> Iterator[None]:
+    began = time.perf_counter()
+    span = start_span(name)
+    try:
+        yield
+    except Exception as error:
+        # Only its kind: the message may quote the question.
+        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+        raise
+    finally:
+        span.end()
+    timings[name] = time.perf_counter() - began

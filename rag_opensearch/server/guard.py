@@ -1,0 +1,160 @@
+"""What every request passes before its route: credentials, then the rate, then the body."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any, Final, TypeVar
+
+from fastapi import APIRouter, Depends, Request, Response, Security
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.jsonl import parse_json
+from rag_opensearch.server.callers import Caller, Right
+from rag_opensearch.server.problems import Problem, Refusal, refusal_for
+from rag_opensearch.server.service import Service
+from rag_opensearch.server.settings import MAX_HEADER_BYTES, is_loopback
+
+T = TypeVar("T")
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
+
+_LEFT: Final = 499
+_BODY_SECONDS: Final = 60
+_SMALL_BODY: Final = 1 << 16
+_HEADERS: Final = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+}
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheService = Annotated[Service, Depends(_service)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+def router(right: Right | None, max_bytes: int = 0) -> APIRouter:
+    """Routes that need this right, or none. FastAPI alone would read the body first."""
+
+    class Guarded(APIRoute):
+        def get_route_handler(self) -> Handler:
+            handler = super().get_route_handler()
+            return lambda request: _serve(request, self.path, handler, right, max_bytes)
+
+    return APIRouter(
+        route_class=Guarded,
+        # Only for OpenAPI: the gate has checked it by then.
+        dependencies=[Security(HTTPBearer(auto_error=False))] if right else [],
+        responses={status: {"model": Problem} for status in ("4XX", "5XX")},
+    )
+
+
+async def unless_left(receive: Receive, work: Awaitable[T]) -> T:
+    """Cancel the work, and raise `ClientDisconnect`, as soon as the client leaves."""
+
+    async def leaving() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(leaving())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        watching.cancel()
+
+
+class _ReadRequest(Request):
+    """A request whose body has been read and parsed."""
+
+    content: tuple[bytes, Any] = (b"", None)
+
+    async def body(self) -> bytes:
+        return self.content[0]
+
+    async def json(self) -> Any:
+        return self.content[1]
+
+
+async def _serve(
+    request: Request, route: str, handler: Handler, right: Right | None, max_bytes: int
+) -> Response:
+    service, began = await _service(request), time.perf_counter()
+    try:
+        await _admit(service, request, right)
+        if request.method == "POST":
+            request = await _read(request, max_bytes)
+            response = await unless_left(request.receive, handler(request))
+        else:
+            response = await handler(request)
+    except ClientDisconnect:
+        response = Response(status_code=_LEFT)
+    except Exception as error:
+        response = refusal_for(error).response()
+    response.headers.update(_HEADERS)
+    service.metrics.requests.labels(route, response.status_code).inc()
+    service.metrics.latency.labels(route).observe(time.perf_counter() - began)
+    return response
+
+
+async def _admit(service: Service, request: Request, right: Right | None) -> None:
+    if sum(len(name) + len(value) for name, value in request.headers.raw) > MAX_HEADER_BYTES:
+        raise Refusal(413, f"The headers are over {MAX_HEADER_BYTES:,} bytes. Send fewer groups.")
+    # Otherwise a web site could read the demo by pointing a name of its own at this machine.
+    if service.demo and not is_loopback(request.url.hostname or ""):
+        raise Refusal(403, "The demo answers only at 127.0.0.1 and localhost. Use one of those.")
+    if right:
+        request.state.caller = caller = await service.gate.admit(request.headers, right)
+        if right == "read":
+            service.rates.spend(caller.account)
+
+
+async def _read(request: Request, max_bytes: int) -> Request:
+    too_large = Refusal(413, f"The body is over the limit of {max_bytes:,} bytes. Send less.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise too_large
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != (
+        "application/json"
+    ):
+        raise Refusal(415, "Send the body as JSON, with `Content-Type: application/json`.")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > max_bytes:
+                    raise too_large
+    except TimeoutError:
+        raise Refusal(408, f"The body took over {_BODY_SECONDS} seconds to arrive.") from None
+    read = _ReadRequest(request.scope, request.receive)
+    small = len(body) < _SMALL_BODY
+    read.content = bytes(body), _parse(body) if small else await asyncio.to_thread(_parse, body)
+    return read
+
+
+def _parse(body: bytearray) -> Any:
+    try:
+        return parse_json(body.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Refusal(400, "The body is not UTF-8. Encode it so.") from None
+    except InputError as error:
+        raise Refusal(400, f"The body cannot be read. {error}") from None

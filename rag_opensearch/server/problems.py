@@ -1,0 +1,111 @@
+"""What a caller is told when a request fails."""
+
+import json
+import logging
+import math
+import traceback
+from dataclasses import asdict, dataclass
+from typing import Any, Final
+
+from fastapi import Response
+from fastapi.exceptions import RequestValidationError
+
+from rag_opensearch import errors
+from rag_opensearch.types import IngestError, IngestReport
+
+log: Final = logging.getLogger("rag_opensearch.server")
+
+_TYPES: Final = {
+    400: "malformed",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    408: "timeout",
+    409: "conflict",
+    413: "too_large",
+    415: "not_json",
+    422: "invalid_input",
+    429: "busy",
+    500: "internal",
+    503: "unavailable",
+}
+_CALLERS_FAULTS: Final = {
+    errors.InputError: 422,
+    errors.NotFoundError: 404,
+    errors.ConflictError: 409,
+    errors.IncompatibleIndexError: 409,
+}
+_MAX_MESSAGE_LENGTH: Final = 1000
+
+
+@dataclass(frozen=True)
+class Cause:
+    type: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The body of every failure. `report` comes with an ingest that refused some documents."""
+
+    error: Cause
+    report: IngestReport | None = None
+
+
+class Refusal(errors.RagError):
+    """A failure with its HTTP status."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        report: IngestReport | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.retry_after, self.report = status, retry_after, report
+
+    def body(self) -> dict[str, Any]:
+        cause = Cause(_TYPES.get(self.status, "refused"), str(self)[:_MAX_MESSAGE_LENGTH])
+        problem = asdict(Problem(cause, self.report))
+        return {key: value for key, value in problem.items() if value is not None}
+
+    def response(self) -> Response:
+        headers = {"WWW-Authenticate": "Bearer"} if self.status == 401 else {}
+        if self.retry_after is not None:
+            headers["Retry-After"] = str(max(math.ceil(self.retry_after), 1))
+        # As ASCII: a message may quote text that UTF-8 cannot hold.
+        return Response(json.dumps(self.body()), self.status, headers, "application/json")
+
+
+def refusal_for(error: Exception) -> Refusal:
+    """Faults of the service are logged, and described to the caller only in outline."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, RequestValidationError):
+        return Refusal(422, _invalid(error))
+    if isinstance(error, IngestError):
+        return Refusal(422, str(error), report=error.report)
+    for kind, status in _CALLERS_FAULTS.items():
+        if isinstance(error, kind):
+            return Refusal(status, str(error))
+    if isinstance(error, errors.RagError):
+        log.error("%s", error)
+    else:  # Without its message, which may hold a passage or a question.
+        log.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    if isinstance(error, errors.ClusterError | errors.LocalNodeError):
+        message = "OpenSearch could not be reached, or failed the request. See the service's log."
+        return Refusal(503, message, retry_after=5)
+    return Refusal(500, "The service failed. See its log.")
+
+
+def _invalid(error: RequestValidationError) -> str:
+    def describe(fault: dict[str, Any]) -> str:
+        where = ".".join(str(step)[:100] for step in fault["loc"][1:])
+        if fault["type"] == "extra_forbidden":
+            return f"The key `{where}` is unknown. Remove it; /openapi.json lists the keys."
+        return f"`{where or 'body'}`: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+    return " ".join(map(describe, error.errors()[:3]))

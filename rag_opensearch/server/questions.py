@@ -1,0 +1,57 @@
+"""Runs a batch of waiting questions: each is retrieved alone, then all are decoded together."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from rag_opensearch.generation.pending import Pending
+from rag_opensearch.rag import Rag
+from rag_opensearch.retrieval.timing import start_span
+from rag_opensearch.server.lanes import Job
+from rag_opensearch.server.metrics import Metrics
+from rag_opensearch.types import Answer, Mode, Retrieved
+
+
+@dataclass(frozen=True)
+class Question:
+    retrieve: Callable[[], Retrieved]
+    """Called when its turn comes, so that a revocation made while it waited holds."""
+    mode: Mode | None
+    retrieved: Future[Retrieved] = field(default_factory=Future)
+
+
+def answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Question]]) -> None:
+    metrics.batches.observe(len(batch))
+    found = [(job, _retrieve(job)) for job in batch]
+    pending = []
+    for job, retrieved in found:
+        if retrieved is not None and not job.result.done():
+            span = job.context.run(start_span, "generate")
+            span.set_attribute("rag.batch_size", len(batch))
+            job.result.add_done_callback(lambda _, span=span: span.end())  # type: ignore[misc]
+            pending.append(Pending(retrieved, job.work.mode, job.result))
+    if pending:
+        rag.settle(pending)
+
+
+def count_outcome(metrics: Metrics, result: Future[Answer]) -> None:
+    if result.cancelled():
+        metrics.answers.labels("abandoned").inc()
+    elif result.exception():
+        metrics.answers.labels("failed").inc()
+    else:
+        metrics.answered(result.result())
+
+
+def _retrieve(job: Job[Question]) -> Retrieved | None:
+    if job.result.cancelled():
+        return None
+    try:
+        retrieved = job.context.run(job.work.retrieve)
+    except Exception as error:
+        job.fail(error)
+        return None
+    with suppress(InvalidStateError):
+        job.work.retrieved.set_result(retrieved)
+    return retrieved

@@ -1,0 +1,1 @@
+"""The routes, in a module for each right that they need."""

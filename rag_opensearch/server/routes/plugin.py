@@ -1,0 +1,144 @@
+"""The plugin's two calls. They read no document: an answer comes from the hits that were sent."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Annotated, Any, Final, Self
+
+from pydantic import Field, model_validator
+
+from rag_opensearch.ingest.validation import MAX_TITLE_LENGTH
+from rag_opensearch.server import guard
+from rag_opensearch.server.bodies import Body, QuestionText
+from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.questions import Question
+from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
+from rag_opensearch.types import Answer, Citation, Document, Hit, Mode, WeighedPassage
+
+MAX_HITS: Final = 50
+MAX_VALUES: Final = 10_000
+MAX_CHARACTERS: Final = 1_000_000
+MAX_K: Final = 20
+# A title is read again with each passage of its hit.
+_TITLE_READ: Final = 256
+
+router = guard.router("plugin", MAX_PLUGIN_BYTES)
+
+Name = Annotated[str, Field(max_length=4096)]
+
+
+class FieldValues(Body):
+    field: Name
+    values: list[str | None] = Field(max_length=MAX_VALUES, fail_fast=True)
+
+
+class SearchHit(Body):
+    index: Name
+    id: Name
+    revision: Name | None = None
+    title: Annotated[str, Field(max_length=MAX_TITLE_LENGTH)] | None = None
+    fields: list[FieldValues] = Field(max_length=MAX_VALUES, fail_fast=True)
+
+
+class AnswerFromHits(Body):
+    question: QuestionText
+    mode: Mode | None = None
+    k: int = Field(default=5, ge=1, le=MAX_K)
+    hits: list[SearchHit] = Field(max_length=MAX_HITS, fail_fast=True)
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        values = [value for hit in self.hits for each in hit.fields for value in each.values]
+        if len(values) > MAX_VALUES or sum(map(len, filter(None, values))) > MAX_CHARACTERS:
+            raise ValueError(
+                f"The limits are {MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters. Send less"
+            )
+        return self
+
+
+class Encode(Body):
+    question: QuestionText
+    fingerprint: Name
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldCitation(Citation):
+    """Its offsets are in value number `position` of the hit's `field`."""
+
+    index: str
+    field: str
+    position: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldHit(Hit):
+    index: str
+    field: str
+    position: int
+
+
+@dataclass(frozen=True)
+class FieldPassage(WeighedPassage):
+    hit: FieldHit
+
+
+@dataclass(frozen=True)
+class FieldAnswer(Answer):
+    citations: list[FieldCitation] = field(default_factory=list)  # type: ignore[assignment]
+    passages: list[FieldPassage] = field(default_factory=list)  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Vector:
+    vector: list[float]
+
+
+@router.post("/v1/plugin/answer")
+async def answer_from_hits(
+    body: AnswerFromHits, caller: TheCaller, service: TheService
+) -> FieldAnswer:
+    """An answer from a search's own hits."""
+    results, places = _results(body.hits)
+    question = Question(partial(service.rag.rank, body.question, results, k=body.k), body.mode)
+    answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
+    placed = _placed(answer, places)
+    await service.show("plugin", caller, [each.hit for each in placed.passages])
+    return placed
+
+
+@router.post("/v1/plugin/encode")
+async def encode(body: Encode, caller: TheCaller, service: TheService) -> Vector:
+    """The question's vector, if the service has the encoder with this fingerprint."""
+    service.readiness.check_loaded()
+    work = partial(service.rag.encode, body.question, body.fingerprint)
+    return Vector(await service.call(service.searches, caller, work))
+
+
+def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[dict[str, Any]]]:
+    """A document for each value. Its id is the number of its place in the second list."""
+    results: list[list[Document]] = []
+    places: list[dict[str, Any]] = []
+    for hit in hits:
+        title = hit.title or ""
+        own = {"index": hit.index, "doc_id": hit.id, "revision": hit.revision or "", "title": title}
+        results.append([])
+        for each in hit.fields:
+            for position, text in enumerate(each.values):
+                if text:
+                    results[-1].append(Document(str(len(places)), text, title[:_TITLE_READ]))
+                    places.append(own | {"field": each.field, "position": position})
+    return results, places
+
+
+def _placed(answer: Answer, places: list[dict[str, Any]]) -> FieldAnswer:
+    def located(part: Citation | Hit) -> dict[str, Any]:
+        return vars(part) | places[int(part.doc_id)]
+
+    return replace(
+        FieldAnswer(**vars(answer)),
+        citations=[FieldCitation(**located(each)) for each in answer.citations],
+        passages=[
+            FieldPassage(FieldHit(**located(each.hit)), each.prior, each.posterior)
+            for each in answer.passages
+        ],
+    )

@@ -1,0 +1,120 @@
+"""Ask and search, as the caller's principal."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Depends, Header
+from fastapi.sse import EventSourceResponse
+from pydantic import Field
+
+from rag_opensearch.server import guard
+from rag_opensearch.server.bodies import Body, QuestionText
+from rag_opensearch.server.callers import Caller
+from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.lanes import Job
+from rag_opensearch.server.questions import Question
+from rag_opensearch.server.service import Service
+from rag_opensearch.server.settings import MAX_READ_BYTES
+from rag_opensearch.server.stream import AnswerStream
+from rag_opensearch.store.filters import translate_filter
+from rag_opensearch.types import Answer, Hit, Mode, Retrieval, WeighedPassage
+
+
+async def _principal_header(
+    x_rag_principal: Annotated[
+        str | None,
+        Header(description='With the API key only: {"user": "u42", "groups": [], "tenant": null}'),
+    ] = None,
+) -> None:
+    """Lists the header in OpenAPI. The gate has read it by now."""
+
+
+router = guard.router("read", MAX_READ_BYTES)
+router.dependencies.append(Depends(_principal_header))
+
+
+class Search(Body):
+    question: QuestionText
+    k: int = Field(default=10, ge=1)
+    retrieval: Retrieval | None = None
+    filter: dict[str, Any] | None = Field(default=None, description="Query DSL. It only narrows.")
+
+    def options(self) -> dict[str, Any]:
+        if self.filter is not None:
+            translate_filter(self.filter)  # Refused now, not after a wait in the queue.
+        return {"k": self.k, "retrieval": self.retrieval, "filter": self.filter}
+
+
+class Ask(Search):
+    k: int = Field(default=5, ge=1)
+    mode: Mode | None = None
+
+
+@dataclass(frozen=True)
+class Hits:
+    hits: list[Hit]
+
+
+@dataclass(frozen=True)
+class Me:
+    user: str
+    groups: list[str]
+    tenant: str | None
+
+
+@router.post("/v1/ask")
+async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
+    """A cited answer from the passages that the caller may see, or an abstention."""
+    answer: Answer = await asyncio.wrap_future(_queued(body, caller, service).result)
+    await service.show("ask", caller, [each.hit for each in answer.passages])
+    return answer
+
+
+@router.post(
+    "/v1/ask/stream",
+    response_model=None,
+    responses={200: {"content": {EventSourceResponse.media_type: {}}}},
+)
+async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> AnswerStream:
+    """The event `passages`, then `answer` or `error`."""
+    job = _queued(body, caller, service)
+    found, answer = asyncio.wrap_future(job.work.retrieved), asyncio.wrap_future(job.result)
+    try:
+        # The reply waits for retrieval, so that its failures have their own status.
+        await asyncio.wait([found, answer], return_when=asyncio.FIRST_COMPLETED)
+        if not found.done():
+            await answer
+        retrieved = await found
+        weighed = zip(retrieved.hits, retrieved.log_prior, strict=True)
+        passages = [WeighedPassage(hit, math.exp(prior), None) for hit, prior in weighed]
+        passages = [] if retrieved.relevant is False else passages
+        await service.show("ask", caller, [each.hit for each in passages])
+    except BaseException:
+        answer.cancel()
+        raise
+    return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer)
+
+
+@router.post("/v1/search")
+async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
+    """The best passages that the caller may see."""
+    service.check_k(body.k)
+    service.readiness.check_loaded()
+    find = partial(service.rag.search, body.question, caller.reader, **body.options())
+    hits = await service.call(service.searches, caller, find)
+    await service.show("search", caller, hits)
+    return Hits(hits)
+
+
+@router.get("/v1/me")
+async def me(caller: TheCaller) -> Me:
+    """The principal that the credentials stand for."""
+    return Me(caller.reader.user, list(caller.reader.groups), caller.reader.tenant)
+
+
+def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
+    retrieve = partial(service.rag.retrieve, body.question, caller.reader, **body.options())
+    return service.ask(caller, Question(retrieve, body.mode), body.k)

@@ -1,0 +1,139 @@
+"""Ingest, ACL changes and deletes. Ids are in the body, where no proxy rewrites them."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Annotated, Any, Final, TypeVar
+
+from pydantic import Field, WithJsonSchema
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.jsonl import Row, describe, read_id
+from rag_opensearch.ingest.rows import acl_from_json, document_from_row
+from rag_opensearch.server import guard
+from rag_opensearch.server.bodies import Body
+from rag_opensearch.server.callers import Caller
+from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.service import Service
+from rag_opensearch.server.settings import MAX_WRITE_BYTES
+from rag_opensearch.types import Document, Failure, IngestReport, check_name
+
+T = TypeVar("T")
+
+MAX_DOCUMENTS: Final = 10_000
+# Rows are read as those of JSON Lines are, so these describe them and check nothing.
+_NAMES: Final = {"type": "array", "items": {"type": "string", "pattern": "^(user|group):"}}
+_ID: Final = {"type": ["string", "integer"]}
+_ACL: Final = {
+    "type": "object",
+    "properties": {
+        "allow": _NAMES,
+        "deny": _NAMES,
+        "public": {"type": "boolean"},
+        "tenant": {"type": ["string", "null"]},
+    },
+    "additionalProperties": False,
+}
+_ROW: Final = {
+    "type": "object",
+    "required": ["id", "text", "acl"],
+    "properties": {
+        "id": _ID,
+        "text": {"type": "string"},
+        "title": {"type": "string"},
+        "metadata": {"type": "object"},
+        "acl": _ACL,
+    },
+}
+
+router = guard.router("write", MAX_WRITE_BYTES)
+
+
+class Ingest(Body):
+    documents: list[Annotated[Any, WithJsonSchema(_ROW)]] = Field(max_length=MAX_DOCUMENTS)
+
+
+class Delete(Body):
+    id: Annotated[Any, WithJsonSchema(_ID)]
+
+    def doc_id(self) -> str:
+        check_name(doc_id := read_id(self.id, "`id`"), "`id`")
+        return doc_id
+
+
+class SetAcl(Delete):
+    acl: Annotated[Any, WithJsonSchema(_ACL)]
+
+
+@dataclass(frozen=True)
+class Changed:
+    doc_id: str
+
+
+@dataclass(frozen=True)
+class Deleted:
+    doc_id: str
+    deleted: bool
+
+
+@router.post("/v1/ingest")
+async def ingest(body: Ingest, caller: TheCaller, service: TheService) -> IngestReport:
+    """Store documents. If any is refused, the others are stored and the status is 422."""
+    service.readiness.check_loaded()
+    left = threading.Event()
+
+    def store() -> IngestReport:
+        items = list(_documents(body.documents))
+        acls = [{"doc_id": i.id, "acl": i.acl} for i in items if isinstance(i, Document)]
+        service.audit.changing("ingest", caller, documents=acls)
+        return service.rag.ingest(takewhile(lambda _: not left.is_set(), items))
+
+    try:
+        return await service.call(service.ingests, caller, store)
+    finally:
+        left.set()
+
+
+@router.post("/v1/acl")
+async def set_acl(body: SetAcl, caller: TheCaller, service: TheService) -> Changed:
+    """Replace a document's ACL. Grants and revocations hold when this returns."""
+    doc_id, acl = body.doc_id(), acl_from_json(body.acl)
+
+    def change() -> None:
+        service.audit.changing("acl", caller, documents=[{"doc_id": doc_id, "acl": acl}])
+        service.rag.set_acl(doc_id, acl)
+
+    await _even_if_left(service, caller, change)
+    return Changed(doc_id)
+
+
+@router.post("/v1/delete")
+async def delete(body: Delete, caller: TheCaller, service: TheService) -> Deleted:
+    """Remove a document. `deleted` says whether it existed."""
+    doc_id = body.doc_id()
+
+    def change() -> bool:
+        service.audit.changing("delete", caller, documents=[{"doc_id": doc_id}])
+        return service.rag.delete(doc_id)
+
+    return Deleted(doc_id, await _even_if_left(service, caller, change))
+
+
+async def _even_if_left(service: Service, caller: Caller, change: Callable[[], T]) -> T:
+    """A revocation that was accepted is never dropped."""
+    return await asyncio.shield(service.call(service.changes, caller, change))
+
+
+def _documents(rows: list[Any]) -> Iterator[Document | Failure]:
+    for number, row in enumerate(rows):
+        source = f"documents[{number}]"
+        try:
+            if not isinstance(row, dict):
+                raise InputError(f"Expected an object, not {describe(row)}.")
+            if "acl" not in (key.strip().lower() for key in row):
+                raise InputError('It has no ACL. Give it one: "acl": {"allow": ["group:NAME"]}.')
+            yield document_from_row(Row(source, row), None)
+        except InputError as error:
+            yield Failure(source, str(error))

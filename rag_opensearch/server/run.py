@@ -1,0 +1,105 @@
+"""The service on a socket, from start to drained shutdown."""
+
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+import uvicorn
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.rag import Rag
+from rag_opensearch.server.app import create_app
+from rag_opensearch.server.service import Service
+from rag_opensearch.server.settings import MAX_HEADER_BYTES, Demo, ServiceSettings, is_loopback
+from rag_opensearch.settings import DEFAULT_SERVICE_PORT, check_count
+
+# Longer than the usual load balancer's 60, so that it is they who close an idle connection.
+_KEEP_ALIVE_SECONDS: Final = 75
+
+
+class Server:
+    """It holds its port from the moment it is made, and answers once `run` is called."""
+
+    def __init__(
+        self,
+        rag: Rag,
+        settings: ServiceSettings | None = None,
+        *,
+        host: str = "127.0.0.1",
+        port: int = DEFAULT_SERVICE_PORT,
+        tls_cert: Path | None = None,
+        tls_key: Path | None = None,
+        demo: Demo | None = None,
+    ) -> None:
+        settings = settings or ServiceSettings()
+        check_count(port, "The port", 65535, least=0)
+        if demo and not is_loopback(host):
+            raise InputError("The demo has no authentication, so it listens only on loopback.")
+        _check_tls(tls_cert, tls_key)
+        self._service = service = Service(rag, settings, demo)
+        try:
+            self._socket = listen(host, port)
+        except InputError:
+            service.close(0)
+            raise
+        name = f"[{host}]" if ":" in host else host
+        self.url = f"{'https' if tls_cert else 'http'}://{name}:{self._socket.getsockname()[1]}"
+
+        def finish_writes() -> None:
+            service.close(time.monotonic() + settings.drain_seconds)
+
+        config = uvicorn.Config(
+            create_app(service, finish_writes),
+            http="h11",
+            ws="none",
+            h11_max_incomplete_event_size=MAX_HEADER_BYTES,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.drain_seconds,
+            ssl_certfile=tls_cert,
+            ssl_keyfile=tls_key,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+        )
+        self._server = uvicorn.Server(config)
+
+    def run(self, on_loaded: Callable[[], None] = lambda: None) -> None:
+        """Serve until `stop`, SIGTERM or Ctrl-C, then finish what was accepted."""
+        self._service.readiness.start(on_loaded, self.stop)
+        with self._socket:
+            self._server.run([self._socket])
+        if failure := self._service.readiness.failure:
+            raise failure
+
+    def stop(self) -> None:
+        self._server.should_exit = True
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {error}. Choose another host or port."
+        ) from None
+    # Connections inherit it. Without it a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _check_tls(cert: Path | None, key: Path | None) -> None:
+    if cert is None:
+        if key is not None:
+            raise InputError("A TLS key is given without its certificate. Give both.")
+        return
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")
+    except OSError as error:
+        raise InputError(
+            f"Cannot use the TLS certificate {cert}: {error}. Give PEM files, with the key "
+            "unencrypted."
+        ) from None

@@ -1,0 +1,84 @@
+"""What the routes share: the gate, the queues, the audit log and the metrics."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Final, TypeVar
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.rag import Rag
+from rag_opensearch.server.audit import Audit
+from rag_opensearch.server.callers import Caller, Gate
+from rag_opensearch.server.lanes import Job, Lane, one_by_one
+from rag_opensearch.server.metrics import Metrics
+from rag_opensearch.server.questions import Question, answer_batch, count_outcome
+from rag_opensearch.server.rates import Rates
+from rag_opensearch.server.readiness import Readiness
+from rag_opensearch.server.settings import Demo, ServiceSettings
+from rag_opensearch.types import Hit
+
+T = TypeVar("T")
+Calls = Lane[Callable[[], object]]
+
+# Each waiting ingest holds its body.
+_WAITING_INGESTS: Final = 8
+_USUAL_K: Final = 5
+
+
+class Service:
+    def __init__(self, rag: Rag, settings: ServiceSettings, demo: Demo | None) -> None:
+        self.rag, self.settings, self.demo = rag, settings, demo
+        self.gate = Gate(settings, demo is not None)
+        self.audit = Audit(rag.index, settings.audit_log or sys.stdout)
+        self.rates = Rates(settings.requests_per_minute)
+        self.metrics = Metrics()
+        self.readiness = Readiness(rag, demo is not None or settings.uses_index)
+        self._lanes: list[Lane[Any]] = []
+        size, workers = settings.queue_size, settings.workers
+        # Apart, so that a revocation never waits for an ingest, nor a search for answers.
+        answer = partial(answer_batch, rag, self.metrics)
+        self._questions: Lane[Question] = self._lane("questions", answer, size, workers)
+        self.searches: Calls = self._lane("searches", one_by_one, size, workers + 1)
+        self.ingests: Calls = self._lane("ingests", one_by_one, _WAITING_INGESTS, 1)
+        self.changes: Calls = self._lane("changes", one_by_one, size, 4)
+
+    def close(self, deadline: float) -> None:
+        self.readiness.stop()
+        self.gate.close()
+        for lane in reversed(self._lanes):
+            lane.close(deadline)
+
+    def check_k(self, k: int) -> None:
+        if k > self.settings.max_k:
+            raise InputError(f"`k` is {k}; the limit is {self.settings.max_k}. Ask for fewer.")
+
+    def ask(self, caller: Caller, question: Question, k: int) -> Job[Question]:
+        """Queue a question. Cancel the job's result to give it up."""
+        self.check_k(k)
+        self.readiness.check_loaded()
+        # Passages that are read stay in memory until their batch ends.
+        weight = max(k / _USUAL_K, 1) / self.settings.batch_size
+        job = Job(question, caller.account, weight)
+        self._questions.submit(job)
+        job.result.add_done_callback(partial(count_outcome, self.metrics))
+        return job
+
+    async def call(self, lane: Calls, caller: Caller, work: Callable[[], T]) -> T:
+        """Run `work` in its turn. Cancelled while it waits, it never runs."""
+        job: Job[Callable[[], object]] = Job(work, caller.account)
+        lane.submit(job)
+        result: T = await asyncio.wrap_future(job.result)
+        return result
+
+    async def show(self, action: str, caller: Caller, hits: list[Hit]) -> None:
+        """To be awaited before any hit leaves the service."""
+        await asyncio.to_thread(self.audit.shown, action, caller, hits)
+
+    def _lane(
+        self, name: str, run: Callable[[list[Job[T]]], None], size: int, workers: int
+    ) -> Lane[T]:
+        lane = Lane(name, run, size, workers, self.metrics.waits.labels(name).observe)
+        self.metrics.queued.labels(name).set_function(lambda: len(lane))
+        self._lanes.append(lane)
+        return lane
