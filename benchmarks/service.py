@@ -1,0 +1,137 @@
+"""Many users at once against one, and how quickly bad requests are refused meanwhile."""
+
+import json
+import random
+import time
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import cycle
+
+import harness
+import httpx
+import jwt
+import numpy as np
+import psutil
+from service_process import AUDIENCE, ISSUER, JWT_SECRET, as_user, service
+
+from rag_opensearch import Acl, Document, read_documents
+from rag_opensearch.evaluation import Question
+
+OTHER_PASSAGES = 300
+SHARE_SEEN = 0.1
+
+Asked = tuple[str, str]
+
+
+def corpus(
+    documents: list[Document], questions: Sequence[Question], askers: dict[str, list[str]]
+) -> list[Document]:
+    """Each user sees the gold passages of their own questions, and a tenth of the rest."""
+    chance, users = random.Random(0), sorted({user for each in askers.values() for user in each})
+    owners = {gold: askers[question.text] for question in questions for gold in question.gold}
+    others = [each for each in documents if each.id not in owners][:OTHER_PASSAGES]
+    return [
+        replace(each, acl=Acl(allow=[f"user:{user}" for user in allowed]))
+        for each in [each for each in documents if each.id in owners] + others
+        for allowed in [
+            owners.get(each.id, []) + chance.sample(users, int(len(users) * SHARE_SEEN))
+        ]
+    ]
+
+
+def bad_requests() -> dict[str, tuple[dict[str, str], str]]:
+    def token(key: str | None, algorithm: str, expires: float) -> dict[str, str]:
+        claims = {"iss": ISSUER, "aud": AUDIENCE, "sub": "u", "exp": time.time() + expires}
+        return {"Authorization": f"Bearer {jwt.encode(claims, key, algorithm)}"}
+
+    good, user = json.dumps({"question": "Why?"}), as_user("careless")
+    return {
+        "Malformed body": (user, good[:-1]),
+        "Expired token": (token(JWT_SECRET, "HS256", -1), good),
+        "Unsigned token": (token(None, "none", 3600), good),
+        "Long question": (user, json.dumps({"question": "a" * 2001})),
+        "Large k": (user, json.dumps({"question": "Why?", "k": 51})),
+        "Body of 2 MB": (user, " " * 2_000_000),
+    }
+
+
+def main() -> None:
+    options = harness.arguments(__doc__, questions=50, clients=32, rounds=5, repeats=4)
+    questions, users = harness.questions(options), cycle(f"u{n}" for n in range(options.clients))
+    # In a round, many clients ask each question several times, and one client asks it once.
+    crowd = [(next(users), q.text) for _ in range(options.repeats) for q in questions]
+    askers = {q.text: [user for user, text in crowd if text == q.text] for q in questions}
+    file = options.data / "nq" / "passages.jsonl.gz"
+    documents = corpus(list(read_documents([file], Acl(public=True))), questions, askers)
+    allowed = {each.id: each.acl.allow for each in documents}
+    statuses, faults, texts, refusals = Counter(), Counter(), {}, {}
+
+    with harness.scratch(options, "service") as rag:
+        rag.ingest(documents)
+        with (
+            service(options.url, rag.index) as running,
+            httpx.Client(base_url=running.url, timeout=300) as client,
+            ThreadPoolExecutor(options.clients) as pool,
+        ):
+
+            def ask(asked: Asked) -> None:
+                user, question = asked
+                reply = client.post("/v1/ask", headers=as_user(user), json={"question": question})
+                statuses[reply.status_code] += 1
+                answer = reply.raise_for_status().json()
+                shown = [each["hit"] for each in answer["passages"]] + answer["citations"]
+                faults["passages shown"] += len(answer["passages"])
+                faults["forbidden"] += sum(
+                    f"user:{user}" not in allowed[s["doc_id"]] for s in shown
+                )
+                faults["changed"] += texts.setdefault(asked, answer["text"]) != answer["text"]
+
+            def refuse() -> None:
+                for name, (headers, body) in bad_requests().items():
+                    began, headers = (
+                        time.perf_counter(),
+                        headers | {"Content-Type": "application/json"},
+                    )
+                    reply = client.post("/v1/ask", headers=headers, content=body)
+                    seconds = time.perf_counter() - began
+                    refusals.setdefault(name, (reply, []))[1].append(seconds)
+
+            ask(crowd[0])
+            alone, together, memory = [], [], []
+            for number in range(options.rounds):
+                began = time.perf_counter()
+                for asked in crowd[: len(questions)]:
+                    ask(asked)
+                alone.append((time.perf_counter() - began) / len(questions))
+                began, replies = time.perf_counter(), pool.map(ask, crowd)
+                next(replies)
+                refuse()
+                list(replies)
+                together.append((time.perf_counter() - began) / len(crowd))
+                memory.append(psutil.Process(running.pid).memory_info().rss >> 20)
+                harness.log(f"{number + 1} of {options.rounds}")
+
+    print(
+        f"{options.rounds * len(crowd)} requests from {options.clients} clients; the rest from one"
+    )
+    print(f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}")
+    print(f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone")
+    print(f"Throughput, together over alone: {harness.ratio(alone, together)}")
+    harness.table(
+        ["Under that load", "Status", "Slowest, ms", "Message"],
+        [
+            [
+                name,
+                reply.status_code,
+                f"{1000 * max(seconds):.0f}",
+                reply.json()["error"]["message"],
+            ]
+            for name, (reply, seconds) in refusals.items()
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""`serve` and `mcp` as processes."""
+
+import asyncio
+import json
+import os
+import signal
+import ssl
+import subprocess
+
+import httpx
+import trustme
+from mcp import Client, StdioServerParameters
+
+KEY = "k" * 32
+BONUS = "How large is the signing bonus for a senior engineer?"
+
+
+def test_serve_does_not_start_without_authentication(handbook):
+    assert "No authentication is configured" in handbook("serve", "--port", 0, status=1).stderr
+
+
+def test_serve_ends_with_the_cause_when_a_model_cannot_load(handbook, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAG_OPENSEARCH_API_KEY", KEY)
+    failed = handbook("serve", "--port", 0, "--reranker", tmp_path / "absent", status=1)
+    assert "absent" in failed.stderr.splitlines()[-1]
+
+
+def test_serve_answers_over_tls_prints_its_audit_log_and_stops_on_a_signal(handbook, tmp_path):
+    authority, trust, pem = trustme.CA(), ssl.create_default_context(), tmp_path / "server.pem"
+    authority.configure_trust(trust)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    with subprocess.Popen(
+        handbook.process("serve", "--port", 0, "--tls-cert", pem),
+        env=os.environ | {"RAG_OPENSEARCH_API_KEY": KEY},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            url = process.stderr.readline().split()[-1]
+            assert any("are loaded" in line for line in process.stderr)
+            who = json.dumps({"user": "u", "groups": ["hr"]})
+            headers = {"Authorization": f"Bearer {KEY}", "X-Rag-Principal": who}
+            body = {"question": BONUS}
+            reply = httpx.post(
+                f"{url}/v1/ask", json=body, headers=headers, verify=trust, timeout=60
+            )
+        finally:
+            process.terminate()
+        printed, errors = process.communicate(timeout=60)
+    assert reply.json()["text"] == "9,000 euros"
+    assert json.loads(printed)["shown"][0]["doc_id"] == "pay"
+    assert (process.returncode, errors) == (-signal.SIGTERM, "")
+
+
+def test_mcp_needs_a_user(handbook):
+    assert "--user" in handbook("mcp", status=1).stderr
+
+
+def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
+    log = tmp_path / "audit.jsonl"
+    command, *words = handbook.process(
+        "mcp", "--user", "bot", "--group", "staff", "--audit-log", log
+    )
+
+    async def converse():
+        server = StdioServerParameters(command=command, args=words, env=dict(os.environ))
+        async with Client(server) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["search", "ask"]
+            return [
+                await client.call_tool(name, arguments)
+                for name, arguments in [
+                    ("ask", {"question": "How long is parental leave?"}),
+                    ("ask", {"question": BONUS}),
+                    ("search", {"question": BONUS, "k": 50, "groups": ["hr"]}),
+                    ("ask", {"question": " "}),
+                ]
+            ]
+
+    leave, bonus, widened, empty = asyncio.run(converse())
+    quote = leave.structured_content["citations"][0]["quote"]
+    assert quote == "Parental leave lasts 20 weeks on full pay."
+    assert bonus.structured_content["abstained"]
+    assert "9,000" not in widened.model_dump_json()
+    assert empty.is_error
+    assert "empty" in empty.content[0].text
+    first = json.loads(log.read_text().splitlines()[0])
+    assert (first["via"], first["principal"]["user"]) == ("mcp", "bot")

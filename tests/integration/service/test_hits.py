@@ -1,0 +1,87 @@
+"""The plugin's two calls."""
+
+import pytest
+
+from rag_opensearch import UNRESTRICTED, Document, RagError
+from tests.integration.service.support import BONUS, LEAVE, PLUGIN
+
+FACT = "Parental leave lasts 26 weeks."
+FILLER = " ".join(f"Shelf {n} in the café 😀 holds {n * 3} jars." for n in range(1500))
+
+
+def hit(doc_id, index="articles", title=None, **fields):
+    listed = [{"field": name, "values": values} for name, values in fields.items()]
+    return {"index": index, "id": doc_id, "title": title, "fields": listed}
+
+
+def answer(api, hits, question=LEAVE, status=200, **more):
+    return api.post("/v1/plugin/answer", PLUGIN, status, question=question, hits=hits, **more)
+
+
+@pytest.mark.parametrize("mode", ["sequence", "token"])
+def test_a_citation_names_its_value_however_deep_it_lies(api, mode):
+    long = f"{FILLER}\r\n\r\n{FACT} {FILLER}"
+    hits = [
+        hit("1", body=["Sick leave needs a note."]),
+        hit("1", "wiki", "Staff", tags=["leave", "hr"], notes=[None, "", " ", long]),
+    ]
+    hits[1]["revision"] = "7"
+    found = answer(api, hits, mode=mode)
+    assert found["text"] == "26 weeks"
+    cited = found["citations"][0]
+    place = [cited[name] for name in ("index", "doc_id", "revision", "title", "field", "position")]
+    assert place == ["wiki", "1", "7", "Staff", "notes", 3]
+    assert long[cited["start"] : cited["end"]] == cited["quote"] == FACT
+    best = found["passages"][0]["hit"]
+    assert long[best["start"] : best["end"]] == best["text"]
+    assert {"index": "wiki", "doc_id": "1", "revision": "7"} in api.audit()[-1]["shown"]
+
+
+def test_the_searchs_order_counts_where_shared_words_mislead(api):
+    decoys = [f"How long is the parent committee's meeting {n}? Leave early." for n in range(30)]
+    meant = "New mothers and fathers get 26 weeks off."
+    found = answer(api, [hit("meant", body=[meant]), hit("decoys", body=decoys)], k=20)
+    assert "meant" in {each["hit"]["doc_id"] for each in found["passages"]}
+
+
+@pytest.mark.parametrize("hits", [[], [hit("1")], [hit("1", body=[None, " ", "?"])]])
+def test_hits_without_text_give_an_abstention(api, hits):
+    assert answer(api, hits)["abstained"]
+
+
+def test_the_services_own_index_is_never_read(api):
+    found = answer(api, [hit("pay", body=[FACT])], BONUS)
+    assert (found["abstained"], found["passages"]) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("hits", "cause"),
+    [
+        ([hit("1")] * 51, "at most 50"),
+        ([hit("1", body=["a" * 600_000])] * 2, "1,000,000 characters"),
+        ([hit("1", body=["a"] * 6000)] * 2, "10,000 values"),
+        ([hit("1", body=[7])], "hits.0.fields.0.values.0"),
+        ([hit("1", body=["\ud800"])], "nicode"),
+        ([hit("\ud800", body=[FACT])], "nicode"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_hits_past_a_limit_are_refused(api, hits, cause):
+    assert cause in answer(api, hits, status=422)
+
+
+def test_a_vector_is_given_only_for_the_services_own_encoder(api, rag):
+    fingerprint = rag.status(UNRESTRICTED).encoder.fingerprint
+    vector = api.post("/v1/plugin/encode", PLUGIN, question=LEAVE, fingerprint=fingerprint)[
+        "vector"
+    ]
+    assert (len(vector), sum(x * x for x in vector)) == (384, pytest.approx(1, abs=1e-3))
+    assert "e5-small" in api.post("/v1/plugin/encode", PLUGIN, 409, question=LEAVE, fingerprint="0")
+
+
+@pytest.mark.parametrize(
+    "results", [[Document("a", FACT)], "text", [[Document("a", FACT)]] * 2, [[Document("a", 7)]]]
+)
+def test_rank_refuses_results_of_another_shape(rag, results):
+    with pytest.raises(RagError, match="result"):
+        rag.rank(LEAVE, results)
