@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+MAVEN := $(BIN)/python -m rag_opensearch.local.maven --batch-mode --quiet --file plugin/pom.xml
 
-.PHONY: demo test lint wheel
+.PHONY: demo test test-java lint wheel
 
 demo: $(VENV)/installed
 	$(BIN)/rag-opensearch demo
 
-test: $(VENV)/installed
+test: test-java
 	$(BIN)/pytest
+
+test-java: $(VENV)/installed
+	$(MAVEN) package
+	$(MAVEN) package -Popensearch-2.19
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
