@@ -55,7 +55,11 @@ def router(right: Right | None, max_bytes: int = 0) -> APIRouter:
     class Guarded(APIRoute):
         def get_route_handler(self) -> Handler:
             handler = super().get_route_handler()
-            return lambda request: _serve(request, self.path, handler, right, max_bytes)
+
+            async def guarded(request: Request) -> Response:
+                return await _serve(request, self.path, handler, right, max_bytes)
+
+            return guarded
 
     return APIRouter(
         route_class=Guarded,

@@ -11,7 +11,7 @@ from rag_opensearch.server.problems import Refusal
 from rag_opensearch.server.settings import ServiceSettings
 from rag_opensearch.types import Principal
 
-_FAULTS: Final = {
+_FAULTS: Final[dict[type, str]] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet",
     jwt.InvalidIssuerError: "is from another issuer",
