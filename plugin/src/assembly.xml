@@ -1,0 +1,10 @@
+<assembly>
+  <id>plugin</id>
+  <formats><format>zip</format></formats>
+  <includeBaseDirectory>false</includeBaseDirectory>
+  <files>
+    <file><source>${project.build.directory}/${project.build.finalName}.jar</source></file>
+    <file><source>src/main/zip/plugin-security.policy</source></file>
+    <file><source>src/main/zip/plugin-descriptor.properties</source><filtered>true</filtered></file>
+  </files>
+</assembly>

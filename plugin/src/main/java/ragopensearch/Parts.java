@@ -1,0 +1,14 @@
+package ragopensearch;
+
+/** What a processor gets from its node. No pipeline definition can change it. */
+final class Parts {
+  final ServiceClient service;
+  final Calls calls;
+  final PassageIndices indices;
+
+  Parts(ServiceClient service, Calls calls, PassageIndices indices) {
+    this.service = service;
+    this.calls = calls;
+    this.indices = indices;
+  }
+}

@@ -1,0 +1,109 @@
+package ragopensearch;
+
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.opensearch.core.ParseField;
+import org.opensearch.core.common.bytes.BytesReference;
+import org.opensearch.core.xcontent.NamedXContentRegistry;
+import org.opensearch.index.query.AbstractQueryBuilder;
+import org.opensearch.index.query.QueryBuilder;
+import org.opensearch.index.query.QueryBuilders;
+import org.opensearch.search.SearchService;
+import org.opensearch.search.builder.SearchSourceBuilder;
+import org.opensearch.search.internal.ShardSearchRequest;
+
+/** The queries for an index of passages. They follow {@code rag_opensearch/store/queries.py}. */
+final class PassageQueries {
+  private static final String VECTOR = "vector";
+  private static final int MIN_BEAM = 512;
+  private static final int MAX_BEAM = 10_000;
+  private static final String PLACEHOLDER = "given";
+
+  private final NamedXContentRegistry registry;
+
+  PassageQueries(NamedXContentRegistry registry) {
+    this.registry = registry;
+  }
+
+  /** Both {@code k} and {@code ef_search}: twice the hits up to the end of the page. */
+  static int beam(SearchSourceBuilder source) {
+    long size = source.size() < 0 ? SearchService.DEFAULT_SIZE : source.size();
+    long end = Math.max(0, source.from()) + size;
+    return (int) Math.min(MAX_BEAM, Math.max(MIN_BEAM, 2 * end));
+  }
+
+  /** Made by the k-NN plugin's own parser, so that none of its classes is needed here. */
+  QueryBuilder nearest(List<?> vector, QueryBuilder filter, int beam) throws IOException {
+    var options =
+        Map.of(
+            "vector", vector,
+            "k", beam,
+            "method_parameters", Map.of("ef_search", beam),
+            "filter", Map.of(PLACEHOLDER, Map.of()));
+    // The parser gets the very filter, since not every query survives being printed and parsed.
+    var placeholder =
+        new NamedXContentRegistry.Entry(
+            QueryBuilder.class,
+            new ParseField(PLACEHOLDER),
+            parser -> {
+              parser.skipChildren();
+              return filter;
+            });
+    byte[] json = Json.write(Map.of(VECTOR, options));
+    try (var parser = Json.parser(json, new NamedXContentRegistry(List.of(placeholder)))) {
+      parser.nextToken();
+      return registry.parseNamedObject(QueryBuilder.class, "knn", parser, null);
+    }
+  }
+
+  static QueryBuilder lexical(String question, QueryBuilder filter) {
+    var match = QueryBuilders.multiMatchQuery(question, "title", "text");
+    return QueryBuilders.boolQuery()
+        .must(match.tieBreaker(0.5f).analyzer("question"))
+        .filter(filter);
+  }
+
+  /** OpenSearch applies an alias's filter only after k-NN, which can leave none of the k. */
+  QueryBuilder withAliasFilters(QueryBuilder filter, List<PassageIndices.Target> targets) {
+    if (targets.stream().allMatch(target -> target.filteringAliases == null)) {
+      return filter;
+    }
+    var anyIndex = QueryBuilders.boolQuery();
+    for (var target : targets) {
+      String name = target.metadata.getIndex().getName();
+      var thisIndex = QueryBuilders.boolQuery().filter(QueryBuilders.termQuery("_index", name));
+      if (target.filteringAliases != null) {
+        thisIndex.filter(
+            ShardSearchRequest.parseAliasFilter(
+                this::parse, target.metadata, target.filteringAliases));
+      }
+      anyIndex.should(thisIndex);
+    }
+    return QueryBuilders.boolQuery().filter(filter).filter(anyIndex);
+  }
+
+  private QueryBuilder parse(BytesReference json) throws IOException {
+    try (var parser = Json.parser(BytesReference.toBytes(json), registry)) {
+      return AbstractQueryBuilder.parseInnerQueryBuilder(parser);
+    }
+  }
+
+  /** Leaves the vector out of {@code _source}, unless the search says what it wants there. */
+  static void hideVector(SearchSourceBuilder source) {
+    var chosen = source.fetchSource();
+    if (chosen == null) {
+      // Either of these turns `_source` off, and naming excludes would turn it on again.
+      if (source.storedFields() == null && source.scriptFields() == null) {
+        source.fetchSource(null, VECTOR);
+      }
+    } else if (chosen.fetchSource()
+        && chosen.includes().length == 0
+        && chosen.excludes().length > 0) {
+      var excludes = new ArrayList<>(List.of(chosen.excludes()));
+      excludes.add(VECTOR);
+      source.fetchSource(null, excludes.toArray(new String[0]));
+    }
+  }
+}
