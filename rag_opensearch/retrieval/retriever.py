@@ -9,7 +9,7 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, shortlist
+from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, distinct, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
 from rag_opensearch.store import Store
@@ -103,7 +103,7 @@ def rank(
     timings: Timings = {}
     with stage(timings, "select"):
         hits = shortlist(question, results, split, max(k + RERANK_MARGIN, SHORTLIST))
-    hits = _best(reranker, question, hits, timings)[:k]
+    hits = distinct(_best(reranker, question, hits, timings))[:k]
     if reranker is None:
         return Retrieved(question, hits, prior.rank_prior(len(hits)), None, timings)
     return _judged(question, hits, [hit.score for hit in hits], timings)

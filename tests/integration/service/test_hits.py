@@ -37,6 +37,14 @@ def test_a_citation_names_its_value_however_deep_it_lies(api, mode):
     assert {"index": "wiki", "doc_id": "1", "revision": "7"} in api.audit()[-1]["shown"]
 
 
+@pytest.mark.parametrize("before", range(20, 50, 6))
+def test_a_fact_is_found_wherever_it_falls_in_a_passage(api, before):
+    filler = "The quarterly report covers logistics and warehouse planning. "
+    found = answer(api, [hit("1", body=[f"{filler * before}{FACT} {filler * 30}"])])
+    assert found["text"] == "26 weeks"
+    assert sum(FACT in each["hit"]["text"] for each in found["passages"]) == 1
+
+
 def test_the_searchs_order_counts_where_shared_words_mislead(api):
     decoys = [f"How long is the parent committee's meeting {n}? Leave early." for n in range(30)]
     meant = "New mothers and fathers get 26 weeks off."

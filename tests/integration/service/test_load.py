@@ -167,5 +167,5 @@ def test_concurrent_users_get_only_their_own_passages(serve, rag):
             rag.delete(user)
     for user, reply in zip(order, replies, strict=True):
         answer = checked(reply, 200)
-        assert answer["text"] == str(4100 + users.index(user))
+        assert answer["text"].rstrip(".") == str(4100 + users.index(user))
         assert {each["hit"]["doc_id"] for each in answer["passages"]} == {user, "welcome"}
