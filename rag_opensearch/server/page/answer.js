@@ -1,0 +1,116 @@
+// The answer's card: while it is awaited, when it comes, and when it is declined.
+
+import { bar, element, isolated, note, percent } from "./elements.js";
+import { badge, passageId, titleOf } from "./passages.js";
+import { holds, wrapRanges } from "./ranges.js";
+
+export function waitingView(activity) {
+  return card("waiting", "Answer", element("p", { class: "activity" }, activity));
+}
+
+export function declinedView({ reason, timings }) {
+  return card(
+    "declined",
+    "No answer",
+    element("p", { class: "reason", dir: "auto" }, reason),
+    note("An answer is given only with a quote to support it. Try other words, or more passages."),
+    timingsView(timings),
+  );
+}
+
+export function answerView(answer) {
+  const { text, confidence, citations, spans, alternatives, passages, timings } = answer;
+  return card(
+    "answered",
+    "Answer",
+    element("p", { class: "answer-text", dir: "auto" }, wrapRanges(text, spans, spanLink)),
+    bar("Confidence", confidence),
+    note("How likely the model finds this wording. Check that the quote answers your question."),
+    part(
+      "citations",
+      citations.length === 1 ? "Quote" : "Quotes",
+      citations.map((citation) => citationView(citation, passages)),
+    ),
+    part(
+      "sources",
+      "Source of each part",
+      spans.map((span) => sourceView(text, span, passages)),
+      note("The figure is how much those words rest on that passage."),
+    ),
+    part(
+      "alternatives",
+      "Alternatives",
+      alternatives.map((each) => row(isolated(each.text), each.probability)),
+      note("Other answers that the model weighed. They are not checked against the passages."),
+    ),
+    timingsView(timings),
+  );
+}
+
+function card(state, heading, ...children) {
+  return element(
+    "section",
+    { class: `card answer ${state}`, "aria-labelledby": "answer-heading" },
+    element("h2", { id: "answer-heading" }, heading),
+    ...children,
+  );
+}
+
+function part(name, heading, items, footnote) {
+  return (
+    items.length > 0 &&
+    element(
+      "div",
+      { class: `part ${name}` },
+      element("h3", {}, heading),
+      element("ul", {}, items),
+      footnote,
+    )
+  );
+}
+
+function row(content, probability) {
+  const figure = element("span", { class: "figure" }, percent(probability));
+  return element("li", { class: "row" }, element("div", {}, content), figure);
+}
+
+// The stylesheet draws the number, so that a copied answer does not include it.
+function spanLink(piece, { passage }) {
+  const attributes = {
+    href: `#${passageId(passage)}`,
+    "data-passage": passage + 1,
+    "aria-label": `${piece}, from passage ${passage + 1}`,
+  };
+  return element("a", attributes, piece);
+}
+
+function passageLink(index, source) {
+  const attributes = { class: "passage-link", href: `#${passageId(index)}` };
+  return element("a", attributes, badge(index), " ", isolated(titleOf(source)));
+}
+
+function citationView(citation, passages) {
+  const index = passages.findIndex(({ hit }) => holds(hit, citation));
+  return element(
+    "li",
+    {},
+    element("blockquote", { dir: "auto" }, citation.quote),
+    passageLink(index, citation),
+    citation.page != null && element("span", { class: "note" }, `, page ${citation.page}`),
+  );
+}
+
+function sourceView(text, { start, end, passage, posterior }, passages) {
+  const piece = element("q", { dir: "auto" }, Array.from(text).slice(start, end).join(""));
+  return row([piece, " from ", passageLink(passage, passages[passage].hit)], posterior);
+}
+
+function timingsView(timings) {
+  const stages = Object.entries(timings).map(([stage, seconds]) =>
+    element("div", {}, element("dt", {}, stage), element("dd", {}, duration(seconds))),
+  );
+  return element("dl", { class: "timings", "aria-label": "Timings" }, stages);
+}
+
+const duration = (seconds) =>
+  seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;

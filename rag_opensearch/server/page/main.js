@@ -1,0 +1,152 @@
+// Ties the controls to the service and to the views.
+
+import { answerView, declinedView, waitingView } from "./answer.js";
+import { byId, counted, element, percent } from "./elements.js";
+import * as identity from "./identity.js";
+import { passagesView } from "./passages.js";
+import * as service from "./service.js";
+
+const form = byId("ask");
+const question = byId("question");
+const token = byId("token");
+const result = byId("result");
+
+let asking = null;
+
+/** Stop the request under way and remove all that it, or an earlier one, showed. */
+function clear() {
+  asking?.abort();
+  asking = null;
+  show("");
+  byId("problem").replaceChildren();
+}
+
+function show(announcement, ...views) {
+  byId("status").textContent = announcement;
+  result.replaceChildren(...views);
+}
+
+async function ask() {
+  clear();
+  if (!question.value.trim()) return;
+  asking = new AbortController();
+  const { signal } = asking;
+  const request = {
+    question: question.value,
+    mode: form.elements.mode.value,
+    k: Number(byId("k").value),
+  };
+  show("Searching.", waitingView("Searching…"));
+  try {
+    const answer = await service.ask(request, identity.credentials(), signal, showPassages);
+    if (!signal.aborted) showAnswer(answer);
+  } catch (error) {
+    if (!signal.aborted) showFailure(error);
+  }
+}
+
+function askAgain() {
+  if (asking) ask();
+}
+
+function showPassages(passages) {
+  if (passages.length === 0) return;
+  const activity = `Reading ${counted(passages.length, "passage")}…`;
+  show(activity, waitingView(activity), passagesView(passages));
+}
+
+function showAnswer(answer) {
+  if (answer.abstained) {
+    show(`No answer. ${answer.reason}`, declinedView(answer));
+  } else {
+    const announcement = `Answer: ${answer.text}. Confidence ${percent(answer.confidence)}.`;
+    show(announcement, answerView(answer), passagesView(answer.passages, answer));
+  }
+}
+
+function showFailure(error) {
+  show("");
+  if (error.status !== 401) {
+    showProblem(error, ask);
+  } else if (identity.hasToken()) {
+    signOut();
+    showProblem(error);
+  } else {
+    showProblem(error, () => location.reload(), "Reload to sign in");
+  }
+}
+
+function showProblem(error, remedy, label = "Try again") {
+  const button = remedy && element("button", { type: "button" }, label);
+  button?.addEventListener("click", () => {
+    // The button is about to go, and would take the keyboard's place in the page with it.
+    result.focus({ preventScroll: true });
+    remedy();
+  });
+  const words = element(
+    "div",
+    {},
+    element("h2", {}, error.title ?? "The reply could not be shown"),
+    element("p", { dir: "auto" }, error.message),
+  );
+  byId("problem").replaceChildren(element("div", { class: "card problem" }, words, button));
+}
+
+function offerSamples(questions) {
+  const buttons = questions.map((text) => {
+    const button = element("button", { type: "button", dir: "auto" }, text);
+    button.addEventListener("click", () => {
+      question.value = text;
+      form.requestSubmit();
+    });
+    return button;
+  });
+  byId("samples").replaceChildren(...buttons);
+  byId("samples").hidden = buttons.length === 0;
+}
+
+function signOut() {
+  clear();
+  question.value = "";
+  identity.signOut();
+  token.focus();
+}
+
+async function start() {
+  clear();
+  try {
+    const { users, questions } = await service.get("v1/demo");
+    offerSamples(questions);
+    if (users.length > 0) identity.offerUsers(users, askAgain);
+    else await identity.recognise();
+    (form.hidden ? token : question).focus();
+  } catch (error) {
+    showProblem(error, start);
+  }
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  ask();
+  // On a phone the answer would otherwise arrive below the edge of the screen.
+  result.scrollIntoView({ block: "nearest" });
+});
+
+byId("options").addEventListener("change", askAgain);
+
+byId("sign-in").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  clear();
+  const pasted = token.value;
+  token.value = "";
+  try {
+    await identity.signIn(pasted);
+    question.focus();
+  } catch (error) {
+    showProblem(error);
+  }
+});
+
+byId("sign-out").addEventListener("click", signOut);
+
+start();

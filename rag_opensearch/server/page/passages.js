@@ -1,0 +1,64 @@
+// The retrieved passages, with their quotes and weights.
+
+import { bar, counted, element, isolated, note, percent } from "./elements.js";
+import { holds, merged, wrapRanges } from "./ranges.js";
+
+export const titleOf = (source) => source.title || source.doc_id;
+
+export const passageId = (index) => `passage-${index + 1}`;
+
+export const badge = (index) => element("span", { class: "badge" }, index + 1);
+
+/** Without `answer`, the passages are still being read. */
+export function passagesView(passages, answer) {
+  const unread = answer ? passages.filter((each) => each.posterior === null).length : 0;
+  return element(
+    "section",
+    { class: "passages", "aria-labelledby": "passages-heading" },
+    element("h2", { id: "passages-heading" }, "Passages"),
+    note(
+      element("b", {}, "Prior"),
+      " is how relevant a passage looked before it was read. ",
+      element("b", {}, "Posterior"),
+      " is how much the answer rests on it.",
+      unread > 0 &&
+        ` The model left ${counted(unread, "passage")} unread,` +
+          ` with ${percent(answer.unread_mass)} of the prior.`,
+    ),
+    element(
+      "ol",
+      {},
+      passages.map((passage, index) => passageView(passage, index, answer)),
+    ),
+  );
+}
+
+function passageView({ hit, prior, posterior }, index, answer) {
+  const quotes = (answer?.citations ?? [])
+    .filter((citation) => holds(hit, citation))
+    .map(({ start, end }) => ({ start: start - hit.start, end: end - hit.start }));
+  const cited = quotes.length > 0;
+  return element(
+    "li",
+    { id: passageId(index), class: cited ? "card passage cited" : "card passage", tabindex: -1 },
+    element(
+      "div",
+      { class: "passage-head" },
+      badge(index),
+      element("h3", {}, isolated(titleOf(hit))),
+      cited && element("span", { class: "tag" }, "Quoted"),
+      element("code", { title: "Document id" }, isolated(hit.doc_id)),
+    ),
+    element(
+      "p",
+      { class: "passage-text", dir: "auto" },
+      wrapRanges(hit.text, merged(quotes), (quote) => element("mark", {}, quote)),
+    ),
+    element(
+      "div",
+      { class: "weights" },
+      bar("Prior", prior),
+      bar("Posterior", posterior, answer ? "Not read" : "Waiting"),
+    ),
+  );
+}
