@@ -1,15 +1,38 @@
 """Commands for the local OpenSearch node."""
 
+import os
+from typing import Annotated, Final
+
+from typer import Option
+
 from rag_opensearch.cli.options import Json
 from rag_opensearch.cli.terminal import notify, show
+from rag_opensearch.errors import InputError
+
+SERVICE_URL: Final = "http://127.0.0.1:8250"
+SECRET_VARIABLE: Final = "RAG_OPENSEARCH_PLUGIN_SECRET"
+SHORTEST_SECRET: Final = 32
 
 
-def start(json: Json = False) -> None:
+def start(
+    plugin: Annotated[
+        bool, Option("--plugin", help=f"Run the plugin, with the secret in {SECRET_VARIABLE}.")
+    ] = False,
+    service_url: Annotated[
+        str | None,
+        Option(metavar="URL", help=f"The service that the plugin calls. Default: {SERVICE_URL}."),
+    ] = None,
+    json: Json = False,
+) -> None:
     """Start the node, installing it first if need be."""
     from rag_opensearch import local
 
-    node = local.start(notify)
-    show(node, f"OpenSearch {node.version} is running at {node.url}.", json)
+    if service_url is not None and not plugin:
+        raise InputError("--service-url is for the plugin. Pass --plugin as well.")
+    url = SERVICE_URL if service_url is None else service_url
+    node = local.start(notify, local.PluginLink(url, _secret()) if plugin else None)
+    linked = f" Its plugin calls the service at {url}." if plugin else ""
+    show(node, f"OpenSearch {node.version} is running at {node.url}.{linked}", json)
 
 
 def stop(json: Json = False) -> None:
@@ -27,3 +50,13 @@ def status(json: Json = False) -> None:
     node = local.status()
     state = f"running at {node.url} as process {node.pid}" if node.running else "not running"
     show(node, f"The local node is {state}. Its folder is {node.folder}.", json)
+
+
+def _secret() -> str:
+    secret = os.environ.get(SECRET_VARIABLE, "")
+    if len(secret) < SHORTEST_SECRET:
+        raise InputError(
+            f"--plugin needs {SECRET_VARIABLE}, of at least {SHORTEST_SECRET} characters. Make "
+            "one with `openssl rand -hex 32`, and give the service the same."
+        )
+    return secret

@@ -1,5 +1,16 @@
-"""A real OpenSearch with k-NN on this machine, without Docker."""
+"""A real OpenSearch with k-NN, and with the plugin if asked, on this machine without Docker."""
 
-from rag_opensearch.local.node import LocalNode, NodeStatus, start, status, stop
+from rag_opensearch.local.build import plugin_zip
+from rag_opensearch.local.link import PluginLink
+from rag_opensearch.local.node import LocalNode, NodeStatus, plugin_link, start, status, stop
 
-__all__ = ["LocalNode", "NodeStatus", "start", "status", "stop"]
+__all__ = [
+    "LocalNode",
+    "NodeStatus",
+    "PluginLink",
+    "plugin_link",
+    "plugin_zip",
+    "start",
+    "status",
+    "stop",
+]

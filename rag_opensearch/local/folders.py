@@ -6,8 +6,12 @@ programs and its data, and must be able to change nothing that root later runs o
 
 import hashlib
 import os
+import shutil
 import stat
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -76,11 +80,36 @@ def make_folder(folder: Path) -> None:
             )
 
 
-def hand_over(folder: Path) -> None:
-    """Make a folder the node's alone. Root never writes inside it afterwards."""
-    folder.chmod(0o700)
+def hand_over(path: Path) -> None:
+    """Make a file or folder the node's alone. Root never writes to it afterwards."""
+    path.chmod(0o700 if path.is_dir() else 0o600)
     if account := unprivileged_account():
-        os.chown(folder, account.uid, account.gid, follow_symlinks=False)
+        os.chown(path, account.uid, account.gid, follow_symlinks=False)
+
+
+def make_read_only_to_others(folder: Path) -> None:
+    """Packages ship group-writable files, and a strict umask leaves unreadable ones."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A private folder to work in. Hold `folder`'s lock: this clears what a killed run left."""
+    for abandoned in folder.glob("unfinished-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=folder) as name:
+        yield Path(name)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file whole, with one that only its owner can read. Hold its folder's lock."""
+    draft = path.with_suffix(".draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def _unfit_ancestor(folder: Path) -> bool:

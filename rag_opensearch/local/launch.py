@@ -1,11 +1,14 @@
 """Configure and spawn the node's JVM."""
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
 import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
@@ -14,13 +17,23 @@ import psutil
 from rag_opensearch.errors import LocalNodeError
 from rag_opensearch.local.folders import hand_over, unprivileged_account
 from rag_opensearch.local.install import Installation
-from rag_opensearch.local.process import FOLDER_OPTION, NAME_OPTION, PORT_OPTION, NodeProcess
+from rag_opensearch.local.link import KeptLink
+from rag_opensearch.local.process import (
+    FOLDER_OPTION,
+    NAME_OPTION,
+    PLUGIN_OPTION,
+    PORT_OPTION,
+    SETTINGS_OPTION,
+    NodeProcess,
+)
+from rag_opensearch.local.tools import KEYSTORE
 
 HOST: Final = "127.0.0.1"
 DEFAULT_HEAP: Final = "1g"
+URL_SETTING: Final = "rag.service.url"
 
-# What `bin/opensearch` passes in the pinned version. That script starts five more JVMs to work
-# these out, and splits a path at its spaces.
+# What `bin/opensearch` passes in every version. That script starts five more JVMs to work these
+# out, and splits a path at its spaces.
 JVM_OPTIONS: Final = (
     "-Xss1m",
     "-XX:+UseG1GC",
@@ -29,7 +42,6 @@ JVM_OPTIONS: Final = (
     "-XX:-OmitStackTraceInFastThrow",
     "-Djava.awt.headless=true",
     "-Dfile.encoding=UTF-8",
-    "-Djava.locale.providers=SPI,CLDR",
     "-Djna.nosys=true",
     "-Dio.netty.noUnsafe=true",
     "-Dio.netty.noKeySetOptimization=true",
@@ -37,11 +49,8 @@ JVM_OPTIONS: Final = (
     "-Dio.netty.allocator.numDirectArenas=0",
     "-Dlog4j.shutdownHookEnabled=false",
     "-Dlog4j2.disable.jmx=true",
-    "-Dorg.apache.lucene.store.MMapDirectory.sharedArenaMaxPermits=1",
     "-Dopensearch.distribution.type=tar",
     "--add-modules=jdk.incubator.vector",
-    "--add-opens=java.base/java.nio=ALL-UNNAMED",
-    "-javaagent:agent/opensearch-agent.jar",
 )
 
 SETTINGS: Final = {
@@ -66,6 +75,30 @@ rootLogger.appenderRef.console.ref = console
 """
 
 
+@dataclass(frozen=True)
+class Plan:
+    """What a node is launched with. `home` is the installation's, or one with the plugin."""
+
+    installation: Installation
+    home: Path
+    settings: Mapping[str, object]
+    kept: KeptLink | None = None
+    plugin_mark: str = ""
+
+
+def plugin_mark(archive: Path, kept: KeptLink) -> str:
+    """Everyone can read a mark. The keystore is salted, so it gives no test of a guessed secret."""
+    return _mark([archive.parent.name, kept.link.url, kept.keystore.hex()])
+
+
+def settings_mark(settings: Mapping[str, object]) -> str:
+    return _mark(dict(settings))
+
+
+def _mark(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
 def heap_size() -> str:
     heap = os.environ.get("RAG_OPENSEARCH_HEAP") or DEFAULT_HEAP
     if not re.fullmatch(r"[1-9][0-9]*[mg]", heap, re.IGNORECASE):
@@ -73,20 +106,24 @@ def heap_size() -> str:
     return heap
 
 
-def launch(installation: Installation, folder: Path, port: int, log: Path) -> NodeProcess:
+def launch(plan: Plan, folder: Path, port: int, log: Path) -> NodeProcess:
     """Spawn a node that outlives this process and its terminal. It does not answer yet."""
     name = f"rag-opensearch-{os.urandom(8).hex()}"
-    config, scratch = _prepare(folder)
+    installation, marks = plan.installation, (plan.plugin_mark, settings_mark(plan.settings))
+    config, scratch = _prepare(plan, folder)
     heap = heap_size()
     command = [
         str(installation.java_home / "bin" / "java"),
         f"{FOLDER_OPTION}{folder}",
+        f"{PLUGIN_OPTION}{marks[0]}",
+        f"{SETTINGS_OPTION}{marks[1]}",
         f"-Xms{heap}",
         f"-Xmx{heap}",
         *JVM_OPTIONS,
+        *installation.release.jvm_options,
         f"-Djava.io.tmpdir={scratch}",
         f"-XX:ErrorFile={scratch / 'crash.log'}",
-        f"-Dopensearch.path.home={installation.opensearch_home}",
+        f"-Dopensearch.path.home={plan.home}",
         f"-Dopensearch.path.conf={config}",
         "-cp",
         "lib/*",
@@ -117,10 +154,10 @@ def launch(installation: Installation, folder: Path, port: int, log: Path) -> No
     process = psutil.Process(child.pid)
     # Collects the exit status, so that a long-lived caller is left no zombie.
     threading.Thread(target=child.wait, name="local-node", daemon=True).start()
-    return NodeProcess(process, port, name)
+    return NodeProcess(process, port, name, *marks)
 
 
-def _prepare(folder: Path) -> tuple[Path, Path]:
+def _prepare(plan: Plan, folder: Path) -> tuple[Path, Path]:
     data, config, scratch = folder / "data", folder / "config", folder / "scratch"
     data.mkdir(mode=0o700, exist_ok=True)
     # Made anew: the last node could write in these, so root must not follow what it left there.
@@ -128,14 +165,17 @@ def _prepare(folder: Path) -> tuple[Path, Path]:
         if fresh.exists():
             shutil.rmtree(fresh)
         fresh.mkdir(mode=0o700)
-    settings = SETTINGS | {"path.data": str(data), "path.logs": str(scratch)}
-    files = {
-        "opensearch.yml": json.dumps(settings, indent=2, ensure_ascii=False),  # JSON is YAML.
-        "log4j2.properties": LOGGING,
-    }
-    for name, text in files.items():
-        (config / name).write_text(text, encoding="utf-8")
-        (config / name).chmod(0o644)
+    settings = {**SETTINGS, **plan.settings, "path.data": data, "path.logs": scratch}
+    files = {"log4j2.properties": LOGGING.encode()}
+    if plan.kept:
+        settings[URL_SETTING] = plan.kept.link.url
+        files[KEYSTORE] = plan.kept.keystore
+    # JSON is YAML.
+    text = json.dumps(settings, indent=2, ensure_ascii=False, default=str)
+    files["opensearch.yml"] = text.encode()
+    for name, content in files.items():
+        (config / name).write_bytes(content)
+        hand_over(config / name)
     for owned in (data, config, scratch):
         hand_over(owned)
     return config, scratch

@@ -2,23 +2,31 @@
 
 import re
 import socket
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 from rag_opensearch.errors import LocalNodeError
-from rag_opensearch.local.folders import default_folders, make_folder
+from rag_opensearch.local.build import current_zip, plugin_zip
+from rag_opensearch.local.folders import default_folders, make_folder, write_private
 from rag_opensearch.local.health import read_health, wait_until_recovered
-from rag_opensearch.local.install import VERSION, ensure_installed
-from rag_opensearch.local.launch import HOST, launch
+from rag_opensearch.local.install import ensure_installed
+from rag_opensearch.local.launch import HOST, Plan, launch, plugin_mark, settings_mark
+from rag_opensearch.local.link import KeptLink, PluginLink, read_link, write_link
 from rag_opensearch.local.locking import exclusively
 from rag_opensearch.local.process import NodeProcess, find_process
+from rag_opensearch.local.releases import DEFAULT_VERSION, find_release
+from rag_opensearch.local.tools import ensure_home, make_keystore, remove_other_homes
+from rag_opensearch.settings import check_instance
 from rag_opensearch.types import Notify
 
 # Not 9200, which the user's own cluster may hold or want later.
 DEFAULT_PORT: Final = 9250
 START_SECONDS: Final = 300
+
+Settings = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -33,32 +41,49 @@ class NodeStatus:
 
 
 class LocalNode:
-    """A node that keeps its data in `folder`. All nodes share the user's one installation.
+    """A node that keeps its data in `folder`. Nodes of a version share one installation.
 
     It listens on the port that it had last time, else on `port`, else on any free one.
     """
 
-    def __init__(self, folder: str | Path, port: int = 0) -> None:
+    def __init__(self, folder: str | Path, port: int = 0, version: str = DEFAULT_VERSION) -> None:
         self.folder = Path(folder).resolve()
+        self.version = find_release(version).version
         self.log = self.folder / "node.log"
         self._preferred_port = port
         self._last_port = self.folder / "port"
+        self._last_version = self.folder / "version"
+        self._link = self.folder / "plugin-link.json"
         self._recovered = self.folder / "recovered"
         """Holds the name of the launch that was last seen to finish starting."""
 
-    def start(self, notify: Notify | None = None) -> NodeStatus:
-        """Install and start the node if need be, and return once it can be searched."""
+    def start(
+        self,
+        notify: Notify | None = None,
+        plugin: PluginLink | None = None,
+        settings: Settings | None = None,
+    ) -> NodeStatus:
+        """Install and start the node if need be, and return once it can be searched.
+
+        A running node is restarted only if it lacks the `plugin` or the `settings` that are given.
+        `plugin` is remembered for later starts; `settings` last until the node ends.
+        """
+        check_instance(plugin, PluginLink, "plugin")
+        check_instance(settings, Mapping, "settings")
         notify = notify or (lambda message: None)
         try:
+            self._check_version()
             node = find_process(self.folder)
-            if node and _read(self._recovered) == node.name and read_health(node):
+            recovered = node and _read(self._recovered) == node.name
+            if node and recovered and self._has(node, plugin, settings) and read_health(node):
                 return self._status(node)
             make_folder(self.folder)
             waiting = "Waiting for another process to start the local node"
             with exclusively(self.folder / "start.lock", notify, waiting):
-                node = self._adopt() or self._launch(notify)
-                _write(self._last_port, str(node.port))
-                _write(self._recovered, node.name)
+                self._check_version()
+                node = self._adopt(plugin, settings) or self._replace(plugin, settings, notify)
+                write_private(self._last_port, str(node.port))
+                write_private(self._recovered, node.name)
                 return self._status(node)
         except OSError as error:
             raise LocalNodeError(
@@ -76,28 +101,98 @@ class LocalNode:
     def status(self) -> NodeStatus:
         return self._status(find_process(self.folder))
 
-    def _status(self, node: NodeProcess | None) -> NodeStatus:
-        if node is None:
-            return NodeStatus(False, None, None, VERSION, self.folder)
-        url = f"http://{HOST}:{node.port}"
-        return NodeStatus(True, url, node.process.pid, VERSION, self.folder)
+    def plugin_link(self) -> PluginLink | None:
+        """The link that the node was last given, whether or not it is running."""
+        kept = read_link(self._link)
+        return kept.link if kept else None
 
-    def _adopt(self) -> NodeProcess | None:
+    def _status(self, node: NodeProcess | None) -> NodeStatus:
+        version = self._data_version() or self.version
+        if node is None:
+            return NodeStatus(False, None, None, version, self.folder)
+        url = f"http://{HOST}:{node.port}"
+        return NodeStatus(True, url, node.process.pid, version, self.folder)
+
+    def _data_version(self) -> str | None:
+        if not (self.folder / "data").exists():
+            return None
+        # Folders from before the version was recorded all had this one.
+        return _read(self._last_version) or "3.5.0"
+
+    def _check_version(self) -> None:
+        if (held := self._data_version()) not in (None, self.version):
+            raise LocalNodeError(
+                f"{self.folder} holds the data of OpenSearch {held}, not {self.version}. An older "
+                "version cannot read it, and a newer one would upgrade it for good. Use "
+                f"{held} or another folder."
+            )
+
+    def _has(self, node: NodeProcess, plugin: PluginLink | None, settings: Settings | None) -> bool:
+        if settings is not None and node.settings_mark != settings_mark(settings):
+            return False
+        if plugin is None:
+            return True
+        kept = read_link(self._link)
+        if kept is None or kept.link != plugin:
+            return False
+        return node.plugin_mark == plugin_mark(current_zip(self.version), kept)
+
+    def _adopt(self, plugin: PluginLink | None, settings: Settings | None) -> NodeProcess | None:
         """A node that someone else launched, perhaps in a start that was interrupted."""
         node = find_process(self.folder)
-        if node and not (self.folder / "data").exists():
-            node.end()  # The cache was deleted under it.
-            return None
-        return node if node and self._comes_up(node) else None
+        # Without `data`, the cache was deleted under it.
+        if node and (self.folder / "data").exists() and self._has(node, plugin, settings):
+            return node if self._comes_up(node) else None
+        return None
 
-    def _launch(self, notify: Notify) -> NodeProcess:
-        installation = ensure_installed(default_folders()[1], notify)
+    def _replace(
+        self, plugin: PluginLink | None, settings: Settings | None, notify: Notify
+    ) -> NodeProcess:
+        before = read_link(self._link)
+        # First, so that a build that fails leaves a running node running.
+        plan = self._plan(plugin, before, settings or {}, notify)
+        if running := find_process(self.folder):
+            notify("Stopping the local OpenSearch node, to start it with its new set-up")
+            running.end()
+        remove_other_homes(self.folder, plan.home)
+        write_private(self._last_version, self.version)
+        write_link(self._link, plan.kept)
+        try:
+            return self._launch(plan, notify)
+        except LocalNodeError:
+            # A link that the node refuses must not spoil every later start.
+            if not find_process(self.folder):
+                write_link(self._link, before)
+            raise
+
+    def _plan(
+        self, plugin: PluginLink | None, kept: KeptLink | None, settings: Settings, notify: Notify
+    ) -> Plan:
+        installation = ensure_installed(default_folders()[1], notify, self.version)
+        if plugin and kept and plugin.secret == kept.link.secret:
+            kept = KeptLink(plugin, kept.keystore)
+        elif plugin:
+            kept = KeptLink(plugin, make_keystore(installation, plugin.secret, self.folder))
+        if kept is None:
+            return Plan(installation, installation.opensearch_home, settings)
+        try:
+            archive = plugin_zip(self.version, notify)
+            home = ensure_home(installation, archive, self.folder, notify)
+        except LocalNodeError as error:
+            if plugin:
+                raise
+            raise LocalNodeError(
+                f"{error}\nTo start the node without the plugin, delete {self._link}."
+            ) from None
+        return Plan(installation, home, settings, kept, plugin_mark(archive, kept))
+
+    def _launch(self, plan: Plan, notify: Notify) -> NodeProcess:
         notify("Starting the local OpenSearch node")
         last = _read(self._last_port)
         wanted = [int(last)] if last.isdecimal() else []
         # Another program can take the port in the seconds before the JVM binds it.
         for choices in ([*wanted, self._preferred_port], []):
-            node = launch(installation, self.folder, _free_port(choices), self.log)
+            node = launch(plan, self.folder, _free_port(choices), self.log)
             if self._comes_up(node):
                 return node
             if "BindHttpException" not in _read(self.log):
@@ -146,18 +241,13 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _write(path: Path, text: str) -> None:
-    path.touch(mode=0o600)
-    path.write_text(text)
-
-
 def _default_node() -> LocalNode:
     return LocalNode(default_folders()[0], DEFAULT_PORT)
 
 
-def start(notify: Notify | None = None) -> NodeStatus:
-    """Start the user's node. It returns at once if that is running."""
-    return _default_node().start(notify)
+def start(notify: Notify | None = None, plugin: PluginLink | None = None) -> NodeStatus:
+    """Start the user's node. It returns at once if that is running, with `plugin` if given."""
+    return _default_node().start(notify, plugin)
 
 
 def stop() -> bool:
@@ -167,3 +257,8 @@ def stop() -> bool:
 
 def status() -> NodeStatus:
     return _default_node().status()
+
+
+def plugin_link() -> PluginLink | None:
+    """The link that the user's node was last given."""
+    return _default_node().plugin_link()

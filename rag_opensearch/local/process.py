@@ -15,6 +15,8 @@ from rag_opensearch.local.folders import unprivileged_account
 FOLDER_OPTION: Final = "-Dlocal.node.folder="
 PORT_OPTION: Final = "-Ehttp.port="
 NAME_OPTION: Final = "-Ecluster.name="
+PLUGIN_OPTION: Final = "-Dlocal.node.plugin="
+SETTINGS_OPTION: Final = "-Dlocal.node.settings="
 STOP_SECONDS: Final = 30
 
 
@@ -24,6 +26,9 @@ class NodeProcess:
     port: int
     name: str
     """The cluster's name, new at each launch, which tells its replies from a stranger's."""
+    plugin_mark: str = ""
+    settings_mark: str = ""
+    """Digests of what it was launched with."""
 
     @property
     def alive(self) -> bool:
@@ -61,7 +66,8 @@ def find_process(folder: Path) -> NodeProcess | None:
             arguments = process.cmdline()
             port, name = _option(arguments, PORT_OPTION), _option(arguments, NAME_OPTION)
             if _option(arguments, FOLDER_OPTION) == str(folder) and port.isdecimal():
-                return NodeProcess(process, int(port), name)
+                marks = _option(arguments, PLUGIN_OPTION), _option(arguments, SETTINGS_OPTION)
+                return NodeProcess(process, int(port), name, *marks)
     return None
 
 
