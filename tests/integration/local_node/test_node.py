@@ -1,104 +1,29 @@
-"""The local node, run for real. Three nodes start here, so tests share them where they can."""
+"""The local node, run for real."""
 
 import hashlib
-import json
 import os
 import socket
 import ssl
 import subprocess
 import sys
-import tempfile
-import threading
 import time
-from contextlib import closing, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
+from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
 import trustme
 
 from rag_opensearch import local
-from rag_opensearch.errors import LocalNodeError
+from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local import LocalNode, folders, install, truststore
 from rag_opensearch.local.health import read_health
 from rag_opensearch.local.process import NodeProcess, find_process
+from rag_opensearch.store import pipelines
 from rag_opensearch.store.cluster import Cluster
+from tests.integration.local_node.support import START, printed, python
 
 ROOT = os.geteuid() == 0
-START = """
-import json, sys
-from rag_opensearch.local import LocalNode
-status = LocalNode(sys.argv[1], port=int(sys.argv[2])).start()
-print(json.dumps({"url": status.url, "pid": status.pid, "modules": list(sys.modules)}))
-"""
-
-
-@contextmanager
-def reachable_folder():
-    """Unlike tmp_path, one that `nobody` can enter."""
-    with tempfile.TemporaryDirectory(prefix="rag-opensearch-test-") as name:
-        Path(name).chmod(0o755)
-        yield Path(name).resolve()
-
-
-def python(script, *arguments, **options):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options)
-
-
-def printed(process):
-    output, _ = process.communicate()
-    assert process.returncode == 0
-    return json.loads(output)
-
-
-@pytest.fixture
-def folder():
-    with reachable_folder() as path:
-        yield path
-
-
-@pytest.fixture(scope="module")
-def installation():
-    return install.ensure_installed(folders.default_folders()[1], print)
-
-
-@pytest.fixture(scope="module")
-def stranger_port():
-    """A port on which something else claims to be a healthy cluster."""
-
-    class Stranger(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"cluster_name": "another", "status": "green"}')
-
-    with HTTPServer(("127.0.0.1", 0), Stranger) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server.server_port
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def raced(installation, stranger_port):
-    """A node that two processes started at once, in awkward conditions, and what each printed."""
-    with reachable_folder() as parent:
-        node = LocalNode(parent / "new folder" / "nœud")
-        environment = os.environ | {"A_SECRET": "hunter2"}
-        starts = [
-            python(START, node.folder, stranger_port, umask=0o077, env=environment)
-            for _ in range(2)
-        ]
-        try:
-            yield node, [printed(start) for start in starts]
-        finally:
-            node.stop()
-
-
-@pytest.fixture
-def node(raced):
-    return raced[0]
 
 
 def test_two_starts_at_once_give_one_node_that_outlives_both(raced):
@@ -139,8 +64,9 @@ def test_the_node_is_unprivileged_and_its_data_private(node):
     assert (data.st_uid, data.st_mode & 0o777) == (uid, 0o700)
 
 
-def test_only_the_installer_can_change_the_programs(installation):
-    for path in installation.prefix.rglob("*"):
+def test_only_the_installer_can_change_the_programs(installation, node):
+    (home,) = node.folder.glob("home-*")
+    for path in [*installation.prefix.rglob("*"), home, *home.rglob("*")]:
         info = path.lstat()
         assert info.st_uid == os.geteuid()
         assert path.is_symlink() or not info.st_mode & 0o022
@@ -174,23 +100,27 @@ def test_stop_touches_neither_another_node_nor_a_process_that_names_the_folder(n
     assert node.status().running
 
 
-def test_vectors_survive_a_crash_and_are_found_at_once_at_the_same_url(node):
+def test_vectors_and_the_pipeline_survive_a_crash_and_work_at_once_at_the_same_url(node, stranger):
     before = node.status()
     vector = {"type": "knn_vector", "dimension": 2, "method": {"name": "hnsw", "engine": "lucene"}}
     index = {"settings": {"index.knn": True}, "mappings": {"properties": {"v": vector}}}
     with closing(Cluster(before.url)) as cluster:
         cluster.client.indices.create(index="kept", body=index)
-        cluster.client.index(index="kept", id="near", body={"v": [1, 0]})
+        cluster.client.index(index="kept", id="near", body={"v": [1, 0], "body": "Near."})
         cluster.client.index(index="kept", id="far", body={"v": [-1, 0]})
+        pipelines.install(cluster, "kept", fields=["body"])
         crashing = find_process(node.folder)
         crashing.process.kill()
         while crashing.alive:
             time.sleep(0.01)
 
+        stranger.calls.clear()
         after = node.start()
         query = {"size": 1, "query": {"knn": {"v": {"vector": [1, 0.1], "k": 1}}}}
-        hits = cluster.client.search(index="kept", body=query)["hits"]["hits"]
-    assert [hit["_id"] for hit in hits] == ["near"]
+        query["ext"] = {"rag": {"question": "What is near?"}}
+        reply = cluster.client.search(index="kept", body=query, params={"search_pipeline": "kept"})
+    assert [hit["_id"] for hit in reply["hits"]["hits"]] == ["near"]
+    assert stranger.calls[-1][1] == f"Bearer {node.plugin_link().secret}"
     assert after.url == before.url
     assert after.pid != before.pid
 
@@ -239,6 +169,24 @@ def test_a_heap_size_that_is_no_size_is_refused(installation, folder, monkeypatc
     monkeypatch.setenv("RAG_OPENSEARCH_HEAP", "lots")
     with pytest.raises(LocalNodeError, match="RAG_OPENSEARCH_HEAP"):
         LocalNode(folder).start()
+
+
+def test_a_folder_refuses_another_version_than_its_data_has(node, folder):
+    pid = node.status().pid
+    older = LocalNode(node.folder, version="2.19.1")
+    with pytest.raises(LocalNodeError, match=r"data of OpenSearch 3\.5\.0, not 2\.19\.1"):
+        older.start()
+    assert (older.status().version, older.status().pid) == ("3.5.0", pid)
+
+    (folder / "data").mkdir()
+    (folder / "version").write_text("2.19.1")
+    with pytest.raises(LocalNodeError, match=r"data of OpenSearch 2\.19\.1, not 3\.5\.0"):
+        LocalNode(folder).start()
+
+
+def test_an_unknown_version_is_refused(folder):
+    with pytest.raises(InputError, match=r"3\.5\.0, 2\.19\.1"):
+        LocalNode(folder, version="3.5")
 
 
 def test_a_file_in_place_of_the_folder_is_a_clear_error(folder):
@@ -292,12 +240,12 @@ def test_an_offline_install_fails_clearly_and_clears_a_killed_one(folder, monkey
     assert not [path for path in folder.iterdir() if path.is_dir()]
 
 
-def test_a_plugin_with_another_checksum_is_not_unpacked(tmp_path):
+def test_a_plugin_with_another_checksum_is_not_unpacked(installation, tmp_path):
     archive = tmp_path / "opensearch-knn.zip"
     archive.write_bytes(b"not the pinned build")
-    with pytest.raises(LocalNodeError, match=install.KNN_SHA256):
-        install.unpack_knn(archive, tmp_path)
-    assert not (tmp_path / "plugins").exists()
+    with pytest.raises(LocalNodeError, match=installation.release.knn_sha256):
+        install.unpack_knn(archive, replace(installation, prefix=tmp_path))
+    assert list(tmp_path.iterdir()) == [archive]
 
 
 def test_maven_is_given_the_authority_that_ssl_cert_file_names(installation, tmp_path, monkeypatch):

@@ -1,0 +1,19 @@
+"""Which cluster a caller means."""
+
+import os
+
+from rag_opensearch import local
+from rag_opensearch.settings import Connection, connection_from_environment
+from rag_opensearch.store import Cluster
+from rag_opensearch.types import Notify
+
+
+def open_cluster(
+    url: str | None = None, connection: Connection | None = None, notify: Notify | None = None
+) -> Cluster:
+    """The one at `url`, else at RAG_OPENSEARCH_URL, else the local node, started if need be."""
+    if url is None:
+        url = os.environ.get("RAG_OPENSEARCH_URL") or None
+    if url is None:  # Credentials for another cluster do not belong here.
+        return Cluster(str(local.start(notify).url))
+    return Cluster(url, connection or connection_from_environment())
