@@ -9,7 +9,7 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, distinct, shortlist
+from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, refocused, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
 from rag_opensearch.store import Store
@@ -20,6 +20,7 @@ CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
+SECOND_CHANCES: Final = 3
 
 
 def check_question(question: str) -> None:
@@ -73,7 +74,9 @@ class Retriever:
         if not hybrid:
             return found.dense or found.lexical
         hits = fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
-        return _best(self.reranker, request.question, hits, timings)[: request.k]
+        if self.reranker is not None:
+            hits = _scored(self.reranker, request.question, hits, timings)
+        return sorted(hits, key=lambda hit: -hit.score)[: request.k]
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
@@ -103,17 +106,22 @@ def rank(
     timings: Timings = {}
     with stage(timings, "select"):
         hits = shortlist(question, results, split, max(k + RERANK_MARGIN, SHORTLIST))
-    hits = distinct(_best(reranker, question, hits, timings))[:k]
     if reranker is None:
-        return Retrieved(question, hits, prior.rank_prior(len(hits)), None, timings)
+        return Retrieved(question, hits[:k], prior.rank_prior(len(hits[:k])), None, timings)
+    hits = _scored(reranker, question, hits, timings)
+    # A cross-encoder judges a passage by its opening, and misses a fact after unrelated text.
+    # Only a rejected passage is tried again: cutting the others loses answers on nq train.
+    for place, hit in enumerate(hits[:SECOND_CHANCES]):
+        if hit.score < prior.RELEVANCE_FLOOR and (tail := refocused(question, hit)):
+            (tail,) = _scored(reranker, question, [tail], timings)
+            hits[place] = tail if tail.score >= prior.RELEVANCE_FLOOR else hit
+    hits = sorted(hits, key=lambda hit: -hit.score)[:k]
     return _judged(question, hits, [hit.score for hit in hits], timings)
 
 
-def _best(reranker: Reranker | None, question: str, hits: list[Hit], timings: Timings) -> list[Hit]:
-    if reranker is not None:
-        logits = _logits(reranker, question, hits, timings)
-        hits = [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
-    return sorted(hits, key=lambda hit: -hit.score)
+def _scored(reranker: Reranker, question: str, hits: list[Hit], timings: Timings) -> list[Hit]:
+    logits = _logits(reranker, question, hits, timings)
+    return [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
 
 
 def _judged(question: str, hits: list[Hit], logits: list[float], timings: Timings) -> Retrieved:

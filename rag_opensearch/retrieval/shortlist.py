@@ -14,7 +14,6 @@ from rag_opensearch.words import keywords
 
 SHORTLIST: Final = 12
 """How many passages the reranker reads, at least."""
-_REFOCUSED: Final = 2
 _LEAD_IN: Final = 120
 _K1, _B = 1.2, 0.75
 
@@ -49,23 +48,11 @@ def shortlist(
     score_of = {id(hit): score for hit, score in zip(passages, scores, strict=True)}
     by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
     leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
-    tails = [tail for hit in by_words[:_REFOCUSED] if (tail := _refocused(question, hit))]
-    return fuse(by_words[:size], leaders[:size])[:size] + tails
+    return fuse(by_words[:size], leaders[:size])[:size]
 
 
-def distinct(hits: Sequence[Hit]) -> list[Hit]:
-    """Of a passage and its refocused tail, only the one that comes first."""
-    first: dict[tuple[str, int], Hit] = {}
-    for hit in hits:
-        first.setdefault((hit.doc_id, hit.end), hit)
-    return list(first.values())
-
-
-def _refocused(question: str, hit: Hit) -> Hit | None:
-    """The passage from shortly before its best sentence, if that sentence comes late.
-
-    A cross-encoder judges a passage by its opening, and misses a fact after unrelated text.
-    """
+def refocused(question: str, hit: Hit) -> Hit | None:
+    """The passage from shortly before its best sentence, if that sentence comes late."""
     spans = sentence_spans(hit.text)
     scores = bm25(question, [hit.text[start:end] for start, end in spans])
     best, _ = spans[scores.index(max(scores))]

@@ -25,4 +25,4 @@ def stage(timings: Timings, name: str) -> Iterator[None]:
         raise
     finally:
         span.end()
-    timings[name] = time.perf_counter() - began
+    timings[name] = timings.get(name, 0.0) + time.perf_counter() - began
