@@ -10,9 +10,11 @@ import java.net.http.HttpTimeoutException;
 import java.security.PrivilegedActionException;
 import java.security.PrivilegedExceptionAction;
 import java.time.Duration;
+import java.util.concurrent.Executors;
 import java.util.concurrent.TimeoutException;
 import org.apache.logging.log4j.LogManager;
 import org.opensearch.SpecialPermission;
+import org.opensearch.common.util.concurrent.OpenSearchExecutors;
 
 /** Blocking POSTs over kept-alive connections. An interrupt closes the call's connection. */
 final class Http {
@@ -78,8 +80,11 @@ final class Http {
   /** Made on first use: it starts a thread and loads the JDK's trust store. */
   private synchronized HttpClient client() {
     if (client == null) {
+      // The security manager of OpenSearch 2 forbids the kind of thread that it makes by default.
+      var threads = OpenSearchExecutors.daemonThreadFactory("rag_http");
       client =
           HttpClient.newBuilder()
+              .executor(Executors.newCachedThreadPool(threads))
               .version(HttpClient.Version.HTTP_1_1)
               .followRedirects(HttpClient.Redirect.NEVER)
               .proxy(HttpClient.Builder.NO_PROXY)
