@@ -1,0 +1,88 @@
+# OpenSearch with the plugin, the pipeline `rag` and the service. See docs/docker.md.
+name: rag-opensearch
+
+x-python: &python
+  build:
+    context: ..
+    dockerfile: docker/service.Dockerfile
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  # It has no passwords: whoever reaches it reads past every ACL. So no port is published.
+  opensearch:
+    build:
+      context: ..
+      dockerfile: docker/opensearch.Dockerfile
+    environment:
+      discovery.type: single-node
+      rag.service.url: http://service:8250
+      DISABLE_INSTALL_DEMO_CONFIG: "true"
+      DISABLE_SECURITY_PLUGIN: "true"
+      OPENSEARCH_JAVA_OPTS: -Xms${RAG_OPENSEARCH_HEAP:-1g} -Xmx${RAG_OPENSEARCH_HEAP:-1g}
+      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/docker.md}
+    volumes:
+      - indices:/usr/share/opensearch/data
+    ulimits:
+      nofile: 65536
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    healthcheck:
+      test:
+        - CMD
+        - curl
+        - --fail
+        - --silent
+        - http://127.0.0.1:9200/_cluster/health?wait_for_status=yellow&timeout=3s
+      interval: 10s
+      timeout: 5s
+      start_period: 3m
+    restart: unless-stopped
+    stop_grace_period: 30s
+
+  pipeline:
+    <<: *python
+    command: [pipeline, install]
+    environment:
+      RAG_OPENSEARCH_URL: http://opensearch:9200
+    depends_on:
+      opensearch:
+        condition: service_healthy
+
+  service:
+    <<: *python
+    command: [serve, --index, "${RAG_OPENSEARCH_INDEX:-rag}", --host, 0.0.0.0, --port, "8250"]
+    environment:
+      RAG_OPENSEARCH_URL: http://opensearch:9200
+      RAG_OPENSEARCH_API_KEY: ${RAG_OPENSEARCH_API_KEY:?see docs/docker.md}
+      RAG_OPENSEARCH_WRITE_KEY: ${RAG_OPENSEARCH_WRITE_KEY:?see docs/docker.md}
+      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/docker.md}
+    # The service's other settings, such as how tokens are checked.
+    env_file:
+      - path: .env
+        required: false
+    ports:
+      - 127.0.0.1:8250:8250
+    volumes:
+      - models:/cache
+    depends_on:
+      pipeline:
+        condition: service_completed_successfully
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8250/ready", timeout=4)
+      interval: 10s
+      timeout: 5s
+      # The first start downloads and exports the models.
+      start_period: 30m
+    restart: unless-stopped
+    # The service finishes its open requests for up to 60 s.
+    stop_grace_period: 70s
+
+volumes:
+  indices:
+  models:
