@@ -8,8 +8,9 @@ from typer import Option
 from rag_opensearch.cli.options import Json
 from rag_opensearch.cli.terminal import notify, show
 from rag_opensearch.errors import InputError
+from rag_opensearch.settings import DEFAULT_SERVICE_PORT
 
-SERVICE_URL: Final = "http://127.0.0.1:8250"
+SERVICE_URL: Final = f"http://127.0.0.1:{DEFAULT_SERVICE_PORT}"
 SECRET_VARIABLE: Final = "RAG_OPENSEARCH_PLUGIN_SECRET"
 SHORTEST_SECRET: Final = 32
 
@@ -53,7 +54,7 @@ def status(json: Json = False) -> None:
 
 
 def _secret() -> str:
-    secret = os.environ.get(SECRET_VARIABLE, "")
+    secret = os.environ.get(SECRET_VARIABLE, "").strip()  # As the service does.
     if len(secret) < SHORTEST_SECRET:
         raise InputError(
             f"--plugin needs {SECRET_VARIABLE}, of at least {SHORTEST_SECRET} characters. Make "
