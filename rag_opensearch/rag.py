@@ -279,10 +279,6 @@ class Rag:
         """Remove everything that this index name created. Returns whether there was anything."""
         return self._store.drop()
 
-    def exists(self) -> bool:
-        """Whether the index has been created."""
-        return self._store.layout() is not None
-
     def status(self, who: Reader) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
         counts, layout = self._store.counts(who), self._layout()
@@ -304,8 +300,8 @@ class Rag:
         """
         self._models.reranker()
         self._models.generator()
-        if encoder and self.exists():
-            self._encoder()
+        if encoder and (layout := self._store.layout()):
+            layout.check_encoder(self._encoder().identity)
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""

@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from rag_opensearch import local
 from rag_opensearch.cli.demo import ASKERS, HANDBOOK, INDEX, QUESTION
 from rag_opensearch.cli.options import Setup
+from rag_opensearch.cli.serving import run_until_signal
 from rag_opensearch.cli.terminal import log_to_stderr, notify, show
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.files import read_documents
@@ -55,7 +56,7 @@ def serve_demo(setup: Setup, port: int | None, as_json: bool) -> None:
         notify(f"Storing a sample handbook in the index {INDEX}.")
         rag.ingest(read_documents([HANDBOOK]))
         parts.append("Press Ctrl-C to stop. `rag-opensearch local stop` then stops OpenSearch.")
-        server.run(on_loaded=lambda: show(facts, "\n\n".join(parts), as_json))
+        run_until_signal(server, lambda: show(facts, "\n\n".join(parts), as_json))
 
 
 def _server(rag: Rag, secret: str, port: int | None, wanted: list[int]) -> Server:

@@ -1,14 +1,18 @@
 """Commands that stay up."""
 
-import sys
+import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rag_opensearch.cli.options import Finding, Person, Target
 from rag_opensearch.cli.terminal import log_to_stderr, notify
 from rag_opensearch.settings import DEFAULT_SERVICE_PORT
+
+if TYPE_CHECKING:
+    from rag_opensearch.server import Server
 
 File = Annotated[Path | None, Option(metavar="FILE", help="A PEM file, to serve HTTPS.")]
 AuditLog = Annotated[
@@ -37,16 +41,25 @@ def serve(
         settings = ServiceSettings(audit_log=audit_log)
         server = Server(rag, settings, host=host, port=port, tls_cert=tls_cert, tls_key=tls_key)
         notify(f"Listening at {server.url}")
-        server.run(on_loaded=lambda: notify("The models are loaded."))
+        run_until_signal(server, lambda: notify("The models are loaded."))
+
+
+def run_until_signal(server: "Server", on_loaded: Callable[[], None]) -> None:
+    os.environ.setdefault("OTEL_SERVICE_NAME", "rag-opensearch")
+    try:
+        server.run(on_loaded)
+    except KeyboardInterrupt:
+        # It has drained. A thread still inside ONNX Runtime would abort Python's own shutdown.
+        os._exit(130)
 
 
 def mcp(person: Person, finding: Finding, target: Target, audit_log: AuditLog = None) -> None:
     """Offer search and ask to an agent over MCP on stdio, as one user."""
     from rag_opensearch.server.agents import agent_server
-    from rag_opensearch.server.audit import Audit
+    from rag_opensearch.server.audit import STDERR, Audit
 
     who, query = person.principal(), finding.query()
     log_to_stderr()
     with target.open() as rag:
-        audit = Audit(rag.index, audit_log or sys.stderr)
+        audit = Audit(rag.index, audit_log or STDERR)
         agent_server(rag, who, audit, finding.retrieval, query).run()

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Final
 
 from rag_opensearch.errors import InputError
@@ -44,7 +45,10 @@ def shortlist(
     """
     by_result = [[hit for part in parts for hit in _passages(part, split)] for parts in results]
     passages = [hit for hits in by_result for hit in hits]
-    scores = bm25(question, [f"{hit.title} {hit.text}" for hit in passages])
+    of_title = cache(keywords)
+    scores = bm25(
+        keywords(question), [of_title(hit.title) + keywords(hit.text) for hit in passages]
+    )
     score_of = {id(hit): score for hit, score in zip(passages, scores, strict=True)}
     by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
     leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
@@ -54,7 +58,7 @@ def shortlist(
 def refocused(question: str, hit: Hit) -> Hit | None:
     """The passage from shortly before its best sentence, if that sentence comes late."""
     spans = sentence_spans(hit.text)
-    scores = bm25(question, [hit.text[start:end] for start, end in spans])
+    scores = bm25(keywords(question), [keywords(hit.text[start:end]) for start, end in spans])
     best, _ = spans[scores.index(max(scores))]
     start = next(start for start, _ in spans if best - start <= _LEAD_IN)
     return (
@@ -62,20 +66,19 @@ def refocused(question: str, hit: Hit) -> Hit | None:
     )
 
 
-def bm25(question: str, texts: Sequence[str]) -> list[float]:
+def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:
     """Robertson and Zaragoza's BM25, with the statistics of these texts alone."""
-    asked = set(keywords(question))
-    terms = [keywords(text) for text in texts]
-    counts = [Counter(term for term in each if term in asked) for each in terms]
+    asked = set(question)
+    counts = [Counter(term for term in each if term in asked) for each in texts]
     holding = Counter(term for each in counts for term in each)
     rarity = {term: math.log1p((len(texts) - n + 0.5) / (n + 0.5)) for term, n in holding.items()}
-    mean_length = sum(map(len, terms)) / max(len(texts), 1)
+    mean_length = sum(map(len, texts)) / max(len(texts), 1)
     return [
         sum(
             rarity[term] * n * (_K1 + 1) / (n + _K1 * (1 - _B + _B * len(each) / mean_length))
             for term, n in found.items()
         )
-        for each, found in zip(terms, counts, strict=True)
+        for each, found in zip(texts, counts, strict=True)
     ]
 
 

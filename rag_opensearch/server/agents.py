@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated, Final
+from typing import Annotated, Any, Final
 
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -44,18 +44,28 @@ class Reply:
     citations: list[Citation]
 
 
+class _Strict(MCPServer):
+    """Refuses an unknown argument, so that an agent never believes that a filter was applied."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **more: Any) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := arguments.keys() - known):
+                raise ToolError(f"{min(unknown)!r} is not an argument. Use {', '.join(known)}.")
+        return await super().call_tool(name, arguments, *rest, **more)
+
+
 def agent_server(
     rag: Rag, who: Principal, audit: Audit, retrieval: Retrieval | None, filter: Filter | None
 ) -> MCPServer:
     if filter is not None:
         translate_filter(filter)
-    server = MCPServer(
+    server = _Strict(
         "rag-opensearch",
         instructions=_INSTRUCTIONS,
         version=version("rag-opensearch"),
         log_level="WARNING",
     )
-    caller = Caller("mcp", who)
     reads = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
     @server.tool(annotations=reads)
@@ -63,7 +73,7 @@ def agent_server(
         """Find the passages that bear most on a question, best first."""
         with _as_tool_error():
             hits = rag.search(question, who, k=k, retrieval=retrieval, filter=filter)
-            audit.shown("search", caller, hits)
+            audit.shown("search", Caller("mcp", who), hits)
         return Found(hits)
 
     @server.tool(annotations=reads)
@@ -71,7 +81,7 @@ def agent_server(
         """Answer a question in a few words, with exact quotes. Abstains if no passage says it."""
         with _as_tool_error():
             answer = rag.ask(question, who, mode=mode, k=k, retrieval=retrieval, filter=filter)
-            audit.shown("ask", caller, answer.citations)
+            audit.shown("ask", Caller("mcp", who), answer.citations)
         return Reply(
             answer.text, answer.abstained, answer.reason, answer.confidence, answer.citations
         )

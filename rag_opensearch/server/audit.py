@@ -2,47 +2,74 @@
 
 import json
 import os
-import threading
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Final, TextIO
+from typing import Any, Final
 
 from opentelemetry import trace
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.server.callers import Caller
-from rag_opensearch.server.problems import Refusal, log
+from rag_opensearch.server.lanes import Job, Lane, one_by_one
+from rag_opensearch.server.problems import Refusal, log, refusal_for
 from rag_opensearch.types import Citation, Hit
 
 FORMAT: Final = 1
+STDOUT: Final = 1
+STDERR: Final = 2
+WRITE_SECONDS = 5.0
+_WAITING_LINES: Final = 256
 
 
 class Audit:
-    """It fails closed: what cannot be recorded is not shown."""
+    """It fails closed: what cannot be recorded in time is neither shown nor changed."""
 
-    def __init__(self, index: str, destination: Path | TextIO) -> None:
+    def __init__(self, index: str, destination: Path | int) -> None:
         self._index, self._destination = index, destination
-        self._lock = threading.Lock()
+        self._writing_since: float | None = None
         try:
             self._write("")
         except OSError as error:
             raise InputError(f"Cannot write the audit log: {error}. Choose another.") from None
+        # A pipe that nobody reads blocks for ever, so only this lane's thread waits on it.
+        self.lane: Lane[Callable[[], object]] = Lane("audit", one_by_one, _WAITING_LINES, 1)
+
+    def check(self) -> None:
+        since = self._writing_since
+        if since is not None and time.monotonic() - since > WRITE_SECONDS:
+            raise _unwritable()
 
     def shown(self, action: str, caller: Caller, hits: Iterable[Hit | Citation]) -> None:
-        """The plugin's hits name their own index."""
+        """The plugin's hits name their own index, and may have no revision."""
         places = dict.fromkeys(
-            (getattr(hit, "index", self._index), hit.doc_id, hit.revision) for hit in hits
+            (getattr(hit, "index", self._index), hit.doc_id, hit.revision or None) for hit in hits
         )
         shown = [dict(zip(("index", "doc_id", "revision"), each, strict=True)) for each in places]
         self._record(action, caller, {"shown": shown})
 
-    def changing(self, action: str, caller: Caller, **details: Any) -> None:
-        """Written first, so that no change goes unrecorded. The change may then fail."""
-        self._record(action, caller, {"index": self._index, **details})
+    @contextmanager
+    def changing(self, action: str, caller: Caller, documents: list[Any]) -> Iterator[None]:
+        """One line before the change, so that none goes unrecorded, and one with its outcome."""
+        details = {"index": self._index, "documents": documents, "outcome": "started"}
+        self._record(action, caller, details)
+        outcome = "done"
+        try:
+            yield
+        except Exception as error:
+            refusal = refusal_for(error)
+            outcome = refusal.kind
+            raise refusal from None
+        finally:
+            with suppress(Refusal):
+                self._record(action, caller, {"outcome": outcome})
 
     def _record(self, action: str, caller: Caller, details: Mapping[str, Any]) -> None:
+        self.check()
         span = trace.get_current_span().get_span_context()
         record = {
             "format": FORMAT,
@@ -51,23 +78,32 @@ class Audit:
             "via": caller.via,
             "principal": caller.principal,
             **details,
+            "request_id": caller.request_id,
             "trace_id": trace.format_trace_id(span.trace_id) if span.is_valid else None,
         }
+        line = json.dumps(record, default=asdict) + "\n"
+        job: Job[Callable[[], object]] = Job(partial(self._write, line))
         try:
-            self._write(json.dumps(record, default=asdict) + "\n")
-        except OSError as error:
-            log.error("Could not write the audit log: %s", error)
-            message = "The audit log cannot be written. See the service's log."
-            raise Refusal(503, message, retry_after=5) from None
+            self.lane.submit(job)
+            job.result.result(WRITE_SECONDS)
+        except (OSError, Refusal) as error:
+            job.result.cancel()
+            log.error("Could not write the audit log: %s", str(error) or "nothing reads it.")
+            raise _unwritable() from None
 
     def _write(self, line: str) -> None:
-        with self._lock:
-            if isinstance(self._destination, Path):
-                # Opened each time, so that it can be rotated by renaming.
-                with open(self._destination, "a", opener=_private) as file:
-                    file.write(line)
-            else:
-                print(line, end="", file=self._destination, flush=True)
+        self._writing_since = time.monotonic()
+        try:
+            # Opened each time, so that a file can be rotated by renaming it.
+            own = isinstance(self._destination, Path)
+            with open(self._destination, "a", closefd=own, opener=_private) as file:
+                file.write(line)
+        finally:
+            self._writing_since = None
+
+
+def _unwritable() -> Refusal:
+    return Refusal(503, "The audit log cannot be written. See the service's log.", retry_after=5)
 
 
 def _private(path: str, flags: int) -> int:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
@@ -12,6 +12,16 @@ class Body(BaseModel):
     """An unknown key is refused, so a misspelt `filter` or a smuggled `user` is never ignored."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        # Pydantic's own check builds an error for every unknown key, however many.
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                known = ", ".join(cls.model_fields)
+                raise ValueError(f"The key `{ascii(key[:100])[1:-1]}` is unknown. Use {known}")
+        return given
 
 
 def _question(text: str) -> str:

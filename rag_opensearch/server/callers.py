@@ -1,10 +1,8 @@
 """Who is calling, and whether they may. Only headers decide that, never the body."""
 
-import asyncio
 import hmac
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from pydantic import SecretStr
@@ -38,6 +36,7 @@ _NEEDS: Final[dict[Right, str]] = {
 class Caller:
     via: Via
     principal: Principal | None = None
+    request_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def reader(self) -> Principal:
@@ -62,11 +61,6 @@ class Gate:
             )
         self._settings, self._demo = settings, demo
         self._tokens = Tokens(settings) if settings.verifies_tokens else None
-        # Its own thread, so that a slow identity provider holds up nothing but tokens.
-        self._verifier = ThreadPoolExecutor(1, "rag-tokens")
-
-    def close(self) -> None:
-        self._verifier.shutdown(wait=False, cancel_futures=True)
 
     async def admit(self, headers: Headers, right: Right) -> Caller:
         token, named = _bearer(headers), _single(headers, PRINCIPAL_HEADER)
@@ -81,16 +75,7 @@ class Gate:
                 return Caller(via, _named_principal(named) if right == "read" else None)
         if self._tokens is None:
             raise Refusal(401, f"The bearer token is not known. Send {_NEEDS[right]}.")
-        return await self._by_token(self._tokens.verify, token, named, right)
-
-    async def _by_token(
-        self,
-        verify: Callable[[str], tuple[Principal, bool]],
-        token: str,
-        named: str | None,
-        right: Right,
-    ) -> Caller:
-        principal, may_write = await asyncio.wrap_future(self._verifier.submit(verify, token))
+        principal, may_write = await self._tokens.verify(token)
         if named is not None:
             raise Refusal(403, f"A token names its own principal. Remove {PRINCIPAL_HEADER}.")
         if right == "plugin" or (right == "write" and not may_write):

@@ -112,9 +112,13 @@ async def _serve(
             response = await handler(request)
     except ClientDisconnect:
         response = Response(status_code=_LEFT)
+    except asyncio.CancelledError:  # Only by a shutdown that has run out of time.
+        response = Refusal(503, "The service is shutting down.", retry_after=1).response()
     except Exception as error:
         response = refusal_for(error).response()
     response.headers.update(_HEADERS)
+    if caller := getattr(request.state, "caller", None):
+        response.headers["X-Request-Id"] = caller.request_id
     service.metrics.requests.labels(route, response.status_code).inc()
     service.metrics.latency.labels(route).observe(time.perf_counter() - began)
     return response

@@ -1,5 +1,6 @@
 """The keys that tokens are verified with. The key decides the algorithm, never the token."""
 
+import asyncio
 import time
 from typing import Any, Final
 
@@ -21,7 +22,9 @@ _ALGORITHMS: Final[dict[type, list[str]]] = {
     ed448.Ed448PublicKey: ["EdDSA"],
 }
 _FETCH_SECONDS: Final = 5
-_PAUSE_SECONDS: Final = 5
+_KEPT_SECONDS: Final = 300
+SECONDS_BETWEEN_FETCHES = 30
+_SECONDS_AFTER_FAILURE: Final = 5
 
 
 def algorithms_for(key: object) -> list[str]:
@@ -41,31 +44,39 @@ def public_key(pem: str) -> Any:
 
 
 class KeySet:
-    """An identity provider's keys. They are kept five minutes, and an unknown id refetches."""
+    """An identity provider's keys, for the event loop alone. A known key never waits for it."""
 
     def __init__(self, url: str) -> None:
-        self._client = jwt.PyJWKClient(url, timeout=_FETCH_SECONDS)
-        self._paused_until = 0.0
+        self._client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=_FETCH_SECONDS)
+        self._keys: dict[str | None, Any] = {}
+        self._good_until = self._next_fetch = 0.0
+        self._fetching: asyncio.Task[bool] | None = None
 
-    def key_for(self, token: str) -> Any:
-        """It may wait for the provider. While that is down, most calls fail at once."""
-        key_id = jwt.get_unverified_header(token).get("kid")
+    async def key(self, key_id: str | None) -> Any:
         if not key_id:
             raise Refusal(401, "The token names no key (`kid`). Use one that the issuer signed.")
-        if time.monotonic() < self._paused_until:
-            raise _unavailable()
+        now = time.monotonic()
+        if key_id not in self._keys or now > self._good_until:
+            if self._fetching is None or (self._fetching.done() and now >= self._next_fetch):
+                self._fetching = asyncio.create_task(self._fetch())
+            if not await asyncio.shield(self._fetching):
+                message = (
+                    "The identity provider's keys could not be fetched. See the service's log."
+                )
+                raise Refusal(503, message, retry_after=_SECONDS_AFTER_FAILURE)
+        if key_id not in self._keys:
+            raise Refusal(401, "The issuer does not list the token's key. Sign in again.")
+        return self._keys[key_id]
+
+    async def _fetch(self) -> bool:
         try:
-            self._client.get_signing_keys()
+            async with asyncio.timeout(2 * _FETCH_SECONDS):
+                keys = await asyncio.to_thread(self._client.get_signing_keys)
         except (jwt.PyJWTError, OSError, ValueError) as error:
-            log.error("Could not fetch the key set: %s", error)
-            self._paused_until = time.monotonic() + _PAUSE_SECONDS
-            raise _unavailable() from None
-        try:
-            return self._client.get_signing_key(key_id).key
-        except (jwt.PyJWTError, OSError, ValueError):
-            raise Refusal(401, "The issuer does not list the token's key. Sign in again.") from None
-
-
-def _unavailable() -> Refusal:
-    message = "The identity provider's keys could not be fetched. See the service's log."
-    return Refusal(503, message, retry_after=_PAUSE_SECONDS)
+            log.error("Could not fetch the key set: %r", error)
+            self._next_fetch = time.monotonic() + _SECONDS_AFTER_FAILURE
+            return False
+        self._keys = {each.key_id: each.key for each in keys}
+        self._good_until = time.monotonic() + _KEPT_SECONDS
+        self._next_fetch = time.monotonic() + SECONDS_BETWEEN_FETCHES
+        return True

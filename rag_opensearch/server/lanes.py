@@ -43,7 +43,7 @@ class Lane(Generic[T]):
         run: Callable[[list[Job[T]]], None],
         size: int,
         workers: int,
-        waited: Callable[[float], None],
+        waited: Callable[[float], None] | None = None,
     ) -> None:
         self.name, self._run, self._size, self._waited = name, run, size, waited
         self._changed = threading.Condition()
@@ -69,13 +69,7 @@ class Lane(Generic[T]):
                 raise self._busy(f"The queue of {self._size} requests is full.")
             if job.account is not None and own >= max(self._size // 2, 1):
                 raise self._busy(f"This user has {own} requests waiting, half of the queue.")
-            span, began = start_span("queue"), time.perf_counter()
-
-            def leave() -> None:
-                span.end()
-                self._waited(time.perf_counter() - began)
-
-            self._waiting[job] = leave
+            self._waiting[job] = self._timer()
             self._changed.notify()
         job.result.add_done_callback(lambda _: self._remove(job))
 
@@ -86,6 +80,18 @@ class Lane(Generic[T]):
             self._changed.notify_all()
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
+
+    def _timer(self) -> Callable[[], None]:
+        """Starts to time a job's wait, and returns what ends it."""
+        if (waited := self._waited) is None:
+            return lambda: None
+        span, began = start_span("queue"), time.perf_counter()
+
+        def end() -> None:
+            span.end()
+            waited(time.perf_counter() - began)
+
+        return end
 
     def _busy(self, cause: str) -> Refusal:
         half_empty = self._seconds_per_job * len(self) / len(self._threads) / 2

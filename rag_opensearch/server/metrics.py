@@ -18,18 +18,29 @@ class Metrics:
             return Histogram(name, about, [label], registry=registry, buckets=_SECONDS)
 
         self.requests = Counter(
-            "rag_requests", "Requests; 499 is a client that left.", ["route", "status"],
+            "rag_opensearch_requests",
+            "Requests; 499 is a client that left.",
+            ["route", "status"],
             registry=registry,
-        )  # fmt: skip
-        self.latency = seconds("rag_request_seconds", "Time until a reply starts.", "route")
-        self.waits = seconds("rag_queue_wait_seconds", "Time spent in a queue.", "queue")
-        self._stages = seconds("rag_stage_seconds", "Time in each stage of an answer.", "stage")
-        self.queued = Gauge("rag_queued", "Requests waiting.", ["queue"], registry=registry)
+        )
+        self.latency = seconds(
+            "rag_opensearch_request_seconds", "Time until a reply starts.", "route"
+        )
+        self.waits = seconds("rag_opensearch_queue_wait_seconds", "Time spent in a queue.", "queue")
+        self._stages = seconds(
+            "rag_opensearch_stage_seconds", "Time in each stage of an answer.", "stage"
+        )
+        self.queued = Gauge(
+            "rag_opensearch_queued", "Requests waiting.", ["queue"], registry=registry
+        )
         self.batches = Histogram(
-            "rag_batch_size", "Questions in a batch.", registry=registry, buckets=(1, 2, 4, 8, 16)
+            "rag_opensearch_batch_size",
+            "Questions in a batch.",
+            registry=registry,
+            buckets=(1, 2, 4, 8, 16),
         )
         self.answers = Counter(
-            "rag_answers", "Questions by how they ended.", ["outcome"], registry=registry
+            "rag_opensearch_answers", "Questions by how they ended.", ["outcome"], registry=registry
         )
 
     def answered(self, answer: Answer) -> None:

@@ -26,7 +26,7 @@ _TYPES: Final = {
     413: "too_large",
     415: "not_json",
     422: "invalid_input",
-    429: "busy",
+    429: "overloaded",
     500: "internal",
     503: "unavailable",
 }
@@ -61,14 +61,16 @@ class Refusal(errors.RagError):
         status: int,
         message: str,
         *,
+        kind: str | None = None,
         retry_after: float | None = None,
         report: IngestReport | None = None,
     ) -> None:
         super().__init__(message)
         self.status, self.retry_after, self.report = status, retry_after, report
+        self.kind = kind or _TYPES.get(status, "refused")
 
     def body(self) -> dict[str, Any]:
-        cause = Cause(_TYPES.get(self.status, "refused"), str(self)[:_MAX_MESSAGE_LENGTH])
+        cause = Cause(self.kind, str(self)[:_MAX_MESSAGE_LENGTH])
         problem = asdict(Problem(cause, self.report))
         return {key: value for key, value in problem.items() if value is not None}
 
@@ -87,7 +89,7 @@ def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, RequestValidationError):
         return Refusal(422, _invalid(error))
     if isinstance(error, IngestError):
-        return Refusal(422, str(error), report=error.report)
+        return Refusal(422, str(error), kind="partly_stored", report=error.report)
     for kind, status in _CALLERS_FAULTS.items():
         if isinstance(error, kind):
             return Refusal(status, str(error))
@@ -104,8 +106,6 @@ def refusal_for(error: Exception) -> Refusal:
 def _invalid(error: RequestValidationError) -> str:
     def describe(fault: dict[str, Any]) -> str:
         where = ".".join(str(step)[:100] for step in fault["loc"][1:])
-        if fault["type"] == "extra_forbidden":
-            return f"The key `{where}` is unknown. Remove it; /openapi.json lists the keys."
         return f"`{where or 'body'}`: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
 
     return " ".join(map(describe, error.errors()[:3]))

@@ -22,6 +22,6 @@ class Rates:
         # The margin absorbs rounding in the sum of a full bucket's intervals.
         if owed > 60 + 1e-6:
             message = f"The limit is {self._per_minute:,} requests a minute for a user. Slow down."
-            raise Refusal(429, message, retry_after=owed - 60)
+            raise Refusal(429, message, kind="rate_limited", retry_after=owed - 60)
         self._full_at[account] = now + owed
         self._full_at.move_to_end(account)

@@ -41,7 +41,7 @@ class Readiness:
 
     def _watch(self, on_loaded: Callable[[], None], on_failure: Callable[[], None]) -> None:
         try:
-            self._probe(lambda: self._rag.load(encoder=self._needs_index))
+            self._probe((ClusterError, IncompatibleIndexError))
             self._loaded = True
             on_loaded()
         except Exception as error:
@@ -49,15 +49,13 @@ class Readiness:
             on_failure()
             return
         while self._needs_index and not self._stopped.wait(_PROBE_SECONDS):
-            try:
-                self._probe(self._rag.exists)
-            except RagError as error:
-                self._note(error)
+            self._probe((RagError,))
 
-    def _probe(self, call: Callable[[], object]) -> None:
+    def _probe(self, passing: tuple[type[RagError], ...]) -> None:
+        """Once the models are loaded, this only compares the encoder with the index's."""
         try:
-            call()
-        except (ClusterError, IncompatibleIndexError) as error:
+            self._rag.load(encoder=self._needs_index)
+        except passing as error:
             self._note(error)
         else:
             self._answered_at, self._fault = time.monotonic(), ""

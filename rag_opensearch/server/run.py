@@ -18,6 +18,8 @@ from rag_opensearch.settings import DEFAULT_SERVICE_PORT, check_count
 
 # Longer than the usual load balancer's 60, so that it is they who close an idle connection.
 _KEEP_ALIVE_SECONDS: Final = 75
+# After the last reply, for the writes whose clients have left.
+_LAST_WRITES_SECONDS: Final = 5
 
 
 class Server:
@@ -49,13 +51,14 @@ class Server:
         self.url = f"{'https' if tls_cert else 'http'}://{name}:{self._socket.getsockname()[1]}"
 
         def finish_writes() -> None:
-            service.close(time.monotonic() + settings.drain_seconds)
+            service.close(time.monotonic() + _LAST_WRITES_SECONDS)
 
         config = uvicorn.Config(
             create_app(service, finish_writes),
             http="h11",
             ws="none",
-            h11_max_incomplete_event_size=MAX_HEADER_BYTES,
+            # Above our own limit, whose refusal names the cause.
+            h11_max_incomplete_event_size=4 * MAX_HEADER_BYTES,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=settings.drain_seconds,
             ssl_certfile=tls_cert,

@@ -1,14 +1,13 @@
 """What the routes share: the gate, the queues, the audit log and the metrics."""
 
 import asyncio
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Final, TypeVar
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.rag import Rag
-from rag_opensearch.server.audit import Audit
+from rag_opensearch.server.audit import STDOUT, Audit
 from rag_opensearch.server.callers import Caller, Gate
 from rag_opensearch.server.lanes import Job, Lane, one_by_one
 from rag_opensearch.server.metrics import Metrics
@@ -30,22 +29,22 @@ class Service:
     def __init__(self, rag: Rag, settings: ServiceSettings, demo: Demo | None) -> None:
         self.rag, self.settings, self.demo = rag, settings, demo
         self.gate = Gate(settings, demo is not None)
-        self.audit = Audit(rag.index, settings.audit_log or sys.stdout)
+        self.audit = Audit(rag.index, settings.audit_log or STDOUT)
         self.rates = Rates(settings.requests_per_minute)
         self.metrics = Metrics()
         self.readiness = Readiness(rag, demo is not None or settings.uses_index)
-        self._lanes: list[Lane[Any]] = []
+        self._lanes: list[Lane[Any]] = [self.audit.lane]
         size, workers = settings.queue_size, settings.workers
-        # Apart, so that a revocation never waits for an ingest, nor a search for answers.
+        # Apart, so that a revocation never waits for an ingest, nor the plugin for the cluster.
         answer = partial(answer_batch, rag, self.metrics)
         self._questions: Lane[Question] = self._lane("questions", answer, size, workers)
+        self._plugin: Lane[Question] = self._lane("plugin", answer, size, workers)
         self.searches: Calls = self._lane("searches", one_by_one, size, workers + 1)
         self.ingests: Calls = self._lane("ingests", one_by_one, _WAITING_INGESTS, 1)
         self.changes: Calls = self._lane("changes", one_by_one, size, 4)
 
     def close(self, deadline: float) -> None:
         self.readiness.stop()
-        self.gate.close()
         for lane in reversed(self._lanes):
             lane.close(deadline)
 
@@ -60,7 +59,7 @@ class Service:
         # Passages that are read stay in memory until their batch ends.
         weight = max(k / _USUAL_K, 1) / self.settings.batch_size
         job = Job(question, caller.account, weight)
-        self._questions.submit(job)
+        (self._plugin if caller.via == "plugin_secret" else self._questions).submit(job)
         job.result.add_done_callback(partial(count_outcome, self.metrics))
         return job
 

@@ -1,5 +1,6 @@
 """From a JSON Web Token to a principal."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -31,20 +32,23 @@ class Tokens:
         elif settings.jwt_secret:
             self._key = settings.jwt_secret.get_secret_value()
 
-    def verify(self, token: str) -> tuple[Principal, bool]:
+    async def verify(self, token: str) -> tuple[Principal, bool]:
         """The token's principal, and whether it has the scope to write."""
-        claims, settings = self._claims(token), self._settings
+        claims, settings = await self._claims(token), self._settings
         scopes = _claim(claims, settings.jwt_scope_claim)
         scopes = scopes.split() if isinstance(scopes, str) else scopes
         may_write = isinstance(scopes, list) and settings.jwt_write_scope in scopes
         return self._principal(claims), may_write
 
-    def _claims(self, token: str) -> dict[str, Any]:
+    async def _claims(self, token: str) -> dict[str, Any]:
         try:
-            if str(jwt.get_unverified_header(token).get("alg")).lower() == "none":
+            # In threads, as a token with thousands of groups takes a while to decode.
+            header = await asyncio.to_thread(jwt.get_unverified_header, token)
+            if str(header.get("alg")).lower() == "none":
                 raise jwt.InvalidAlgorithmError
-            key = self._key_set.key_for(token) if self._key_set else self._key
-            return jwt.decode(
+            key = await self._key_set.key(header.get("kid")) if self._key_set else self._key
+            return await asyncio.to_thread(
+                jwt.decode,
                 token,
                 key,
                 algorithms=algorithms_for(key),

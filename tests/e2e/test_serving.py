@@ -6,8 +6,11 @@ import os
 import signal
 import ssl
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
+import pytest
 import trustme
 from mcp import Client, StdioServerParameters
 
@@ -25,13 +28,31 @@ def test_serve_ends_with_the_cause_when_a_model_cannot_load(handbook, tmp_path, 
     assert "absent" in failed.stderr.splitlines()[-1]
 
 
-def test_serve_answers_over_tls_prints_its_audit_log_and_stops_on_a_signal(handbook, tmp_path):
+@pytest.fixture
+def collector():
+    """Keeps the bodies that an OTLP exporter sends."""
+
+    class Traces(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.received += self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Traces) as server:
+        server.received = b""
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_serve_answers_over_tls_reports_it_and_stops_on_a_signal(handbook, tmp_path, collector):
+    endpoint = f"http://127.0.0.1:{collector.server_port}"
     authority, trust, pem = trustme.CA(), ssl.create_default_context(), tmp_path / "server.pem"
     authority.configure_trust(trust)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     with subprocess.Popen(
         handbook.process("serve", "--port", 0, "--tls-cert", pem),
-        env=os.environ | {"RAG_OPENSEARCH_API_KEY": KEY},
+        env=os.environ | {"RAG_OPENSEARCH_API_KEY": KEY, "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -51,6 +72,9 @@ def test_serve_answers_over_tls_prints_its_audit_log_and_stops_on_a_signal(handb
     assert reply.json()["text"] == "9,000 euros"
     assert json.loads(printed)["shown"][0]["doc_id"] == "pay"
     assert (process.returncode, errors) == (-signal.SIGTERM, "")
+    assert b"rag.generate" in collector.received
+    assert b"rag-opensearch" in collector.received
+    assert b"bonus" not in collector.received
 
 
 def test_mcp_needs_a_user(handbook):
@@ -72,16 +96,19 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
                 for name, arguments in [
                     ("ask", {"question": "How long is parental leave?"}),
                     ("ask", {"question": BONUS}),
-                    ("search", {"question": BONUS, "k": 50, "groups": ["hr"]}),
+                    ("search", {"question": BONUS, "k": 50}),
+                    ("search", {"question": BONUS, "groups": ["hr"]}),
                     ("ask", {"question": " "}),
                 ]
             ]
 
-    leave, bonus, widened, empty = asyncio.run(converse())
+    leave, bonus, found, widened, empty = asyncio.run(converse())
     quote = leave.structured_content["citations"][0]["quote"]
     assert quote == "Parental leave lasts 20 weeks on full pay."
     assert bonus.structured_content["abstained"]
-    assert "9,000" not in widened.model_dump_json()
+    visible = {hit["doc_id"] for hit in found.structured_content["hits"]}
+    assert ("leave" in visible, "pay" in visible) == (True, False)
+    assert "'groups' is not an argument" in widened.content[0].text
     assert empty.is_error
     assert "empty" in empty.content[0].text
     first = json.loads(log.read_text().splitlines()[0])

@@ -102,7 +102,7 @@ async def answer_from_hits(
     question = Question(partial(service.rag.rank, body.question, results, k=body.k), body.mode)
     answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
     placed = _placed(answer, places)
-    await service.show("plugin", caller, [each.hit for each in placed.passages])
+    await service.show("ask", caller, [each.hit for each in placed.passages])
     return placed
 
 

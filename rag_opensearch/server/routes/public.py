@@ -34,16 +34,19 @@ class DemoChoices:
     questions: list[str]
 
 
+@router.head("/health", include_in_schema=False)
 @router.get("/health")
 async def health() -> Status:
     """Whether the process answers."""
     return Status("up")
 
 
+@router.head("/ready", include_in_schema=False)
 @router.get("/ready")
 async def ready(service: TheService) -> Status:
     """Whether the models are loaded and OpenSearch answers. The index need not exist yet."""
     service.readiness.check()
+    service.audit.check()
     return Status("ready")
 
 

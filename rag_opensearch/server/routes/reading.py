@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from fastapi import Depends, Header
+from fastapi import Depends, Header, Response
 from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
@@ -32,24 +32,27 @@ async def _principal_header(
     """Lists the header in OpenAPI. The gate has read it by now."""
 
 
+_K_LIMIT = "At most RAG_OPENSEARCH_MAX_K, which is 50 by default."
+
 router = guard.router("read", MAX_READ_BYTES)
 router.dependencies.append(Depends(_principal_header))
 
 
 class Search(Body):
     question: QuestionText
-    k: int = Field(default=10, ge=1)
+    k: int = Field(default=10, ge=1, description=_K_LIMIT)
     retrieval: Retrieval | None = None
     filter: dict[str, Any] | None = Field(default=None, description="Query DSL. It only narrows.")
 
-    def options(self) -> dict[str, Any]:
+    async def options(self) -> dict[str, Any]:
         if self.filter is not None:
-            translate_filter(self.filter)  # Refused now, not after a wait in the queue.
+            # A bad one is refused now, not after a wait in the queue.
+            await asyncio.to_thread(translate_filter, self.filter)
         return {"k": self.k, "retrieval": self.retrieval, "filter": self.filter}
 
 
 class Ask(Search):
-    k: int = Field(default=5, ge=1)
+    k: int = Field(default=5, ge=1, description=_K_LIMIT)
     mode: Mode | None = None
 
 
@@ -68,7 +71,8 @@ class Me:
 @router.post("/v1/ask")
 async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
     """A cited answer from the passages that the caller may see, or an abstention."""
-    answer: Answer = await asyncio.wrap_future(_queued(body, caller, service).result)
+    job = await _queued(body, caller, service)
+    answer: Answer = await asyncio.wrap_future(job.result)
     await service.show("ask", caller, [each.hit for each in answer.passages])
     return answer
 
@@ -76,11 +80,12 @@ async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
 @router.post(
     "/v1/ask/stream",
     response_model=None,
+    response_class=Response,
     responses={200: {"content": {EventSourceResponse.media_type: {}}}},
 )
 async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> AnswerStream:
     """The event `passages`, then `answer` or `error`."""
-    job = _queued(body, caller, service)
+    job = await _queued(body, caller, service)
     found, answer = asyncio.wrap_future(job.work.retrieved), asyncio.wrap_future(job.result)
     try:
         # The reply waits for retrieval, so that its failures have their own status.
@@ -103,7 +108,7 @@ async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
     """The best passages that the caller may see."""
     service.check_k(body.k)
     service.readiness.check_loaded()
-    find = partial(service.rag.search, body.question, caller.reader, **body.options())
+    find = partial(service.rag.search, body.question, caller.reader, **await body.options())
     hits = await service.call(service.searches, caller, find)
     await service.show("search", caller, hits)
     return Hits(hits)
@@ -115,6 +120,6 @@ async def me(caller: TheCaller) -> Me:
     return Me(caller.reader.user, list(caller.reader.groups), caller.reader.tenant)
 
 
-def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
-    retrieve = partial(service.rag.retrieve, body.question, caller.reader, **body.options())
+async def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
+    retrieve = partial(service.rag.retrieve, body.question, caller.reader, **await body.options())
     return service.ask(caller, Question(retrieve, body.mode), body.k)

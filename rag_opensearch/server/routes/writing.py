@@ -3,19 +3,21 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import takewhile
 from typing import Annotated, Any, Final, TypeVar
 
-from pydantic import Field, WithJsonSchema
+from pydantic import AfterValidator, Field, WithJsonSchema
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.jsonl import Row, describe, read_id
+from rag_opensearch.errors import ConflictError, InputError
+from rag_opensearch.ingest.jsonl import Row, describe, fold_keys, read_id
 from rag_opensearch.ingest.rows import acl_from_json, document_from_row
 from rag_opensearch.server import guard
 from rag_opensearch.server.bodies import Body
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.lanes import Job
+from rag_opensearch.server.problems import Refusal
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_WRITE_BYTES
 from rag_opensearch.types import Document, Failure, IngestReport, check_name
@@ -51,16 +53,17 @@ _ROW: Final = {
 router = guard.router("write", MAX_WRITE_BYTES)
 
 
+def _doc_id(given: object) -> str:
+    check_name(doc_id := read_id(given, "`doc_id`"), "`doc_id`")
+    return doc_id
+
+
 class Ingest(Body):
     documents: list[Annotated[Any, WithJsonSchema(_ROW)]] = Field(max_length=MAX_DOCUMENTS)
 
 
 class Delete(Body):
-    id: Annotated[Any, WithJsonSchema(_ID)]
-
-    def doc_id(self) -> str:
-        check_name(doc_id := read_id(self.id, "`id`"), "`id`")
-        return doc_id
+    doc_id: Annotated[Any, AfterValidator(_doc_id), WithJsonSchema(_ID)]
 
 
 class SetAcl(Delete):
@@ -70,6 +73,7 @@ class SetAcl(Delete):
 @dataclass(frozen=True)
 class Changed:
     doc_id: str
+    acl: Annotated[Any, WithJsonSchema(_ACL)]
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,11 @@ async def ingest(body: Ingest, caller: TheCaller, service: TheService) -> Ingest
     def store() -> IngestReport:
         items = list(_documents(body.documents))
         acls = [{"doc_id": i.id, "acl": i.acl} for i in items if isinstance(i, Document)]
-        service.audit.changing("ingest", caller, documents=acls)
-        return service.rag.ingest(takewhile(lambda _: not left.is_set(), items))
+        with service.audit.changing("ingest", caller, acls):
+            report = service.rag.ingest(takewhile(lambda _: not left.is_set(), items))
+            if left.is_set():
+                raise Refusal(499, "The client left.", kind="abandoned")
+        return report
 
     try:
         return await service.call(service.ingests, caller, store)
@@ -98,32 +105,46 @@ async def ingest(body: Ingest, caller: TheCaller, service: TheService) -> Ingest
 
 @router.post("/v1/acl")
 async def set_acl(body: SetAcl, caller: TheCaller, service: TheService) -> Changed:
-    """Replace a document's ACL. Grants and revocations hold when this returns."""
-    doc_id, acl = body.doc_id(), acl_from_json(body.acl)
+    """Replace a document's whole ACL. Grants and revocations hold when this returns."""
+    doc_id, acl = body.doc_id, await asyncio.to_thread(acl_from_json, body.acl)
 
     def change() -> None:
-        service.audit.changing("acl", caller, documents=[{"doc_id": doc_id, "acl": acl}])
-        service.rag.set_acl(doc_id, acl)
+        with service.audit.changing("acl", caller, [{"doc_id": doc_id, "acl": acl}]):
+            if not _has_key(body.acl, "tenant") and service.rag.acl(doc_id).tenant is not None:
+                raise ConflictError(
+                    "The document has a tenant, and this ACL would open it to all tenants. "
+                    'Repeat its tenant, or write "tenant": null.'
+                )
+            service.rag.set_acl(doc_id, acl)
 
     await _even_if_left(service, caller, change)
-    return Changed(doc_id)
+    return Changed(doc_id, asdict(acl))
 
 
 @router.post("/v1/delete")
 async def delete(body: Delete, caller: TheCaller, service: TheService) -> Deleted:
     """Remove a document. `deleted` says whether it existed."""
-    doc_id = body.doc_id()
 
     def change() -> bool:
-        service.audit.changing("delete", caller, documents=[{"doc_id": doc_id}])
-        return service.rag.delete(doc_id)
+        with service.audit.changing("delete", caller, [{"doc_id": body.doc_id}]):
+            return service.rag.delete(body.doc_id)
 
-    return Deleted(doc_id, await _even_if_left(service, caller, change))
+    return Deleted(body.doc_id, await _even_if_left(service, caller, change))
 
 
 async def _even_if_left(service: Service, caller: Caller, change: Callable[[], T]) -> T:
-    """A revocation that was accepted is never dropped."""
-    return await asyncio.shield(service.call(service.changes, caller, change))
+    """A revocation that was accepted is tried whether or not anyone waits for it."""
+    job: Job[Callable[[], object]] = Job(change, caller.account)
+    service.changes.submit(job)
+    result = asyncio.wrap_future(job.result)
+    # The audit log has the outcome, so asyncio need not report one that nobody collected.
+    result.add_done_callback(lambda done: done.cancelled() or done.exception())
+    outcome: T = await asyncio.shield(result)
+    return outcome
+
+
+def _has_key(fields: dict[str, Any], key: str) -> bool:
+    return key in fold_keys(fields, [key])
 
 
 def _documents(rows: list[Any]) -> Iterator[Document | Failure]:
@@ -132,7 +153,7 @@ def _documents(rows: list[Any]) -> Iterator[Document | Failure]:
         try:
             if not isinstance(row, dict):
                 raise InputError(f"Expected an object, not {describe(row)}.")
-            if "acl" not in (key.strip().lower() for key in row):
+            if not _has_key(row, "acl"):
                 raise InputError('It has no ACL. Give it one: "acl": {"allow": ["group:NAME"]}.')
             yield document_from_row(Row(source, row), None)
         except InputError as error:

@@ -79,7 +79,9 @@ class Api:
         families = text_string_to_metric_families(self.client.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return sum(
-            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+            s.value
+            for s in samples
+            if s.name == f"rag_opensearch_{name}" and labels.items() <= s.labels.items()
         )
 
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from jwt.algorithms import ECAlgorithm, RSAAlgorithm
 
 from rag_opensearch import Principal, RagError
-from rag_opensearch.server import Demo, Server, ServiceSettings
+from rag_opensearch.server import Demo, Server, ServiceSettings, keys
 from tests.integration.service.support import (
     API_KEY,
     BONUS,
@@ -148,10 +148,10 @@ def test_names_arrive_exactly_and_thousands_of_groups_fit(api):
 
 def test_writes_need_the_whole_scope_and_no_tenant(api):
     for scope in ("openid rag:write", ["rag:write"]):
-        assert api.post("/v1/delete", token(scope=scope), id="absent")["deleted"] is False
+        assert api.post("/v1/delete", token(scope=scope), doc_id="absent")["deleted"] is False
     for scope in ("rag:writer", "rag", {"rag:write": True}):
-        api.post("/v1/delete", token(scope=scope), 403, id="absent")
-    assert "tenant" in api.post("/v1/delete", token(scope="rag:write", tenant="t"), 403, id="x")
+        api.post("/v1/delete", token(scope=scope), 403, doc_id="absent")
+    assert "tenant" in api.post("/v1/delete", token(scope="rag:write", tenant="t"), 403, doc_id="x")
 
 
 def test_claims_can_have_other_names_and_the_key_can_be_shared(serve):
@@ -204,6 +204,20 @@ def test_a_key_set_is_fetched_once_and_each_key_keeps_its_algorithm(serve, provi
     assert provider.fetches == 1
 
 
+def test_keys_rotate_and_an_outage_spares_the_known_ones(serve, provider, monkeypatch):
+    monkeypatch.setattr(keys, "SECONDS_BETWEEN_FETCHES", 0)
+    api = serve(jwt_key=None, jwks_url=provider.url)
+    for kid, key in ("old", SIGNING_KEY), ("new", OTHER_KEY):
+        provider.keys = [RSAAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": kid}]
+        api.get("/v1/me", token(key, kid=kid))
+    api.get("/v1/me", token(kid="old"), 401)
+    provider.keys = []
+    api.get("/v1/me", token(kid="newer"), 503)
+    fetches = provider.fetches
+    api.get("/v1/me", token(OTHER_KEY, kid="new"))
+    assert provider.fetches == fetches
+
+
 def test_without_its_key_set_the_service_lets_no_token_in(serve, provider):
     api = serve(jwt_key=None, jwks_url=provider.url)
     assert "could not be fetched" in api.get("/v1/me", token(kid="rsa"), 503)
@@ -245,7 +259,7 @@ def test_the_demo_reads_as_anyone_but_only_under_a_loopback_name(serve, api):
     named = {"X-Rag-Principal": json.dumps(user)}
     assert "pay" in demo.found(named)
     demo.post("/v1/search", {}, 401, question=BONUS)
-    demo.post("/v1/delete", named, 401, id="pay")
+    demo.post("/v1/delete", named, 401, doc_id="pay")
     demo.post("/v1/search", named | {"Host": "rebound.test"}, 403, question=BONUS)
     as_a_form = demo.client.post("/v1/search", headers=named, data={"question": BONUS})
     assert "Content-Type" in checked(as_a_form, 415)

@@ -44,7 +44,7 @@ def occupy(api, pool, brake):
 
 
 def queued(api, count):
-    eventually(lambda: api.metric("rag_queued", queue="questions") == count)
+    eventually(lambda: api.metric("queued", queue="questions") == count)
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def test_waiting_questions_share_a_batch_and_each_gets_its_own_result(serve, poo
     assert hidden.json()["abstained"]
     assert "no room" in checked(refused, 422)
     assert leave.json()["text"] == first.result().json()["text"]
-    assert (api.metric("rag_batch_size_count"), api.metric("rag_batch_size_sum")) == (2, 6)
+    assert (api.metric("batch_size_count"), api.metric("batch_size_sum")) == (2, 6)
 
 
 def test_a_full_queue_refuses_and_one_user_gets_only_half(serve, pool, brake):
@@ -100,7 +100,7 @@ def test_a_revocation_overtakes_a_waiting_question(serve, rag, pool, brake):
     waiting = pool.submit(ask, api, RECRUITER, BONUS)
     queued(api, 1)
     try:
-        api.post("/v1/acl", WRITER, id="pay", acl={"allow": ["group:board"]})
+        api.post("/v1/acl", WRITER, doc_id="pay", acl={"allow": ["group:board"]})
         brake.released.set()
         assert waiting.result().json()["abstained"]
     finally:
@@ -115,7 +115,7 @@ def test_a_client_that_leaves_stops_its_work(serve, brake, path):
         with impatient_client(api, path):
             queued(api, 1)
         queued(api, 0)
-    eventually(lambda: api.metric("rag_answers_total", outcome="abandoned") == 2)
+    eventually(lambda: api.metric("answers_total", outcome="abandoned") == 2)
     brake.released.set()
     # This one needs no generator, and comes back only when the worker is free.
     assert ask(api, INTERN, BONUS).json()["abstained"]

@@ -1,5 +1,6 @@
 """The audit log, metrics and traces."""
 
+import os
 import stat
 
 import pytest
@@ -8,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from rag_opensearch.server import audit
 from tests.integration.service.support import (
     BONUS,
     INTERN,
@@ -26,9 +28,12 @@ def test_the_audit_log_has_each_revision_shown_and_no_text(serve, rag):
     api.client.post("/v1/ask/stream", headers=RECRUITER, json={"question": BONUS})
     api.post("/v1/ask", INTERN, question=BONUS)
     api.found(back_end('eve"\n{'))
-    api.post("/v1/acl", WRITER, id="pay", acl={"allow": ["group:hr"]})
+    body = {"doc_id": "absent", "acl": {"allow": ["group:hr"]}}
+    request_id = api.client.post("/v1/acl", headers=WRITER, json=body).headers["X-Request-Id"]
 
-    asked, streamed, declined, searched, changed = api.audit()
+    asked, streamed, declined, searched, changed, ended = api.audit()
+    assert (changed["outcome"], ended["outcome"]) == ("started", "not_found")
+    assert changed["request_id"] == ended["request_id"] == request_id != asked["request_id"]
     assert asked["principal"] == {"user": "recruiter", "groups": ["staff", "hr"], "tenant": None}
     assert asked["shown"] == streamed["shown"]
     assert asked["shown"] == [
@@ -48,10 +53,21 @@ def test_the_audit_log_can_be_rotated_and_nothing_happens_without_it(serve):
     api.audit_log.mkdir()
     for path in ("/v1/ask", "/v1/ask/stream", "/v1/search"):
         assert "audit log" in api.post(path, RECRUITER, 503, question=BONUS)
-    api.post("/v1/delete", WRITER, 503, id="pay")
+    api.post("/v1/delete", WRITER, 503, doc_id="pay")
     api.audit_log.rmdir()
     assert "pay" in api.found(RECRUITER)
     assert len(api.audit()) == 1
+
+
+def test_a_log_that_nobody_reads_refuses_requests_until_it_is_read(serve, monkeypatch):
+    monkeypatch.setattr(audit, "WRITE_SECONDS", 0.2)
+    api = serve()
+    api.audit_log.unlink()
+    os.mkfifo(api.audit_log)
+    assert "audit log" in api.post("/v1/search", RECRUITER, 503, question=BONUS)
+    eventually(lambda: api.client.get("/ready").status_code == 503)
+    api.audit_log.read_text()
+    eventually(lambda: api.client.get("/ready").status_code == 200)
 
 
 def test_metrics_count_requests_outcomes_and_stages(serve):
@@ -59,10 +75,10 @@ def test_metrics_count_requests_outcomes_and_stages(serve):
     api.post("/v1/ask", RECRUITER, question=BONUS)
     api.post("/v1/ask", INTERN, question=BONUS)
     api.post("/v1/ask", {}, 401, question=BONUS)
-    assert api.metric("rag_requests_total", route="/v1/ask", status="200") == 2
-    assert api.metric("rag_requests_total", route="/v1/ask", status="401") == 1
-    assert api.metric("rag_answers_total", outcome="abstained") == 1
-    assert [api.metric("rag_stage_seconds_count", stage=name) for name in STAGES] == [2] * 4
+    assert api.metric("requests_total", route="/v1/ask", status="200") == 2
+    assert api.metric("requests_total", route="/v1/ask", status="401") == 1
+    assert api.metric("answers_total", outcome="abstained") == 1
+    assert [api.metric("stage_seconds_count", stage=name) for name in STAGES] == [2] * 4
     assert "recruiter" not in api.client.get("/metrics").text
 
 

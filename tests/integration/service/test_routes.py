@@ -74,7 +74,7 @@ def test_a_filter_only_narrows(api):
         (b'{"question": " "}', 422, "empty"),
         (b'{"question": 7}', 422, "`question`"),
         (b'{"question": "\\ud800"}', 422, "nicode"),
-        (b'{"question": "a", "\\ud800": 1}', 422, "nicode"),
+        (b'{"question": "a", "\\ud800": 1}', 422, "unknown"),
         (json.dumps({"question": "a" * 2001}), 422, "limit is 2,000"),
         (b'{"question": "a", "k": 0}', 422, "`k`"),
         (b'{"question": "a", "k": true}', 422, "`k`"),
@@ -98,6 +98,10 @@ def test_a_body_of_unstated_length_is_cut_off_at_the_limit(api):
     )
 
 
+def test_oversized_headers_are_refused(api):
+    assert "headers" in api.get("/v1/me", INTERN | {"X-Padding": "a" * 1_500_000}, 413)
+
+
 def test_unknown_routes_and_methods_say_where_to_look(api):
     assert "openapi.json" in api.get("/v1/nothing", status=404)
     assert "openapi.json" in api.get("/v1/ask", status=405)
@@ -110,12 +114,24 @@ def test_writes_hold_when_they_return(api):
     assert api.post("/v1/ingest", WRITER, documents=[row])["written"] == 1
     assert api.post("/v1/ingest", WRITER, documents=[row])["unchanged"] == 1
     assert doc_id in api.found(guest)
-    api.post("/v1/acl", WRITER, id=doc_id, acl={"allow": ["user:other"]})
+    api.post("/v1/acl", WRITER, doc_id=doc_id, acl={"allow": ["user:other"]})
     assert doc_id not in api.found(guest)
     assert doc_id in api.found(back_end("other"))
-    assert api.post("/v1/delete", WRITER, id=doc_id) == {"doc_id": doc_id, "deleted": True}
+    assert api.post("/v1/delete", WRITER, doc_id=doc_id) == {"doc_id": doc_id, "deleted": True}
     assert doc_id not in api.found(back_end("other"))
-    assert "no document" in api.post("/v1/acl", WRITER, 404, id=doc_id, acl={"public": True})
+    assert "no document" in api.post("/v1/acl", WRITER, 404, doc_id=doc_id, acl={"public": True})
+
+
+def test_a_tenant_is_dropped_only_on_purpose(api):
+    acl, outsider = {"allow": ["user:x"]}, back_end("x", tenant="beta")
+    row = {"id": "own", "text": "Tenants' text.", "acl": acl | {"tenant": "acme"}}
+    api.post("/v1/ingest", WRITER, documents=[row])
+    assert "all tenants" in api.post("/v1/acl", WRITER, 409, doc_id="own", acl=acl)
+    assert "own" not in api.found(outsider)
+    changed = api.post("/v1/acl", WRITER, doc_id="own", acl=acl | {"tenant": None})
+    assert changed["acl"] == {"allow": ["user:x"], "deny": [], "public": False, "tenant": None}
+    assert "own" in api.found(outsider)
+    api.post("/v1/delete", WRITER, doc_id="own")
 
 
 def test_bad_documents_are_named_and_the_rest_stored(api):
@@ -131,15 +147,16 @@ def test_bad_documents_are_named_and_the_rest_stored(api):
         "/v1/ingest", headers=WRITER | JSON, content=json.dumps({"documents": rows})
     )
     assert "4 not stored, 1 stored" in checked(reply, 422)
+    assert reply.json()["error"]["type"] == "partly_stored"
     sources = [each["source"] for each in reply.json()["report"]["failures"]]
     assert sources == [f"documents[{number}]" for number in (0, 2, 3, 4)]
     assert api.found(back_end("mixed")) == {"welcome", "7"}
-    assert api.post("/v1/delete", WRITER, id=7)["deleted"]
+    assert api.post("/v1/delete", WRITER, doc_id=7)["deleted"]
 
 
 @pytest.mark.parametrize("acl", [None, {}, [], {"allow": "group:hr"}, {"allow": ["hr"]}])
 def test_a_bad_acl_changes_nothing(api, acl):
-    api.post("/v1/acl", WRITER, 422, id="pay", acl=acl)
+    api.post("/v1/acl", WRITER, 422, doc_id="pay", acl=acl)
     assert "pay" in api.found(RECRUITER)
 
 
@@ -151,6 +168,16 @@ def test_a_service_is_ready_before_its_index_exists(serve, opensearch_url, index
         row = {"id": "leave", "text": "Parental leave lasts 9 weeks.", "acl": {"public": True}}
         api.post("/v1/ingest", WRITER, documents=[row])
         assert api.post("/v1/ask", INTERN, question=LEAVE)["text"] == "9 weeks"
+
+
+def test_with_another_encoder_than_the_indexs_it_is_not_ready(serve, rag, opensearch_url):
+    models = {
+        "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+        "generator": "google/flan-t5-small",
+    }
+    api = serve(Rag(rag.index, url=opensearch_url, **models))
+    assert api.client.head("/ready").status_code == 503
+    assert "all-MiniLM" in api.post("/v1/ask", INTERN, 409, question=LEAVE)
 
 
 def test_without_its_cluster_it_is_up_but_not_ready(serve, closed_port):
