@@ -81,7 +81,9 @@ def test_a_switch_of_user_clears_the_page_before_any_reply(page, generator_may_r
 
 
 @pytest.mark.parametrize(
-    "move_on", [lambda page: switch_to(page, INTERN), lambda page: ask(page, LEAVE)]
+    "move_on",
+    [lambda page: switch_to(page, INTERN), lambda page: ask(page, LEAVE)],
+    ids=["user", "question"],
 )
 def test_moving_on_aborts_the_earlier_request(page, generator_may_run, move_on):
     ask(page, BONUS)
