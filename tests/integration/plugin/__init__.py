@@ -1,0 +1,1 @@
+"""A package, so that its nodes stop when its last test ends."""
