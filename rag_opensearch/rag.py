@@ -142,7 +142,7 @@ class Rag:
     ) -> list[Hit]:
         """The best passages that `who` may see. `filter` is query DSL, and can only narrow."""
         request = self._request(question, who, k, retrieval, filter)
-        return self._retriever(request, rerank=request.retrieval == "hybrid").search(request, {})
+        return self._retriever(request, rerank=request.retrieval == "hybrid").search(request)
 
     def ask(
         self,

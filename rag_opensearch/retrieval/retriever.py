@@ -1,7 +1,7 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Final
 
 from rag_opensearch.errors import InputError
@@ -9,7 +9,8 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, refocused, shortlist
+from rag_opensearch.retrieval.reranking import Reranking
+from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
 from rag_opensearch.store import Store
@@ -20,7 +21,6 @@ CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
-SECOND_CHANCES: Final = 3
 
 
 def check_question(question: str) -> None:
@@ -56,7 +56,27 @@ class Retriever:
     """BM25 alone needs none."""
     reranker: Reranker | None
 
-    def search(self, request: Request, timings: Timings) -> list[Hit]:
+    def search(self, request: Request) -> list[Hit]:
+        hits = self._candidates(request, {})
+        if self.reranker is None:
+            return hits[: request.k]
+        return Reranking(self.reranker, request.question, {}).best(hits, request.k)
+
+    def retrieve(self, request: Request) -> Retrieved:
+        timings: Timings = {}
+        hits = self._candidates(request, timings)
+        if self.reranker is not None:
+            return Reranking(self.reranker, request.question, timings).judged(hits, request.k)
+        hits = hits[: request.k]
+        if self.encoder is not None and request.retrieval == "dense":
+            cosines = self.encoder.manifest.unit_vectors
+            temperature = prior.COSINE_TEMPERATURE if cosines else prior.INNER_PRODUCT_TEMPERATURE
+            log_prior = prior.softmax_prior([hit.score for hit in hits], temperature)
+        else:
+            log_prior = prior.rank_prior(len(hits))
+        return Retrieved(request.question, hits, log_prior, None, timings)
+
+    def _candidates(self, request: Request, timings: Timings) -> list[Hit]:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -73,26 +93,7 @@ class Retriever:
             )
         if not hybrid:
             return found.dense or found.lexical
-        hits = fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
-        if self.reranker is not None:
-            hits = _scored(self.reranker, request.question, hits, timings)
-        return sorted(hits, key=lambda hit: -hit.score)[: request.k]
-
-    def retrieve(self, request: Request) -> Retrieved:
-        timings: Timings = {}
-        hits = self.search(request, timings)
-        scores = [hit.score for hit in hits]
-        if self.reranker is not None:
-            if request.retrieval != "hybrid":
-                scores = _logits(self.reranker, request.question, hits, timings)
-            return _judged(request.question, hits, scores, timings)
-        if self.encoder is not None and request.retrieval == "dense":
-            cosines = self.encoder.manifest.unit_vectors
-            temperature = prior.COSINE_TEMPERATURE if cosines else prior.INNER_PRODUCT_TEMPERATURE
-            log_prior = prior.softmax_prior(scores, temperature)
-        else:
-            log_prior = prior.rank_prior(len(hits))
-        return Retrieved(request.question, hits, log_prior, None, timings)
+        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
 
 
 def rank(
@@ -108,28 +109,4 @@ def rank(
         hits = shortlist(question, results, split, max(k + RERANK_MARGIN, SHORTLIST))
     if reranker is None:
         return Retrieved(question, hits[:k], prior.rank_prior(len(hits[:k])), None, timings)
-    hits = _scored(reranker, question, hits, timings)
-    # A cross-encoder judges a passage by its opening, and misses a fact after unrelated text.
-    # Only a rejected passage is tried again: cutting the others loses answers on nq train.
-    for place, hit in enumerate(hits[:SECOND_CHANCES]):
-        if hit.score < prior.RELEVANCE_FLOOR and (tail := refocused(question, hit)):
-            (tail,) = _scored(reranker, question, [tail], timings)
-            hits[place] = tail if tail.score >= prior.RELEVANCE_FLOOR else hit
-    hits = sorted(hits, key=lambda hit: -hit.score)[:k]
-    return _judged(question, hits, [hit.score for hit in hits], timings)
-
-
-def _scored(reranker: Reranker, question: str, hits: list[Hit], timings: Timings) -> list[Hit]:
-    logits = _logits(reranker, question, hits, timings)
-    return [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
-
-
-def _judged(question: str, hits: list[Hit], logits: list[float], timings: Timings) -> Retrieved:
-    log_prior = prior.softmax_prior(logits, prior.RERANKER_TEMPERATURE)
-    relevant = any(logit >= prior.RELEVANCE_FLOOR for logit in logits)
-    return Retrieved(question, hits, log_prior, relevant, timings)
-
-
-def _logits(reranker: Reranker, question: str, hits: list[Hit], timings: Timings) -> list[float]:
-    with stage(timings, "rerank"):
-        return list(map(float, reranker.score(question, [(hit.title, hit.text) for hit in hits])))
+    return Reranking(reranker, question, timings).judged(hits, k)

@@ -3,19 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.types import Document, Hit, check_text
 from rag_opensearch.words import keywords
 
 SHORTLIST: Final = 12
 """How many passages the reranker reads, at least."""
-_LEAD_IN: Final = 120
 _K1, _B = 1.2, 0.75
 
 Split = Callable[[str, str], Sequence[tuple[int, int]]]
@@ -53,17 +50,6 @@ def shortlist(
     by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
     leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
     return fuse(by_words[:size], leaders[:size])[:size]
-
-
-def refocused(question: str, hit: Hit) -> Hit | None:
-    """The passage from shortly before its best sentence, if that sentence comes late."""
-    spans = sentence_spans(hit.text)
-    scores = bm25(keywords(question), [keywords(hit.text[start:end]) for start, end in spans])
-    best, _ = spans[scores.index(max(scores))]
-    start = next(start for start, _ in spans if best - start <= _LEAD_IN)
-    return (
-        replace(hit, text=hit.text[start:], start=hit.start + start, score=0.0) if start else None
-    )
 
 
 def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:

@@ -21,6 +21,7 @@ from rag_opensearch import (
     RagError,
     read_documents,
 )
+from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.types import Retrieved
 
 SMALL = "google/flan-t5-small"
@@ -294,3 +295,14 @@ print([name for name in ("torch", "transformers", "optimum") if name in sys.modu
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("26 weeks\n[]\n", "")
+
+
+@pytest.mark.parametrize("retrieval", ["hybrid", "dense", "bm25"])
+def test_a_fact_is_found_after_other_topics_in_its_passage(opensearch_url, index_name, retrieval):
+    text = "\n\n".join(page.text for page in read_documents([HANDBOOK]))
+    with Rag(index_name, url=opensearch_url, generator=SMALL) as rag:
+        rag.ingest([document("all", text, "staff", title="Handbook")])
+        answer = rag.ask("At what wind does field work stop?", STAFF, retrieval=retrieval)
+    (citation,) = answer.citations
+    assert "25 knots" in answer.text
+    assert text[citation.start : citation.end] == "Field work stops when the wind exceeds 25 knots."
