@@ -16,11 +16,9 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
-from rag_opensearch.retrieval.shortlist import check_results
 from rag_opensearch.retrieval.timing import stage
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
-    MAX_K,
     Chunking,
     Connection,
     Decoding,
@@ -28,7 +26,6 @@ from rag_opensearch.settings import (
     Precision,
     Profile,
     check_choice,
-    check_count,
     check_instance,
 )
 from rag_opensearch.store import Cluster, Layout, Store
@@ -231,13 +228,7 @@ class Rag:
 
         `results` is in that search's order. Each lists its fields, as Documents with unique ids.
         """
-        check_question(question)
-        check_count(k, "k", MAX_K)
-        check_results(results)
-        generator, chunking = self._models.generator(), self._models.defaults.chunking
-        room = generator.manifest.max_input_tokens
-        chunker = Chunker(chunking, generator.tokenizer.raw, lambda _title: room)
-        return rank(question, results, k, chunker.split, self._models.reranker())
+        return rank(question, results, k, self._models.reranker())
 
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""

@@ -46,6 +46,11 @@ def serve_demo(setup: Setup, port: int | None, as_json: bool) -> None:
         parts = [f"The page, where you can switch users:\n  {server.url}/"]
         facts: dict[str, object] = {"index": INDEX, "page": f"{server.url}/"}
         if on_local_node:
+            if last and last.url != server.url:
+                notify(
+                    f"The local node's plugin called {last.url}, and will now call the demo. To "
+                    f"undo that: rag-opensearch local start --plugin --service-url {last.url}"
+                )
             node = _link_node(local.PluginLink(server.url, secret))
             facts |= {"url": node, "curl": (curl := _curl(node))}
             parts.append(f"An answer inside _search, from an ordinary index:\n{curl}")
@@ -60,7 +65,7 @@ def serve_demo(setup: Setup, port: int | None, as_json: bool) -> None:
 
 
 def _server(rag: Rag, secret: str, port: int | None, wanted: list[int]) -> Server:
-    # Not from the environment: a real service's credentials have no place in the demo.
+    # Not from the environment, whose keys and audit log are a real service's.
     settings = ServiceSettings.model_construct(
         plugin_secret=SecretStr(secret), audit_log=Path(os.devnull)
     )
@@ -79,7 +84,8 @@ def _link_node(link: local.PluginLink) -> str:
         if isinstance(page, Document) and page.acl and page.acl.access(ASKERS[1]).visible
     }
     with closing(Cluster(url)) as cluster:
-        pipelines.install(cluster)
+        if pipelines.read(cluster, "rag") is None:
+            pipelines.install(cluster)
         plain.fill(cluster, ARTICLES, pages)
     return url
 

@@ -10,7 +10,7 @@ from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
 from rag_opensearch.retrieval.reranking import Reranking
-from rag_opensearch.retrieval.shortlist import SHORTLIST, Split, shortlist
+from rag_opensearch.retrieval.shortlist import SHORTLIST, check_results, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
 from rag_opensearch.store import Store
@@ -97,16 +97,15 @@ class Retriever:
 
 
 def rank(
-    question: str,
-    results: Sequence[Sequence[Document]],
-    k: int,
-    split: Split,
-    reranker: Reranker | None,
+    question: str, results: Sequence[Sequence[Document]], k: int, reranker: Reranker | None
 ) -> Retrieved:
     """The best passages of results that another search found, and their prior."""
+    check_question(question)
+    check_count(k, "k", MAX_K)
+    check_results(results)
     timings: Timings = {}
     with stage(timings, "select"):
-        hits = shortlist(question, results, split, max(k + RERANK_MARGIN, SHORTLIST))
+        hits = shortlist(question, results, max(k + RERANK_MARGIN, SHORTLIST))
     if reranker is None:
         return Retrieved(question, hits[:k], prior.rank_prior(len(hits[:k])), None, timings)
     return Reranking(reranker, question, timings).judged(hits, k)

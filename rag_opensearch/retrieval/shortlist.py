@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Final
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.retrieval.cutting import cut
 from rag_opensearch.retrieval.fusion import fuse
 from rag_opensearch.types import Document, Hit, check_text
 from rag_opensearch.words import keywords
@@ -14,8 +15,6 @@ from rag_opensearch.words import keywords
 SHORTLIST: Final = 12
 """How many passages the reranker reads, at least."""
 _K1, _B = 1.2, 0.75
-
-Split = Callable[[str, str], Sequence[tuple[int, int]]]
 
 
 def check_results(results: Sequence[Sequence[Document]]) -> None:
@@ -33,14 +32,12 @@ def check_results(results: Sequence[Sequence[Document]]) -> None:
         ids.add(part.id)
 
 
-def shortlist(
-    question: str, results: Sequence[Sequence[Document]], split: Split, size: int
-) -> list[Hit]:
+def shortlist(question: str, results: Sequence[Sequence[Document]], size: int) -> list[Hit]:
     """Fuses the passages that share most with the question and the best one of each result.
 
     The second ranking keeps the search's own order, which may know more than shared words.
     """
-    by_result = [[hit for part in parts for hit in _passages(part, split)] for parts in results]
+    by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
     passages = [hit for hits in by_result for hit in hits]
     of_title = cache(keywords)
     scores = bm25(
@@ -68,8 +65,8 @@ def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:
     ]
 
 
-def _passages(part: Document, split: Split) -> list[Hit]:
+def _passages(part: Document) -> list[Hit]:
     return [
         Hit(part.id, "", part.title, part.text[start:end], start, end, 0.0, dict(part.metadata))
-        for start, end in split(part.title, part.text)
+        for start, end in cut(part.text)
     ]

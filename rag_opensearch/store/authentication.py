@@ -90,9 +90,7 @@ class AwsSigner:
         try:
             from botocore.session import Session
         except ImportError:
-            raise InputError(
-                "Signing for AWS needs botocore. Run: pip install botocore"
-            ) from None
+            raise InputError("Signing for AWS needs botocore. Run: pip install botocore") from None
         self._session = Session()
         self._region = region
         # At DEBUG, botocore logs each canonical request, which holds the session token.

@@ -37,7 +37,7 @@ def install(
             "starting with a letter or digit."
         )
     wanted = _define(fields, title_field)
-    present = _read(cluster, name)
+    present = read(cluster, name)
     if foreign := _processors(present or {}) - _processors(wanted):
         raise ConflictError(
             f"The search pipeline {name!r} holds other processors ({', '.join(sorted(foreign))}), "
@@ -73,7 +73,7 @@ def _is_field(name: object) -> bool:
     return isinstance(name, str) and bool(name.strip())
 
 
-def _read(cluster: Cluster, name: str) -> dict[str, Any] | None:
+def read(cluster: Cluster, name: str) -> dict[str, Any] | None:
     with cluster.translating(f"read the search pipeline {name!r}"):
         try:
             pipelines: dict[str, dict[str, Any]] = cluster.client.search_pipeline.get(id=name)

@@ -1,7 +1,10 @@
 import math
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from rag_opensearch.retrieval.cutting import MAX_BYTES, cut
 from rag_opensearch.retrieval.shortlist import bm25
 
 
@@ -15,3 +18,20 @@ def test_bm25_follows_the_formula():
 def test_bm25_takes_texts_without_words():
     assert bm25(["ferry"], [[], []]) == [0, 0]
     assert bm25(["ferry"], []) == []
+
+
+PIECES = ["A short sentence. ", "word ", "x", "漢", "😀", " ", "\n\n", "\r\n"]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(PIECES), st.integers(1, 700)), max_size=6))
+def test_passages_fit_and_hold_all_of_the_text_in_order(runs):
+    text = "".join(piece * count for piece, count in runs)
+    passages = [text[start:end] for start, end in cut(text)]
+    assert all(0 < len(each.encode()) <= MAX_BYTES and each == each.strip() for each in passages)
+    assert "".join("".join(passages).split()) == "".join(text.split())
+
+
+def test_a_passage_ends_with_a_sentence():
+    text = "The ferry leaves at nine every morning. " * 100
+    assert {text[end - 8 : end] for _, end in cut(text)} == {"morning."}

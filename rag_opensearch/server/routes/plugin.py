@@ -1,12 +1,14 @@
 """The plugin's two calls. They read no document: an answer comes from the hits that were sent."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, Any, Final, Self
 
 from pydantic import Field, model_validator
 
+from rag_opensearch.generation.answers import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.ingest.validation import MAX_TITLE_LENGTH
 from rag_opensearch.server import guard
 from rag_opensearch.server.bodies import Body, QuestionText
@@ -20,7 +22,13 @@ MAX_VALUES: Final = 10_000
 MAX_CHARACTERS: Final = 1_000_000
 MAX_K: Final = 20
 # A title is read again with each passage of its hit.
-_TITLE_READ: Final = 256
+_TITLE_READ: Final = 160
+_BARE_LENGTH: Final = 80
+# The usual wording would suggest that a permission is missing.
+_REASONS: Final[dict[str | None, str]] = {
+    NOTHING_RELEVANT: "No text in these hits is relevant to this question.",
+    UNSUPPORTED: "No text in these hits supports an answer to this question.",
+}
 
 router = guard.router("plugin", MAX_PLUGIN_BYTES)
 
@@ -63,18 +71,18 @@ class Encode(Body):
 
 @dataclass(frozen=True, kw_only=True)
 class FieldCitation(Citation):
-    """Its offsets are in value number `position` of the hit's `field`."""
+    """Its offsets are in value number `value_index` of the hit's `field`."""
 
     index: str
     field: str
-    position: int
+    value_index: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class FieldHit(Hit):
     index: str
     field: str
-    position: int
+    value_index: int
 
 
 @dataclass(frozen=True)
@@ -123,11 +131,20 @@ def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[dict[str
         own = {"index": hit.index, "doc_id": hit.id, "revision": hit.revision or "", "title": title}
         results.append([])
         for each in hit.fields:
-            for position, text in enumerate(each.values):
+            for value_index, text in enumerate(each.values):
                 if text:
-                    results[-1].append(Document(str(len(places)), text, title[:_TITLE_READ]))
-                    places.append(own | {"field": each.field, "position": position})
+                    context = _context(title, each.field, text)
+                    results[-1].append(Document(str(len(places)), text, context))
+                    places.append(own | {"field": each.field, "value_index": value_index})
     return results, places
+
+
+def _context(title: str, path: str, value: str) -> str:
+    """A bare value, such as a name, means nothing without its field's name. Prose needs none."""
+    if len(value) > _BARE_LENGTH or value.rstrip().endswith((".", "?", "!")):
+        return title[:_TITLE_READ]
+    label = re.sub(r"[._-]+|(?<=[a-z])(?=[A-Z])", " ", path[-_BARE_LENGTH:]).lower()
+    return f"{title[:_TITLE_READ]}, {label}" if title else label
 
 
 def _placed(answer: Answer, places: list[dict[str, Any]]) -> FieldAnswer:
@@ -136,6 +153,7 @@ def _placed(answer: Answer, places: list[dict[str, Any]]) -> FieldAnswer:
 
     return replace(
         FieldAnswer(**vars(answer)),
+        reason=_REASONS.get(answer.reason, answer.reason),
         citations=[FieldCitation(**located(each)) for each in answer.citations],
         passages=[
             FieldPassage(FieldHit(**located(each.hit)), each.prior, each.posterior)

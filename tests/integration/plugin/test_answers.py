@@ -57,7 +57,7 @@ def test_a_citation_finds_its_place_in_a_long_nested_value(node):
     index = node.create("wiki", {"w": {"title": "\ud83d", "comments": comments}}, mappings=mappings)
     reply = node.ask(index, fields=["comments.body"], question="How long is parental leave? \ud83d")
     citation, source = cited(reply)
-    assert (citation["field"], citation["position"]) == ("comments.body", 3)
+    assert (citation["field"], citation["value_index"]) == ("comments.body", 3)
     assert "26 weeks" in quoted(citation, source["comments"][2]["body"][1])
 
 

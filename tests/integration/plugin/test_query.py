@@ -67,6 +67,13 @@ def test_an_answer_cites_the_passage_and_its_revision(node, handbook, real):
     assert TEXTS[source["doc_id"]][1][start:end] == citation["quote"]
 
 
+def test_highlights_are_kept_and_a_sort_is_warned_of(node, handbook, real):
+    body = {"query": {"match": {"text": "parental"}}, "highlight": {"fields": {"text": {}}}}
+    found = node.ask(handbook, body | {"sort": ["doc_id"]})
+    assert "<em>Parental</em>" in hits(found)[0]["highlight"]["text"][0]
+    assert "`sort`" in found["ext"]["rag"]["warnings"][0]
+
+
 def test_a_direct_search_is_no_access_boundary(node, handbook, real):
     assert "secret" in documents(node.ask(handbook))
 

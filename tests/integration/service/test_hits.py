@@ -29,7 +29,9 @@ def test_a_citation_names_its_value_however_deep_it_lies(api, mode):
     found = answer(api, hits, mode=mode)
     assert found["text"] == "26 weeks"
     cited = found["citations"][0]
-    place = [cited[name] for name in ("index", "doc_id", "revision", "title", "field", "position")]
+    place = [
+        cited[name] for name in ("index", "doc_id", "revision", "title", "field", "value_index")
+    ]
     assert place == ["wiki", "1", "7", "Staff", "notes", 3]
     assert long[cited["start"] : cited["end"]] == cited["quote"] == FACT
     best = found["passages"][0]["hit"]
@@ -45,6 +47,14 @@ def test_a_fact_is_found_wherever_it_falls_in_a_passage(api, before):
     assert sum(FACT in each["hit"]["text"] for each in found["passages"]) == 1
 
 
+@pytest.mark.parametrize(("role", "name"), [("assignee", "Bob Stone"), ("reporter", "Alice Wong")])
+def test_a_bare_value_is_read_with_its_fields_name(api, role, name):
+    ticket = hit("77", title="Ticket 77", reporter=["Alice Wong"], assignee=["Bob Stone"])
+    found = answer(api, [ticket], f"Who is the {role} of ticket 77?")
+    cited = found["citations"][0]
+    assert (found["text"], cited["field"], cited["title"]) == (name, role, "Ticket 77")
+
+
 def test_the_searchs_order_counts_where_shared_words_mislead(api):
     decoys = [f"How long is the parent committee's meeting {n}? Leave early." for n in range(30)]
     meant = "New mothers and fathers get 26 weeks off."
@@ -54,7 +64,7 @@ def test_the_searchs_order_counts_where_shared_words_mislead(api):
 
 @pytest.mark.parametrize("hits", [[], [hit("1")], [hit("1", body=[None, " ", "?"])]])
 def test_hits_without_text_give_an_abstention(api, hits):
-    assert answer(api, hits)["abstained"]
+    assert "these hits" in answer(api, hits)["reason"]
 
 
 def test_the_services_own_index_is_never_read(api):

@@ -34,8 +34,9 @@ final class FieldChoice {
         fields.isEmpty() ? defaults.fields : fields, title == null ? defaults.title : title);
   }
 
-  String title() {
-    return title == null ? "title" : title;
+  /** The paths that may hold a hit's title, best first. */
+  List<String> titles() {
+    return title == null ? List.of("title", "name", "subject", "headline") : List.of(title);
   }
 
   private static List<String> names(Object value) {

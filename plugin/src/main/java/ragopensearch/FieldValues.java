@@ -23,7 +23,7 @@ final class FieldValues {
     new TreeMap<>(hit.getFields())
         .forEach(
             (name, field) -> {
-              if (!name.startsWith("_")) {
+              if (!name.startsWith("_") && !shown.holdsParent(name) && !fields.holdsParent(name)) {
                 fields.add(name, field.getValues());
               }
             });
@@ -45,6 +45,12 @@ final class FieldValues {
       new TreeMap<>(hit.getInnerHits()).values().forEach(group -> group.forEach(all::add));
     }
     return all;
+  }
+
+  /** Only a multi-field, such as {@code body.keyword}, lies under a path with text. */
+  private boolean holdsParent(String path) {
+    int dot = path.lastIndexOf('.');
+    return dot > 0 && first(path.substring(0, dot)) != null;
   }
 
   void fillFrom(FieldValues other) {

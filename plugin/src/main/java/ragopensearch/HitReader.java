@@ -47,15 +47,17 @@ final class HitReader {
   private HitText read(SearchHit hit) {
     FieldValues shown = FieldValues.of(hit);
     boolean passage = isPassage.test(hit);
+    String title =
+        choice.titles().stream().filter(path -> shown.first(path) != null).findFirst().orElse("");
     return new HitText(
         index(hit),
         id(hit),
         passage ? shown.first("revision") : revision(hit),
-        shown.first(choice.title()),
-        select(shown, passage));
+        shown.first(title),
+        select(shown, passage, title));
   }
 
-  private Map<String, List<String>> select(FieldValues shown, boolean passage) {
+  private Map<String, List<String>> select(FieldValues shown, boolean passage, String title) {
     if (!choice.fields.isEmpty()) {
       return shown.select(choice.fields);
     }
@@ -64,7 +66,7 @@ final class HitReader {
     }
     var everything = shown.select(List.of("*"));
     if (everything.size() > 1) {
-      everything.remove(choice.title());
+      everything.remove(title);
     }
     return everything;
   }

@@ -13,6 +13,7 @@ import org.opensearch.index.query.QueryBuilders;
 import org.opensearch.search.SearchService;
 import org.opensearch.search.builder.SearchSourceBuilder;
 import org.opensearch.search.internal.ShardSearchRequest;
+import org.opensearch.search.sort.ScoreSortBuilder;
 
 /** The queries for an index of passages. They follow {@code rag_opensearch/store/queries.py}. */
 final class PassageQueries {
@@ -87,6 +88,19 @@ final class PassageQueries {
   private QueryBuilder parse(BytesReference json) throws IOException {
     try (var parser = Json.parser(BytesReference.toBytes(json), registry)) {
       return AbstractQueryBuilder.parseInnerQueryBuilder(parser);
+    }
+  }
+
+  static boolean sortsByField(SearchSourceBuilder source) {
+    var sorts = source.sorts();
+    return sorts != null && !sorts.isEmpty() && !(sorts.get(0) instanceof ScoreSortBuilder);
+  }
+
+  /** Call before the query is replaced: inside a k-NN clause it highlights nothing. */
+  static void keepHighlights(SearchSourceBuilder source) {
+    var highlighter = source.highlighter();
+    if (highlighter != null && highlighter.highlightQuery() == null) {
+      highlighter.highlightQuery(source.query());
     }
   }
 

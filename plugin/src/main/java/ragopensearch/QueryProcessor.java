@@ -58,6 +58,9 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
     }
     var source = search.source();
     QueryBuilder filter = Objects.requireNonNullElse(source.query(), QueryBuilders.matchAllQuery());
+    if (PassageQueries.sortsByField(source)) {
+      state.warnings.add("The hits follow `sort`, not the question. Remove it for a better answer.");
+    }
     int beam = PassageQueries.beam(source);
     node.calls.run(
         state,
@@ -73,6 +76,7 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
         ActionListener.map(
             next,
             query -> {
+              PassageQueries.keepHighlights(source);
               PassageQueries.hideVector(source.query(query));
               return search;
             }));

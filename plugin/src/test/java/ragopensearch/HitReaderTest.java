@@ -45,6 +45,23 @@ class HitReaderTest {
   }
 
   @Test
+  void aMultiFieldIsNotReadBesideItsParent() {
+    var hit = hit("{'a': 'text'}");
+    for (String name : List.of("a.keyword", "b", "b.keyword", "c.keyword")) {
+      hit.setDocumentField(name, new DocumentField(name, List.of("text")));
+    }
+    var paths = List.copyOf(read(false, List.of(), hit).get(0).fields.keySet());
+    assertEquals(List.of("a", "b", "c.keyword"), paths);
+  }
+
+  @Test
+  void aNameStandsInForAMissingTitle() {
+    var texts = read(false, List.of(), hit("{'name': 'Drill', 'about': 'It lasts.'}"));
+    assertEquals("Drill", texts.get(0).title);
+    assertEquals(Map.of("about", List.of("It lasts.")), texts.get(0).fields);
+  }
+
+  @Test
   void onlyAPassagesOwnRevisionIsTrusted() {
     var hit = hit("{'doc_id': 'd', 'text': 'Text.', 'revision': 'r1'}");
     HitText passage = read(true, List.of(), hit).get(0);
