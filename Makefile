@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/rag-opensearch demo
 
 test: test-java
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-java: $(VENV)/installed
 	$(MAVEN) package

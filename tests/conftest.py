@@ -20,6 +20,26 @@ def pytest_configure():
         if name.startswith("RAG_OPENSEARCH_") and not name.startswith(kept):
             del os.environ[name]
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    # Without the optimising compiler, a short-lived node starts three times as fast.
+    os.environ["RAG_OPENSEARCH_JAVA_OPTS"] = "-XX:TieredStopAtLevel=1"
+    keep_to_own_cores()
+
+
+def keep_to_own_cores():
+    """ONNX Runtime's threads spin, so two workers that share cores slow each other down."""
+    worker = os.environ.get("PYTEST_XDIST_WORKER")
+    if worker and hasattr(os, "sched_setaffinity"):
+        cores, workers = sorted(os.sched_getaffinity(0)), os.environ["PYTEST_XDIST_WORKER_COUNT"]
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) :: int(workers)] or cores)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a package's fixtures, or a file's, go to the same worker."""
+    for item in items:
+        folder = item.path.parent
+        shared = folder if (folder / "__init__.py").exists() else item.path
+        item.add_marker(pytest.mark.xdist_group(f"{shared.parent.name}-{shared.stem}"))
 
 
 def docker_answers():

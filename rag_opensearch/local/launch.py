@@ -121,6 +121,7 @@ def launch(plan: Plan, folder: Path, port: int, log: Path) -> NodeProcess:
         f"-Xmx{heap}",
         *JVM_OPTIONS,
         *installation.release.jvm_options,
+        *os.environ.get("RAG_OPENSEARCH_JAVA_OPTS", "").split(),
         f"-Djava.io.tmpdir={scratch}",
         f"-XX:ErrorFile={scratch / 'crash.log'}",
         f"-Dopensearch.path.home={plan.home}",

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 from collections import defaultdict
+from functools import partial
 
 import pytest
 
@@ -98,7 +99,9 @@ def test_a_stopped_ingest_leaves_whole_documents_and_resumes(cli, tmp_path, stop
     rewrites, others = list(new.items()), [(f"x{n}", f"Cup {n}.") for n in range(1200)]
     write_rows(file, dict(rewrites[:15] + others + rewrites[15:]))
     words = cli.process("ingest", file, "--public")
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+    # A job that a shell put in the background would hand down an ignored SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         next(line for line in process.stderr if "written" in line)
         process.send_signal(stop)
         last_words = process.stderr.read()
