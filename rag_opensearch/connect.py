@@ -8,12 +8,16 @@ from rag_opensearch.store import Cluster
 from rag_opensearch.types import Notify
 
 
+def chosen_url(url: str | None) -> str | None:
+    """None means the local node."""
+    return (os.environ.get("RAG_OPENSEARCH_URL") or None) if url is None else url
+
+
 def open_cluster(
     url: str | None = None, connection: Connection | None = None, notify: Notify | None = None
 ) -> Cluster:
     """The one at `url`, else at RAG_OPENSEARCH_URL, else the local node, started if need be."""
-    if url is None:
-        url = os.environ.get("RAG_OPENSEARCH_URL") or None
+    url = chosen_url(url)
     if url is None:  # Credentials for another cluster do not belong here.
         return Cluster(str(local.start(notify).url))
     return Cluster(url, connection or connection_from_environment())

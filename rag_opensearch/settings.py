@@ -9,6 +9,7 @@ from rag_opensearch.errors import InputError
 
 DEFAULT_INDEX: Final = "rag"
 DEFAULT_SERVICE_PORT: Final = 8250
+MIN_SECRET_LENGTH: Final = 32
 MAX_K: Final = 200
 MAX_QUESTION_LENGTH: Final = 2000
 MAX_DOCUMENT_LENGTH: Final = 20_000_000

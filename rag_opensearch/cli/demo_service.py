@@ -14,6 +14,7 @@ from rag_opensearch.cli.demo import ASKERS, HANDBOOK, INDEX, QUESTION
 from rag_opensearch.cli.options import Setup
 from rag_opensearch.cli.serving import run_until_signal
 from rag_opensearch.cli.terminal import log_to_stderr, notify, show
+from rag_opensearch.connect import chosen_url
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.files import read_documents
 from rag_opensearch.rag import Rag
@@ -35,7 +36,7 @@ SEARCH = {
 
 def serve_demo(setup: Setup, port: int | None, as_json: bool) -> None:
     log_to_stderr()
-    url = setup.url or os.environ.get("RAG_OPENSEARCH_URL") or None
+    url = chosen_url(setup.url or None)
     on_local_node = url is None or url.rstrip("/") == local.status().url
     # The same link as last time spares the node a restart.
     last = local.plugin_link() if on_local_node else None

@@ -8,11 +8,10 @@ from typer import Option
 from rag_opensearch.cli.options import Json
 from rag_opensearch.cli.terminal import notify, show
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import DEFAULT_SERVICE_PORT
+from rag_opensearch.settings import DEFAULT_SERVICE_PORT, MIN_SECRET_LENGTH
 
 SERVICE_URL: Final = f"http://127.0.0.1:{DEFAULT_SERVICE_PORT}"
 SECRET_VARIABLE: Final = "RAG_OPENSEARCH_PLUGIN_SECRET"
-SHORTEST_SECRET: Final = 32
 
 
 def start(
@@ -55,9 +54,9 @@ def status(json: Json = False) -> None:
 
 def _secret() -> str:
     secret = os.environ.get(SECRET_VARIABLE, "").strip()  # As the service does.
-    if len(secret) < SHORTEST_SECRET:
+    if len(secret) < MIN_SECRET_LENGTH:
         raise InputError(
-            f"--plugin needs {SECRET_VARIABLE}, of at least {SHORTEST_SECRET} characters. Make "
+            f"--plugin needs {SECRET_VARIABLE}, of at least {MIN_SECRET_LENGTH} characters. Make "
             "one with `openssl rand -hex 32`, and give the service the same."
         )
     return secret

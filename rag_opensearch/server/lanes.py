@@ -45,7 +45,7 @@ class Lane(Generic[T]):
         workers: int,
         waited: Callable[[float], None] | None = None,
     ) -> None:
-        self.name, self._run, self._size, self._waited = name, run, size, waited
+        self._run, self._size, self._waited = run, size, waited
         self._changed = threading.Condition()
         self._waiting: dict[Job[T], Callable[[], None]] = {}
         self._closed = False
@@ -115,12 +115,11 @@ class Lane(Generic[T]):
             return batch
 
     def _work(self) -> None:
-        while self._run_batch(self._take()):
-            pass
+        while batch := self._take():
+            self._run_batch(batch)
+            del batch  # An idle worker must not keep its last request's body.
 
-    def _run_batch(self, batch: list[Job[T]]) -> bool:
-        if not batch:
-            return False
+    def _run_batch(self, batch: list[Job[T]]) -> None:
         began = time.perf_counter()
         try:
             self._run(batch)
@@ -129,7 +128,6 @@ class Lane(Generic[T]):
                 job.fail(error if isinstance(error, Exception) else RuntimeError(type(error)))
         seconds = (time.perf_counter() - began) / len(batch)
         self._seconds_per_job += (seconds - self._seconds_per_job) / 4
-        return True
 
 
 def one_by_one(batch: list[Job[Callable[[], object]]]) -> None:

@@ -63,12 +63,11 @@ class Service:
         job.result.add_done_callback(partial(count_outcome, self.metrics))
         return job
 
-    async def call(self, lane: Calls, caller: Caller, work: Callable[[], T]) -> T:
+    def call(self, lane: Calls, caller: Caller, work: Callable[[], T]) -> asyncio.Future[T]:
         """Run `work` in its turn. Cancelled while it waits, it never runs."""
         job: Job[Callable[[], object]] = Job(work, caller.account)
         lane.submit(job)
-        result: T = await asyncio.wrap_future(job.result)
-        return result
+        return asyncio.wrap_future(job.result)
 
     async def show(self, action: str, caller: Caller, hits: list[Hit]) -> None:
         """To be awaited before any hit leaves the service."""

@@ -11,11 +11,10 @@ from pydantic import Field, SecretStr, ValidationError, field_validator, model_v
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import MAX_K
+from rag_opensearch.settings import MAX_K, MIN_SECRET_LENGTH
 from rag_opensearch.types import Principal
 
 PREFIX: Final = "RAG_OPENSEARCH_"
-MIN_SECRET_LENGTH: Final = 32
 MIB: Final = 1 << 20
 MAX_HEADER_BYTES: Final = MIB
 MAX_READ_BYTES: Final = MIB

@@ -16,7 +16,6 @@ from rag_opensearch.server import guard
 from rag_opensearch.server.bodies import Body
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.lanes import Job
 from rag_opensearch.server.problems import Refusal
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_WRITE_BYTES
@@ -134,13 +133,10 @@ async def delete(body: Delete, caller: TheCaller, service: TheService) -> Delete
 
 async def _even_if_left(service: Service, caller: Caller, change: Callable[[], T]) -> T:
     """A revocation that was accepted is tried whether or not anyone waits for it."""
-    job: Job[Callable[[], object]] = Job(change, caller.account)
-    service.changes.submit(job)
-    result = asyncio.wrap_future(job.result)
+    result = service.call(service.changes, caller, change)
     # The audit log has the outcome, so asyncio need not report one that nobody collected.
     result.add_done_callback(lambda done: done.cancelled() or done.exception())
-    outcome: T = await asyncio.shield(result)
-    return outcome
+    return await asyncio.shield(result)
 
 
 def _has_key(fields: dict[str, Any], key: str) -> bool:
