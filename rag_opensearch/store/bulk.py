@@ -9,8 +9,10 @@ from opensearchpy import exceptions
 
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.failover import log
 from rag_opensearch.store.layout import missing_index
-from rag_opensearch.store.replies import attempts, error_types
+from rag_opensearch.store.replies import error_types
+from rag_opensearch.store.retries import attempts, is_lasting_block
 
 # Small managed clusters refuse requests over 10 MiB.
 MAX_REQUEST_BYTES: Final = 4 * 2**20
@@ -63,7 +65,9 @@ def _send_patiently(
 ) -> list[Result]:
     results = [Result(BUSY)] * len(request)
     waiting = list(range(len(request)))
-    for _ in attempts():
+    for attempt in attempts():
+        if attempt:
+            log.info("Trying again after %s", "a busy bulk")
         replies = _send_once(cluster, name, alias, [request[n] for n in waiting], refresh)
         for n, result in zip(waiting, replies, strict=True):
             results[n] = result
@@ -86,7 +90,8 @@ def _send_once(
                 body=b"".join(request), index=alias, require_alias=True, refresh=refresh
             )
         except exceptions.TransportError as error:
-            if error.status_code != BUSY:
+            body = error.info if isinstance(error.info, dict) else {}
+            if error.status_code != BUSY or is_lasting_block(body.get("error")):
                 raise
             return [Result(BUSY, "HTTP 429")] * len(request)
     return [_result(name, *item.values()) for item in reply["items"]]
@@ -97,7 +102,7 @@ def _result(name: str, item: Mapping[str, Any]) -> Result:
         return Result(item["status"])
     if error["type"] == "index_not_found_exception":
         raise missing_index(name)
-    if error["type"] == "cluster_block_exception":
+    if is_lasting_block(error):
         raise ClusterError(
             f"Could not write to {name!r}: {error.get('reason')} "
             "Free disk space or lift the block, then run this again."

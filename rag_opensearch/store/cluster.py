@@ -5,33 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from opensearchpy import JSONSerializer, OpenSearch, Urllib3HttpConnection, exceptions
+from opensearchpy import JSONSerializer, OpenSearch, Transport, Urllib3HttpConnection, exceptions
 
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.settings import Connection
 from rag_opensearch.store.authentication import authenticator, tls_context
-from rag_opensearch.store.endpoint import parse_endpoint
+from rag_opensearch.store.endpoint import Endpoint, parse_endpoints
+from rag_opensearch.store.failover import Failover
 from rag_opensearch.store.failures import NotOpenSearch, explain
 
 POOL_SIZE: Final = 32
 DEFAULT_CONNECTION: Final = Connection()
-READS_BY_POST: Final = ("/_search", "/_msearch", "/_mget", "/_count")
 # OpenSearch sends these with a JSON body, or not at all.
 FOREIGN_STATUSES: Final = (301, 302, 303, 307, 308, 404, 405, 501)
 
 
 class _Http(Urllib3HttpConnection):
-    """Logs nothing, as the library's records hold documents, and repeats only reads."""
-
-    def perform_request(self, method: str, url: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().perform_request(method, url, *args, **kwargs)
-        except exceptions.ConnectionError as error:
-            is_read = method in ("GET", "HEAD") or url.endswith(READS_BY_POST)
-            if not is_read or isinstance(error, exceptions.ConnectionTimeout):
-                raise
-        # A load balancer may have dropped the pooled connection while it was idle.
-        return super().perform_request(method, url, *args, **kwargs)
+    """Logs nothing, as the library's records hold documents."""
 
     def log_request_success(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -58,26 +48,30 @@ def _is_json_object(text: str | bytes) -> bool:
         return False
 
 
+def _transport(endpoint: Endpoint, connection: Connection) -> Transport:
+    return Transport(
+        [{"host": endpoint.host, "port": endpoint.port, "url_prefix": endpoint.prefix}],
+        connection_class=_Http,
+        use_ssl=endpoint.tls,
+        ssl_context=tls_context(endpoint, connection),
+        http_auth=authenticator(endpoint, connection),
+        # OpenSearch answers this client in JSON, so plain text must not pass for a reply.
+        serializers={"text/plain": JSONSerializer()},
+        timeout=connection.timeout,
+        pool_maxsize=POOL_SIZE,
+        # The library would also repeat a write whose reply was lost.
+        max_retries=0,
+    )
+
+
 class Cluster:
-    """A thread-safe client. Nothing is sent until it is used."""
+    """A thread-safe client of the nodes at `url`. Nothing is sent until it is used."""
 
     def __init__(self, url: str, connection: Connection = DEFAULT_CONNECTION) -> None:
-        endpoint = parse_endpoint(url)
-        self.address = endpoint.address
+        nodes = {each.address: _transport(each, connection) for each in parse_endpoints(url)}
+        self.address = ",".join(nodes)
         """The URL without credentials, safe to print."""
-        self.client = OpenSearch(
-            [{"host": endpoint.host, "port": endpoint.port, "url_prefix": endpoint.prefix}],
-            connection_class=_Http,
-            use_ssl=endpoint.tls,
-            ssl_context=tls_context(endpoint, connection),
-            http_auth=authenticator(endpoint, connection),
-            # OpenSearch answers this client in JSON, so plain text must not pass for a reply.
-            serializers={"text/plain": JSONSerializer()},
-            timeout=connection.timeout,
-            pool_maxsize=POOL_SIZE,
-            # A write whose reply was lost may have been applied, so it is never sent twice.
-            max_retries=0,
-        )
+        self.client = OpenSearch(transport_class=Failover, nodes=nodes)
 
     def __repr__(self) -> str:
         return f"Cluster({self.address!r})"

@@ -4,6 +4,7 @@ import ssl
 from typing import Any, Final
 
 from opensearchpy import exceptions
+from urllib3.exceptions import ConnectTimeoutError
 
 from rag_opensearch.errors import RagError
 
@@ -14,7 +15,26 @@ class NotOpenSearch(exceptions.OpenSearchException):
     """Something answered, but not as OpenSearch would."""
 
 
+class ReplyLost(exceptions.OpenSearchException):
+    """The node at `address` may have got the request, but gave no reply."""
+
+    def __init__(self, error: exceptions.TransportError, address: str, wrote: bool) -> None:
+        super().__init__(address)
+        self.error, self.address, self.wrote = error, address, wrote
+
+
+def never_sent(error: exceptions.TransportError) -> bool:
+    """Whether connecting failed. A refusal and an unknown host are kinds of this time-out."""
+    return isinstance(error.args[2], ConnectTimeoutError)
+
+
 def explain(error: exceptions.OpenSearchException, address: str) -> str:
+    if isinstance(error, ReplyLost):
+        unsent = isinstance(
+            _causes(error.error.args[2])[-1], RagError | ssl.SSLCertVerificationError
+        )
+        doubt = " The write may still take effect, and it is safe to run this again."
+        return explain(error.error, error.address) + (doubt if error.wrote and not unsent else "")
     if isinstance(error, exceptions.ConnectionError):
         return _explain_no_reply(error, address)
     if isinstance(error, exceptions.TransportError):
@@ -38,8 +58,8 @@ def _explain_no_reply(error: exceptions.ConnectionError, address: str) -> str:
         return str(causes[0])
     if isinstance(error, exceptions.ConnectionTimeout):
         return (
-            f"{address} did not answer in time, and a write may still take effect. Check the "
-            "cluster's load, or raise the time-out (RAG_OPENSEARCH_TIMEOUT)."
+            f"{address} did not answer in time. Check the cluster's load, or raise the time-out "
+            "(RAG_OPENSEARCH_TIMEOUT)."
         )
     if isinstance(last, ssl.SSLCertVerificationError):
         return (

@@ -1,30 +1,18 @@
 """Failures that OpenSearch reports inside a successful reply."""
 
-import random
-import time
-from collections.abc import Iterator, Mapping
-from typing import Any, Final
+from collections.abc import Mapping
+from typing import Any
 
 from opensearchpy import exceptions
 
 from rag_opensearch.errors import ClusterError, InputError
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import missing_index
-
-ATTEMPTS: Final = 8
-FIRST_PAUSE: Final = 0.1
+from rag_opensearch.store.retries import attempts as attempts
 
 
 class IncompleteReplyError(ClusterError):
     """Part of a read failed, so none of it may be used."""
-
-
-def attempts() -> Iterator[int]:
-    """Count tries, with a doubling, jittered pause before each repeat: 13 s in all at most."""
-    for attempt in range(ATTEMPTS):
-        if attempt:
-            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1))
-        yield attempt
 
 
 def error_types(error: Mapping[str, Any] | None) -> str:
@@ -64,7 +52,10 @@ def search_whole(
             reply: dict[str, Any] = cluster.client.search(
                 index=alias, body=body, allow_partial_search_results=False
             )
-        except exceptions.NotFoundError:
+        except exceptions.NotFoundError as error:
+            # A shard that has just moved is a 404 too.
+            if error.error != "index_not_found_exception":
+                raise
             raise missing_index(name) from None
     check_search(reply, action)
     return reply

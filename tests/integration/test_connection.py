@@ -10,7 +10,7 @@ import threading
 import traceback
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from urllib.parse import quote
 
 import pytest
@@ -18,8 +18,10 @@ import trustme
 
 from rag_opensearch.errors import ClusterError, InputError, RagError
 from rag_opensearch.settings import Connection, connection_from_environment
+from rag_opensearch.store import bulk, failover, retries
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.endpoint import parse_endpoint
+from rag_opensearch.store.endpoint import parse_endpoint, parse_endpoints
+from rag_opensearch.store.replies import search_whole
 from tests.integration.tls_proxy import forward, has_valid_signature, serving
 
 PASSWORD = "hunter2/@:#?% é€"
@@ -98,6 +100,11 @@ def no_secret_is_ever_logged_or_printed(caplog, capfd):
         assert secret not in "\n".join(logged)
     assert not [r for r in caplog.get_records("call") if r.levelno >= logging.WARNING]
     assert capfd.readouterr().err == ""
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
 
 
 def write_and_read(url, connection, index):
@@ -232,6 +239,10 @@ def test_a_url_gives_its_host_and_port(url, host, port):
         "https://alice:[hunter2@example.test",
         "https://alice:hunter2@example.test:99999",
         "https://exa mple.test",
+        "https://one.test,two.test",
+        "https://one.test:9200,two.test:9200",
+        "https://one.test,",
+        "https://one.test,https://alice:hunter2",
     ],
 )
 def test_a_malformed_url_is_refused_without_being_quoted(url):
@@ -250,6 +261,7 @@ def test_a_malformed_url_is_refused_without_being_quoted(url):
         ("https://example.test", {"client_cert": __file__}, "PEM"),
         ("https://example.test", {"client_key": "key.pem"}, "Set both"),
         ("http://example.test", {"ca_file": "ca.pem"}, "https://"),
+        ("https://one.test,http://two.test", {}, "one scheme"),
         ("http://example.test", {"timeout": 0}, "above 0"),
         ("http://example.test", {"timeout": float("nan")}, "above 0"),
         ("http://example.test", {"timeout": "5"}, "number of seconds"),
@@ -376,3 +388,160 @@ def test_any_other_error_carries_the_action_and_opensearchs_type_and_reason(open
         expected = r"^Could not search: .*parsing_exception: unknown query \[nonsense\]"
         with pytest.raises(ClusterError, match=expected), cluster.translating("search"):
             cluster.client.search(body={"query": {"nonsense": {}}})
+
+
+def test_commas_separate_nodes_but_stay_in_a_password_or_a_path():
+    first, second = parse_endpoints("http://alice:a,b@one.test/x,y , HTTP://two.test:9200")
+    assert (first.password, first.prefix, second.address) == ("a,b", "/x,y", "http://two.test:9200")
+
+
+@contextmanager
+def dead_node():
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{refusing.getsockname()[1]}"
+
+
+@contextmanager
+def scripted(*replies):
+    """A node that gives these replies, then the last for good. Yields its URL and requests."""
+    requests = []
+
+    def respond(request):
+        requests.append(request.path)
+        reply = replies[min(len(requests), len(replies)) - 1]
+        return reply and (reply[0], JSON, json.dumps(reply[1]).encode())
+
+    with serving(respond) as url:
+        yield url, requests
+
+
+FINE = (200, {"took": 1})
+
+
+def test_a_write_passes_over_nodes_that_cannot_be_reached(opensearch_url, index_name):
+    with dead_node() as one, dead_node() as two:
+        urls = f"{one},{two},{opensearch_url}"
+        assert write_and_read(urls, Connection(), index_name) == ["a b/ç"]
+        assert f"cannot reach OpenSearch at {one},{two}" in failure(f"{one},{two}", write)
+
+
+def test_a_write_whose_reply_is_lost_goes_to_no_other_node_but_the_next_request_does():
+    with (
+        scripted(None) as (one, lost),
+        scripted(FINE) as (two, served),
+        closing(Cluster(f"{one},{two}")) as cluster,
+    ):
+        expected = f"{one} closed the connection.*may still take effect"
+        with pytest.raises(ClusterError, match=expected), cluster.translating("write"):
+            write(cluster.client)
+        assert not served
+        write(cluster.client)
+    assert (len(lost), len(served)) == (1, 1)
+
+
+@pytest.mark.parametrize("reply", [None, (503, {}), (429, {})])
+def test_reads_leave_a_failing_node_and_stay_with_the_next(reply):
+    with (
+        scripted(reply) as (one, failed),
+        scripted(FINE) as (two, served),
+        closing(Cluster(f"{one},{two}")) as cluster,
+    ):
+        assert [cluster.client.search(body={}) for _ in range(3)] == [FINE[1]] * 3
+    assert (len(failed), len(served)) == (1, 3)
+
+
+def test_a_read_that_times_out_is_tried_on_one_more_node():
+    requests, release = [], threading.Event()
+
+    def stall(request):
+        requests.append(request)
+        release.wait()
+
+    with serving(stall) as one, serving(stall) as two, scripted(FINE) as (three, _):
+        assert f"{two} did not answer in time" in failure(f"{one},{two},{three}", timeout=0.5)
+        with closing(Cluster(f"{one},{three}", Connection(timeout=1))) as cluster:
+            assert cluster.client.info() == FINE[1]
+        release.set()
+    assert len(requests) == 3
+
+
+def error(kind, reason="", **more):
+    return {"error": {"type": kind, "reason": reason, **more}}
+
+
+def failed_shard(kind):
+    return error("search_phase_execution_exception", failed_shards=[{"reason": {"type": kind}}])
+
+
+DISK_BLOCK = error("cluster_block_exception", "blocked by: [TOO_MANY_REQUESTS/12/disk usage]")
+NO_MANAGER = error("cluster_block_exception", "blocked by: [SERVICE_UNAVAILABLE/2/no manager]")
+NODE_GONE = error("node_disconnected_exception")
+READS = {
+    "search": lambda client: client.search(body={}),
+    "msearch": lambda client: client.msearch(body=[{}, {}]),
+    "mget": lambda client: client.mget(body={"ids": ["a"]}),
+    "refresh": lambda client: client.indices.refresh(),
+    "mapping": lambda client: client.indices.get_mapping(),
+}
+
+
+@pytest.mark.parametrize(
+    ("read", "reply"),
+    [
+        ("search", (429, error("rejected_execution_exception"))),
+        ("search", (500, failed_shard("node_not_connected_exception"))),
+        ("search", (404, failed_shard("search_context_missing_exception"))),
+        ("search", (404, failed_shard("index_not_found_exception"))),
+        ("msearch", (200, {"responses": [FINE[1], {**error("any"), "status": 503}]})),
+        ("mget", (200, {"docs": [{"found": False}, NODE_GONE]})),
+        ("mget", (200, {"docs": [NO_MANAGER]})),
+        ("refresh", (200, {"_shards": {"failures": [{"reason": NODE_GONE["error"]}]}})),
+        ("mapping", (503, error("cluster_manager_not_discovered_exception"))),
+    ],
+)
+def test_a_read_outlasts_a_passing_failure(read, reply):
+    with scripted(reply, reply, FINE) as (url, _), closing(Cluster(url)) as cluster:
+        assert READS[read](cluster.client) == FINE[1]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (429, DISK_BLOCK),
+        (403, error("security_exception")),
+        (404, error("index_not_found_exception")),
+        (400, failed_shard("query_shard_exception")),
+        (503, failed_shard("too_many_buckets_exception")),
+    ],
+)
+def test_a_block_or_a_refusal_is_reported_at_once(reply):
+    with scripted(reply, FINE) as (url, _):
+        assert f"HTTP {reply[0]}" in failure(url, READS["search"])
+
+
+def test_a_disk_block_on_a_whole_bulk_is_not_taken_for_load():
+    with scripted((429, DISK_BLOCK)) as (url, requests), closing(Cluster(url)) as cluster:
+        with pytest.raises(ClusterError, match="disk"):
+            bulk.send(cluster, "a", "a", [bulk.operation("delete", {"_id": "1"})])
+        assert len(requests) == 1
+
+
+@pytest.mark.parametrize(("patience", "tries"), [(600, retries.ATTEMPTS), (-1, 1)])
+@pytest.mark.parametrize("status", [200, 404])
+def test_a_shard_that_stays_away_is_neither_left_out_nor_taken_for_no_index(
+    monkeypatch, patience, tries, status
+):
+    monkeypatch.setattr(failover, "PATIENCE_SECONDS", patience)
+    shards = {
+        "total": 2,
+        "successful": 1,
+        "failed": 1,
+        "failures": [{"reason": NODE_GONE["error"]}],
+    }
+    partial = {"timed_out": False, "_shards": shards}
+    reply = status, partial if status == 200 else failed_shard("shard_not_found_exception")
+    with scripted(reply) as (url, requests), closing(Cluster(url)) as cluster:
+        with pytest.raises(ClusterError, match="Could not search"):
+            search_whole(cluster, "a", "a", {}, "search")
+        assert len(requests) == tries

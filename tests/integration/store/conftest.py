@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from rag_opensearch.store import replies
+from rag_opensearch.store import retries
 from tests.integration.store.support import Site
 
 
@@ -27,4 +27,4 @@ def shared_site(opensearch_url):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(replies, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
