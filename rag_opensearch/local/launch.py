@@ -108,7 +108,7 @@ def heap_size() -> str:
 
 def launch(plan: Plan, folder: Path, port: int, log: Path) -> NodeProcess:
     """Spawn a node that outlives this process and its terminal. It does not answer yet."""
-    name = f"rag-opensearch-{os.urandom(8).hex()}"
+    name = str(plan.settings.get("cluster.name") or f"rag-opensearch-{os.urandom(8).hex()}")
     installation, marks = plan.installation, (plan.plugin_mark, settings_mark(plan.settings))
     config, scratch = _prepare(plan, folder)
     heap = heap_size()

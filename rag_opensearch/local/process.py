@@ -25,7 +25,7 @@ class NodeProcess:
     process: psutil.Process
     port: int
     name: str
-    """The cluster's name, new at each launch, which tells its replies from a stranger's."""
+    """The cluster's name, which tells its replies from a stranger's. By default, new each time."""
     plugin_mark: str = ""
     settings_mark: str = ""
     """Digests of what it was launched with."""
