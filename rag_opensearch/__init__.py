@@ -3,13 +3,15 @@
 from typing import TYPE_CHECKING
 
 from rag_opensearch.errors import RagError
-from rag_opensearch.settings import Chunking, Connection, Decoding
+from rag_opensearch.settings import Chunking, Connection, Decoding, IndexSettings, Slice
+from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.types import (
     UNRESTRICTED,
     Acl,
     Answer,
     Citation,
     Document,
+    EncodedDocument,
     Hit,
     IngestError,
     IngestReport,
@@ -29,12 +31,16 @@ __all__ = [
     "Connection",
     "Decoding",
     "Document",
+    "EncodedDocument",
     "Hit",
+    "IndexSettings",
     "IngestError",
     "IngestReport",
     "Principal",
     "Rag",
     "RagError",
+    "Slice",
+    "SourceFields",
     "read_documents",
 ]
 

@@ -1,20 +1,19 @@
 """The facade. It wires the store, the models, retrieval and generation together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock
-from typing import Final, Literal, Self
+from typing import Final, Literal, Self, TypeVar
 
 from rag_opensearch.connect import open_cluster
 from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.generation.pending import Pending, settle
-from rag_opensearch.ingest import pipeline
-from rag_opensearch.ingest.chunking import Chunker
-from rag_opensearch.models.encoder import Encoder
+from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
 from rag_opensearch.retrieval.timing import stage
 from rag_opensearch.settings import (
@@ -23,13 +22,15 @@ from rag_opensearch.settings import (
     Connection,
     Decoding,
     Device,
+    IndexSettings,
     Precision,
     Profile,
+    Slice,
     check_choice,
     check_instance,
 )
-from rag_opensearch.store import Cluster, Layout, Store
-from rag_opensearch.store.layout import check_index_name, missing_index
+from rag_opensearch.store import Cluster, Store
+from rag_opensearch.store.layout import check_index_name
 from rag_opensearch.types import (
     Access,
     Acl,
@@ -52,6 +53,9 @@ from rag_opensearch.types import (
 
 # Each passage read holds its keys and values until its batch is answered.
 _BATCH_PASSAGES: Final = 40
+_MOST_SWAPS: Final = 3
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,14 @@ class Rag:
         device: Device = "cpu",
         threads: int | None = None,
         chunking: Chunking | None = None,
+        index_settings: IndexSettings | None = None,
         notify: Notify | None = None,
     ) -> None:
         check_index_name(index)
         check_instance(connection, Connection, "connection")
         check_instance(chunking, Chunking, "chunking")
-        self.index, self._chunking = index, chunking
+        check_instance(index_settings, IndexSettings, "index_settings")
+        self.index, self._chunking, self._index_settings = index, chunking, index_settings
         self._url = url
         self._connection = connection
         self._notify: Notify = notify or (lambda _message: None)
@@ -111,7 +117,11 @@ class Rag:
         self._opened: tuple[Cluster, Store] | None = None
 
     def ingest(
-        self, documents: Iterable[Document | Failure], *, progress: IngestProgress | None = None
+        self,
+        documents: Iterable[Document | Failure],
+        *,
+        progress: IngestProgress | None = None,
+        part: Slice | None = None,
     ) -> IngestReport:
         """Store the documents, replacing those with the same ids and skipping unchanged ones.
 
@@ -121,12 +131,8 @@ class Rag:
             raise InputError("`ingest` takes a list, or any other iterable, of Documents.")
         if progress is not None and not callable(progress):
             raise InputError("`progress` must be a function that takes the report so far.")
-        layout = self._store.layout()
-        encoder = self._models.encoder(lambda: layout.encoder if layout else None)
-        chunking = self._chunking or (layout.chunking if layout else self._models.defaults.chunking)
-        self._store.create(encoder.identity, chunking)
-        chunker = Chunker(chunking, encoder.tokenizer.raw, encoder.room)
-        return pipeline.ingest(documents, self._store, encoder, chunker.split, progress)
+        check_instance(part, Slice, "part")
+        return self._bench.ingestion().store(share_of(documents, part), progress)
 
     def search(
         self,
@@ -139,7 +145,7 @@ class Rag:
     ) -> list[Hit]:
         """The best passages that `who` may see. `filter` is query DSL, and can only narrow."""
         request = self._request(question, who, k, retrieval, filter)
-        return self._retriever(request, rerank=request.retrieval == "hybrid").search(request)
+        return self._read(Retriever.search, request, request.retrieval == "hybrid")
 
     def ask(
         self,
@@ -189,7 +195,7 @@ class Rag:
         answers: list[Answer] = []
         while len(answers) < len(requests):
             batch = requests[len(answers) : len(answers) + max(_BATCH_PASSAGES // k, 1)]
-            retrieved = [self._retriever(request).retrieve(request) for request in batch]
+            retrieved = [self._read(Retriever.retrieve, request, True) for request in batch]
             answers += self._generate(retrieved, mode, decoding)
         return answers
 
@@ -204,7 +210,7 @@ class Rag:
     ) -> Retrieved:
         """The first half of `ask`: the passages and their prior."""
         request = self._request(question, who, k, retrieval, filter)
-        return self._retriever(request).retrieve(request)
+        return self._read(Retriever.retrieve, request, True)
 
     def answer(
         self,
@@ -238,7 +244,8 @@ class Rag:
     def encode(self, question: str, fingerprint: str) -> list[float]:
         """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""
         check_question(question)
-        encoder = self._models.encoder(self._index_encoder)
+        loaded = self._models.loaded_encoder(fingerprint)
+        encoder = loaded or self._bench.encoder(self._store.layout())
         if encoder.identity.fingerprint != fingerprint:
             raise IncompatibleIndexError(
                 f"That index was not built with the encoder {encoder.identity.name!r}. "
@@ -272,7 +279,7 @@ class Rag:
 
     def status(self, who: Reader) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
-        counts, layout = self._store.counts(who), self._layout()
+        counts, layout = self._store.counts(who), self._store.known()
         address = self._open()[0].address
         return IndexStatus(
             self.index, address, counts.documents, counts.passages, layout.encoder, layout.chunking
@@ -292,7 +299,7 @@ class Rag:
         self._models.reranker()
         self._models.generator()
         if encoder and (layout := self._store.layout()):
-            layout.check_encoder(self._encoder().identity)
+            self._bench.encoder(layout)
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""
@@ -318,17 +325,9 @@ class Rag:
                 self._opened = cluster, Store(cluster, self.index)
             return self._opened
 
-    def _layout(self) -> Layout:
-        if (layout := self._store.layout()) is None:
-            raise missing_index(self.index)
-        return layout
-
-    def _index_encoder(self) -> EncoderIdentity | None:
-        layout = self._store.layout()
-        return layout.encoder if layout else None
-
-    def _encoder(self) -> Encoder:
-        return self._models.encoder(lambda: self._layout().encoder)
+    @property
+    def _bench(self) -> Workbench:
+        return Workbench(self._store, self._models, self._chunking, self._index_settings)
 
     def _request(
         self, question: str, who: Reader, k: int, retrieval: Retrieval | None, filter: Filter | None
@@ -336,9 +335,19 @@ class Rag:
         chosen = self._models.defaults.retrieval if retrieval is None else retrieval
         return Request(question, who, k, chosen, filter)
 
-    def _retriever(self, request: Request, rerank: bool = True) -> Retriever:
-        encoder = None if request.retrieval == "bm25" else self._encoder()
-        return Retriever(self._store, encoder, self._models.reranker() if rerank else None)
+    def _read(self, read: Callable[[Retriever, Request], T], request: Request, rerank: bool) -> T:
+        """If the name has moved to an index of another encoder, read again with that one."""
+        bench, swaps = self._bench, 0
+        while True:
+            layout = bench.store.known()
+            try:
+                encoder = None if request.retrieval == "bm25" else bench.encoder(layout)
+                reranker = self._models.reranker() if rerank else None
+                return read(Retriever(bench.store, encoder, reranker), request)
+            except IncompatibleIndexError:
+                swaps += 1
+                if swaps > _MOST_SWAPS or bench.store.known() == bench.store.require() == layout:
+                    raise
 
     def _generate(
         self, batch: list[Retrieved], mode: Mode | Baseline | None, decoding: Decoding | None

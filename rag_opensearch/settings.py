@@ -1,7 +1,9 @@
 """Options, their defaults and their limits."""
 
+import hashlib
 import os
-from dataclasses import dataclass, field
+import re
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Final, Literal, get_args
 
@@ -16,12 +18,17 @@ MAX_DOCUMENT_LENGTH: Final = 20_000_000
 MAX_BEAMS: Final = 16
 MAX_ANSWER_TOKENS: Final = 512
 MAX_TIMEOUT: Final = 86_400
+MAX_SHARDS: Final = 1024
+MAX_REPLICAS: Final = 64
+MAX_SLICES: Final = 1024
 
 Profile = Literal["default", "paper"]
 Precision = Literal["auto", "fp32", "int8"]
 Device = Literal["cpu", "cuda"]
 ChunkUnit = Literal["sentences", "words"]
 Rescoring = Literal["thorough", "fast"]
+Engine = Literal["lucene", "faiss"]
+Quantisation = Literal["none", "scalar"]
 
 
 def cache_folder() -> Path:
@@ -62,6 +69,55 @@ class Chunking:
 
 
 PAPER_CHUNKING: Final = Chunking("words", 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexSettings:
+    """How OpenSearch holds an index. `None` keeps what the index has, or takes the default."""
+
+    shards: int | None = None
+    replicas: int | None = None
+    engine: Engine | None = None
+    quantisation: Quantisation | None = None
+
+    def __post_init__(self) -> None:
+        if self.shards is not None:
+            check_count(self.shards, "The number of shards", MAX_SHARDS)
+        if self.replicas is not None:
+            check_count(self.replicas, "The number of replicas", MAX_REPLICAS, least=0)
+        if self.engine is not None:
+            check_choice(self.engine, Engine, "engine")
+        if self.quantisation is not None:
+            check_choice(self.quantisation, Quantisation, "quantisation")
+
+    def over(self, other: "IndexSettings") -> "IndexSettings":
+        """These settings, with `other`'s wherever they say nothing."""
+        return replace(other, **{k: v for k, v in asdict(self).items() if v is not None})
+
+
+DEFAULT_INDEX_SETTINGS: Final = IndexSettings(shards=1, engine="lucene", quantisation="none")
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One of `count` disjoint shares of all ids. Count from 0 or from 1: `count` means 0."""
+
+    number: int
+    count: int
+
+    def __post_init__(self) -> None:
+        check_count(self.count, "The number of slices", MAX_SLICES)
+        check_count(self.number, "The slice's number", self.count, least=0)
+
+    @classmethod
+    def parse(cls, text: str) -> "Slice":
+        if not (match := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)):
+            raise InputError(f"{text!r} is not a slice. Write 2/4 for the second of four.")
+        return cls(int(match[1]), int(match[2]))
+
+    def holds(self, doc_id: str) -> bool:
+        digest = hashlib.sha256(doc_id.encode(errors="replace")).digest()
+        return int.from_bytes(digest[:8]) % self.count == self.number % self.count
 
 
 @dataclass(frozen=True, kw_only=True)

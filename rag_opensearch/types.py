@@ -1,11 +1,14 @@
 """The values that cross the package's boundaries."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Final, Literal
+from typing import TYPE_CHECKING, Any, Final, Literal
 
 from rag_opensearch.errors import InputError, RagError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Retrieval = Literal["hybrid", "dense", "bm25"]
 Mode = Literal["sequence", "token"]
@@ -136,6 +139,13 @@ class Document:
     acl: Acl | None = None
     source: str | None = field(default=None, compare=False)
     """Where it was read, such as `docs.jsonl:12`. Used in error messages, never stored."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedDocument(Document):
+    """One passage with the vector that the index's encoder gives it. It is not cut or encoded."""
+
+    vector: "Sequence[float] | NDArray[Any]" = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ import typer
 from typer import Argument, Option
 
 from rag_opensearch.cli import render
-from rag_opensearch.cli.options import Encoding, Grants, Json, Person, Target
+from rag_opensearch.cli.options import Building, Encoding, Grants, Json, Person, Target
 from rag_opensearch.cli.terminal import is_interactive, notify, progress, show
 from rag_opensearch.errors import InputError, NotFoundError
-from rag_opensearch.settings import PAPER_CHUNKING, Chunking, ChunkUnit
 from rag_opensearch.types import IngestError
 
 DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `search` shows it.")]
@@ -21,10 +20,7 @@ def ingest(
     ],
     grants: Grants,
     target: Target,
-    chunks: Annotated[ChunkUnit | None, Option(help="How a new index cuts documents.")] = None,
-    chunk_size: Annotated[
-        int | None, Option(help="A chunk's most tokens, or words with --chunks words.")
-    ] = None,
+    building: Building,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
@@ -32,9 +28,12 @@ def ingest(
     from rag_opensearch.ingest.files import read_documents
 
     documents = read_documents(paths, grants.acl(), encoding=encoding, notify=notify)
+    part, rag = building.part(), target.open(building.chunking(), building.settings())
     try:
-        with target.open(_chunking(chunks, chunk_size)) as rag, progress("Reading") as update:
-            report = rag.ingest(documents, progress=lambda now: update(render.ingested(now)))
+        with rag, progress("Reading") as update:
+            report = rag.ingest(
+                documents, progress=lambda now: update(render.ingested(now)), part=part
+            )
     except IngestError as error:
         show(error.report, render.ingested(error.report), json)
         raise
@@ -95,11 +94,3 @@ def drop(
         dropped = rag.drop()
     text = f"Dropped {name!r}." if dropped else f"There is no index {name!r}."
     show({"index": name, "dropped": dropped}, text, json)
-
-
-def _chunking(unit: ChunkUnit | None, size: int | None) -> Chunking | None:
-    """None leaves the choice to the index, or to the profile."""
-    if unit is None and size is None:
-        return None
-    usual = PAPER_CHUNKING if unit == "words" else Chunking()
-    return usual if size is None else Chunking(usual.unit, size)

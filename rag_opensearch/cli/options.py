@@ -11,12 +11,18 @@ from rag_opensearch.cli.terminal import notify
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
+    PAPER_CHUNKING,
     Chunking,
+    ChunkUnit,
     Decoding,
     Device,
+    Engine,
+    IndexSettings,
     Precision,
     Profile,
+    Quantisation,
     Rescoring,
+    Slice,
 )
 from rag_opensearch.types import UNRESTRICTED, Acl, Filter, Principal, Reader, Retrieval
 
@@ -50,7 +56,9 @@ class Setup:
     device: Annotated[Device, Option(help="Where the models run.")] = "cpu"
     threads: Annotated[int | None, Option(help="CPU threads for the models.")] = None
 
-    def open_index(self, index: str, chunking: Chunking | None = None) -> "Rag":
+    def open_index(
+        self, index: str, chunking: Chunking | None = None, settings: IndexSettings | None = None
+    ) -> "Rag":
         from rag_opensearch.rag import Rag
 
         return Rag(
@@ -66,6 +74,7 @@ class Setup:
             device=self.device,
             threads=self.threads,
             chunking=chunking,
+            index_settings=settings,
             notify=notify,
         )
 
@@ -76,8 +85,48 @@ class Target(Setup):
 
     index: Annotated[str, Option(metavar="NAME", help="The index.")] = DEFAULT_INDEX
 
-    def open(self, chunking: Chunking | None = None) -> "Rag":
-        return self.open_index(self.index, chunking)
+    def open(
+        self, chunking: Chunking | None = None, settings: IndexSettings | None = None
+    ) -> "Rag":
+        return self.open_index(self.index, chunking, settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing:
+    slice: Annotated[
+        str | None, Option(metavar="I/N", help="Do the Ith of N shares, one for each machine.")
+    ] = None
+
+    def part(self) -> Slice | None:
+        return None if self.slice is None else Slice.parse(self.slice)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Building(Sharing):
+    """How a new index is made. What is left out is the index's, or else the default."""
+
+    chunks: Annotated[ChunkUnit | None, Option(help="How a new index cuts documents.")] = None
+    chunk_size: Annotated[
+        int | None, Option(help="A chunk's most tokens, or words with --chunks words.")
+    ] = None
+    shards: Annotated[int | None, Option(help="A new index's primary shards.")] = None
+    replicas: Annotated[int | None, Option(help="Its replicas. Default: one if it fits.")] = None
+    engine: Annotated[Engine | None, Option(help="Its k-NN engine.")] = None
+    quantisation: Annotated[Quantisation | None, Option(help="How it compresses vectors.")] = None
+
+    def chunking(self) -> Chunking | None:
+        if self.chunks is None and self.chunk_size is None:
+            return None
+        usual = PAPER_CHUNKING if self.chunks == "words" else Chunking()
+        return usual if self.chunk_size is None else Chunking(usual.unit, self.chunk_size)
+
+    def settings(self) -> IndexSettings:
+        return IndexSettings(
+            shards=self.shards,
+            replicas=self.replicas,
+            engine=self.engine,
+            quantisation=self.quantisation,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,18 +1,36 @@
 """Grouping a stream of items into checked batches of bounded size."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.validation import source_of, validated
+from rag_opensearch.settings import Slice
 from rag_opensearch.types import Document, Failure
 
 MAX_ITEMS: Final = 256
 # About 200 passages: a few seconds of encoding on a CPU.
 MAX_CHARACTERS: Final = 200_000
 MAX_BAGGAGE: Final = 4_000_000
+MAX_GROWTH: Final = 16
+QUICK_SECONDS: Final = 2.0
+SLOW_SECONDS: Final = 15.0
+
+
+class Pace:
+    """A commit costs two refreshes, so batches grow while they take little time."""
+
+    def __init__(self) -> None:
+        self.growth = 1
+
+    def note(self, seconds: float) -> None:
+        if seconds < QUICK_SECONDS:
+            self.growth = min(2 * self.growth, MAX_GROWTH)
+        elif seconds > SLOW_SECONDS:
+            self.growth = max(self.growth // 2, 1)
 
 
 @dataclass
@@ -42,23 +60,34 @@ class Batch:
     def size(self) -> int:
         return len(self.documents) + len(self.failures)
 
-    @property
-    def full(self) -> bool:
+    def full(self, growth: int) -> bool:
         return (
-            self.size >= MAX_ITEMS
-            or self.characters >= MAX_CHARACTERS
+            self.size >= growth * MAX_ITEMS
+            or self.characters >= growth * MAX_CHARACTERS
             or self.baggage >= MAX_BAGGAGE
         )
 
 
-def batches(items: Iterable[object]) -> Iterator[Batch]:
+def share_of(
+    items: Iterable[Document | Failure], part: Slice | None
+) -> Iterator[Document | Failure]:
+    """The items of one slice. One without a usable id is in every slice, so each reports it."""
+    for item in items:
+        doc_id = item.id if isinstance(item, Document) else None
+        if part is None or not isinstance(doc_id, str) or part.holds(doc_id):
+            yield item
+
+
+def batches(items: Iterable[object], pace: Pace | None = None) -> Iterator[Batch]:
     """If `items` raises, what it gave before is still yielded."""
-    batch = Batch()
+    batch, pace = Batch(), pace or Pace()
     try:
         for number, item in enumerate(items, 1):
             batch.add(item, number)
-            if batch.full:
+            if batch.full(pace.growth):
+                started = time.monotonic()
                 yield batch
+                pace.note(time.monotonic() - started)
                 batch = Batch()
     except Exception:
         yield batch

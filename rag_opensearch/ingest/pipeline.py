@@ -3,38 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import Final, Protocol
+from typing import Final
 
-import numpy as np
-from numpy.typing import NDArray
+from rag_opensearch.ingest.batches import Batch, Pace, batches
+from rag_opensearch.ingest.copying import copy_missing
+from rag_opensearch.ingest.planning import plan
+from rag_opensearch.ingest.tools import MAX_PASSAGES, PassageEncoder, Split, Tools, ToolsFor
+from rag_opensearch.store import Cluster, Layout, Store
+from rag_opensearch.store.family import successor
+from rag_opensearch.store.passages import Passage, passages_of
+from rag_opensearch.store.writer import Change, Outcome, Writer
+from rag_opensearch.types import Document, Failure, IngestError, IngestProgress, IngestReport
 
-from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.ingest.batches import Batch, batches
-from rag_opensearch.store import Store
-from rag_opensearch.store.passages import Passage
-from rag_opensearch.store.records import Record
-from rag_opensearch.store.writer import Change, Outcome, Writer, new_write, revision_of
-from rag_opensearch.types import (
-    Document,
-    EncoderIdentity,
-    Failure,
-    IngestError,
-    IngestProgress,
-    IngestReport,
-)
-
-MAX_PASSAGES: Final = 320
 MAX_FAILURES: Final = 100
 
-Spans = Sequence[tuple[int, int]]
-Split = Callable[[str, str], Spans]
-
-
-class PassageEncoder(Protocol):
-    @property
-    def identity(self) -> EncoderIdentity: ...
-
-    def encode_passages(self, passages: Sequence[tuple[str, str]], /) -> NDArray[np.float32]: ...
+Outcomes = Mapping[str, Outcome | str]
+Committed = Callable[[Batch, Outcomes], None]
 
 
 def ingest(
@@ -44,18 +28,89 @@ def ingest(
     split: Split,
     progress: IngestProgress | None = None,
 ) -> IngestReport:
-    """Store every good document, then raise `IngestError` if any was not."""
-    writer = store.writer(encoder.identity)
-    with ThreadPoolExecutor(1, thread_name_prefix="rag-writer") as thread:
-        lane = _Lane(thread, progress)
-        try:
-            for batch in batches(items):
-                _ingest_batch(batch, writer, encoder, split, lane)
-        finally:
+    """`Ingestion.store` with one encoder and cutter, which cannot follow a reindex to others."""
+    first = store.require(encoder.identity)
+
+    def tools_for(layout: Layout) -> Tools:
+        layout.check_encoder(encoder.identity)
+        layout.check_chunking(first.chunking)
+        return Tools(encoder, split)
+
+    return Ingestion(store.cluster, first, tools_for).store(items, progress)
+
+
+class Ingestion:
+    """Writes to one corpus, and follows it to another index if a reindex swaps meanwhile."""
+
+    def __init__(self, cluster: Cluster, layout: Layout, tools_for: ToolsFor) -> None:
+        self._cluster, self._tools_for = cluster, tools_for
+        self.layout = layout
+        self._pace = Pace()
+
+    def store(
+        self, items: Iterable[Document | Failure], progress: IngestProgress | None = None
+    ) -> IngestReport:
+        """Store every good document, then raise `IngestError` if any was not."""
+        if (report := self.run(items, progress)).failed:
+            raise IngestError(report)
+        return report
+
+    def run(
+        self,
+        items: Iterable[Document | Failure],
+        progress: IngestProgress | None = None,
+        committed: Committed | None = None,
+    ) -> IngestReport:
+        with ThreadPoolExecutor(1, thread_name_prefix="rag-writer") as thread:
+            lane = _Lane(thread, progress)
+            try:
+                for batch in batches(items, self._pace):
+                    self._submit(batch, lane, committed)
+            finally:
+                lane.wait()
+        return lane.report
+
+    def _submit(self, batch: Batch, lane: "_Lane", committed: Committed | None) -> None:
+        # Otherwise this batch would read a record that the last one is about to change.
+        if not lane.doc_ids.isdisjoint(batch.documents):
             lane.wait()
-    if lane.report.failed:
-        raise IngestError(lane.report)
-    return lane.report
+        writer = Writer(self._cluster, self.layout)
+        tools = self._tools_for(writer.layout)
+        plans = plan(self._cluster, writer.layout, batch, tools)
+        changes = [change for _, change, _ in plans]
+        passages = (
+            passage
+            for document, change, spans in plans
+            for passage in passages_of(document, change.new, spans)
+        )
+        refused: dict[str, str] = {}
+
+        def task(part: list[Passage], last: bool) -> Callable[[], IngestReport]:
+            vectors = tools.vectors(part)
+
+            def write() -> IngestReport:
+                refused.update(writer.add(part, vectors))
+                added = IngestReport(passages=len(part))
+                if not last:
+                    return added
+                outcomes = writer.commit(changes, refused)
+                self._follow_swap(writer, batch)
+                if committed:
+                    committed(batch, outcomes)
+                return sum_reports(added, _tally(batch, changes, outcomes))
+
+            return write
+
+        for part, last in _parts(passages):
+            lane.submit(task(part, last), batch.documents)
+
+    def _follow_swap(self, writer: Writer, batch: Batch) -> None:
+        """A batch counts as stored only once the index that now serves has it."""
+        layout = writer.layout
+        while (later := successor(self._cluster, layout)) is not None:
+            records = writer.records(batch.documents).values()
+            copy_missing(self._cluster, later, records, self._tools_for)
+            self.layout = layout = later
 
 
 class _Lane:
@@ -75,58 +130,9 @@ class _Lane:
     def wait(self) -> None:
         task, self._task, self.doc_ids = self._task, None, frozenset()
         if task:
-            self.report = _sum(self.report, task.result())
+            self.report = sum_reports(self.report, task.result())
             if self._progress:
                 self._progress(self.report)
-
-
-def _ingest_batch(
-    batch: Batch, writer: Writer, encoder: PassageEncoder, split: Split, lane: _Lane
-) -> None:
-    # Otherwise this batch would read a record that the last one is about to change.
-    if not lane.doc_ids.isdisjoint(batch.documents):
-        lane.wait()
-    plans: list[tuple[Document, Change, Spans]] = []
-    for doc_id, record in writer.records(batch.documents).items():
-        document = batch.documents[doc_id]
-        try:
-            plans.append((document, *_plan(document, record, split)))
-        except InputError as error:
-            batch.failures.append(Failure(str(document.source), str(error)))
-    changes = [change for _, change, _ in plans]
-    passages = (
-        Passage(document, change.new, position, start, end)
-        for document, change, spans in plans
-        for position, (start, end) in enumerate(spans)
-    )
-    refused: dict[str, str] = {}
-
-    def task(part: list[Passage], last: bool) -> Callable[[], IngestReport]:
-        vectors = _encode(encoder, part)
-
-        def write() -> IngestReport:
-            refused.update(writer.add(part, vectors))
-            added = IngestReport(passages=len(part))
-            if not last:
-                return added
-            return _sum(added, _tally(batch, changes, writer.commit(changes, refused)))
-
-        return write
-
-    for part, last in _parts(passages):
-        lane.submit(task(part, last), batch.documents)
-
-
-def _plan(document: Document, record: Record, split: Split) -> tuple[Change, Spans]:
-    assert document.acl is not None
-    revision = revision_of(document)
-    if record.holds(revision, document.acl):
-        return Change(record, record), []
-    if not record.deleted and record.revision == revision:
-        return Change(record, record.with_acl(document.acl)), []
-    if not (spans := split(document.title, document.text)):
-        raise InputError("The text has nothing to index. Give it text, or delete the document.")
-    return Change(record, record.with_text(revision, new_write(), len(spans), document.acl)), spans
 
 
 def _parts(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:
@@ -138,22 +144,7 @@ def _parts(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:
     yield part, True
 
 
-def _encode(encoder: PassageEncoder, passages: Sequence[Passage]) -> NDArray[np.float32]:
-    shape = (len(passages), encoder.identity.dimension)
-    if not passages:
-        return np.empty(shape, np.float32)
-    vectors = encoder.encode_passages([(each.document.title, each.text) for each in passages])
-    if vectors.shape != shape or not np.isfinite(vectors).all():
-        raise ModelError(
-            f"The encoder {encoder.identity.name!r} did not give {shape[1]} finite numbers for "
-            "each passage. Export it again, or choose another."
-        )
-    return vectors
-
-
-def _tally(
-    batch: Batch, changes: Sequence[Change], outcomes: Mapping[str, Outcome | str]
-) -> IngestReport:
+def _tally(batch: Batch, changes: Sequence[Change], outcomes: Outcomes) -> IngestReport:
     failures = batch.failures + [
         Failure(str(batch.documents[doc_id].source), outcome)
         for doc_id, outcome in outcomes.items()
@@ -176,7 +167,7 @@ def _tally(
     )
 
 
-def _sum(first: IngestReport, second: IngestReport) -> IngestReport:
+def sum_reports(first: IngestReport, second: IngestReport) -> IngestReport:
     return IngestReport(
         written=first.written + second.written,
         acl_changed=first.acl_changed + second.acl_changed,

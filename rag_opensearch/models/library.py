@@ -1,16 +1,15 @@
 """The three models of one `Rag`, each exported and loaded when it is first needed."""
 
-from collections.abc import Callable
 from pathlib import Path
 from threading import Lock
-from typing import get_args
+from typing import Final, get_args
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.bundle import check_destination, read_bundle, write_bundle
 from rag_opensearch.models.cache import exported, is_exported
 from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.generator import OnnxGenerator
-from rag_opensearch.models.manifest import Role
+from rag_opensearch.models.manifest import EncoderManifest, Role
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.profiles import NO_RERANKER, PROFILES
@@ -18,6 +17,9 @@ from rag_opensearch.settings import Profile, check_choice
 from rag_opensearch.types import EncoderIdentity
 
 Name = str | Path | None
+
+KEPT_ENCODERS: Final = 2
+"""The one that serves, and the one that a swap or a rollback will call for."""
 
 
 class Library:
@@ -40,16 +42,49 @@ class Library:
         self._runtime = runtime
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
-        self._encoder: Encoder | None = None
+        self._encoders: dict[Path, Encoder] = {}
+        self._corpus: str | None = None
         self._reranker: Reranker | None = None
         self._generator: OnnxGenerator | None = None
 
-    def encoder(self, of_index: Callable[[], EncoderIdentity | None]) -> Encoder:
-        """Unless an encoder was chosen, the one that built the index."""
+    def encoder(self, of_index: EncoderIdentity | None, corpus: str | None = None) -> Encoder:
+        """Unless an encoder was chosen, the one that built the index.
+
+        A chosen encoder that has fitted `corpus` once gives way when a reindex replaces it.
+        """
+        follows = corpus is not None and corpus == self._corpus
+        if follows and (loaded := self.loaded_encoder(of_index and of_index.fingerprint)):
+            return loaded
+        if follows and of_index is not None and not self._is_chosen(of_index):
+            return self.named_encoder(of_index.name, of_index.query_encoder)
+        encoder = self._load_encoder(self._encoder_folder(of_index))
+        if corpus is not None and encoder.identity == of_index:
+            self._corpus = corpus
+        return encoder
+
+    def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
+        return self._load_encoder(exported("encoder", name, self._runtime.notify, query_encoder))
+
+    def loaded_encoder(self, fingerprint: str | None) -> Encoder | None:
+        loaded = self._encoders.values()
+        return next((each for each in loaded if each.identity.fingerprint == fingerprint), None)
+
+    def _is_chosen(self, identity: EncoderIdentity) -> bool:
+        """A rollback may return to a chosen folder, which the index knows only by its name."""
+        name = self._name("encoder")
+        folder = Path(name).expanduser()
+        return (
+            is_exported(name) and EncoderManifest.read(folder).fingerprint == identity.fingerprint
+        )
+
+    def _load_encoder(self, folder: Path) -> Encoder:
+        if (encoder := self._encoders.get(folder)) is not None:
+            return encoder
         with self._locks["encoder"]:
-            if self._encoder is None:
-                self._encoder = Encoder(self._encoder_folder(of_index()), self._runtime)
-            return self._encoder
+            encoder = self._encoders.get(folder) or Encoder(folder, self._runtime)
+            # Replaced whole, so that questions read it without waiting for a load.
+            self._encoders = dict([*(self._encoders | {folder: encoder}).items()][-KEPT_ENCODERS:])
+            return encoder
 
     def reranker(self) -> Reranker | None:
         with self._locks["reranker"]:

@@ -2,16 +2,18 @@
 
 import json
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
 from opensearchpy import exceptions
 
-from rag_opensearch.errors import ClusterError
-from rag_opensearch.settings import Chunking
+from rag_opensearch.errors import ClusterError, IncompatibleIndexError
+from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings
+from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.store import engines
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import (
-    FORMAT,
     META_KEY,
     Layout,
     foreign_index,
@@ -22,6 +24,7 @@ from rag_opensearch.store.layout import (
 from rag_opensearch.types import EncoderIdentity
 
 PACKAGE: Final = Path(__file__).parents[1]
+EXISTS: Final = "resource_already_exists_exception"
 
 
 def definition(kind: str) -> dict[str, Any]:
@@ -32,29 +35,67 @@ def definition(kind: str) -> dict[str, Any]:
     return body
 
 
-def create(cluster: Cluster, name: str, encoder: EncoderIdentity, chunking: Chunking) -> Layout:
-    """Create what is missing. The passages index comes first, as it names the records."""
-    layout = read_layout(cluster, name) or _create_passages(cluster, name, encoder, chunking)
+def create(
+    cluster: Cluster,
+    name: str,
+    encoder: EncoderIdentity,
+    chunking: Chunking,
+    settings: IndexSettings | None = None,
+    source: SourceFields | None = None,
+) -> Layout:
+    """Create what is missing. The passages index comes first, as it names the others."""
+    settings = settings or IndexSettings()
+    if (layout := read_layout(cluster, name)) is None:
+        token = secrets.token_hex(6)
+        index, records = f"{name}~passages~{token}", f"{name}~records~{token}~alias"
+        chosen = settings.over(DEFAULT_INDEX_SETTINGS)
+        layout = _create_named(
+            cluster, Layout(name, index, records, encoder, chunking, chosen, source)
+        )
+    _check_source(layout, source)
     layout.check_encoder(encoder)
     layout.check_chunking(chunking)
-    if not read_metas(cluster, layout.records):
-        _create_records(cluster, layout)
+    layout.check_settings(settings)
+    create_companions(cluster, layout)
     return layout
 
 
-def _create_passages(
-    cluster: Cluster, name: str, encoder: EncoderIdentity, chunking: Chunking
-) -> Layout:
-    token = secrets.token_hex(6)
-    layout = Layout(
-        name, f"{name}~passages~{token}", f"{name}~records~{token}~alias", encoder, chunking
-    )
+def _check_source(layout: Layout, source: SourceFields | None) -> None:
+    if source is None:
+        layout.check_detached()
+    elif source != layout.source:
+        holds = (
+            f"is attached to {layout.source.source!r}, with other options"
+            if layout.source
+            else "holds ingested documents"
+        )
+        raise IncompatibleIndexError(
+            f"Index {layout.name!r} {holds}. Attach under another name, and `swap` to it."
+        )
+
+
+def _create_named(cluster: Cluster, layout: Layout) -> Layout:
+    # An alias has one write index at most, so of two creators the second is refused whole.
+    if create_passages(cluster, layout, {layout.name: {"is_write_index": True}}):
+        return layout
+    if (winner := read_layout(cluster, layout.name)) is None:
+        raise missing_index(layout.name)
+    return winner
+
+
+def passages_definition(cluster: Cluster, layout: Layout) -> dict[str, Any]:
     body = definition("passages")
     body["mappings"]["_meta"] = {META_KEY: layout.meta}
-    body["mappings"]["properties"]["vector"]["dimension"] = encoder.dimension
-    # An alias has one write index at most, so of two creators the second is refused whole.
-    body["aliases"] = {name: {"is_write_index": True}, layout.passages: {}}
-    with cluster.translating(f"create index {name!r}"):
+    body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
+    engines.place(body, layout.settings)
+    engines.configure_vectors(cluster, body, layout.settings)
+    return body
+
+
+def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]) -> bool:
+    """False if another creator came first."""
+    body = passages_definition(cluster, layout) | {"aliases": {**aliases, layout.passages: {}}}
+    with cluster.translating(f"create index {layout.name!r}"):
         try:
             cluster.client.indices.create(index=layout.index, body=body)
         except exceptions.TransportError as error:
@@ -63,25 +104,29 @@ def _create_passages(
                     f"OpenSearch at {cluster.address} has no k-NN plugin of version 2.19 or "
                     "later. Install opensearch-knn on every node, or use the local node."
                 ) from None
-            if "more than one write index" not in str(error.info):
+            if error.error != EXISTS and "more than one write index" not in str(error.info):
                 raise
-            if (winner := read_layout(cluster, name)) is None:
-                raise missing_index(name) from None
-            return winner
-    return layout
+            return False
+    return True
 
 
-def _create_records(cluster: Cluster, layout: Layout) -> None:
-    index = layout.records.removesuffix("~alias")
-    body = definition("records")
-    body["mappings"]["_meta"] = {META_KEY: {"format": FORMAT, "name": index.partition("~")[0]}}
-    body["aliases"] = {layout.records: {}}
-    with cluster.translating(f"create index {layout.name!r}"):
-        try:
-            cluster.client.indices.create(index=index, body=body)
-        except exceptions.RequestError as error:
-            if error.error != "resource_already_exists_exception":
-                raise
+def create_companions(cluster: Cluster, layout: Layout) -> None:
+    """The records, and the ledger of an attached index, unless they exist."""
+    kinds = {"records": layout.records} | ({"ledger": layout.ledger} if layout.source else {})
+    for kind, alias in kinds.items():
+        if read_metas(cluster, alias):
+            continue
+        body = definition(kind)
+        meta = {"format": layout.meta["format"], "name": layout.owner}
+        body["mappings"]["_meta"] = {META_KEY: meta}
+        body["aliases"] = {alias: {}}
+        engines.place(body, layout.settings)
+        with cluster.translating(f"create index {layout.name!r}"):
+            try:
+                cluster.client.indices.create(index=alias.removesuffix("~alias"), body=body)
+            except exceptions.RequestError as error:
+                if error.error != EXISTS:
+                    raise
 
 
 def drop(cluster: Cluster, name: str) -> bool:

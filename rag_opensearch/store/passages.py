@@ -1,6 +1,6 @@
 """Adding passages. They mean nothing to a reader until their record names their write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,17 +19,31 @@ from rag_opensearch.types import Document
 
 @dataclass(frozen=True)
 class Passage:
-    """The `position`th span of `document`, written for the not yet stored `record`."""
+    """The `position`th of the `total` spans of `document`, written for `record`."""
 
     document: Document
     record: Record
     position: int
     start: int
     end: int
+    total: int
+    gap: str | None
+    """The white space since the last passage, so that a reindex can cut the text anew."""
+    old_cuts: bool = False
+    """A reindex could not cut this document anew, as it was stored without gaps."""
 
     @property
     def text(self) -> str:
         return self.document.text[self.start : self.end]
+
+
+def passages_of(
+    document: Document, record: Record, spans: Sequence[tuple[int, int]]
+) -> Iterator[Passage]:
+    last = 0
+    for position, (start, end) in enumerate(spans):
+        yield Passage(document, record, position, start, end, len(spans), document.text[last:start])
+        last = end
 
 
 def passage_id(write: str | None, position: int) -> str:
@@ -40,7 +54,7 @@ def add_passages(
     cluster: Cluster, layout: Layout, passages: Sequence[Passage], vectors: NDArray[np.float32]
 ) -> dict[str, str]:
     """Returns the error of each document that had a passage refused."""
-    operations = (_create(*pair) for pair in zip(passages, vectors, strict=True))
+    operations = (_create(layout, *pair) for pair in zip(passages, vectors, strict=True))
     results = bulk.send(cluster, layout.name, layout.passages, operations)
     return {
         passage.record.doc_id: result.error
@@ -50,8 +64,9 @@ def add_passages(
     }
 
 
-def _create(passage: Passage, vector: NDArray[np.float32]) -> bytes:
+def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> bytes:
     document, record = passage.document, passage.record
+    for_copies = {"total": passage.total, "gap": passage.gap, "old_cuts": passage.old_cuts}
     source = bulk.compact(
         {
             "doc_id": record.doc_id,
@@ -69,6 +84,7 @@ def _create(passage: Passage, vector: NDArray[np.float32]) -> bytes:
             "metadata": document.metadata,
             "metadata_terms": metadata_terms(document.metadata),
         }
+        | (for_copies if layout.takes_copies else {})
     )
     # Nine digits restore a float32 exactly; `json` would print seventeen.
     numbers = ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist())

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Final
 
 from rag_opensearch.store import bulk
@@ -13,6 +13,17 @@ from rag_opensearch.store.replies import attempts, error_types, incomplete
 from rag_opensearch.types import Acl
 
 SHARD_STARTING: Final = ("no_shard_available_action_exception", "illegal_index_shard_state")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The version of a source document that a record was made from."""
+
+    member: str
+    """The key of the index that held it."""
+    routing: str | None
+    term: int
+    seq_no: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Record:
     passages: int = 0
     read_at: tuple[int, int] | None = field(default=None, compare=False)
     """The sequence number and primary term that a change of this record must still find."""
+    origin: Origin | None = None
 
     @property
     def stamp(self) -> str:
@@ -77,7 +89,10 @@ def read_records(cluster: Cluster, layout: Layout, doc_ids: Collection[str]) -> 
             docs = cluster.client.mget(body=body, index=layout.records, realtime=True)["docs"]
         errors = [error_types(doc["error"]) for doc in docs if "error" in doc]
         if not errors:
-            return {id_: _parse(id_, doc) for id_, doc in zip(doc_ids, docs, strict=True)}
+            return {
+                id_: parse_record(id_, doc) if doc["found"] else Record(id_)
+                for id_, doc in zip(doc_ids, docs, strict=True)
+            }
         if "index_not_found_exception" in errors[0]:
             raise missing_index(layout.name)
         if not any(kind in errors[0] for kind in SHARD_STARTING):
@@ -85,9 +100,7 @@ def read_records(cluster: Cluster, layout: Layout, doc_ids: Collection[str]) -> 
     raise incomplete(action, errors[0])
 
 
-def _parse(doc_id: str, doc: Mapping[str, Any]) -> Record:
-    if not doc["found"]:
-        return Record(doc_id)
+def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
     source = doc["_source"]
     deleted = source.get("deleted") is not False
     return Record(
@@ -100,6 +113,7 @@ def _parse(doc_id: str, doc: Mapping[str, Any]) -> Record:
         deleted=deleted,
         passages=source.get("passages", 0),
         read_at=(doc["_seq_no"], doc["_primary_term"]),
+        origin=Origin(**source["origin"]) if "origin" in source else None,
     )
 
 
@@ -121,6 +135,7 @@ def _swap(record: Record) -> bytes:
             "deleted": record.deleted,
             "passages": record.passages,
         }
+        | ({"origin": asdict(record.origin)} if record.origin else {})
     )
     header = {"_id": record_id(record.doc_id)}
     if record.read_at is None:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, NotFoundError
-from rag_opensearch.settings import MAX_K, Chunking, check_count
+from rag_opensearch.settings import MAX_K, Chunking, IndexSettings, check_count
+from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.store import indices
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.counts import Counts, count
@@ -14,7 +15,7 @@ from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
 from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.store.records import Record
-from rag_opensearch.store.replies import IncompleteReplyError
+from rag_opensearch.store.replies import IncompleteReplyError, attempts
 from rag_opensearch.store.search import Found, IndexMovedError, search
 from rag_opensearch.store.writer import Writer
 from rag_opensearch.types import Acl, EncoderIdentity, Filter, Reader, check_name, check_text
@@ -28,23 +29,42 @@ class Store:
     def __init__(self, cluster: Cluster, name: str) -> None:
         check_index_name(name)
         self.name = name
-        self._cluster = cluster
+        self.cluster = cluster
         self._known: Layout | None = None
 
     def layout(self) -> Layout | None:
         """What the name points at now, or None."""
-        self._known = layout = read_layout(self._cluster, self.name)
+        self._known = layout = read_layout(self.cluster, self.name)
         return layout
 
-    def create(self, encoder: EncoderIdentity, chunking: Chunking) -> Layout:
-        """Create the index if it is absent. Refuse one with another encoder or chunking."""
-        self._known = layout = indices.create(self._cluster, self.name, encoder, chunking)
+    def known(self) -> Layout:
+        """What the name pointed at when it was last looked up."""
+        return self._known or self.require()
+
+    def require(self, encoder: EncoderIdentity | None = None) -> Layout:
+        """What the name points at now, which `encoder` must have built."""
+        if (layout := self.layout()) is None:
+            raise missing_index(self.name)
+        if encoder is not None:
+            layout.check_encoder(encoder)
+        return layout
+
+    def create(
+        self,
+        encoder: EncoderIdentity,
+        chunking: Chunking,
+        settings: IndexSettings | None = None,
+        source: SourceFields | None = None,
+    ) -> Layout:
+        """Create the index if it is absent. Refuse one that was made in another way."""
+        layout = indices.create(self.cluster, self.name, encoder, chunking, settings, source)
+        self._known = layout
         return layout
 
     def drop(self) -> bool:
         """Remove everything that this name created. Whether there was anything."""
         self._known = None
-        return indices.drop(self._cluster, self.name)
+        return indices.drop(self.cluster, self.name)
 
     def search(
         self,
@@ -68,23 +88,28 @@ class Store:
 
         layout = self._known
         if layout is None or encoder not in (None, layout.encoder):
-            layout = self._require(encoder)
-        try:
-            return search(self._cluster, layout, reader, numbers, text, k, narrowing)
-        except (IndexMovedError, IncompleteReplyError, NotFoundError):
-            # Each is how a replaced index shows itself.
-            if (replacement := self._require(encoder)) == layout:
-                raise
-        return search(self._cluster, replacement, reader, numbers, text, k, narrowing)
+            layout = self.require(encoder)
+        for _ in attempts():
+            try:
+                return search(self.cluster, layout, reader, numbers, text, k, narrowing)
+            except IndexMovedError:
+                # The node that searched may have heard of the move before the one asked here.
+                layout = self.require(encoder)
+            except (IncompleteReplyError, NotFoundError):
+                # These too are how a replaced index shows itself.
+                tried, layout = layout, self.require(encoder)
+                if layout == tried:
+                    raise
+        return search(self.cluster, layout, reader, numbers, text, k, narrowing)
 
     def counts(self, reader: Reader) -> Counts:
         """The documents and passages that `reader` may see."""
         check_reader(reader)
-        return count(self._cluster, self._require(), reader)
+        return count(self.cluster, self.require(), reader)
 
     def writer(self, encoder: EncoderIdentity | None = None) -> Writer:
         """For the index that the name points at now, which `encoder` must have built."""
-        return Writer(self._cluster, self._require(encoder))
+        return Writer(self.cluster, self.require(encoder))
 
     def acl(self, doc_id: str) -> Acl:
         check_name(doc_id, "The document id")
@@ -98,19 +123,17 @@ class Store:
         if not isinstance(acl, Acl):
             raise InputError(f"The ACL must be an Acl, not {type(acl).__name__}.")
         # Stored even if equal, so that an ingest already under way cannot override it.
-        self.writer().amend(doc_id, lambda record: self._existing(record).with_acl(acl))
+        self._direct_writer().amend(doc_id, lambda record: self._existing(record).with_acl(acl))
 
     def delete(self, doc_id: str) -> bool:
         """Remove a document, and stop any write of it already under way. Whether it existed."""
         check_name(doc_id, "The document id")
-        return not self.writer().amend(doc_id, Record.tombstone).deleted
+        return not self._direct_writer().amend(doc_id, Record.tombstone).deleted
 
-    def _require(self, encoder: EncoderIdentity | None = None) -> Layout:
-        if (layout := self.layout()) is None:
-            raise missing_index(self.name)
-        if encoder is not None:
-            layout.check_encoder(encoder)
-        return layout
+    def _direct_writer(self) -> Writer:
+        writer = self.writer()
+        writer.layout.check_detached()
+        return writer
 
     def _existing(self, record: Record) -> Record:
         if record.deleted:

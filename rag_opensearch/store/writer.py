@@ -4,15 +4,17 @@ import hashlib
 import json
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import ClusterError, ConflictError
+from rag_opensearch.errors import ClusterError, ConflictError, NotFoundError
 from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.family import read_family
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.passages import Passage, add_passages, refresh_passages
 from rag_opensearch.store.reconcile import reconcile
@@ -38,7 +40,7 @@ class Change:
     def intent(self) -> Outcome:
         if self.new.write != self.old.write:
             return Outcome.WRITTEN
-        return Outcome.UNCHANGED if self.new == self.old else Outcome.ACL_CHANGED
+        return Outcome.UNCHANGED if self.new.stamp == self.old.stamp else Outcome.ACL_CHANGED
 
 
 def revision_of(document: Document) -> str:
@@ -96,7 +98,7 @@ class Writer:
             given_up.append(lost[doc_id])
 
         abandoned = {c.new.write for c in given_up if c.intent is Outcome.WRITTEN and c.new.write}
-        reconcile(self._cluster, self.layout, current.values(), abandoned)
+        self._reconcile(current.values(), abandoned)
         return outcomes
 
     def amend(self, doc_id: str, change: Callable[[Record], Record]) -> Record:
@@ -112,11 +114,19 @@ class Writer:
             if new.deleted:
                 # A killed ingest may have left text that no search sees yet.
                 self.refresh()
-            reconcile(self._cluster, self.layout, [new])
+            self._reconcile([new])
             return old
         raise ConflictError(
             f"Could not change {doc_id!r}: other writers keep changing it. Try again."
         )
+
+    def _reconcile(self, records: Collection[Record], abandoned: Collection[str] = ()) -> None:
+        reconcile(self._cluster, self.layout, records, abandoned)
+        for other in read_family(self._cluster, self.layout):
+            if other.index != self.layout.index:
+                # A spare index may be closed or going. It is caught up before it serves.
+                with suppress(ClusterError, NotFoundError):
+                    reconcile(self._cluster, other, records, abandoned)
 
 
 def _refusal(error: str) -> str:

@@ -14,6 +14,7 @@ from tests.integration.store.support import ANN, BOB, HR, LEGAL, doc, lines, spl
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "MAX_ITEMS", 2)
+    monkeypatch.setattr(batches, "MAX_GROWTH", 1)
 
 
 def run(site, items, progress=None):

@@ -1,0 +1,111 @@
+"""Giving one index of a family the passages that only another has. Safe to repeat."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from rag_opensearch.errors import ClusterError, InputError
+from rag_opensearch.ingest.tools import MAX_PASSAGES, Split, Tools, ToolsFor
+from rag_opensearch.store import Cluster, Layout
+from rag_opensearch.store.family import read_family
+from rag_opensearch.store.holdings import Stored, read_back, whole
+from rag_opensearch.store.passages import Passage, add_passages, passages_of, refresh_passages
+from rag_opensearch.store.reconcile import reconcile
+from rag_opensearch.store.records import Record, read_records
+from rag_opensearch.types import Document
+
+
+@dataclass
+class Copied:
+    documents: int = 0
+    passages: int = 0
+    old_cuts: int = 0
+    """Documents that were stored without their white space, and so kept their old cuts."""
+    missing: int = 0
+    """Documents that no index of the family holds whole."""
+
+    def add(self, other: "Copied") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+
+def copy_missing(
+    cluster: Cluster, target: Layout, records: Collection[Record], tools_for: ToolsFor
+) -> Copied:
+    """Make `target` agree with these records. It changes none of them."""
+    held = whole(cluster, target, records)
+    lacking = {r.doc_id: r for r in records if not r.deleted and r.doc_id not in held}
+    wanted, copied = dict(lacking), Copied()
+    for origin in read_family(cluster, target) if wanted else ():
+        if wanted and origin.index != target.index:
+            for passage in _copy(cluster, origin, target, [*wanted.values()], tools_for):
+                if passage.position == 0:
+                    del wanted[passage.record.doc_id]
+                    copied.add(Copied(1, passage.total, passage.old_cuts))
+    if lacking:
+        refresh_passages(cluster, target)
+    # Either this read sees a change made meanwhile, or that change's writer sees these passages.
+    latest = read_records(cluster, target, lacking)
+    reconcile(cluster, target, [latest.get(record.doc_id, record) for record in records])
+    copied.missing = sum(latest[doc_id].write == record.write for doc_id, record in wanted.items())
+    return copied
+
+
+def _copy(
+    cluster: Cluster, origin: Layout, target: Layout, records: Sequence[Record], tools_for: ToolsFor
+) -> Iterator[Passage]:
+    """Yields each passage once it is written."""
+    alike = (origin.encoder, origin.chunking) == (target.encoder, target.chunking)
+    documents = read_back(cluster, origin, records, vectors=alike)
+    tools = None if alike else tools_for(target)
+    recut = origin.chunking != target.chunking
+    pairs = (pair for each in documents for pair in _rebuilt(*each, tools, recut))
+    while part := list(islice(pairs, MAX_PASSAGES)):
+        passages = [passage for passage, _ in part]
+        vectors = (
+            tools.vectors(passages) if tools else np.array([kept for _, kept in part], np.float32)
+        )
+        for doc_id, error in add_passages(cluster, target, passages, vectors).items():
+            raise ClusterError(
+                f"Could not copy {doc_id!r}: OpenSearch refused the write ({error}). "
+                "Check the cluster's log and run this again."
+            )
+        yield from passages
+
+
+def _rebuilt(
+    record: Record, stored: list[Stored], tools: Tools | None, recut: bool
+) -> Iterator[tuple[Passage, list[float] | None]]:
+    """The document's passages for the new index. Without `tools`, with the vectors they have."""
+    document = _document(record, stored)
+    unknown = {each["start"] for each in stored if each.get("gap") is None}
+    if tools is None:
+        spans = [(each["start"], each["end"]) for each in stored]
+    else:
+        spans = list(_cut(document, sorted({0, *unknown}), tools.split))
+    old_cuts = len(stored) > 1 and bool(unknown) and (recut or stored[0].get("old_cuts", False))
+    for passage in passages_of(document, record, spans):
+        gap = None if passage.start in unknown else passage.gap
+        vector = None if tools else stored[passage.position]["vector"]
+        yield replace(passage, gap=gap, old_cuts=old_cuts), vector
+
+
+def _document(record: Record, stored: list[Stored]) -> Document:
+    """The text with every offset as it was. Spaces stand in for a gap that was not kept."""
+    pieces, last = [], 0
+    for each in stored:
+        pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
+        last = each["end"]
+    return Document(record.doc_id, "".join(pieces), stored[0]["title"], stored[0]["metadata"])
+
+
+def _cut(document: Document, starts: list[int], split: Split) -> Iterator[tuple[int, int]]:
+    """No passage crosses one of `starts`: it would quote white space that is only a guess."""
+    for begin, stop in zip(starts, [*starts[1:], len(document.text)], strict=True):
+        try:
+            spans = split(document.title, document.text[begin:stop])
+        except InputError as error:
+            raise InputError(f"Document {document.id!r} cannot be cut anew. {error}") from None
+        yield from ((begin + start, begin + end) for start, end in spans)

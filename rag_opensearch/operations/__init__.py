@@ -1,0 +1,1 @@
+"""Long jobs on a whole index: attach, sync, reindex and doctor."""

@@ -1,0 +1,151 @@
+"""The passages indices that share one set of records, and moving a name between indices."""
+
+import hashlib
+import json
+import time
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from typing import Any, Final
+
+from opensearchpy import exceptions
+
+from rag_opensearch.errors import ClusterError, ConflictError
+from rag_opensearch.settings import Chunking, IndexSettings
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.indices import create_passages, definition
+from rag_opensearch.store.layout import (
+    META_KEY,
+    Layout,
+    meta_of,
+    parse_layout,
+    read_layout,
+    read_mappings,
+)
+from rag_opensearch.types import EncoderIdentity
+
+TAKEOVER_SECONDS: Final = 20
+POLL_SECONDS: Final = 0.05
+COPY_FIELDS: Final = ("total", "gap", "old_cuts")
+
+
+def read_family(cluster: Cluster, layout: Layout) -> list[Layout]:
+    """Every passages index with the records of `layout`, itself included."""
+    return [
+        parse_layout(layout.name, index, mapping)
+        for index, mapping in sorted(read_mappings(cluster, f"{layout.owner}~passages~*").items())
+        if meta_of(mapping).get("records") == layout.records
+    ]
+
+
+def successor(cluster: Cluster, layout: Layout) -> Layout | None:
+    """The index that serves these records in place of `layout`, once any swap is over."""
+    # Bounded here too, as the clock that set the deadline may be far ahead of ours.
+    patience = time.monotonic() + 3 * TAKEOVER_SECONDS
+    while (family := read_family(cluster, layout)) != [layout]:
+        current = read_layout(cluster, layout.name)
+        if current is None or current.records != layout.records:
+            return None
+        if current.index != layout.index:
+            return current
+        coming = any(each.takeover_until > time.time() for each in family if each != current)
+        if not coming or time.monotonic() > patience:
+            return None
+        time.sleep(POLL_SECONDS)
+    return None
+
+
+def create_replacement(
+    cluster: Cluster,
+    layout: Layout,
+    encoder: EncoderIdentity,
+    chunking: Chunking,
+    settings: IndexSettings,
+) -> Layout:
+    """Its name follows from the request, so that a rerun or another machine finds it."""
+    request = [layout.index, encoder.fingerprint, asdict(chunking), asdict(settings)]
+    token = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:12]
+    index = f"{layout.owner}~passages~{token}"
+    new = Layout(
+        layout.name, index, layout.records, encoder, chunking, settings, layout.source, layout.index
+    )
+    if not layout.takes_copies:  # A rollback will copy into it.
+        fields = definition("passages")["mappings"]["properties"]
+        _put_mapping(cluster, layout, {"properties": {name: fields[name] for name in COPY_FIELDS}})
+    create_passages(cluster, new, {})
+    return new
+
+
+def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
+    """For `seconds`, hold each writer after its commit, so that a last catch-up misses none."""
+    meta = replace(layout, takeover_until=time.time() + seconds).meta
+    _put_mapping(cluster, layout, {"_meta": {META_KEY: meta}})
+
+
+def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any]) -> None:
+    with cluster.translating(f"update the mapping of {layout.name!r}"):
+        reply = cluster.client.indices.put_mapping(index=layout.index, body=body)
+    _check_acknowledged(reply, layout.name)
+
+
+def move_names(cluster: Cluster, old: Layout, new: Layout) -> None:
+    """In one step, move every name that points at `old`, keeping each one's filter."""
+    with cluster.translating(f"read the aliases of {old.name!r}"):
+        aliases = cluster.client.indices.get_alias(index=old.index)[old.index]["aliases"]
+    moved = {old.name: {}} | {name: body for name, body in aliases.items() if name != old.passages}
+    actions = [_removal(old.index, name) for name in moved]
+    actions += [
+        {"add": {**body, "index": new.index, "alias": name}} for name, body in moved.items()
+    ]
+    _update_aliases(cluster, old.name, actions)
+
+
+def read_own(cluster: Cluster, name: str) -> Layout | None:
+    """The corpus that `name` created, wherever it points now; else the one that it points at."""
+    for index, mapping in read_mappings(cluster, _home(name)).items():
+        return parse_layout(name, index, mapping)
+    return read_layout(cluster, name)
+
+
+def point(cluster: Cluster, name: str, old: Layout | None, new: Layout) -> None:
+    """In one step, point `name` at another corpus. Its own stays, marked for the way back."""
+    actions = [_removal(old.index, name)] if old else []
+    if old and old.owner == name:
+        actions.append({"add": {"index": old.index, "alias": _home(name)}})
+    actions.append({"add": {"index": new.index, "alias": name, "is_write_index": True}})
+    _update_aliases(cluster, name, actions)
+
+
+def _home(name: str) -> str:
+    return f"{name}~home"
+
+
+def _removal(index: str, alias: str) -> dict[str, Any]:
+    return {"remove": {"index": index, "alias": alias, "must_exist": True}}
+
+
+def _update_aliases(cluster: Cluster, name: str, actions: list[dict[str, Any]]) -> None:
+    with cluster.translating(f"move the alias {name!r}"):
+        try:
+            reply = cluster.client.indices.update_aliases(body={"actions": actions})
+        except exceptions.TransportError as error:
+            if error.status_code != 404 and "more than one write index" not in str(error.info):
+                raise
+            raise ConflictError(
+                f"Could not move {name!r}: something else moved or dropped it meanwhile. "
+                "Check `status`, then run this again."
+            ) from None
+    _check_acknowledged(reply, name)
+
+
+def _check_acknowledged(reply: dict[str, Any], name: str) -> None:
+    if not reply["acknowledged"]:
+        raise ClusterError(
+            f"Not every node has confirmed the change to {name!r}. Check the cluster's health, "
+            "then run this again."
+        )
+
+
+def discard(cluster: Cluster, layouts: Collection[Layout]) -> None:
+    for layout in layouts:
+        with cluster.translating(f"remove the spare index of {layout.name!r}"):
+            cluster.client.indices.delete(index=layout.index, ignore_unavailable=True)

@@ -1,0 +1,75 @@
+"""Which documents a passages index holds, and reading them back."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
+from typing import Any, Final
+
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import Layout
+from rag_opensearch.store.records import Record
+from rag_opensearch.store.replies import search_whole
+
+PAGE: Final = 500
+FIELDS: Final = ("write", "title", "text", "start", "end", "metadata", "total", "gap", "old_cuts")
+
+Stored = dict[str, Any]
+
+
+def whole(
+    cluster: Cluster, layout: Layout, records: Iterable[Record], *, old_cuts: bool = True
+) -> set[str]:
+    """The documents whose current write has all its passages in this index."""
+    by_write = _by_write(records)
+    if not by_write:
+        return set()
+    unwanted = [] if old_cuts else [{"term": {"old_cuts": True}}]
+    # Global ordinals would be rebuilt over the whole index after each refresh.
+    writes = {"field": "write", "size": len(by_write), "execution_hint": "map"}
+    body = {
+        "query": {"bool": {"filter": {"terms": {"write": [*by_write]}}, "must_not": unwanted}},
+        "aggs": {"writes": {"terms": writes, "aggs": {"total": {"max": {"field": "total"}}}}},
+        "size": 0,
+        "track_total_hits": False,
+    }
+    action = f"count the passages of {layout.name!r}"
+    reply = search_whole(cluster, layout.name, layout.passages, body, action)
+    return {
+        by_write[bucket["key"]].doc_id
+        for bucket in reply["aggregations"]["writes"]["buckets"]
+        if bucket["doc_count"] == (bucket["total"]["value"] or by_write[bucket["key"]].passages)
+    }
+
+
+def read_back(
+    cluster: Cluster, layout: Layout, records: Iterable[Record], *, vectors: bool
+) -> Iterator[tuple[Record, list[Stored]]]:
+    """Each document that is wholly in this index, with its passages in order."""
+    by_write = _by_write(records)
+    stored = _stored(cluster, layout, by_write, (*FIELDS, "vector") if vectors else FIELDS)
+    for write, group in groupby(stored, key=lambda passage: passage["write"]):
+        record, passages = by_write[write], list(group)
+        if len(passages) == passages[0].get("total", record.passages):
+            yield record, passages
+
+
+def _by_write(records: Iterable[Record]) -> dict[str, Record]:
+    return {record.write: record for record in records if record.write and not record.deleted}
+
+
+def _stored(
+    cluster: Cluster, layout: Layout, writes: Collection[str], fields: Collection[str]
+) -> Iterator[Stored]:
+    action = f"read the passages of {layout.name!r}"
+    body: dict[str, Any] = {
+        "query": {"bool": {"filter": {"terms": {"write": [*writes]}}}},
+        "_source": fields,
+        "sort": ["write", "position"],
+        "size": PAGE,
+        "track_total_hits": False,
+    }
+    while writes:
+        page = search_whole(cluster, layout.name, layout.passages, body, action)["hits"]["hits"]
+        yield from (hit["_source"] for hit in page)
+        if len(page) < PAGE:
+            return
+        body["search_after"] = page[-1]["sort"]
