@@ -10,7 +10,9 @@ from rag_opensearch.connect import open_cluster
 from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.generation.pending import Pending, settle
+from rag_opensearch.ingest import pipeline
 from rag_opensearch.ingest.batches import share_of
+from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.operations.workbench import Workbench
@@ -133,6 +135,26 @@ class Rag:
             raise InputError("`progress` must be a function that takes the report so far.")
         check_instance(part, Slice, "part")
         return self._bench.ingestion().store(share_of(documents, part), progress)
+
+    def import_vectors(
+        self,
+        paths: Iterable[str | Path],
+        acl: Acl | None = None,
+        *,
+        encoding: str = "utf-8",
+        limit: int | None = None,
+        verify: bool = True,
+        progress: IngestProgress | None = None,
+        part: Slice | None = None,
+    ) -> IngestReport:
+        """Like `ingest`, from files of passages that this index's encoder has already encoded."""
+        check_instance(part, Slice, "part")
+        files, bench = EncodedFiles.named(paths, acl, encoding, limit), self._bench
+        encoder = bench.encoder(bench.store.layout())
+        documents = share_of(files.checked(encoder, verify, self._notify), part)
+        # This ingest stops at a swap to another encoder, whose index these vectors would spoil.
+        split = bench.tools(bench.create()).split
+        return pipeline.ingest(documents, bench.store, encoder, split, progress)
 
     def search(
         self,

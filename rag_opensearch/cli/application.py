@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from rag_opensearch.cli import demo, documents, node, pipeline, quality, reading, serving
+from rag_opensearch.cli import demo, documents, importing, node, pipeline, quality, reading, serving
 from rag_opensearch.cli.command import command
 
 
@@ -27,6 +27,7 @@ app = _group(
     {
         "demo": demo.demo,
         "ingest": documents.ingest,
+        "import": importing.import_vectors,
         "search": reading.search,
         "ask": reading.ask,
         "status": reading.status,
