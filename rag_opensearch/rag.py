@@ -15,6 +15,7 @@ from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.operations.doctor import Diagnosis, examine
 from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
 from rag_opensearch.retrieval.timing import stage
@@ -306,6 +307,10 @@ class Rag:
         return IndexStatus(
             self.index, address, counts.documents, counts.passages, layout.encoder, layout.chunking
         )
+
+    def doctor(self, fix: bool = False, *, progress: Notify | None = None) -> Diagnosis:
+        """Check the index and its cluster. With `fix`, repair what is safe to repair."""
+        return examine(self._store, self._bench.tools, fix=fix, progress=progress)
 
     def export(self, out: str | Path) -> Path:
         """Write the models to a folder that `models=` loads without a network."""

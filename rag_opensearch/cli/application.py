@@ -4,7 +4,17 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from rag_opensearch.cli import demo, documents, importing, node, pipeline, quality, reading, serving
+from rag_opensearch.cli import (
+    demo,
+    doctor,
+    documents,
+    importing,
+    node,
+    pipeline,
+    quality,
+    reading,
+    serving,
+)
 from rag_opensearch.cli.command import command
 
 
@@ -31,6 +41,7 @@ app = _group(
         "search": reading.search,
         "ask": reading.ask,
         "status": reading.status,
+        "doctor": doctor.doctor,
         "delete": documents.delete,
         "drop": documents.drop,
         "export": quality.export,

@@ -1,0 +1,81 @@
+"""The checks in their order. One that cannot run says why, and the rest go on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Final
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.tools import ToolsFor
+from rag_opensearch.operations.doctor import (
+    access,
+    cluster,
+    definitions,
+    holdings,
+    memory,
+    orphans,
+    structure,
+    vectors,
+)
+from rag_opensearch.operations.doctor.case import Case
+from rag_opensearch.operations.doctor.findings import Diagnosis, Finding
+from rag_opensearch.store import Store
+from rag_opensearch.types import Notify
+
+
+@dataclass(frozen=True)
+class Check:
+    """It is not run while one of `needs` has an error. It reports under its function's name."""
+
+    run: Callable[[Case], Iterator[Finding]]
+    needs: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+
+
+CLUSTER: Final = ("connection",)
+INDEX: Final = (*CLUSTER, "index")
+# Without these, present records could look absent.
+DATA: Final = (*INDEX, "aliases", "shards", "document_security")
+
+CHECKS: Final = (
+    Check(cluster.connection),
+    Check(cluster.versions, CLUSTER),
+    Check(cluster.plugins, CLUSTER),
+    Check(structure.index, CLUSTER),
+    Check(structure.shards, INDEX),
+    Check(structure.blocks, INDEX),
+    Check(definitions.mappings, INDEX),
+    Check(definitions.settings, INDEX),
+    Check(structure.aliases, INDEX),
+    Check(access.privileges, (*INDEX, "aliases", "shards")),
+    Check(access.document_security, (*INDEX, "aliases", "shards")),
+    Check(vectors.encoder, INDEX),
+    Check(holdings.missing_passages, DATA),
+    Check(orphans.orphans, DATA, also=("acl_copies",)),
+    Check(holdings.reindex, DATA),
+    Check(vectors.vectors, (*DATA, "encoder")),
+    Check(memory.memory, INDEX),
+    Check(vectors.recall, DATA),
+)
+
+
+def examine(
+    store: Store, tools_for: ToolsFor, *, fix: bool = False, progress: Notify | None = None
+) -> Diagnosis:
+    if not isinstance(fix, bool):
+        raise InputError(f"`fix` must be True or False, not {fix!r}.")
+    if progress is not None and not callable(progress):
+        raise InputError("`progress` must be a function that takes a message.")
+    case = Case(store, tools_for, fix, progress or (lambda _message: None))
+    for check in CHECKS:
+        names = (check.run.__name__, *check.also)
+        if obstacle := case.obstacle(check.needs):
+            reason = f"What `{obstacle}` reports is in the way."
+            case.findings += [Finding(name, "not_checked", reason) for name in names]
+        else:
+            case.progress(f"Checking: {names[0]}")
+            case.findings += list(case.attempt(names, check.run(case)))
+    if case.cut_short:
+        found = f"These checks broke off: {', '.join(dict.fromkeys(case.cut_short))}."
+        remedy = "Mend what each reports, and run `doctor` again."
+        case.findings.append(Finding("doctor", "error", found, remedy))
+    return Diagnosis(store.name, store.cluster.address, tuple(case.findings))

@@ -1,0 +1,1 @@
+"""The requests behind `doctor`. Only those in `repairs` change anything."""

@@ -1,0 +1,138 @@
+"""Finding an account's privileges by requests that are authorised first and then do nothing.
+
+Writes carry a condition that cannot hold. Changes to indices name one that cannot exist.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final, Literal
+
+from opensearchpy import exceptions
+
+from rag_opensearch.store import bulk
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.replies import error_types
+
+NEVER: Final = {"_id": "doctor-probe", "if_seq_no": 2**62, "if_primary_term": 1}
+NOTHING: Final = {"size": 0, "query": {"match_none": {}}}
+# What the probes are built to run into, once they have been let through.
+EXPECTED: Final = (
+    "version_conflict_engine_exception",
+    "document_missing_exception",
+    "invalid_index_name_exception",
+)
+# The security plugin refuses to profile under document-level security, and to update under
+# that, field-level security or masking.
+FILTERED: Final = re.compile(r"is not supported when (FLS or )?DLS")
+
+State = Literal["granted", "refused", "filtered", "unknown"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`detail` is the privilege that was refused, or why the result is unknown."""
+
+    state: State
+    detail: str = ""
+
+
+def probe_reading(cluster: Cluster, index: str) -> Iterator[Probe]:
+    client = cluster.client
+    yield _try(
+        cluster,
+        "indices:data/read/msearch",
+        lambda: client.msearch(body=[{}, NOTHING], index=index),
+    )
+    yield probe_getting(cluster, index)
+
+
+def probe_getting(cluster: Cluster, index: str) -> Probe:
+    request = partial(cluster.client.mget, body={"ids": [NEVER["_id"]]}, index=index, _source=False)
+    return _try(cluster, "indices:data/read/mget", request)
+
+
+def probe_writing(cluster: Cluster, index: str) -> Iterator[Probe]:
+    # One request each, as a refusal fails all that go to the same shard.
+    for action, body in (("index", "{}"), ("delete", None), ("update", '{"doc":{}}')):
+        yield _write(cluster, index, action, body)
+    yield _try(
+        cluster, "indices:admin/refresh", lambda: cluster.client.indices.refresh(index=index)
+    )
+
+
+def probe_following(cluster: Cluster, source: str) -> Iterator[Probe]:
+    client = cluster.client
+    requests = {
+        "indices:data/read/search": partial(client.search, body=NOTHING),
+        "indices:monitor/stats": partial(client.indices.stats, metric="docs"),
+        "indices:admin/refresh": client.indices.refresh,
+    }
+    for action, request in requests.items():
+        yield _try(cluster, action, partial(request, index=source))
+
+
+def probe_operating(cluster: Cluster, name: str) -> Iterator[Probe]:
+    indices = cluster.client.indices
+    # An index's name cannot hold capitals.
+    impossible = f"{name}~PROBE"
+    unalias = {"actions": [{"remove": {"index": impossible, "alias": name}}]}
+    requests = {
+        "indices:admin/create": partial(indices.create, index=impossible),
+        "indices:admin/aliases": partial(indices.update_aliases, body=unalias),
+        "indices:admin/mapping/put": partial(
+            indices.put_mapping, index=impossible, body={"properties": {}}
+        ),
+        "indices:admin/delete": partial(indices.delete, index=impossible),
+    }
+    for action, request in requests.items():
+        yield _try(cluster, action, request, "index_not_found_exception")
+
+
+def probe_filtering(cluster: Cluster, index: str) -> Probe:
+    """Whether document-level security hides part of `index` from this account."""
+    request = partial(cluster.client.search, index=index, body={**NOTHING, "profile": True})
+    return _try(cluster, "indices:data/read/search", request)
+
+
+def probe_masking(cluster: Cluster, index: str) -> Probe:
+    """The same for field-level security and masking. Only an account that may write can know."""
+    return _write(cluster, index, "update", '{"doc":{}}')
+
+
+def _write(cluster: Cluster, index: str, action: str, body: str | None) -> Probe:
+    operation = bulk.operation(action, NEVER, body)
+    # With `require_alias`, a missing index is not created. A delete never creates one.
+    request = partial(cluster.client.bulk, body=operation, index=index, require_alias=True)
+    return _try(cluster, f"indices:data/write/{action}", request)
+
+
+def _try(cluster: Cluster, action: str, request: Callable[[], Any], *expected: str) -> Probe:
+    with cluster.translating("try this account's privileges"):
+        try:
+            error = next(_item_errors(request()), None)
+        except exceptions.TransportError as failure:
+            if isinstance(failure, exceptions.ConnectionError):
+                raise
+            error = failure.info.get("error") if isinstance(failure.info, dict) else None
+            if not isinstance(error, dict):
+                # A gateway in front of the cluster, with an error format of its own.
+                if failure.status_code == 403:
+                    return Probe("refused", action)
+                return Probe("unknown", f"HTTP {failure.status_code}")
+    if error is None or error.get("type") in (*EXPECTED, *expected):
+        return Probe("granted")
+    if "security_exception" not in error_types(error):
+        return Probe("unknown", error_types(error))
+    reason = str(error.get("reason"))
+    if FILTERED.search(reason):
+        return Probe("filtered", action)
+    named = re.search(r"no permissions for \[(.+?)\] and User", reason)
+    return Probe("refused", named[1] if named else action)
+
+
+def _item_errors(reply: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    written = [result for item in reply.get("items", ()) for result in item.values()]
+    items = [*written, *reply.get("responses", ()), *reply.get("docs", ())]
+    return (item["error"] for item in items if "error" in item)

@@ -1,0 +1,38 @@
+import uuid
+
+import pytest
+
+from rag_opensearch.operations.doctor import case, orphans
+from tests.integration.doctor.support import Patient
+from tests.integration.tls_proxy import Handler
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(case, "SAMPLE_SIZE", 5)
+    monkeypatch.setattr(Handler, "disable_nagle_algorithm", True)
+    monkeypatch.setattr(orphans, "PAUSE", 0)
+    monkeypatch.setattr(orphans, "MOMENT", 0)
+
+
+@pytest.fixture
+def blank(opensearch_url, index_name):
+    return Patient(opensearch_url, index_name)
+
+
+@pytest.fixture
+def patient(blank):
+    return blank.fill()
+
+
+@pytest.fixture(scope="package")
+def well(opensearch_url):
+    patient = Patient(opensearch_url, f"test-{uuid.uuid4().hex[:12]}").fill()
+    yield patient
+    patient.store.drop()
+
+
+@pytest.fixture
+def healthy(well):
+    """A client of an index that tests share, and do not change."""
+    return Patient(well.url, well.name)
