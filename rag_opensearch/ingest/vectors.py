@@ -57,6 +57,8 @@ class EncodedFiles:
         """Raises at once if the files do not fit each other or the encoder."""
         notify("Checking the passages and their vectors")
         sample = self._survey(encoder.identity)
+        if keys := [key for document in sample for key in document.metadata]:
+            notify(f"Other columns and keys, such as {keys[0]!r}, are stored as metadata.")
         if verify:
             check_against(encoder, sample)
         return last_of_each_id(self._read(encoder.identity), self._read(encoder.identity), notify)
@@ -106,6 +108,8 @@ class EncodedFiles:
         elif "vector" in fields:
             raise InputError("The row has a `vector`, and .npy files are named too. Keep one.")
         document = document_from_row(Row(row.source, fields), self.acl)
+        if not document.text.strip():
+            raise InputError("The text is empty. Give it text, or remove the row and its vector.")
         if vector is None:
             raise InputError("The .npy files end before this row.")
         # Not-a-number fails both comparisons.

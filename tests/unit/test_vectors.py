@@ -122,6 +122,14 @@ def test_json_rows_bring_their_vector_and_acl_and_the_last_of_an_id_wins(written
     assert all(cause in found for cause, found in zip(causes, outcomes(failures), strict=True))
 
 
+def test_another_column_is_kept_as_metadata_with_a_notice(written):
+    rows = written("p.tsv", " ID \tText\tyear\t\n1\ta\t2026\t\n")
+    files, notices = EncodedFiles.named([rows, npy(encoded(1))], STAFF, "utf-8", None), []
+    [document] = files.checked(Encoder(), False, notices.append)
+    assert (document.id, document.metadata) == ("1", {"year": "2026"})
+    assert "'year'" in notices[-1]
+
+
 def test_unequal_counts_are_refused_unless_a_limit_evens_them():
     for rows, vectors in [(10, 8), (8, 10)]:
         files = tsv(rows), npy(encoded(vectors))
@@ -200,6 +208,7 @@ def test_a_vector_file_that_was_cut_anywhere_is_refused(tmp_path, written):
     ("name", "content", "message"),
     [
         ("p.tsv", "", "no rows"),
+        ("p.tsv", f"{HEADER}1\t \tb\n", "text is empty"),
         ("p.tsv", "1\ta\tb\n", "must name the columns"),
         ("p.tsv", "id\ttext\tText\n1\ta\tb\n", "each once"),
         ("p.tsv", "id\ttext\tdeny\n1\ta\tuser:u7\n", "looks like a permission"),
