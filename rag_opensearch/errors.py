@@ -21,6 +21,10 @@ class IncompatibleIndexError(RagError):
     """The index was built by another encoder, chunking, format or program."""
 
 
+class RegressionError(RagError):
+    """A new index retrieves worse than the one that it was to replace."""
+
+
 class ClusterError(RagError):
     """OpenSearch could not be reached, or refused or failed a request."""
 

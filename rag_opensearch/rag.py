@@ -1,9 +1,9 @@
 """The facade. It wires the store, the models, retrieval and generation together."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from threading import Lock
+from threading import Event, Lock
 from typing import Final, Literal, Self, TypeVar
 
 from rag_opensearch.connect import open_cluster
@@ -15,12 +15,20 @@ from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.operations import reindex
+from rag_opensearch.operations.attach import Preview, attach, preview
+from rag_opensearch.operations.backlog import Lag, lag
+from rag_opensearch.operations.comparison import Question, compare
 from rag_opensearch.operations.doctor import Diagnosis, examine
+from rag_opensearch.operations.reindex import CopyProgress, ReindexReport
+from rag_opensearch.operations.status import IndexStatus, status
+from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
 from rag_opensearch.retrieval.timing import stage
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
+    DEFAULT_SYNC_INTERVAL,
     Chunking,
     Connection,
     Decoding,
@@ -32,6 +40,7 @@ from rag_opensearch.settings import (
     check_choice,
     check_instance,
 )
+from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.layout import check_index_name
 from rag_opensearch.types import (
@@ -40,7 +49,6 @@ from rag_opensearch.types import (
     Answer,
     Baseline,
     Document,
-    EncoderIdentity,
     Failure,
     Filter,
     Hit,
@@ -59,16 +67,6 @@ _BATCH_PASSAGES: Final = 40
 _MOST_SWAPS: Final = 3
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class IndexStatus:
-    index: str
-    url: str
-    documents: int
-    passages: int
-    encoder: EncoderIdentity
-    chunking: Chunking
 
 
 class Rag:
@@ -302,11 +300,90 @@ class Rag:
 
     def status(self, who: Reader) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
-        counts, layout = self._store.counts(who), self._store.known()
-        address = self._open()[0].address
-        return IndexStatus(
-            self.index, address, counts.documents, counts.passages, layout.encoder, layout.chunking
+        return status(self._store, who)
+
+    def attach(
+        self,
+        fields: SourceFields,
+        *,
+        allow_unknown: bool = False,
+        part: Slice | None = None,
+        progress: SyncProgress | None = None,
+    ) -> SyncReport:
+        """Build this index from one that is only read. Run it again to resume."""
+        return attach(self._bench, fields, allow_unknown, part, progress, self._notify)
+
+    def preview(self, fields: SourceFields, *, allow_unknown: bool = False) -> Preview:
+        """What `attach` would read, and its time and size. Nothing is created."""
+        return preview(self._bench, fields, allow_unknown)
+
+    def sync(
+        self, *, full: bool = False, part: Slice | None = None, progress: SyncProgress | None = None
+    ) -> SyncReport:
+        """Take in the source's changes. `full` reads the unchanged documents again too."""
+        return Sync(self._store, self._bench.tools, part, progress).once(full=full)
+
+    def follow(
+        self,
+        stop: Event,
+        *,
+        interval: float = DEFAULT_SYNC_INTERVAL,
+        part: Slice | None = None,
+        synced: SyncProgress | None = None,
+    ) -> None:
+        """`sync` until `stop` is set. `notify` is told of failures that may pass."""
+        sync = Sync(self._store, self._bench.tools, part)
+        sync.follow(interval, stop, synced or (lambda _report: None), self._notify)
+
+    def lag(self) -> Lag:
+        """For operators: how far an attached index is behind its source."""
+        return lag(self._store.cluster, self._store.require())
+
+    def reindex(
+        self,
+        *,
+        encoder: Name = None,
+        query_encoder: Name = None,
+        chunking: Chunking | None = None,
+        index_settings: IndexSettings | None = None,
+        questions: Sequence[Question] | None = None,
+        swap: bool = True,
+        force: bool = False,
+        part: Slice | None = None,
+        progress: CopyProgress | None = None,
+    ) -> ReindexReport:
+        """Rebuild the passages while serving, then swap. Left out means this Rag's, or as it is.
+
+        A result that retrieves clearly worse raises `RegressionError`, unless `force` is set.
+        """
+        bench = self._bench
+        wish = bench.wish(encoder, query_encoder, chunking, index_settings)
+        judge = partial(compare, bench.store.cluster, bench.own_encoder, questions)
+        return reindex.reindex(
+            bench.store,
+            wish,
+            bench.own_tools,
+            None if force else judge,
+            swap=swap,
+            part=part,
+            progress=progress,
         )
+
+    def rollback(self, *, progress: CopyProgress | None = None) -> ReindexReport:
+        """Serve the index from before the last reindex, with every change made since."""
+        return reindex.rollback(self._store, self._bench.own_tools, progress)
+
+    def discard_spares(self) -> list[str]:
+        """Remove the rollback and any unfinished reindex. Returns the indices' names."""
+        return reindex.discard(self._store, self._bench.own_tools)
+
+    def swap_to(self, other: str) -> None:
+        """Serve the corpus of the index `other` under this name. Its own name swaps back."""
+        reindex.swap_to(self._store, other)
+
+    def prepare_for_swap(self) -> None:
+        """Load the encoder that a reindex under way will call for, so no question waits for it."""
+        self._bench.prepare_for_swap()
 
     def doctor(self, fix: bool = False, *, progress: Notify | None = None) -> Diagnosis:
         """Check the index and its cluster. With `fix`, repair what is safe to repair."""

@@ -11,10 +11,13 @@ from rag_opensearch.errors import InputError
 
 DEFAULT_INDEX: Final = "rag"
 DEFAULT_SERVICE_PORT: Final = 8250
+DEFAULT_SYNC_INTERVAL: Final = 5.0
 MIN_SECRET_LENGTH: Final = 32
 MAX_K: Final = 200
 MAX_QUESTION_LENGTH: Final = 2000
 MAX_DOCUMENT_LENGTH: Final = 20_000_000
+# The title is copied to every passage.
+MAX_TITLE_LENGTH: Final = 4096
 MAX_BEAMS: Final = 16
 MAX_ANSWER_TOKENS: Final = 512
 MAX_TIMEOUT: Final = 86_400

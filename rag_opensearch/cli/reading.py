@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rag_opensearch.cli import render
+from rag_opensearch.cli import render, render_operations
 from rag_opensearch.cli.options import Finding, Generating, Json, K, Target, Who
 from rag_opensearch.cli.terminal import show
 from rag_opensearch.types import UNRESTRICTED, Mode
@@ -52,12 +52,4 @@ def status(who: Who, target: Target, json: Json = False) -> None:
     reader = who.reader() if who.named else UNRESTRICTED
     with target.open() as rag:
         found = rag.status(reader)
-    rows = [
-        ["index", found.index],
-        ["url", found.url],
-        ["documents", f"{found.documents:,}"],
-        ["passages", f"{found.passages:,}"],
-        ["encoder", f"{found.encoder.name} ({found.encoder.dimension} dimensions)"],
-        ["chunks", f"{found.chunking.unit}, size {found.chunking.size}"],
-    ]
-    show(found, render.table(rows), json)
+    show(found, render_operations.status(found), json)

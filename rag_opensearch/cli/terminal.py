@@ -15,9 +15,9 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LOG_LINES = 10
 
 
-def show(value: object, text: str, as_json: bool) -> None:
+def show(value: object, text: str, as_json: bool, *, indent: int | None = 2) -> None:
     """Print a command's result: `value` for programs, or `text` for people."""
-    _write(sys.stdout, json.dumps(value, default=_plain, indent=2) if as_json else text)
+    _write(sys.stdout, json.dumps(value, default=_plain, indent=indent) if as_json else text)
 
 
 def notify(message: str) -> None:

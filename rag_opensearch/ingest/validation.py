@@ -8,11 +8,10 @@ from datetime import date
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
+from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH
 from rag_opensearch.types import Acl, Document, check_name, check_text
 
-# The title and the metadata are copied to every passage.
-MAX_TITLE_LENGTH: Final = 4096
+# The metadata is copied to every passage.
 MAX_METADATA_BYTES: Final = 256 * 1024
 MAX_METADATA_DEPTH: Final = 16
 MAX_KEY_LENGTH: Final = 1024

@@ -52,20 +52,32 @@ class Library:
 
         A chosen encoder that has fitted `corpus` once gives way when a reindex replaces it.
         """
-        follows = corpus is not None and corpus == self._corpus
-        if follows and (loaded := self.loaded_encoder(of_index and of_index.fingerprint)):
-            return loaded
-        if follows and of_index is not None and not self._is_chosen(of_index):
-            return self.named_encoder(of_index.name, of_index.query_encoder)
+        if of_index is not None and self.has_served(corpus):
+            return self.encoder_of(of_index)
         encoder = self._load_encoder(self._encoder_folder(of_index))
         if corpus is not None and encoder.identity == of_index:
-            self._corpus = corpus
+            self.serve(corpus)
         return encoder
+
+    def serve(self, corpus: str) -> None:
+        """From now on, use whichever encoder the index of `corpus` names."""
+        self._corpus = corpus
+
+    def has_served(self, corpus: str | None) -> bool:
+        return corpus is not None and corpus == self._corpus
+
+    def encoder_of(self, identity: EncoderIdentity) -> Encoder:
+        """The one that an index names, whatever was chosen."""
+        if loaded := self.loaded_encoder(identity.fingerprint):
+            return loaded
+        if self._is_chosen(identity):
+            return self._load_encoder(self._encoder_folder(None))
+        return self.named_encoder(identity.name, identity.query_encoder)
 
     def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
         return self._load_encoder(exported("encoder", name, self._runtime.notify, query_encoder))
 
-    def loaded_encoder(self, fingerprint: str | None) -> Encoder | None:
+    def loaded_encoder(self, fingerprint: str) -> Encoder | None:
         loaded = self._encoders.values()
         return next((each for each in loaded if each.identity.fingerprint == fingerprint), None)
 

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.chunking import Chunker
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.ingest.tools import Tools
 from rag_opensearch.models.encoder import Encoder
-from rag_opensearch.models.library import Library
-from rag_opensearch.settings import Chunking, IndexSettings
+from rag_opensearch.models.library import Library, Name
+from rag_opensearch.operations.reindex import Wish
+from rag_opensearch.settings import Chunking, IndexSettings, check_instance
 from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.store import Layout, Store
+from rag_opensearch.store.family import read_family
 
 
 def tools_of(encoder: Encoder, chunking: Chunking) -> Tools:
@@ -36,17 +39,62 @@ class Workbench:
     def tools(self, layout: Layout) -> Tools:
         return tools_of(self.encoder(layout), layout.chunking)
 
-    def chosen_chunking(self, layout: Layout | None) -> Chunking:
-        if layout is None:
-            return self.chunking or self.models.defaults.chunking
-        # The wish was for the first index; a reindex has since overruled it.
-        return layout.chunking if layout.replaces else self.chunking or layout.chunking
+    def own_encoder(self, layout: Layout) -> Encoder:
+        """The one that built this index, whatever the caller chose."""
+        encoder = self.models.encoder_of(layout.encoder)
+        layout.check_encoder(encoder.identity)
+        return encoder
+
+    def own_tools(self, layout: Layout) -> Tools:
+        return tools_of(self.own_encoder(layout), layout.chunking)
+
+    def new_chunking(self, layout: Layout | None) -> Chunking:
+        if self.chunking and not self._is_overruled(layout):
+            return self.chunking
+        return layout.chunking if layout else self.models.defaults.chunking
 
     def create(self, source: SourceFields | None = None) -> Layout:
         layout = self.store.layout()
-        settings = None if layout and layout.replaces else self.settings
-        identity = self.encoder(layout).identity
-        return self.store.create(identity, self.chosen_chunking(layout), settings, source)
+        chunking = self.new_chunking(layout)
+        settings = None if self._is_overruled(layout) else self.settings
+        layout = self.store.create(self.encoder(layout).identity, chunking, settings, source)
+        self.models.serve(layout.records)
+        return layout
+
+    def wish(
+        self,
+        encoder: Name,
+        query_encoder: Name,
+        chunking: Chunking | None,
+        settings: IndexSettings | None,
+    ) -> Wish:
+        """What a reindex is to build. From here on, the caller follows the index's encoder."""
+        check_instance(chunking, Chunking, "chunking")
+        check_instance(settings, IndexSettings, "index_settings")
+        if encoder is None and query_encoder is not None:
+            raise InputError("Name the encoder that goes with this query encoder.")
+        layout = self.store.require()
+        own = IndexSettings() if self._is_overruled(layout) else self.settings or IndexSettings()
+        chunking = chunking or self.new_chunking(layout)
+        if encoder is None:
+            model = self.models.encoder(layout.encoder, layout.records)
+        else:
+            partner = None if query_encoder is None else str(query_encoder)
+            model = self.models.named_encoder(str(encoder), partner)
+        self.models.serve(layout.records)
+        return Wish(model.identity, chunking, (settings or own).over(own))
+
+    def _is_overruled(self, layout: Layout | None) -> bool:
+        """A reindex overrules the wishes that a running caller started with."""
+        return layout is not None and layout.reindexed and self.models.has_served(layout.records)
+
+    def prepare_for_swap(self) -> None:
+        """Load the encoder of an index that is being built, so that no question waits for it."""
+        if layout := self.store.layout():
+            for other in read_family(self.store.cluster, layout):
+                if other.replaces == layout.index and not other.takeover_until:
+                    self.models.encoder_of(other.encoder)
+                    return
 
     def ingestion(self) -> Ingestion:
         return Ingestion(self.store.cluster, self.create(), self.tools)

@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from rag_opensearch.errors import ClusterError, IncompatibleIndexError, RagError
+from rag_opensearch.errors import ClusterError, IncompatibleIndexError, ModelError, RagError
 from rag_opensearch.rag import Rag
 from rag_opensearch.server.problems import Refusal, log
 
 _PROBE_SECONDS: Final = 2
 _STALE_SECONDS: Final = 10
+_RETRY_SECONDS: Final = 60
 
 
 class Readiness:
@@ -48,8 +49,22 @@ class Readiness:
             self.failure = error
             on_failure()
             return
+        threading.Thread(target=self._prepare, daemon=True).start()
         while self._needs_index and not self._stopped.wait(_PROBE_SECONDS):
             self._probe((RagError,))
+
+    def _prepare(self) -> None:
+        """Apart from the probe, as exporting a reindex's encoder can take minutes."""
+        pause = _PROBE_SECONDS
+        while self._needs_index and not self._stopped.wait(pause):
+            pause = _PROBE_SECONDS
+            try:
+                self._rag.prepare_for_swap()
+            except ModelError as error:
+                log.warning("A reindex is building with an encoder that does not load: %s", error)
+                pause = _RETRY_SECONDS
+            except RagError:
+                pass  # The probe reports these.
 
     def _probe(self, passing: tuple[type[RagError], ...]) -> None:
         """Once the models are loaded, this only compares the encoder with the index's."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.family import read_family
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.permissions import permission_clause
 from rag_opensearch.store.replies import search_whole
@@ -27,7 +26,7 @@ def count(cluster: Cluster, layout: Layout, reader: Reader) -> Counts:
     }
     reply = search_whole(cluster, layout.name, layout.records, body, action)
     documents = reply["hits"]["total"]["value"]
-    if layout.replaces is None and len(read_family(cluster, layout)) == 1:
+    if not layout.reindexed:
         return Counts(documents, int(reply["aggregations"]["passages"]["value"]))
     # A record counts the passages of the index that it was written in, which may be another.
     body = {"query": permission_clause(reader), "size": 0, "track_total_hits": True}

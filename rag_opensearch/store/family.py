@@ -91,7 +91,8 @@ def move_names(cluster: Cluster, old: Layout, new: Layout) -> None:
     """In one step, move every name that points at `old`, keeping each one's filter."""
     with cluster.translating(f"read the aliases of {old.name!r}"):
         aliases = cluster.client.indices.get_alias(index=old.index)[old.index]["aliases"]
-    moved = {old.name: {}} | {name: body for name, body in aliases.items() if name != old.passages}
+    # If the name has left `old` meanwhile, its removal fails and nothing moves.
+    moved = {name: aliases.get(name, {}) for name in {old.name, *aliases} - {old.passages}}
     actions = [_removal(old.index, name) for name in moved]
     actions += [
         {"add": {**body, "index": new.index, "alias": name}} for name, body in moved.items()
@@ -143,6 +144,15 @@ def _check_acknowledged(reply: dict[str, Any], name: str) -> None:
             f"Not every node has confirmed the change to {name!r}. Check the cluster's health, "
             "then run this again."
         )
+
+
+def replicate_companions(cluster: Cluster, layout: Layout) -> None:
+    """The records outlive a reindex, and need as many copies as the passages."""
+    if (replicas := layout.settings.replicas) is not None:
+        companions = [layout.records, layout.ledger] if layout.source else [layout.records]
+        body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
+        with cluster.translating(f"set the replicas of {layout.name!r}"):
+            cluster.client.indices.put_settings(index=companions, body=body)
 
 
 def discard(cluster: Cluster, layouts: Collection[Layout]) -> None:

@@ -52,6 +52,18 @@ def read_back(
             yield record, passages
 
 
+def sample_passages(cluster: Cluster, layout: Layout, size: int) -> list[Stored]:
+    """A repeatable random few, whatever their records say."""
+    body = {
+        "query": {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}},
+        "_source": ["doc_id", "text"],
+        "size": size,
+    }
+    action = f"sample the passages of {layout.name!r}"
+    reply = search_whole(cluster, layout.name, layout.passages, body, action)
+    return [hit["_source"] for hit in reply["hits"]["hits"]]
+
+
 def _by_write(records: Iterable[Record]) -> dict[str, Record]:
     return {record.write: record for record in records if record.write and not record.deleted}
 

@@ -45,6 +45,11 @@ class Layout:
         return self.index.partition("~")[0]
 
     @property
+    def reindexed(self) -> bool:
+        """Whether a swap or a rollback brought this index into service."""
+        return bool(self.replaces or self.takeover_until)
+
+    @property
     def ledger(self) -> str:
         """The alias of what was last seen in the source."""
         return self.records.replace("~records~", "~ledger~")

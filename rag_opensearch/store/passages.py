@@ -97,7 +97,9 @@ def refresh_passages(cluster: Cluster, layout: Layout) -> None:
     with cluster.translating(action):
         try:
             shards = cluster.client.indices.refresh(index=layout.passages)["_shards"]
-        except exceptions.NotFoundError:
+        except exceptions.NotFoundError as error:
+            if error.error != "index_not_found_exception":
+                raise
             raise missing_index(layout.name) from None
     if shards["failed"] or not shards["successful"]:
         raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")

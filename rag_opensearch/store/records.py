@@ -3,16 +3,14 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Final
+from typing import Any
 
 from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.permissions import acl_source, parse_acl
-from rag_opensearch.store.replies import attempts, error_types, incomplete
+from rag_opensearch.store.replies import error_types, incomplete
 from rag_opensearch.types import Acl
-
-SHARD_STARTING: Final = ("no_shard_available_action_exception", "illegal_index_shard_state")
 
 
 @dataclass(frozen=True)
@@ -78,26 +76,32 @@ def record_id(doc_id: str) -> str:
     return hashlib.sha256(doc_id.encode()).hexdigest()
 
 
-def read_records(cluster: Cluster, layout: Layout, doc_ids: Collection[str]) -> dict[str, Record]:
-    """The records as they are now, refreshed or not, in one request."""
+def read_records(
+    cluster: Cluster, layout: Layout, doc_ids: Collection[str], *, primary: bool = False
+) -> dict[str, Record]:
+    """The records as they are now, refreshed or not, in one request.
+
+    Every copy has the acknowledged changes. Only the `primary` is sure to have those under way.
+    """
     if not doc_ids:
         return {}
     action = f"read the records of {layout.name!r}"
     body = {"ids": [record_id(doc_id) for doc_id in doc_ids]}
-    for _ in attempts():
-        with cluster.translating(action):
-            docs = cluster.client.mget(body=body, index=layout.records, realtime=True)["docs"]
-        errors = [error_types(doc["error"]) for doc in docs if "error" in doc]
-        if not errors:
-            return {
-                id_: parse_record(id_, doc) if doc["found"] else Record(id_)
-                for id_, doc in zip(doc_ids, docs, strict=True)
-            }
-        if "index_not_found_exception" in errors[0]:
+    with cluster.translating(action):
+        docs = cluster.client.mget(
+            body=body,
+            index=layout.records,
+            realtime=True,
+            preference="_primary" if primary else None,
+        )["docs"]
+    for error in (error_types(doc["error"]) for doc in docs if "error" in doc):
+        if "index_not_found_exception" in error:
             raise missing_index(layout.name)
-        if not any(kind in errors[0] for kind in SHARD_STARTING):
-            break
-    raise incomplete(action, errors[0])
+        raise incomplete(action, error)
+    return {
+        id_: parse_record(id_, doc) if doc["found"] else Record(id_)
+        for id_, doc in zip(doc_ids, docs, strict=True)
+    }
 
 
 def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:

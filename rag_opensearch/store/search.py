@@ -12,7 +12,8 @@ from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.permissions import Query, may_read, permission_clause
 from rag_opensearch.store.records import Record, read_records
 from rag_opensearch.store.replies import check_search, error_types
-from rag_opensearch.types import Hit, Reader
+from rag_opensearch.store.source.check import current_acls
+from rag_opensearch.types import Acl, Hit, Reader
 
 MAX_ROUNDS: Final = 12
 MAX_SIZE: Final = 2000
@@ -47,6 +48,7 @@ def search(
     readable = cache(partial(may_read, reader))
     excluded: set[Write] = set()
     previous: dict[str, Record] = {}
+    source = _SourceCheck(cluster, layout, readable)
     size = k
     for _ in range(MAX_ROUNDS):
         clause = permission_clause(reader, *narrowing, *_without(excluded))
@@ -54,6 +56,7 @@ def search(
         seen = excluded | {_write(hit) for leg in legs for hit in leg}
         records = read_records(cluster, layout, {doc_id for doc_id, _ in seen})
         current = {(r.doc_id, r.write) for r in records.values() if r.write and readable(r.acl)}
+        current -= source.refused(current & seen, records)
         # These may have become current only after the search looked.
         fresh = {write for write in current if previous.get(write[0]) != records[write[0]]}
 
@@ -69,10 +72,29 @@ def search(
         excluded, previous = seen - current, records
         if short:
             size = min(4 * size, MAX_SIZE)
+    job = "sync" if layout.source else "ingest"
     raise ConflictError(
-        f"Could not search {layout.name!r}: too many passages are being rewritten, or were left "
-        "by an interrupted ingest. Try again, or run that ingest again to finish it."
+        f"Could not search {layout.name!r}: too many passages are being rewritten, or wait for an "
+        f"unfinished {job}. Try again, or run that {job} again to finish it."
     )
+
+
+@dataclass
+class _SourceCheck:
+    """What the source has ruled out during one search. It is asked once about each write."""
+
+    cluster: Cluster
+    layout: Layout
+    readable: Callable[[Acl | None], bool]
+    verdicts: dict[Write, bool] = field(default_factory=dict)
+
+    def refused(self, writes: set[Write], records: Mapping[str, Record]) -> set[Write]:
+        if self.layout.source:
+            new = writes - self.verdicts.keys()
+            asked = [records[doc_id] for doc_id, _ in new]
+            acls = current_acls(self.cluster, self.layout.source, asked)
+            self.verdicts |= {write: self.readable(acls.get(write[0])) for write in new}
+        return {write for write, allowed in self.verdicts.items() if not allowed}
 
 
 def _write(hit: RawHit) -> Write:

@@ -1,5 +1,6 @@
 """The documents kept under one name."""
 
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
@@ -17,6 +18,7 @@ from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.store.records import Record
 from rag_opensearch.store.replies import IncompleteReplyError, attempts
 from rag_opensearch.store.search import Found, IndexMovedError, search
+from rag_opensearch.store.source.check import current_acls
 from rag_opensearch.store.writer import Writer
 from rag_opensearch.types import Acl, EncoderIdentity, Filter, Reader, check_name, check_text
 
@@ -113,7 +115,15 @@ class Store:
 
     def acl(self, doc_id: str) -> Acl:
         check_name(doc_id, "The document id")
-        record = self._existing(self.writer().records([doc_id])[doc_id])
+        writer = self.writer()
+        record = self._existing(writer.records([doc_id])[doc_id])
+        if source := writer.layout.source:
+            if doc_id not in (acls := current_acls(self.cluster, source, [record])):
+                raise NotFoundError(
+                    f"Document {doc_id!r} was edited or deleted in {source.source!r}, so nobody "
+                    "is shown it. Run `sync`."
+                )
+            record = replace(record, acl=acls[doc_id])
         # A record that lost its ACL allows nobody.
         return record.acl or Acl()
 

@@ -60,7 +60,7 @@ class Writer:
         self.layout = layout
 
     def records(self, doc_ids: Collection[str]) -> dict[str, Record]:
-        return read_records(self._cluster, self.layout, doc_ids)
+        return read_records(self._cluster, self.layout, doc_ids, primary=True)
 
     def add(self, passages: Sequence[Passage], vectors: NDArray[np.float32]) -> dict[str, str]:
         """Returns the error of each document that had a passage refused."""

@@ -1,0 +1,126 @@
+"""Checking a source before an index is built beside it, and what building it would cost."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Final
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.tools import Tools
+from rag_opensearch.ingest.validation import validated
+from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
+from rag_opensearch.operations.workbench import Workbench, tools_of
+from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, check_instance
+from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.store import engines
+from rag_opensearch.store.shards import refresh
+from rag_opensearch.store.source.copies import sample
+from rag_opensearch.store.source.members import read_members
+from rag_opensearch.store.source.reading import Body, allows_nobody, read_document
+from rag_opensearch.store.source.schema import FieldUse, describe_fields
+from rag_opensearch.types import Document, Notify
+
+SAMPLE: Final = 200
+SHOWN: Final = 3
+SHOWN_CHARACTERS: Final = 200
+TIMED_PASSAGES: Final = 64
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What `attach` would do. Counts after `sampled` are scaled up from that many documents."""
+
+    source: str
+    indices: list[str]
+    fields: list[FieldUse]
+    sample: list[Document]
+    documents: int
+    sampled: int
+    without_permissions: int
+    without_tenant: int | None
+    skipped: int
+    passages: int
+    seconds: float
+    """The time that this machine takes to encode the passages."""
+    disk_bytes: int
+    memory_bytes: int
+
+
+def attach(
+    bench: Workbench,
+    fields: SourceFields,
+    allow_unknown: bool,
+    part: Slice | None,
+    progress: SyncProgress | None,
+    notify: Notify,
+) -> SyncReport:
+    sync = Sync(bench.store, bench.tools, part, progress)
+    for use in _survey(bench, fields, allow_unknown).uses:
+        if use.warning:
+            notify(use.warning)
+    bench.create(fields)
+    return sync.once()
+
+
+def preview(bench: Workbench, fields: SourceFields, allow_unknown: bool) -> Preview:
+    survey, layout = _survey(bench, fields, allow_unknown), bench.store.layout()
+    tools = tools_of(bench.encoder(layout), bench.new_chunking(layout))
+    documents = [read_document(fields, doc_id, body) for doc_id, body in survey.sample]
+    cuts = [_passages(document, tools) for document in documents]
+    passages = [passage for cut in cuts for passage in cut]
+    scale = survey.total / max(len(documents), 1)
+    count = round(scale * len(passages))
+    text_bytes = sum(len((title + text).encode()) for title, text in passages)
+    settings = (bench.settings or IndexSettings()).over(DEFAULT_INDEX_SETTINGS)
+    dimension = tools.encoder.identity.dimension
+    cost = engines.estimate(settings, dimension, text_bytes // max(len(passages), 1))
+    visible = [each.acl for each in documents if each.acl and not allows_nobody(each.acl)]
+    shared = sum(acl.tenant is None for acl in visible)
+    return Preview(
+        source=fields.source,
+        indices=survey.indices,
+        fields=survey.uses,
+        sample=[replace(each, text=each.text[:SHOWN_CHARACTERS]) for each in documents[:SHOWN]],
+        documents=survey.total,
+        sampled=len(documents),
+        without_permissions=round(scale * (len(documents) - len(visible))),
+        without_tenant=round(scale * shared) if fields.tenant else None,
+        skipped=round(scale * sum(not cut for cut in cuts)),
+        passages=count,
+        seconds=count * _seconds_each(passages, tools),
+        disk_bytes=count * cost.disk,
+        memory_bytes=count * cost.memory,
+    )
+
+
+@dataclass(frozen=True)
+class _Survey:
+    indices: list[str]
+    total: int
+    sample: list[tuple[str, Body]]
+    uses: list[FieldUse]
+
+
+def _survey(bench: Workbench, fields: SourceFields, allow_unknown: bool) -> _Survey:
+    check_instance(fields or "nothing", SourceFields, "fields")
+    cluster = bench.store.cluster
+    indices = [member.index for member in read_members(cluster, fields)]
+    refresh(cluster, fields.source)
+    total, few = sample(cluster, fields, SAMPLE)
+    uses = describe_fields(cluster, fields, [body for _, body in few], allow_unknown=allow_unknown)
+    return _Survey(indices, total, few, uses)
+
+
+def _passages(document: Document, tools: Tools) -> list[tuple[str, str]]:
+    try:
+        spans = tools.spans(validated(document))
+    except InputError:
+        return []
+    return [(document.title, document.text[start:end]) for start, end in spans]
+
+
+def _seconds_each(passages: list[tuple[str, str]], tools: Tools) -> float:
+    timed = passages[:: max(len(passages) // TIMED_PASSAGES, 1)]
+    tools.encoder.encode_passages(timed[:1])  # The first call pays for loading.
+    started = time.perf_counter()
+    tools.encoder.encode_passages(timed)
+    return (time.perf_counter() - started) / max(len(timed), 1)

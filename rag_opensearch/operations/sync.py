@@ -1,0 +1,187 @@
+"""Following a source. There is no cursor to lose: each pass compares it with the ledger."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from threading import Event
+from typing import Final
+
+from rag_opensearch.errors import ClusterError, ConflictError, InputError
+from rag_opensearch.ingest.pipeline import Ingestion
+from rag_opensearch.ingest.tools import ToolsFor
+from rag_opensearch.operations.backlog import (
+    SourceShard,
+    Unseen,
+    attached,
+    backlog,
+    source_shards,
+    unseen,
+)
+from rag_opensearch.operations.settling import Settled, Settler
+from rag_opensearch.settings import MAX_TIMEOUT, Slice, check_instance
+from rag_opensearch.store import Layout, Store
+from rag_opensearch.store.indices import create_companions
+from rag_opensearch.store.shards import scan_records
+from rag_opensearch.store.source.copies import SourceMovedError
+from rag_opensearch.store.source.differences import Difference
+from rag_opensearch.store.source.ledger import Ledger
+from rag_opensearch.store.source.members import read_members
+from rag_opensearch.types import IngestReport, Notify
+
+PAGE: Final = 4096
+MAX_PASSES: Final = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncReport(Unseen):
+    """What one sync did. `duplicates` counts the ids that it met more than once in the source."""
+
+    written: int = 0
+    acl_changed: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    passages: int = 0
+    duplicates: int = 0
+
+    def plus(self, report: IngestReport, deleted: int = 0, duplicates: int = 0) -> "SyncReport":
+        return replace(
+            self,
+            written=self.written + report.written,
+            acl_changed=self.acl_changed + report.acl_changed,
+            unchanged=self.unchanged + report.unchanged,
+            passages=self.passages + report.passages,
+            deleted=self.deleted + deleted,
+            duplicates=self.duplicates + duplicates,
+        )
+
+
+SyncProgress = Callable[[SyncReport], None]
+
+
+class Sync:
+    """Several may run at once: none can undo what another stored."""
+
+    def __init__(
+        self,
+        store: Store,
+        tools_for: ToolsFor,
+        part: Slice | None = None,
+        progress: SyncProgress | None = None,
+    ) -> None:
+        check_instance(part, Slice, "part")
+        self._store, self._tools_for, self._part, self._progress = store, tools_for, part, progress
+        self._done: dict[str, set[SourceShard]] = {}
+
+    def once(self, *, full: bool = False) -> SyncReport:
+        """Take in what the source held when this began. `full` rereads unchanged documents too."""
+        report = SyncReport()
+        for left in reversed(range(MAX_PASSES)):
+            layout = self._store.require()
+            attached(layout)
+            create_companions(self._store.cluster, layout)
+            work = _Pass(self._store, layout, self._tools_for, self._part, self._progress, report)
+            with suppress(*[SourceMovedError] if left else []):
+                done = work.run(() if full else self._done.get(layout.ledger, ()), full)
+                if not work.unfinished:
+                    self._done = {layout.ledger: done}
+                    return replace(work.report, **vars(unseen(work.ledger.summary())))
+            report = work.report
+        doc_id, reason = next(iter(work.unfinished.items()))
+        raise ConflictError(
+            f"Could not sync every document, for example {doc_id!r}: {reason} "
+            "The others are stored. Run `sync` again."
+        )
+
+    def follow(self, interval: float, stop: Event, report: SyncProgress, notify: Notify) -> None:
+        """Sync every `interval` seconds until `stop` is set, through the cluster's bad moments."""
+        if not isinstance(interval, int | float) or not 0 < interval <= MAX_TIMEOUT:
+            raise InputError(f"The interval must be above 0 and at most {MAX_TIMEOUT} seconds.")
+        while not stop.is_set():
+            try:
+                report(self.once())
+            except (ClusterError, ConflictError) as error:
+                notify(f"{error} Trying again in {interval:g} s.")
+            stop.wait(interval)
+
+
+class _Pass:
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        tools_for: ToolsFor,
+        part: Slice | None,
+        progress: SyncProgress | None,
+        report: SyncReport,
+    ) -> None:
+        self._started = time.time()
+        self._cluster, self._layout, self._part = store.cluster, layout, part
+        self._progress: SyncProgress = progress or (lambda _report: None)
+        self._fields = attached(layout)
+        self._members = read_members(self._cluster, self._fields)
+        ingestion = Ingestion(self._cluster, layout, tools_for)
+        self._settler = Settler(self._cluster, self._fields, self._members, ingestion)
+        self.ledger = Ledger(self._cluster, layout)
+        self.report = report
+        self.unfinished: dict[str, str] = {}
+        """Those of the last page that had any."""
+
+    def run(self, done: Collection[SourceShard], full: bool) -> set[SourceShard]:
+        shards = source_shards(self._cluster, self._fields.source, self._members)
+        changes = backlog(self.ledger, shards, done, everything=full)
+        mine = (change for change in changes if self._is_mine(change.entry.doc_id))
+        while page := list(islice(mine, PAGE)):
+            self._take([*dict.fromkeys(change.entry.doc_id for change in page)], page)
+        self.ledger.refresh()
+        for token, doc_ids in self.ledger.promises():
+            if all(map(self._is_mine, doc_ids)):
+                self._take(doc_ids, [], token)
+        for doc_ids in self._unlisted() if full else ():
+            self._take(doc_ids, [])
+        if read_members(self._cluster, self._fields) != self._members:
+            raise SourceMovedError(
+                f"The source {self._fields.source!r} keeps changing its indices. Sync again."
+            )
+        if self._part is None and not self.unfinished:
+            self.ledger.mark_synced(self._started)
+        return set(shards)
+
+    def _is_mine(self, doc_id: str) -> bool:
+        return self._part is None or self._part.holds(doc_id)
+
+    def _take(
+        self, doc_ids: list[str], page: Sequence[Difference], token: str | None = None
+    ) -> None:
+        """A stored document always has an entry or a promise, so its delete cannot be missed."""
+        token = self.ledger.promise(doc_ids, token)
+        before = self.report
+        settled = self._settler.settle(doc_ids, lambda now: self._progress(before.plus(now)))
+        self.report = before.plus(settled.report, settled.deleted, settled.duplicates)
+        self._progress(self.report)
+        self.unfinished = settled.unfinished or self.unfinished
+        left = {*settled.unfinished, *settled.overtaken}
+        finished = [change for change in page if change.entry.doc_id not in left]
+        seen = {c.entry: settled.remarks.get(c.entry.doc_id) for c in finished if c.in_source}
+        self.ledger.update(seen, [change.entry for change in finished if not change.in_source])
+        listed = {(entry.doc_id, entry.version) for entry in seen}
+        self.ledger.promise(left | self._without_entry(settled, listed), token)
+
+    def _without_entry(
+        self, settled: Settled, listed: set[tuple[str, tuple[str, int]]]
+    ) -> set[str]:
+        """Documents that were stored in a later version than the one that was listed."""
+        stored = {(id_, (origin.member, origin.seq_no)) for id_, origin in settled.stored.items()}
+        if stored := stored - listed:
+            self.ledger.refresh()
+            entries = self.ledger.entries_of([doc_id for doc_id, _ in stored])
+            stored -= {(entry.doc_id, entry.version) for entry in entries}
+        return {doc_id for doc_id, _ in stored}
+
+    def _unlisted(self) -> Iterator[list[str]]:
+        """Stored documents that a lost or restored ledger knows nothing of."""
+        for records in scan_records(self._cluster, self._layout):
+            doc_ids = {r.doc_id for r in records if not r.deleted and self._is_mine(r.doc_id)}
+            if doc_ids := doc_ids - {entry.doc_id for entry in self.ledger.entries_of(doc_ids)}:
+                yield sorted(doc_ids)

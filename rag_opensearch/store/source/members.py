@@ -1,0 +1,82 @@
+"""The indices that a source's name stands for at this moment."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import accumulate
+from typing import Any, Final
+
+from opensearchpy import exceptions
+
+from rag_opensearch.errors import ClusterError, InputError
+from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.layout import META_KEY, meta_of
+from rag_opensearch.store.permissions import Query
+
+WANTED: Final = (
+    "*.aliases",
+    "*.settings.index.uuid",
+    "*.settings.index.history",
+    "*.settings.index.creation_date",
+    "*.mappings._source",
+    f"*.mappings._meta.{META_KEY}.name",
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    index: str
+    key: str
+    """Changes when the index is recreated or restored, or the alias shows another part of it."""
+    filter: Query | None = field(compare=False)
+    partly_shown: bool
+    """The alias has a filter or a routing, which a realtime read would pass by."""
+
+
+def read_members(cluster: Cluster, fields: SourceFields) -> list[Member]:
+    """Newest first: of two documents with one id, the first is the one that counts."""
+    with cluster.translating(f"read the source {fields.source!r}"):
+        try:
+            reply = cluster.client.indices.get(index=fields.source, local=True, filter_path=WANTED)
+        except exceptions.NotFoundError:
+            reply = {}
+    if not reply:
+        raise ClusterError(
+            f"The source {fields.source!r} does not exist, so nothing from it is served or "
+            "removed. Check its name, or restore it."
+        )
+    ages = {index: int(body["settings"]["index"]["creation_date"]) for index, body in reply.items()}
+    newest = sorted(reply, key=lambda index: (ages[index], index), reverse=True)
+    return [_member(fields, index, reply[index]) for index in newest]
+
+
+def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member:
+    mapping, settings = body.get("mappings", {}), body["settings"]["index"]
+    if meta_of(mapping):
+        raise InputError(f"{fields.source!r} is an index of rag-opensearch. Attach one of yours.")
+    for path in fields.paths:
+        # A deny list that is searched but not stored would read as empty.
+        if not _is_stored(path, mapping.get("_source", {})):
+            raise ClusterError(
+                f"Index {index!r} leaves {path!r} out of `_source`, so it cannot be read. "
+                "Attach a field that is stored."
+            )
+    alias = body.get("aliases", {}).get(fields.source, {})
+    shown = [alias.get("filter"), alias.get("search_routing")]
+    identity = json.dumps([settings["uuid"], settings.get("history"), shown], sort_keys=True)
+    key = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    return Member(index, key, alias.get("filter"), any(shown))
+
+
+def _is_stored(path: str, rules: Mapping[str, Any]) -> bool:
+    levels = list(accumulate(path.split("."), "{}.{}".format))
+
+    def listed(side: str) -> bool:
+        return any(fnmatchcase(level, rule) for level in levels for rule in rules[side])
+
+    included = not rules.get("includes") or listed("includes")
+    excluded = "excludes" in rules and listed("excludes")
+    return rules.get("enabled", True) and included and not excluded

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.integration.operations.support import Attached, Corpus
+
+
+@pytest.fixture
+def attached(opensearch_url, index_name):
+    """An empty source, and an index that follows it."""
+    return Attached(opensearch_url, index_name).create_source().attach()
+
+
+@pytest.fixture
+def corpus(opensearch_url, index_name):
+    return Corpus(opensearch_url, index_name).create()
