@@ -24,7 +24,7 @@ def as_user(user: str) -> dict[str, str]:
 
 
 @contextmanager
-def service(cluster: str, index: str) -> Iterator[Running]:
+def service(cluster: str, index: str, *more: str) -> Iterator[Running]:
     settings = {
         "API_KEY": API_KEY,
         "PLUGIN_SECRET": PLUGIN_SECRET,
@@ -32,7 +32,7 @@ def service(cluster: str, index: str) -> Iterator[Running]:
         "JWT_ISSUER": ISSUER,
         "JWT_AUDIENCE": AUDIENCE,
     }
-    options = ["--port", "0", "--url", cluster, "--index", index]
+    options = ["--port", "0", "--url", cluster, "--index", index, *more]
     with subprocess.Popen(
         [sys.executable, "-m", "rag_opensearch", "serve", *options],
         env=os.environ | {f"RAG_OPENSEARCH_{name}": value for name, value in settings.items()},
