@@ -13,6 +13,7 @@ from rag_opensearch.operations.doctor import (
     holdings,
     memory,
     orphans,
+    source,
     structure,
     vectors,
 )
@@ -29,6 +30,7 @@ class Check:
     run: Callable[[Case], Iterator[Finding]]
     needs: tuple[str, ...] = ()
     also: tuple[str, ...] = ()
+    attached_only: bool = False
 
 
 CLUSTER: Final = ("connection",)
@@ -55,6 +57,8 @@ CHECKS: Final = (
     Check(vectors.vectors, (*DATA, "encoder")),
     Check(memory.memory, INDEX),
     Check(vectors.recall, DATA),
+    Check(source.source, INDEX, attached_only=True),
+    Check(source.lag, (*DATA, "source"), attached_only=True),
 )
 
 
@@ -67,6 +71,8 @@ def examine(
         raise InputError("`progress` must be a function that takes a message.")
     case = Case(store, tools_for, fix, progress or (lambda _message: None))
     for check in CHECKS:
+        if check.attached_only and (case.obstacle(INDEX) or case.layout.source is None):
+            continue
         names = (check.run.__name__, *check.also)
         if obstacle := case.obstacle(check.needs):
             reason = f"What `{obstacle}` reports is in the way."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from rag_opensearch.errors import NotFoundError, RagError
-from rag_opensearch.operations.doctor.case import REBUILD, Case, repaired
+from rag_opensearch.operations.doctor.case import Case, repaired
 from rag_opensearch.operations.doctor.findings import Finding, some
 from rag_opensearch.store.diagnostics.indices import read_blocks, read_health
 from rag_opensearch.store.diagnostics.repairs import restore_alias
@@ -56,7 +56,8 @@ def _write_alias(case: Case, alias: str) -> Iterator[Finding]:
     elif targets:
         return
     elif not read_metas(case.cluster, own):
-        remedy = f"Restore it from a snapshot, with its alias. Otherwise: {REBUILD}"
+        again = "run `sync --full`" if case.layout.source else "ingest every document again"
+        remedy = f"Restore it from a snapshot, or {again}."
         yield Finding("aliases", "error", f"The index {own} is missing.", remedy)
     else:
         yield from case.mend("aliases", partial(restore_alias, case.cluster, alias))

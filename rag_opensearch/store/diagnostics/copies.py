@@ -46,7 +46,8 @@ class Copy:
             return Fault.UNRECORDED
         if record.deleted or self.write != record.write:
             return Fault.DEAD if self.generation <= record.generation else Fault.UNCOMMITTED
-        if self.acl_version > record.acl_version and self.acl != record.acl:
+        # The ACL of an attached document is checked against the source, whatever the record says.
+        if self.acl_version > record.acl_version and self.acl != record.acl and not record.origin:
             return Fault.LATER_ACL
         agrees = (self.acl, self.acl_version, self.stamp) == (
             record.acl,

@@ -65,7 +65,8 @@ def probe_writing(cluster: Cluster, index: str) -> Iterator[Probe]:
 def probe_following(cluster: Cluster, source: str) -> Iterator[Probe]:
     client = cluster.client
     requests = {
-        "indices:data/read/search": partial(client.search, body=NOTHING),
+        "indices:data/read/search": partial(client.search, body=NOTHING, params=_unpiped()),
+        "indices:monitor/settings/get": client.indices.get_settings,
         "indices:monitor/stats": partial(client.indices.stats, metric="docs"),
         "indices:admin/refresh": client.indices.refresh,
     }
@@ -84,6 +85,10 @@ def probe_operating(cluster: Cluster, name: str) -> Iterator[Probe]:
         "indices:admin/mapping/put": partial(
             indices.put_mapping, index=impossible, body={"properties": {}}
         ),
+        "indices:admin/aliases/get": partial(indices.get_alias, index=f"{name}~*"),
+        "indices:admin/settings/update": partial(
+            indices.put_settings, index=impossible, body={"index.number_of_replicas": 0}
+        ),
         "indices:admin/delete": partial(indices.delete, index=impossible),
     }
     for action, request in requests.items():
@@ -92,13 +97,20 @@ def probe_operating(cluster: Cluster, name: str) -> Iterator[Probe]:
 
 def probe_filtering(cluster: Cluster, index: str) -> Probe:
     """Whether document-level security hides part of `index` from this account."""
-    request = partial(cluster.client.search, index=index, body={**NOTHING, "profile": True})
+    request = partial(
+        cluster.client.search, index=index, body={**NOTHING, "profile": True}, params=_unpiped()
+    )
     return _try(cluster, "indices:data/read/search", request)
 
 
 def probe_masking(cluster: Cluster, index: str) -> Probe:
     """The same for field-level security and masking. Only an account that may write can know."""
     return _write(cluster, index, "update", '{"doc":{}}')
+
+
+def _unpiped() -> dict[str, str]:
+    """A source's default search pipeline could refuse a probe, or call a model."""
+    return {"search_pipeline": "_none"}
 
 
 def _write(cluster: Cluster, index: str, action: str, body: str | None) -> Probe:

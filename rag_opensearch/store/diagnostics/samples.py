@@ -49,17 +49,19 @@ def draw(cluster: Cluster, layout: Layout, size: int) -> list[Sample]:
     body = {
         "query": {"function_score": {"query": HAS_VECTOR, "random_score": {}}},
         "_source": ["doc_id", "write", "title", "text", "vector"],
-        "size": size,
+        # Some may be orphans.
+        "size": 4 * size,
         "track_total_hits": False,
     }
     hits = search_stored(cluster, layout.index, body)["hits"]["hits"]
     stored = {hit["_id"]: hit["_source"] for hit in hits if "vector" in hit.get("_source", ())}
     records = read_records(cluster, layout, {str(each.get("doc_id")) for each in stored.values()})
-    return [
+    current = [
         Sample(key, record.doc_id, record.acl, s.get("title", ""), s.get("text", ""), s["vector"])
         for key, s in stored.items()
         if not (record := records[str(s.get("doc_id"))]).deleted and record.write == s.get("write")
     ]
+    return current[:size]
 
 
 def compare_searches(

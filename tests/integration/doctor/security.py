@@ -14,6 +14,8 @@ ACTIONS = [
     (r"GET /_cluster/.*", "cluster:monitor/state"),
     (r"GET .*/_mapping", "indices:admin/mappings/get"),
     (r"PUT .*/_mapping", "indices:admin/mapping/put"),
+    (r"PUT .*/_settings", "indices:admin/settings/update"),
+    (r"GET .*/_alias", "indices:admin/aliases/get"),
     (r"GET .*/_settings.*", "indices:monitor/settings/get"),
     (r"GET .*/_stats.*", "indices:monitor/stats"),
     (r".*/_refresh", "indices:admin/refresh"),

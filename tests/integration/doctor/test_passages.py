@@ -120,7 +120,7 @@ def test_lost_records_never_cost_a_passage(patient, monkeypatch):
     patient.create().ingest(doc("new"))
     monkeypatch.setattr(orphans, "CREATED_TOGETHER", 0)
     report = patient.doctor(fix=True)
-    assert report.faults == {"orphans": "error"}
+    assert report["orphans"].stands
     assert "seem to have been lost" in report["orphans"].found
     assert len(patient.stored()) == 10
 
