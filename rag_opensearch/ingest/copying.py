@@ -37,20 +37,29 @@ def copy_missing(
     """Make `target` agree with these records. It changes none of them."""
     held = whole(cluster, target, records)
     lacking = {r.doc_id: r for r in records if not r.deleted and r.doc_id not in held}
-    wanted, copied = dict(lacking), Copied()
-    for origin in read_family(cluster, target) if wanted else ():
+    copied, lost = copy_writes(cluster, target, lacking.values(), tools_for)
+    # Either this read sees a change made meanwhile, or that change's writer sees these passages.
+    latest = read_records(cluster, target, lacking, primary=True)
+    reconcile(cluster, target, [latest.get(record.doc_id, record) for record in records])
+    copied.missing = sum(latest[record.doc_id].write == record.write for record in lost)
+    return copied
+
+
+def copy_writes(
+    cluster: Cluster, target: Layout, records: Collection[Record], tools_for: ToolsFor
+) -> tuple[Copied, list[Record]]:
+    """Add the passages of these writes, committed or not. Also gives those found nowhere."""
+    wanted, copied = {record.doc_id: record for record in records}, Copied()
+    if not wanted:
+        return copied, []
+    for origin in read_family(cluster, target):
         if wanted and origin.index != target.index:
             for passage in _copy(cluster, origin, target, [*wanted.values()], tools_for):
                 if passage.position == 0:
                     del wanted[passage.record.doc_id]
                     copied.add(Copied(1, passage.total, passage.old_cuts))
-    if lacking:
-        refresh_passages(cluster, target)
-    # Either this read sees a change made meanwhile, or that change's writer sees these passages.
-    latest = read_records(cluster, target, lacking)
-    reconcile(cluster, target, [latest.get(record.doc_id, record) for record in records])
-    copied.missing = sum(latest[doc_id].write == record.write for doc_id, record in wanted.items())
-    return copied
+    refresh_passages(cluster, target)
+    return copied, [*wanted.values()]
 
 
 def _copy(
@@ -105,7 +114,7 @@ def _cut(document: Document, starts: list[int], split: Split) -> Iterator[tuple[
     """No passage crosses one of `starts`: it would quote white space that is only a guess."""
     for begin, stop in zip(starts, [*starts[1:], len(document.text)], strict=True):
         try:
-            spans = split(document.title, document.text[begin:stop])
+            spans = split(document.title, document.text[begin:stop].rstrip())
         except InputError as error:
             raise InputError(f"Document {document.id!r} cannot be cut anew. {error}") from None
         yield from ((begin + start, begin + end) for start, end in spans)

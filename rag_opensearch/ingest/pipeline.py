@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Final
 
 from rag_opensearch.ingest.batches import Batch, Pace, batches
-from rag_opensearch.ingest.copying import copy_missing
+from rag_opensearch.ingest.copying import copy_missing, copy_writes
 from rag_opensearch.ingest.planning import plan
 from rag_opensearch.ingest.tools import MAX_PASSAGES, PassageEncoder, Split, Tools, ToolsFor
 from rag_opensearch.store import Cluster, Layout, Store
@@ -93,6 +93,7 @@ class Ingestion:
                 added = IngestReport(passages=len(part))
                 if not last:
                     return added
+                self._precede_swap(writer, changes)
                 outcomes = writer.commit(changes, refused)
                 self._follow_swap(writer, batch)
                 if committed:
@@ -104,8 +105,16 @@ class Ingestion:
         for part, last in _parts(passages):
             lane.submit(task(part, last), batch.documents)
 
+    def _precede_swap(self, writer: Writer, changes: Sequence[Change]) -> None:
+        """A commit retires the old text, so the index that serves must have the new by then."""
+        writes = [change.new for change in changes if change.intent is Outcome.WRITTEN]
+        if writes:
+            writer.refresh()
+            if later := successor(self._cluster, writer.layout):
+                copy_writes(self._cluster, later, writes, self._tools_for)
+
     def _follow_swap(self, writer: Writer, batch: Batch) -> None:
-        """A batch counts as stored only once the index that now serves has it."""
+        """Should a swap have come even so, the batch is stored once the new index has it."""
         layout = writer.layout
         while (later := successor(self._cluster, layout)) is not None:
             records = writer.records(batch.documents).values()

@@ -22,6 +22,8 @@ from rag_opensearch.types import EncoderIdentity
 MAX_ROUNDS: Final = 8
 MAX_TAKEOVERS: Final = 3
 SHORT_ROUND_SECONDS: Final = 2
+COMMIT_SECONDS: Final = 1.0
+"""The time left to a writer that began its commit just before a swap was announced."""
 
 CopyProgress = Callable[[Copied], None]
 
@@ -175,6 +177,7 @@ def _take_over(store: Store, old: Layout, work: CatchUp) -> None:
             work.until_close()
             deadline = time.monotonic() + family.TAKEOVER_SECONDS / 2
             family.announce_takeover(store.cluster, work.target, family.TAKEOVER_SECONDS)
+            time.sleep(COMMIT_SECONDS)
             while work.round() and time.monotonic() < deadline:
                 pass
             if time.monotonic() < deadline:

@@ -1,7 +1,7 @@
 """Following a source. There is no cursor to lose: each pass compares it with the ledger."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -23,6 +23,7 @@ from rag_opensearch.operations.settling import Settled, Settler
 from rag_opensearch.settings import MAX_TIMEOUT, Slice, check_instance
 from rag_opensearch.store import Layout, Store
 from rag_opensearch.store.indices import create_companions
+from rag_opensearch.store.reconcile import reconcile
 from rag_opensearch.store.shards import scan_records
 from rag_opensearch.store.source.copies import SourceMovedError
 from rag_opensearch.store.source.differences import Difference
@@ -138,8 +139,8 @@ class _Pass:
         for token, doc_ids in self.ledger.promises():
             if all(map(self._is_mine, doc_ids)):
                 self._take(doc_ids, [], token)
-        for doc_ids in self._unlisted() if full else ():
-            self._take(doc_ids, [])
+        if full:
+            self._recheck_records()
         if read_members(self._cluster, self._fields) != self._members:
             raise SourceMovedError(
                 f"The source {self._fields.source!r} keeps changing its indices. Sync again."
@@ -179,9 +180,11 @@ class _Pass:
             stored -= {(entry.doc_id, entry.version) for entry in entries}
         return {doc_id for doc_id, _ in stored}
 
-    def _unlisted(self) -> Iterator[list[str]]:
-        """Stored documents that a lost or restored ledger knows nothing of."""
-        for records in scan_records(self._cluster, self._layout):
-            doc_ids = {r.doc_id for r in records if not r.deleted and self._is_mine(r.doc_id)}
+    def _recheck_records(self) -> None:
+        """After a restore, the ledger and the passages may each be of another moment."""
+        for page in scan_records(self._cluster, self._layout):
+            records = [record for record in page if self._is_mine(record.doc_id)]
+            reconcile(self._cluster, self._layout, [each for each in records if each.deleted])
+            doc_ids = {record.doc_id for record in records if not record.deleted}
             if doc_ids := doc_ids - {entry.doc_id for entry in self.ledger.entries_of(doc_ids)}:
-                yield sorted(doc_ids)
+                self._take(sorted(doc_ids), [])

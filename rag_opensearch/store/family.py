@@ -76,7 +76,7 @@ def create_replacement(
 
 
 def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
-    """For `seconds`, hold each writer after its commit, so that a last catch-up misses none."""
+    """For `seconds`, hold each writer at its commit, so that a last catch-up misses none."""
     meta = replace(layout, takeover_until=time.time() + seconds).meta
     _put_mapping(cluster, layout, {"_meta": {META_KEY: meta}})
 

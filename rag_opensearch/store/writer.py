@@ -58,16 +58,19 @@ class Writer:
     def __init__(self, cluster: Cluster, layout: Layout) -> None:
         self._cluster = cluster
         self.layout = layout
+        self._refreshed = False
 
     def records(self, doc_ids: Collection[str]) -> dict[str, Record]:
         return read_records(self._cluster, self.layout, doc_ids, primary=True)
 
     def add(self, passages: Sequence[Passage], vectors: NDArray[np.float32]) -> dict[str, str]:
         """Returns the error of each document that had a passage refused."""
+        self._refreshed = False
         return add_passages(self._cluster, self.layout, passages, vectors)
 
     def refresh(self) -> None:
         refresh_passages(self._cluster, self.layout)
+        self._refreshed = True
 
     def commit(
         self, changes: Sequence[Change], refused: Mapping[str, str]
@@ -78,7 +81,7 @@ class Writer:
         current = {c.new.doc_id: c.old for c in changes}
         given_up = [c for c in changes if c.new.doc_id in refused]
         swaps = [c for c in changes if c.new != c.old and c.new.doc_id not in refused]
-        if any(c.intent is Outcome.WRITTEN for c in changes):
+        if not self._refreshed and any(c.intent is Outcome.WRITTEN for c in changes):
             self.refresh()
 
         lost: dict[str, Change] = {}

@@ -1,5 +1,6 @@
 import pytest
 
+from rag_opensearch.operations import reindex
 from tests.integration.operations.support import Attached, Corpus
 
 
@@ -12,3 +13,8 @@ def attached(opensearch_url, index_name):
 @pytest.fixture
 def corpus(opensearch_url, index_name):
     return Corpus(opensearch_url, index_name).create()
+
+
+@pytest.fixture(autouse=True)
+def no_wait_for_commits(monkeypatch):
+    monkeypatch.setattr(reindex, "COMMIT_SECONDS", 0)

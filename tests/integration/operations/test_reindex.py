@@ -24,6 +24,10 @@ def writes_passages(request):
     return request.is_bulk_to("passages")
 
 
+def commits(request):
+    return request.is_bulk_to("records")
+
+
 def passages_indices(site):
     return [index for index in site.indices() if "~passages~" in index]
 
@@ -73,14 +77,14 @@ def test_a_write_at_the_moment_of_the_swap_is_searchable_when_it_returns(corpus)
     corpus.ingest(doc("a"))
     writer, waiting, futures = corpus.another(), Event(), []
 
-    def note_commit(request, send):
+    def note_start(request, send):
         reply = send()
-        if request.is_bulk_to("records"):
+        if writes_passages(request):
             waiting.set()
         return reply
 
     def write_and_read():
-        writer.hook = note_commit
+        writer.hook = note_start
         writer.ingest(doc("late"))
         return writer.store.require().encoder.name, writer.ids()
 
@@ -98,6 +102,27 @@ def test_a_write_at_the_moment_of_the_swap_is_searchable_when_it_returns(corpus)
         assert futures[0].result() == ("wide", {"a", "late"})
 
 
+def test_a_document_replaced_across_a_swap_is_never_absent(corpus):
+    corpus.ingest(doc("a", "leave old"))
+    other = corpus.another()
+
+    def swap_then_die_after_the_commit():
+        other.reindex()
+        corpus.before(commits, lambda: corpus.crash_before(lambda request: True))
+
+    corpus.before(writes_passages, swap_then_die_after_the_commit)
+    with pytest.raises(Crash):
+        corpus.ingest(doc("a", "leave new"))
+    assert other.hits() == [("a", "leave new")]
+
+
+def test_a_swap_between_a_writers_last_look_and_its_commit_loses_nothing(corpus):
+    corpus.ingest(doc("a", "leave old"))
+    corpus.before(commits, corpus.another().reindex)
+    corpus.ingest(doc("a", "leave new"))
+    assert corpus.hits() == [("a", "leave new")]
+
+
 def test_an_ingest_that_began_before_the_swap_undoes_no_revocation(corpus):
     corpus.ingest(doc("a", acl=HR))
     other = corpus.another()
@@ -107,7 +132,7 @@ def test_an_ingest_that_began_before_the_swap_undoes_no_revocation(corpus):
 
     def swap_then_revoke_after_the_commit():
         other.reindex()
-        corpus.before(lambda request: request.endpoint == "_mapping", revoke)
+        corpus.before(commits, lambda: corpus.before(lambda request: True, revoke))
 
     corpus.before(writes_passages, swap_then_revoke_after_the_commit)
     assert corpus.ingest(doc("b", "leave b", HR)).written == 1
