@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from rag_opensearch.operations.doctor import case, orphans
+from rag_opensearch.operations.doctor import case, examination, orphans
 from tests.integration.doctor.support import Patient
 from tests.integration.tls_proxy import Handler
 
@@ -13,6 +13,14 @@ def quick(monkeypatch):
     monkeypatch.setattr(Handler, "disable_nagle_algorithm", True)
     monkeypatch.setattr(orphans, "PAUSE", 0)
     monkeypatch.setattr(orphans, "MOMENT", 0)
+
+
+@pytest.fixture
+def fewer_checks(monkeypatch):
+    """Without those that take the most requests, for tests that are about others."""
+    slow = ("privileges", "settings", "recall")
+    checks = [check for check in examination.CHECKS if check.run.__name__ not in slow]
+    monkeypatch.setattr(examination, "CHECKS", checks)
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ def test_without_the_index_the_cluster_is_still_checked_and_nothing_is_created(b
     assert blank.indices() == []
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_a_check_that_breaks_off_fails_the_run_and_hides_no_other(healthy):
     healthy.rewrite_replies("/_nodes/stats", lambda reply: reply["_nodes"].update(failed=1))
     report = healthy.doctor()
@@ -69,6 +70,7 @@ def test_a_node_that_differs_is_found(blank, second, check, expected):
     assert blank.doctor().text(check).startswith(expected)
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_vectors_that_do_not_fit_outside_the_heap_are_a_warning(healthy):
     def shrink(reply):
         for node in reply["nodes"].values():
@@ -79,6 +81,7 @@ def test_vectors_that_do_not_fit_outside_the_heap_are_a_warning(healthy):
     assert healthy.doctor().faults == {"memory": "warning"}
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_faiss_is_held_to_the_circuit_breaker(patient):
     # The local node has no faiss, so only `_meta` names it.
     meta = patient.layout.meta | {"settings": vars(IndexSettings(engine="faiss"))}

@@ -10,6 +10,8 @@ from rag_opensearch.types import IngestError
 from tests.integration.doctor.support import DOCUMENTS, Patient, is_commit
 from tests.integration.store.support import ANN, BOB, HR, LEGAL, doc, lines
 
+pytestmark = pytest.mark.usefixtures("fewer_checks")
+
 
 def is_tidying(request):
     return request.is_bulk_to("passages") and not request.body.startswith(b'{"create"')

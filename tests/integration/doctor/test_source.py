@@ -49,6 +49,7 @@ def test_an_attached_index_is_healthy_until_it_lags_or_hides_documents(attached)
     assert "birch" not in text
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_a_source_that_is_gone_or_lost_a_field_is_an_error(attached):
     with serving(guard(attached.url, refused=["indices:admin/get"])) as url:
         assert "indices:admin/get" in Patient(url, attached.name).doctor()["source"].remedy
@@ -62,6 +63,7 @@ def test_a_source_that_is_gone_or_lost_a_field_is_an_error(attached):
     assert f"error: '{attached.source}' has no field 'barred'" in attached.doctor().text("source")
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_a_sync_that_fix_fences_stores_its_document_all_the_same(attached):
     attached.put("a", ROW | {"body": "leave cedar"})
     attached.lose_passage("b")

@@ -31,6 +31,7 @@ def test_changed_mappings_and_settings_are_each_named(blank):
     assert not report.healthy
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_fix_copies_no_acl_where_that_would_erase_the_vector(blank):
     def exclude(kind, body):
         if kind == "passages":
@@ -64,6 +65,7 @@ def test_a_write_block_is_an_error_that_fix_does_not_lift(patient):
     assert report.faults == {"blocks": "error", "privileges": "not_checked"}
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_fix_restores_write_aliases(patient):
     layout = patient.layout
     patient.client.indices.delete_alias(index=f"{patient.name}~*", name="*~alias")
@@ -89,6 +91,7 @@ def test_a_name_that_cannot_serve_says_why(patient):
 
 
 @pytest.mark.parametrize("primary", [False, True])
+@pytest.mark.usefixtures("fewer_checks")
 def test_an_unassigned_shard_is_found(patient, primary):
     records, client = patient.records, patient.client.indices
     if primary:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from rag_opensearch.operations.doctor import vectors
 from rag_opensearch.settings import Chunking, IndexSettings
@@ -19,6 +20,7 @@ class Drifting(HashEncoder):
         return self.change(super().vector(text))
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_another_encoder_is_named_beside_the_indexs(healthy):
     report = Patient(healthy.url, healthy.name, HashEncoder("other")).doctor()
     assert report.faults == {"encoder": "error", "vectors": "not_checked"}
@@ -26,6 +28,7 @@ def test_another_encoder_is_named_beside_the_indexs(healthy):
     assert "'other'" in report["encoder"].remedy
 
 
+@pytest.mark.usefixtures("fewer_checks")
 def test_stored_vectors_may_drift_as_int8_does_and_no_further(healthy):
     def faults(change):
         return Patient(healthy.url, healthy.name, Drifting(change)).doctor().faults
