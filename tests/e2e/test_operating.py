@@ -90,7 +90,7 @@ def test_running_readers_and_writers_change_encoder_with_the_index(cli, tmp_path
     who, opened = Principal("ann"), {"url": cli.url, "reranker": "none"}
 
     def best(rag):
-        return rag.search("When can I eat?", who, retrieval="dense")[0]
+        return rag.search("When does the canteen open?", who, retrieval="dense")[0]
 
     with (
         Rag(cli.index, **opened) as plain,
