@@ -137,7 +137,9 @@ def _refusal(error: str) -> str:
 
 
 def _after_conflict(change: Change, winner: Record) -> Outcome | str:
-    if not winner.holds(change.new.revision, change.new.acl):
+    # A write of the same text replaces passages that are lost, which the winner may have kept.
+    unmended = change.intent is Outcome.WRITTEN and winner.write == change.old.write
+    if unmended or not winner.holds(change.new.revision, change.new.acl):
         return (
             "Another writer changed or deleted this document meanwhile, and that change stands. "
             "Ingest it again if this version should replace it."

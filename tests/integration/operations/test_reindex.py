@@ -5,13 +5,13 @@ from threading import Event
 
 import pytest
 
-from rag_opensearch import UNRESTRICTED, IndexSettings, Slice
+from rag_opensearch import UNRESTRICTED, IndexSettings, IngestError, Slice
 from rag_opensearch.errors import ConflictError, NotFoundError, RegressionError
 from rag_opensearch.operations import reindex
 from rag_opensearch.operations.comparison import Comparison
 from rag_opensearch.store.indices import definition
 from tests.integration.operations.support import BY_LINE, BY_PAIR, Corpus, counts
-from tests.integration.store.support import ANN, BOB, HR, LEGAL, Crash, doc, lines
+from tests.integration.store.support import ANN, BOB, HR, LEGAL, PUBLIC, Crash, doc, lines
 
 TEXT = "leave one\nleave two\nleave three\nleave four"
 
@@ -256,6 +256,9 @@ def test_a_document_that_lost_passages_is_reported_and_ingest_restores_it(corpus
     lost = {"query": {"match_phrase": {"text": "leave a 1"}}}
     corpus.client.delete_by_query(index=corpus.name, body=lost, refresh=True)
     assert corpus.reindex().copied.missing == 1
+    corpus.before(commits, lambda: corpus.another().store.set_acl("a", PUBLIC))
+    with pytest.raises(IngestError, match="Another writer"):
+        corpus.ingest(*documents)
     assert corpus.ingest(*documents).written == 1
     assert len(corpus.hits()) == 4
 
