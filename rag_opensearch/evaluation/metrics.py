@@ -1,10 +1,17 @@
-"""Scores for one question. `None` stands for an abstention."""
+"""Scores for answers and their confidences. `None` stands for an abstention."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Final
 
+import numpy as np
+
+from rag_opensearch.errors import InputError
+
+RIGHT_F1: Final = 0.5
+_BINS: Final = 10
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
 
@@ -25,6 +32,27 @@ def f1(prediction: str | None, answers: Sequence[str]) -> float:
     if prediction is None or not answers:
         return float(exact_match(prediction, answers))
     return max(_overlap(normalise(prediction), normalise(answer)) for answer in answers)
+
+
+def is_right(prediction: str | None, answers: Sequence[str]) -> bool:
+    """Whether F1 is at least a half. An abstention is right only where there are no answers."""
+    return f1(prediction, answers) >= RIGHT_F1
+
+
+def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
+    """Expected calibration error, over the ten bins [0, 0.1), [0.1, 0.2) ... [0.9, 1].
+
+    Each bin adds the gap between its mean confidence and its share right, weighted by its size.
+    """
+    claimed = np.asarray(confidences, dtype=np.float64)
+    if not 0 < len(claimed) == len(right):
+        raise InputError("Give at least one confidence, and for each whether it was right.")
+    # A sum of probabilities can round to a hair over 1.
+    if not ((claimed >= 0) & (claimed <= 1 + 1e-6)).all():
+        raise InputError("Each confidence must be a probability, from 0 to 1.")
+    bins = np.minimum((claimed * _BINS).astype(np.intp), _BINS - 1)
+    gaps = np.bincount(bins, weights=claimed - np.asarray(right, dtype=np.float64))
+    return float(np.abs(gaps).sum() / len(claimed))
 
 
 def contains(text: str, answer: str) -> bool:
