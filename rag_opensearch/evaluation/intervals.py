@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from rag_opensearch.evaluation.metrics import calibration_error
 
 _Z = 1.959963984540054
 _RESAMPLES = 2000
+_AT_ONCE = 100
+_Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,11 @@ def share(outcomes: Sequence[bool]) -> Estimate:
 
 
 def mean(values: Sequence[float]) -> Estimate:
-    return _bootstrap(values, lambda sample: float(sample.mean()))
+    return _bootstrap(values, lambda samples: samples.mean(axis=1))
 
 
 def quantile(values: Sequence[float], level: float) -> Estimate:
-    return _bootstrap(values, lambda sample: float(np.quantile(sample, level)))
+    return _bootstrap(values, lambda samples: np.quantile(samples, level, axis=1))
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
@@ -45,12 +49,26 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> Estima
     return mean([a - b for a, b in zip(first, second, strict=True)])
 
 
-def _bootstrap(
-    values: Sequence[float], statistic: Callable[[NDArray[np.float64]], float]
-) -> Estimate:
-    """The percentile bootstrap, seeded so that the same scores give the same interval."""
+def calibration(confidences: Sequence[float], right: Sequence[bool]) -> Estimate:
+    """The expected calibration error."""
+    pairs = np.column_stack([confidences, right])
+    found = _bootstrap(
+        pairs, lambda samples: np.array([calibration_error(*each.T) for each in samples])
+    )
+    # Resampling adds noise, which reads as miscalibration and can lift the interval off the value.
+    return replace(found, low=min(found.low, found.value))
+
+
+def _bootstrap(values: ArrayLike, statistic: Callable[[_Array], _Array]) -> Estimate:
+    """The percentile bootstrap, seeded so that the same scores give the same interval.
+
+    `statistic` takes a stack of samples, and gives a value for each.
+    """
     sample = np.asarray(values, dtype=np.float64)
     random = np.random.default_rng(0)
-    resampled = [statistic(random.choice(sample, len(sample))) for _ in range(_RESAMPLES)]
+    resampled = [
+        statistic(random.choice(sample, (_AT_ONCE, len(sample))))
+        for _ in range(_RESAMPLES // _AT_ONCE)
+    ]
     low, high = np.quantile(resampled, [0.025, 0.975])
-    return Estimate(statistic(sample), float(low), float(high), len(sample))
+    return Estimate(float(statistic(sample[None])[0]), float(low), float(high), len(sample))

@@ -1,22 +1,56 @@
 """Read a file of questions with known answers."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any, Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.jsonl import Row, check_encoding, describe, fold_keys, read_id, read_rows
-from rag_opensearch.settings import MAX_QUESTION_LENGTH
-from rag_opensearch.types import Failure, check_text
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, check_instance
+from rag_opensearch.types import Failure, Principal, check_text
+
+_ACCESS_KEYS: Final = ("user", "groups", "tenant", "forbidden")
 
 
 @dataclass(frozen=True)
 class Question:
-    """With no `answers`, abstaining is right. `gold` holds the ids of documents that answer it."""
+    """With no `answers`, abstaining is right. `gold` holds the ids of documents that answer it.
+
+    `reader` replaces the evaluation's own. `forbidden` holds document ids and texts that must not
+    reach whoever asks.
+    """
 
     text: str
     answers: tuple[str, ...]
     gold: tuple[str, ...] = ()
     source: str | None = field(default=None, compare=False)
+    reader: Principal | None = None
+    forbidden: tuple[str, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        check_instance(self.reader, Principal, "reader")
+        if not isinstance(self.forbidden, list | tuple):
+            raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
+        for entry in self.forbidden:
+            check_text(entry, "Each entry of `forbidden`")
+            if not entry.strip() or len(entry) > MAX_QUESTION_LENGTH:
+                raise InputError(
+                    f"Each entry of `forbidden` must have 1 to {MAX_QUESTION_LENGTH} characters."
+                )
+
+    def place(self, number: int) -> str:
+        """How a message names it, as the `number`th question, without its text."""
+        return self.source or f"Question {number}"
+
+    @property
+    def key(self) -> str:
+        """What pairs this question with itself in another run. Saved reports hold it."""
+        who = self.reader and [self.reader.user, sorted(self.reader.groups), self.reader.tenant]
+        parts = [self.text, sorted(set(self.answers)), sorted(set(self.gold)), who]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def read_questions(
@@ -42,7 +76,7 @@ def read_questions(
 
 
 def _question(row: Row) -> Question:
-    fields = fold_keys(row.fields, ("question", "answers", "gold"))
+    fields = fold_keys(row.fields, ("question", "answers", "gold", *_ACCESS_KEYS))
     for key in ("question", "answers"):
         if key not in fields:
             raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
@@ -59,4 +93,43 @@ def _question(row: Row) -> Question:
     if not isinstance(gold, list):
         raise InputError(f"`gold` must be a list of document ids, not {describe(gold)}.")
     ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
-    return Question(text, tuple(answers), ids, row.source)
+    _refuse_misspelt_keys(fields)
+    return Question(text, tuple(answers), ids, row.source, _reader(fields), _forbidden(fields))
+
+
+def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
+    """Other keys are ignored, but ignoring `forbiden` or `group` would pass a leak check unrun."""
+    about_access = any(fields.get(key) is not None for key in _ACCESS_KEYS)
+    known = _ACCESS_KEYS if about_access else ("forbidden",)
+    for key in fields:
+        folded = key.strip().lower()
+        meant = [name for name in known if folded.startswith(name)]
+        for name in meant or get_close_matches(folded, known, 1, 0.8):
+            if key != name and (name == "forbidden" or name not in fields):
+                raise InputError(
+                    f"The key {describe(key)} would be ignored. Write `{name}`, or if it means "
+                    "something else, give it a name less like that."
+                )
+
+
+def _reader(fields: dict[str, Any]) -> Principal | None:
+    user, groups, tenant = (fields.get(key) for key in ("user", "groups", "tenant"))
+    if user is None:
+        if groups or tenant is not None:
+            raise InputError("The row has `groups` or `tenant` but no `user`. Add the user.")
+        return None
+    if not isinstance(groups, list | None):
+        raise InputError(f'`groups` must be a list such as ["hr"], not {describe(groups)}.')
+    return Principal(
+        read_id(user, "`user`"),
+        [read_id(group, "Each name in `groups`") for group in groups or ()],
+        None if tenant is None else read_id(tenant, "`tenant`"),
+    )
+
+
+def _forbidden(fields: dict[str, Any]) -> tuple[str, ...]:
+    entries = [] if fields.get("forbidden") is None else fields["forbidden"]
+    # The entries are secrets, so unlike other bad values they are not quoted back.
+    if not isinstance(entries, list) or not all(type(entry) in (str, int) for entry in entries):
+        raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
+    return tuple(map(str, entries))

@@ -1,11 +1,25 @@
 """What an evaluation found: each question's outcome, and the scores over all of them."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Final
 
-from rag_opensearch.evaluation.intervals import Estimate, mean, paired_difference, quantile, share
+from rag_opensearch.evaluation.causes import CAUSES, Cause
+from rag_opensearch.evaluation.intervals import (
+    Estimate,
+    calibration,
+    mean,
+    paired_difference,
+    quantile,
+    share,
+)
+from rag_opensearch.evaluation.metrics import RIGHT_F1
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.evaluation.verdict import Check, Comparison, LeakCheck
+
+FORMAT_VERSION: Final = 1
 
 
 @dataclass(frozen=True)
@@ -19,6 +33,24 @@ class Attempt:
     quote_has_answer: bool
     cites_gold: bool
     seconds: float
+    reason: str | None = None
+    quote: str | None = None
+    """The first citation's."""
+    cited: str | None = None
+    """The id of the document that `quote` is from."""
+    cause: Cause | None = None
+    """None unless this is a miss."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Where a retrieved passage is, and whether it counts as holding the answer."""
+
+    doc_id: str
+    title: str
+    start: int
+    end: int
+    holds_answer: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +62,9 @@ class Outcome:
     answer_rank: int | None
     retrieval_seconds: float
     attempts: dict[str, Attempt]
+    retrieved: list[Passage] = field(default_factory=list)
+    key: str = ""
+    """The question's `key`, taken before any of its text was withheld."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +82,7 @@ class RetrievalScores:
 
 @dataclass(frozen=True)
 class MethodScores:
-    """The two citation scores are shares of the answers given, not of the questions."""
+    """The citation scores and the calibration error are over the answers given."""
 
     exact_match: Estimate
     f1: Estimate
@@ -57,6 +92,9 @@ class MethodScores:
     abstained_on_unanswerable: Estimate | None
     latency_median: Estimate
     latency_p95: Estimate
+    wrong: Estimate | None = None
+    calibration_error: Estimate | None = None
+    misses: dict[Cause, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -79,6 +117,24 @@ class Report:
     methods: dict[str, MethodScores]
     differences: list[Difference]
     outcomes: list[Outcome]
+    leak_check: LeakCheck = field(default_factory=LeakCheck)
+    checks: list[Check] = field(default_factory=list)
+    comparison: Comparison | None = None
+    passed: bool = field(init=False)
+    version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "passed", not self.failures)
+
+    @property
+    def failures(self) -> list[str]:
+        """A line for each leak, broken limit and regression."""
+        changes = self.comparison.changes if self.comparison else []
+        return [
+            *map(str, self.leak_check.leaks),
+            *(str(check) for check in self.checks if not check.passed),
+            *(str(change) for change in changes if not change.passed),
+        ]
 
 
 def summarise(outcomes: Sequence[Outcome], k: int) -> Report:
@@ -113,6 +169,9 @@ def _method_scores(outcomes: Sequence[Outcome], method: str) -> MethodScores:
     attempts = [attempt for _, attempt in pairs]
     answered = [(question, attempt) for question, attempt in pairs if attempt.text is not None]
     seconds = [attempt.seconds for attempt in attempts]
+    confidences = [attempt.confidence for _, attempt in answered]
+    right = [attempt.f1 >= RIGHT_F1 for _, attempt in answered]
+    causes = Counter(attempt.cause for attempt in attempts)
     return MethodScores(
         exact_match=share([attempt.exact_match for attempt in attempts]),
         f1=mean([attempt.f1 for attempt in attempts]),
@@ -126,6 +185,9 @@ def _method_scores(outcomes: Sequence[Outcome], method: str) -> MethodScores:
         ),
         latency_median=quantile(seconds, 0.5),
         latency_p95=quantile(seconds, 0.95),
+        wrong=share([each.text is not None and each.f1 < RIGHT_F1 for each in attempts]),
+        calibration_error=calibration(confidences, right) if answered else None,
+        misses={cause: causes[cause] for cause in CAUSES},
     )
 
 

@@ -1,17 +1,21 @@
 """Put each question to each method, on the same passages."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Final, Literal, get_args
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.evaluation.causes import Cause, cause_of, holds_answer
+from rag_opensearch.evaluation.gate import Gate
+from rag_opensearch.evaluation.leaks import Watch
 from rag_opensearch.evaluation.metrics import contains, exact_match, f1, first_rank
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.evaluation.report import Attempt, Outcome, Report, summarise
+from rag_opensearch.evaluation.report import Attempt, Outcome, Passage, Report, summarise
 from rag_opensearch.rag import Rag
-from rag_opensearch.settings import MAX_K, Decoding, check_choice, check_count
-from rag_opensearch.types import Answer, Baseline, Filter, Mode, Reader, Retrieval, Retrieved
+from rag_opensearch.settings import MAX_K, Decoding, check_choice, check_count, check_instance
+from rag_opensearch.types import Answer, Baseline, Filter, Hit, Mode, Reader, Retrieval, Retrieved
 
 Method = Literal[Mode, Baseline]
 MODES: Final[tuple[Mode, ...]] = get_args(Mode)
@@ -21,7 +25,7 @@ BASELINES: Final[tuple[Baseline, ...]] = get_args(Baseline)
 def evaluate(
     rag: Rag,
     questions: Iterable[Question],
-    reader: Reader,
+    reader: Reader | None,
     methods: Sequence[Method] = MODES,
     k: int = 5,
     retrieval: Retrieval | None = None,
@@ -29,8 +33,13 @@ def evaluate(
     *,
     filter: Filter | None = None,
     decoding: Decoding | None = None,
+    gate: Gate | None = None,
 ) -> Report:
-    """Score retrieval and each of `methods`. `progress` hears (done, total)."""
+    """Score retrieval and each of `methods`. `progress` hears (done, total).
+
+    `reader` asks the questions that name none of their own. A leak, or a failure of `gate`,
+    raises nothing: it makes the report's `passed` false.
+    """
     questions = list(questions)
     if not questions:
         raise InputError("There are no questions to evaluate. Pass at least one.")
@@ -40,45 +49,71 @@ def evaluate(
     for method in methods:
         check_choice(method, Method, "method")
     methods = list(dict.fromkeys(methods))
-    retrieve = partial(rag.retrieve, who=reader, k=k, retrieval=retrieval, filter=filter)
+    readers = [_reader(question, number, reader) for number, question in enumerate(questions, 1)]
+    check_instance(gate, Gate, "gate")
+    if gate:
+        gate.check_applies(questions, methods)
+    retrieve = partial(rag.retrieve, k=k, retrieval=retrieval, filter=filter)
     answer = partial(rag.answer, decoding=decoding)
     # Untimed: it finds a missing index before the generator loads, and warms the connection.
-    retrieve(questions[0].text)
+    retrieve(questions[0].text, readers[0])
+    watch = Watch(rag, questions)
     if methods:
         rag.load()
 
     outcomes = []
-    for number, question in enumerate(questions):
+    for number, (question, who) in enumerate(zip(questions, readers, strict=True), 1):
         try:
-            outcomes.append(_outcome(question, retrieve, answer, methods, turn=number))
+            outcome, hits, replies = _ask(
+                question, partial(retrieve, who=who), answer, methods, turn=number - 1
+            )
         except InputError as error:
-            raise InputError(f"{question.source or f'Question {number + 1}'}: {error}") from None
+            raise InputError(f"{question.place(number)}: {error}") from None
+        watch.inspect(question, number, hits, replies)
+        outcomes.append(outcome)
         if progress:
             progress(len(outcomes), len(questions))
-    return summarise(outcomes, k)
+    report = replace(summarise(watch.withhold(outcomes), k), leak_check=watch.result())
+    return gate.apply(report) if gate else report
 
 
-def _outcome(
+def _reader(question: Question, number: int, default: Reader | None) -> Reader:
+    if (reader := question.reader or default) is None:
+        raise InputError(
+            f"{question.place(number)}: The question has no `user`, and no reader is given for "
+            "such questions. Pass --user NAME, or --unrestricted to ignore ACLs."
+        )
+    return reader
+
+
+def _ask(
     question: Question,
     retrieve: Callable[[str], Retrieved],
     answer: Callable[..., Answer],
     methods: list[Method],
     turn: int,
-) -> Outcome:
+) -> tuple[Outcome, list[Hit], list[Answer]]:
     began = perf_counter()
     retrieved = retrieve(question.text)
     searching = perf_counter() - began
 
-    attempts = {}
+    passages = [
+        Passage(hit.doc_id, hit.title, hit.start, hit.end, holds_answer(hit, question))
+        for hit in retrieved.hits
+    ]
+    holding = [passage.holds_answer for passage in passages]
+    attempts, replies = {}, []
     # Each method takes its turn at going first, so that none always meets cold caches.
     first = turn % max(len(methods), 1)
     for method in methods[first:] + methods[:first]:
         began = perf_counter()
         reply = answer(retrieved, mode=method)
         seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
-        attempts[method] = _score(question, reply, seconds)
+        cause = cause_of(reply.text, question, method, holding)
+        attempts[method] = _score(question, reply, seconds, cause)
+        replies.append(reply)
 
-    return Outcome(
+    outcome = Outcome(
         question,
         gold_rank=first_rank(hit.doc_id in question.gold for hit in retrieved.hits),
         answer_rank=first_rank(
@@ -86,10 +121,13 @@ def _outcome(
         ),
         retrieval_seconds=searching,
         attempts={method: attempts[method] for method in methods},
+        retrieved=passages,
+        key=question.key,
     )
+    return outcome, retrieved.hits, replies
 
 
-def _score(question: Question, answer: Answer, seconds: float) -> Attempt:
+def _score(question: Question, answer: Answer, seconds: float, cause: Cause | None) -> Attempt:
     citations = answer.citations
     return Attempt(
         text=answer.text,
@@ -99,4 +137,8 @@ def _score(question: Question, answer: Answer, seconds: float) -> Attempt:
         quote_has_answer=bool(citations) and contains(citations[0].quote, answer.text or ""),
         cites_gold=any(citation.doc_id in question.gold for citation in citations),
         seconds=seconds,
+        reason=answer.reason,
+        quote=citations[0].quote if citations else None,
+        cited=citations[0].doc_id if citations else None,
+        cause=cause,
     )
