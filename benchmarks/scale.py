@@ -196,7 +196,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
     parser.add_argument("--heap", default="2g")
     parser.add_argument("--build-only", action="store_true")
-    counts = {"dimension": 64, "shards": 1, "queries": 200, "seed": 1}
+    counts = {"dimension": 64, "shards": 1, "queries": 100, "seed": 1}
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
