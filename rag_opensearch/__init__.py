@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rag_opensearch.errors import RagError
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.settings import Chunking, Connection, Decoding, IndexSettings, Slice
 from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.types import (
@@ -41,6 +42,7 @@ __all__ = [
     "RagError",
     "Slice",
     "SourceFields",
+    "Verdict",
     "read_documents",
 ]
 

@@ -8,6 +8,9 @@ from typing import Final, Literal, Self, TypeVar
 from rag_opensearch.connect import open_cluster
 from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
+from rag_opensearch.generation.claims import check_claim, judge
+from rag_opensearch.generation.claims_prompt import ClaimReader
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.generation.pending import Pending, settle
 from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.models.library import Library, Name
@@ -217,6 +220,27 @@ class Rag(Operator):
             check_choice(mode, Literal[Mode, Baseline], "mode")
         check_instance(decoding, Decoding, "decoding")
         return self._generate([retrieved], mode, decoding)[0]
+
+    def verify(
+        self,
+        claim: str,
+        who: Reader,
+        *,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+    ) -> Verdict:
+        """Whether the passages that `who` may see support the claim, refute it or do neither."""
+        check_claim(claim)
+        return self.judge(self.retrieve(claim, who, k=k, retrieval=retrieval, filter=filter))
+
+    def judge(
+        self, retrieved: Retrieved, *, cancelled: Callable[[], bool] = lambda: False
+    ) -> Verdict:
+        """The second half of `verify`. It does not check permissions again."""
+        if not isinstance(retrieved, Retrieved):
+            raise InputError("`judge` takes what `retrieve` returned. For a claim, call `verify`.")
+        return judge(ClaimReader(self._models.generator(), cancelled), retrieved)
 
     def rank(
         self, question: str, results: Sequence[Sequence[Document]], *, k: int = 5

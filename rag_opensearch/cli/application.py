@@ -16,6 +16,7 @@ from rag_opensearch.cli import (
     reading,
     reindexing,
     serving,
+    verifying,
 )
 from rag_opensearch.cli.command import command
 
@@ -42,6 +43,7 @@ app = _group(
         "import": importing.import_vectors,
         "search": reading.search,
         "ask": reading.ask,
+        "verify": verifying.verify,
         "status": reading.status,
         "doctor": doctor.doctor,
         "attach": following.attach,
