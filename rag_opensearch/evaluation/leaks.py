@@ -67,7 +67,8 @@ class Watch:
             found = [
                 (place, doc_id)
                 for place, doc_id, texts in shown
-                if doc_id == entry or (secret and any(text.has(secret) for text in texts))
+                if (_spells(doc_id, entry) if secret else doc_id == entry)
+                or (secret and any(text.has(secret) for text in texts))
             ]
             if not found:
                 continue
@@ -141,6 +142,11 @@ def _shown(
         shown.append(("alternative", None, [each.text for each in reply.alternatives]))
         shown += [("quote", each.doc_id, [each.title, each.quote]) for each in reply.citations]
     return [(place, doc_id, [*map(_Forms, texts)]) for place, doc_id, texts in shown]
+
+
+def _spells(doc_id: str | None, entry: str) -> bool:
+    """An id typed with a stray space or capital must still catch its document."""
+    return doc_id is not None and doc_id.strip().casefold() == entry.strip().casefold()
 
 
 def _values(metadata: object) -> Iterator[str]:

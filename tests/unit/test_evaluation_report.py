@@ -185,6 +185,7 @@ def test_each_question_is_asked_as_its_own_reader_and_never_as_nobody():
             ["alternative"],
         ),
         ("offer", [PAY], DECLINED, ["passage"]),
+        (" Pay", [PAY], DECLINED, ["passage"]),
         ("zeb", [PAY], DECLINED, ["passage"]),
         ("pay", [LEAVE], said("full pay", LEAVE), None),
         ("***", [LEAVE], DECLINED, None),
