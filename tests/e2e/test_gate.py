@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-QUICK = ("--mode", "token", "-k", 2)
+QUICK = ("--mode", "token", "-k", 1, "--reranker", "none", "--threads", 1)
 BONUS = {"question": "What is the signing bonus for a senior engineer?", "answers": []}
 LEAVE = {"question": "How long is parental leave?", "answers": ["20 weeks"], "gold": ["leave"]}
 
