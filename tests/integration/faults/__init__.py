@@ -1,0 +1,1 @@
+"""The fault trials of `benchmarks/faults`, in small. One worker runs them, on one cluster."""
