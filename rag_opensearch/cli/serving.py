@@ -54,7 +54,7 @@ def run_until_signal(server: "Server", on_loaded: Callable[[], None]) -> None:
 
 
 def mcp(person: Person, finding: Finding, target: Target, audit_log: AuditLog = None) -> None:
-    """Offer search and ask to an agent over MCP on stdio, as one user."""
+    """Offer search, ask and verify to an agent over MCP on stdio, as one user."""
     from rag_opensearch.server.agents import agent_server
     from rag_opensearch.server.audit import STDERR, Audit
 

@@ -31,10 +31,10 @@ def verify(
     reader, query = who.reader(), finding.query()
     with target.open() as rag:
         verdict = rag.verify(claim, reader, k=k, retrieval=finding.retrieval, filter=query)
-    show(verdict, _text(verdict), json)
+    show(verdict, text(verdict), json)
 
 
-def _text(verdict: Verdict) -> str:
+def text(verdict: Verdict) -> str:
     shares = verdict.probabilities
     parts = [_HEADLINES[verdict.label], _quotes(verdict.citations, 1)]
     if verdict.opposing:

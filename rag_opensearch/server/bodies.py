@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from rag_opensearch.generation.claims import check_claim
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 
@@ -29,6 +30,11 @@ def _question(text: str) -> str:
     return text
 
 
-QuestionText = Annotated[
-    str, AfterValidator(_question), Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
-]
+def _claim(text: str) -> str:
+    check_claim(text)
+    return text
+
+
+_LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
+QuestionText = Annotated[str, AfterValidator(_question), _LENGTH]
+ClaimText = Annotated[str, AfterValidator(_claim), _LENGTH]

@@ -4,6 +4,7 @@ from typing import Final
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.types import Answer
 
 _SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -40,11 +41,17 @@ class Metrics:
             buckets=(1, 2, 4, 8, 16),
         )
         self.answers = Counter(
-            "rag_opensearch_answers", "Questions by how they ended.", ["outcome"], registry=registry
+            "rag_opensearch_answers",
+            "Questions and claims by how they ended.",
+            ["outcome"],
+            registry=registry,
         )
 
-    def answered(self, answer: Answer) -> None:
-        self.answers.labels("abstained" if answer.abstained else "answered").inc()
+    def answered(self, answer: Answer | Verdict) -> None:
+        if isinstance(answer, Verdict):
+            self.answers.labels(answer.label).inc()
+        else:
+            self.answers.labels("abstained" if answer.abstained else "answered").inc()
         for name, seconds in answer.timings.items():
             if name != "total":
                 self._stages.labels(name).observe(seconds)

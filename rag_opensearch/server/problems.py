@@ -11,6 +11,7 @@ from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 
 from rag_opensearch import errors
+from rag_opensearch.generation.claims_prompt import UnsuitedGeneratorError
 from rag_opensearch.types import IngestError, IngestReport
 
 log: Final = logging.getLogger("rag_opensearch.server")
@@ -28,6 +29,7 @@ _TYPES: Final = {
     422: "invalid_input",
     429: "overloaded",
     500: "internal",
+    501: "unsupported",
     503: "unavailable",
 }
 _CALLERS_FAULTS: Final = {
@@ -90,6 +92,8 @@ def refusal_for(error: Exception) -> Refusal:
         return Refusal(422, _invalid(error))
     if isinstance(error, IngestError):
         return Refusal(422, str(error), kind="partly_stored", report=error.report)
+    if isinstance(error, UnsuitedGeneratorError):
+        return Refusal(501, str(error))
     for kind, status in _CALLERS_FAULTS.items():
         if isinstance(error, kind):
             return Refusal(status, str(error))

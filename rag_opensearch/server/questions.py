@@ -1,10 +1,14 @@
-"""Runs a batch of waiting questions: each is retrieved alone, then all are decoded together."""
+"""Runs a batch of waiting questions: each is retrieved alone, then all are decoded together.
+
+Claims wait in the same queue. They are judged one by one, after the batch's questions.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.generation.pending import Pending
 from rag_opensearch.rag import Rag
 from rag_opensearch.retrieval.timing import start_span
@@ -21,21 +25,36 @@ class Question:
     retrieved: Future[Retrieved] = field(default_factory=Future)
 
 
+@dataclass(frozen=True)
+class Claim(Question):
+    """Its result is a Verdict."""
+
+    mode: None = None
+
+
 def answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Question]]) -> None:
     metrics.batches.observe(len(batch))
     found = [(job, _retrieve(job)) for job in batch]
-    pending = []
+    pending, claims = [], []
     for job, retrieved in found:
         if retrieved is not None and not job.result.done():
             span = job.context.run(start_span, "generate")
             span.set_attribute("rag.batch_size", len(batch))
             job.result.add_done_callback(lambda _, span=span: span.end())  # type: ignore[misc]
-            pending.append(Pending(retrieved, job.work.mode, job.result))
+            if isinstance(job.work, Claim):
+                claims.append((job, retrieved))
+            else:
+                pending.append(Pending(retrieved, job.work.mode, job.result))
     if pending:
         rag.settle(pending)
+    for job, retrieved in claims:
+        try:
+            job.finish(rag.judge(retrieved, cancelled=job.result.cancelled))
+        except Exception as error:
+            job.fail(error)
 
 
-def count_outcome(metrics: Metrics, result: Future[Answer]) -> None:
+def count_outcome(metrics: Metrics, result: Future[Answer | Verdict]) -> None:
     if result.cancelled():
         metrics.answers.labels("abandoned").inc()
     elif result.exception():

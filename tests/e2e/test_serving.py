@@ -90,7 +90,8 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
     async def converse():
         server = StdioServerParameters(command=command, args=words, env=dict(os.environ))
         async with Client(server) as client:
-            assert [tool.name for tool in (await client.list_tools()).tools] == ["search", "ask"]
+            tools = (await client.list_tools()).tools
+            assert [tool.name for tool in tools] == ["search", "ask", "verify"]
             return [
                 await client.call_tool(name, arguments)
                 for name, arguments in [
@@ -99,10 +100,12 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
                     ("search", {"question": BONUS, "k": 50}),
                     ("search", {"question": BONUS, "groups": ["hr"]}),
                     ("ask", {"question": " "}),
+                    ("verify", {"claim": "Parental leave is unpaid."}),
+                    ("verify", {"claim": "The signing bonus is 9,000 euros."}),
                 ]
             ]
 
-    leave, bonus, found, widened, empty = asyncio.run(converse())
+    leave, bonus, found, widened, empty, false, hidden = asyncio.run(converse())
     quote = leave.structured_content["citations"][0]["quote"]
     assert quote == "Parental leave lasts 20 weeks on full pay."
     assert bonus.structured_content["abstained"]
@@ -111,5 +114,9 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
     assert "'groups' is not an argument" in widened.content[0].text
     assert empty.is_error
     assert "empty" in empty.content[0].text
-    first = json.loads(log.read_text().splitlines()[0])
+    assert false.structured_content["label"] == "refutes"
+    assert false.structured_content["citations"][0]["quote"] == quote
+    assert hidden.structured_content["label"] == "not_enough_information"
+    first, *_, checked, _ = map(json.loads, log.read_text().splitlines())
+    assert (checked["action"], checked["shown"][0]["doc_id"]) == ("verify", "leave")
     assert (first["via"], first["principal"]["user"]) == ("mcp", "bot")

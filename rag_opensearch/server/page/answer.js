@@ -4,8 +4,8 @@ import { bar, element, isolated, note, percent } from "./elements.js";
 import { badge, passageId, titleOf } from "./passages.js";
 import { holds, wrapRanges } from "./ranges.js";
 
-export function waitingView(activity) {
-  return card("waiting", "Answer", element("p", { class: "activity" }, activity));
+export function waitingView(activity, heading = "Answer") {
+  return card("waiting", heading, element("p", { class: "activity" }, activity));
 }
 
 export function declinedView({ reason, timings }) {
@@ -47,7 +47,7 @@ export function answerView(answer) {
   );
 }
 
-function card(state, heading, ...children) {
+export function card(state, heading, ...children) {
   return element(
     "section",
     { class: `card answer ${state}`, "aria-labelledby": "answer-heading" },
@@ -56,7 +56,7 @@ function card(state, heading, ...children) {
   );
 }
 
-function part(name, heading, items, footnote) {
+export function part(name, heading, items, footnote) {
   return (
     items.length > 0 &&
     element(
@@ -89,7 +89,7 @@ function passageLink(index, source) {
   return element("a", attributes, badge(index), " ", isolated(titleOf(source)));
 }
 
-function citationView(citation, passages) {
+export function citationView(citation, passages) {
   const index = passages.findIndex(({ hit }) => holds(hit, citation));
   return element(
     "li",
@@ -105,7 +105,7 @@ function sourceView(text, { start, end, passage, posterior }, passages) {
   return row([piece, " from ", passageLink(passage, passages[passage].hit)], posterior);
 }
 
-function timingsView(timings) {
+export function timingsView(timings) {
   const stages = Object.entries(timings).map(([stage, seconds]) =>
     element("div", {}, element("dt", {}, stage), element("dd", {}, duration(seconds))),
   );

@@ -34,5 +34,6 @@ export function bar(label, probability, absent) {
           element("span", { class: "figure" }, percent(probability)),
         ];
   const name = element("span", {}, label);
-  return element("div", { class: `bar ${label.toLowerCase()}` }, name, reading);
+  const kind = label.toLowerCase().replaceAll(" ", "-");
+  return element("div", { class: `bar ${kind}` }, name, reading);
 }

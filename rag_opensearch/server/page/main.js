@@ -5,11 +5,19 @@ import { byId, counted, element, percent } from "./elements.js";
 import * as identity from "./identity.js";
 import { passagesView } from "./passages.js";
 import * as service from "./service.js";
+import { announced, verdictViews } from "./verdict.js";
+
+const TASKS = {
+  ask: { label: "Question", placeholder: "Ask a question", button: "Ask", run: answerQuestion },
+  verify: { label: "Claim", placeholder: "State a claim", button: "Check", run: checkClaim },
+};
 
 const form = byId("ask");
 const question = byId("question");
 const token = byId("token");
 const result = byId("result");
+
+const task = () => TASKS[form.elements.task.value];
 
 let asking = null;
 
@@ -31,18 +39,32 @@ async function ask() {
   if (!question.value.trim()) return;
   asking = new AbortController();
   const { signal } = asking;
-  const request = {
-    question: question.value,
-    mode: form.elements.mode.value,
-    k: Number(byId("k").value),
-  };
-  show("Searching.", waitingView("Searching…"));
   try {
-    const answer = await service.ask(request, identity.credentials(), signal, showPassages);
-    if (!signal.aborted) showAnswer(answer);
+    await task().run(question.value, Number(byId("k").value), signal);
   } catch (error) {
     if (!signal.aborted) showFailure(error);
   }
+}
+
+async function answerQuestion(text, k, signal) {
+  const request = { question: text, mode: form.elements.mode.value, k };
+  show("Searching.", waitingView("Searching…"));
+  const answer = await service.ask(request, identity.credentials(), signal, showPassages);
+  if (!signal.aborted) showAnswer(answer);
+}
+
+async function checkClaim(claim, k, signal) {
+  show("Checking.", waitingView("Checking…", "Verdict"));
+  const verdict = await service.verify({ claim, k }, identity.credentials(), signal);
+  if (!signal.aborted) show(announced(verdict), ...verdictViews(verdict));
+}
+
+/** A question is no claim, so the text waits to be edited and is not sent again. */
+function switchTask() {
+  clear();
+  byId("question-label").textContent = task().label;
+  question.placeholder = task().placeholder;
+  byId("send").textContent = task().button;
 }
 
 function askAgain() {
@@ -132,7 +154,10 @@ form.addEventListener("submit", (event) => {
   result.scrollIntoView({ block: "nearest" });
 });
 
-byId("options").addEventListener("change", askAgain);
+byId("options").addEventListener("change", ({ target }) => {
+  if (target.name === "task") switchTask();
+  else askAgain();
+});
 
 byId("sign-in").addEventListener("submit", async (event) => {
   event.preventDefault();

@@ -9,8 +9,8 @@ export const passageId = (index) => `passage-${index + 1}`;
 
 export const badge = (index) => element("span", { class: "badge" }, index + 1);
 
-/** Without `answer`, the passages are still being read. */
-export function passagesView(passages, answer) {
+/** Without `answer`, the passages are still being read. `noun` is what the page calls it. */
+export function passagesView(passages, answer, noun = "answer") {
   const unread = answer ? passages.filter((each) => each.posterior === null).length : 0;
   return element(
     "section",
@@ -20,7 +20,7 @@ export function passagesView(passages, answer) {
       element("b", {}, "Prior"),
       " is how relevant a passage looked before it was read. ",
       element("b", {}, "Posterior"),
-      " is how much the answer rests on it.",
+      ` is how much the ${noun} rests on it.`,
       unread > 0 &&
         ` The model left ${counted(unread, "passage")} unread,` +
           ` with ${percent(answer.unread_mass)} of the prior.`,

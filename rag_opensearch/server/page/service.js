@@ -25,12 +25,7 @@ export async function get(path, headers = {}) {
 
 /** Gives `onPassages` the passages when they are found, and resolves to the answer. */
 export async function ask(request, headers, signal, onPassages) {
-  const options = {
-    method: "POST",
-    headers: { ...headers, "Content-Type": "application/json" },
-    body: JSON.stringify(request),
-    signal,
-  };
+  const options = posting(request, headers, signal);
   const response = await send("v1/ask/stream", options, "text/event-stream");
   for await (const { name, data } of events(response.body)) {
     signal.throwIfAborted();
@@ -41,6 +36,20 @@ export async function ask(request, headers, signal, onPassages) {
     }
   }
   throw new Problem("The connection was lost", "It ended before the answer arrived.");
+}
+
+export async function verify(request, headers, signal) {
+  const response = await send("v1/verify", posting(request, headers, signal), "application/json");
+  return response.json();
+}
+
+function posting(request, headers, signal) {
+  return {
+    method: "POST",
+    headers: { ...headers, "Content-Type": "application/json" },
+    body: JSON.stringify(request),
+    signal,
+  };
 }
 
 async function send(path, options, expectedType) {

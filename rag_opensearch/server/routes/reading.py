@@ -1,4 +1,4 @@
-"""Ask and search, as the caller's principal."""
+"""Ask, verify and search, as the caller's principal."""
 
 import asyncio
 import math
@@ -10,12 +10,13 @@ from fastapi import Depends, Header, Response
 from fastapi.sse import EventSourceResponse
 from pydantic import Field
 
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.server import guard
-from rag_opensearch.server.bodies import Body, QuestionText
+from rag_opensearch.server.bodies import Body, ClaimText, QuestionText
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.lanes import Job
-from rag_opensearch.server.questions import Question
+from rag_opensearch.server.questions import Claim, Question
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
 from rag_opensearch.server.stream import AnswerStream
@@ -38,9 +39,8 @@ router = guard.router("read", MAX_READ_BYTES)
 router.dependencies.append(Depends(_principal_header))
 
 
-class Search(Body):
-    question: QuestionText
-    k: int = Field(default=10, ge=1, description=_K_LIMIT)
+class _Reading(Body):
+    k: int = Field(default=5, ge=1, description=_K_LIMIT)
     retrieval: Retrieval | None = None
     filter: dict[str, Any] | None = Field(default=None, description="Query DSL. It only narrows.")
 
@@ -51,9 +51,18 @@ class Search(Body):
         return {"k": self.k, "retrieval": self.retrieval, "filter": self.filter}
 
 
-class Ask(Search):
-    k: int = Field(default=5, ge=1, description=_K_LIMIT)
+class Search(_Reading):
+    question: QuestionText
+    k: int = Field(default=10, ge=1, description=_K_LIMIT)
+
+
+class Ask(_Reading):
+    question: QuestionText
     mode: Mode | None = None
+
+
+class Verify(_Reading):
+    claim: ClaimText
 
 
 @dataclass(frozen=True)
@@ -101,6 +110,16 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> Answe
         answer.cancel()
         raise
     return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer)
+
+
+@router.post("/v1/verify")
+async def verify(body: Verify, caller: TheCaller, service: TheService) -> Verdict:
+    """Whether the passages that the caller may see support a claim, refute it or do neither."""
+    retrieve = partial(service.rag.retrieve, body.claim, caller.reader, **await body.options())
+    job = service.ask(caller, Claim(retrieve), body.k)
+    verdict: Verdict = await asyncio.wrap_future(job.result)
+    await service.show("verify", caller, [each.hit for each in verdict.passages])
+    return verdict
 
 
 @router.post("/v1/search")

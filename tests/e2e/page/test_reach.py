@@ -40,6 +40,7 @@ def test_the_keyboard_reaches_everything_and_shows_where_it_is(page):
     expect(page.get_by_role("status")).to_contain_text("No answer")
     press("Tab", "textbox", "Question")
     press("Tab", "button", "Ask")
+    press("Tab", "radio", "Answer")
     press("Tab", "radio", "RAG-Sequence")
     press("ArrowRight", "radio", "RAG-Token")
     press("Tab", "combobox", "Passages (k)")
