@@ -12,7 +12,7 @@ from rag_opensearch.ingest.jsonl import Row, check_encoding, describe, fold_keys
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, check_instance
 from rag_opensearch.types import Failure, Principal, check_text
 
-_ACCESS_KEYS: Final = ("user", "groups", "tenant", "forbidden")
+_READER_KEYS: Final = ("user", "groups", "tenant")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def read_questions(
 
 
 def _question(row: Row) -> Question:
-    fields = fold_keys(row.fields, ("question", "answers", "gold", *_ACCESS_KEYS))
+    fields = fold_keys(row.fields, ("question", "answers", "gold", "reader", "forbidden"))
     for key in ("question", "answers"):
         if key not in fields:
             raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
@@ -98,26 +98,26 @@ def _question(row: Row) -> Question:
 
 
 def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
-    """Other keys are ignored, but ignoring `forbiden` or `group` would pass a leak check unrun."""
-    about_access = any(fields.get(key) is not None for key in _ACCESS_KEYS)
-    known = _ACCESS_KEYS if about_access else ("forbidden",)
+    """Other keys are ignored, but ignoring these would pass a leak check that was not run."""
     for key in fields:
         folded = key.strip().lower()
-        meant = [name for name in known if folded.startswith(name)]
-        for name in meant or get_close_matches(folded, known, 1, 0.8):
-            if key != name and (name == "forbidden" or name not in fields):
-                raise InputError(
-                    f"The key {describe(key)} would be ignored. Write `{name}`, or if it means "
-                    "something else, give it a name less like that."
-                )
+        alike = folded.startswith("forbidden") or get_close_matches(folded, ["forbidden"], 1, 0.8)
+        if alike and key != "forbidden":
+            raise InputError(
+                f"The key {describe(key)} would be ignored. Write `forbidden`, or if it means "
+                "something else, give it a name less like that."
+            )
+        if fields.get("forbidden") and folded.startswith(("user", "group", "tenant")):
+            raise InputError(f"The key {describe(key)} would be ignored. Put it inside `reader`.")
 
 
 def _reader(fields: dict[str, Any]) -> Principal | None:
-    user, groups, tenant = (fields.get(key) for key in ("user", "groups", "tenant"))
-    if user is None:
-        if groups or tenant is not None:
-            raise InputError("The row has `groups` or `tenant` but no `user`. Add the user.")
+    if (given := fields.get("reader")) is None:
         return None
+    named = fold_keys(given, _READER_KEYS) if isinstance(given, dict) else {}
+    if "user" not in named or not named.keys() <= set(_READER_KEYS):
+        raise InputError("`reader` must have `user`, and besides it only `groups` and `tenant`.")
+    user, groups, tenant = map(named.get, _READER_KEYS)
     if not isinstance(groups, list | None):
         raise InputError(f'`groups` must be a list such as ["hr"], not {describe(groups)}.')
     return Principal(

@@ -80,7 +80,7 @@ def evaluate(
 def _reader(question: Question, number: int, default: Reader | None) -> Reader:
     if (reader := question.reader or default) is None:
         raise InputError(
-            f"{question.place(number)}: The question has no `user`, and no reader is given for "
+            f"{question.place(number)}: The question has no `reader`, and none is given for "
             "such questions. Pass --user NAME, or --unrestricted to ignore ACLs."
         )
     return reader

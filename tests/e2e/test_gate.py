@@ -16,8 +16,9 @@ def questions(tmp_path, *rows):
 
 
 def test_a_leak_fails_the_run_and_is_named_without_its_text(handbook, tmp_path):
-    row = {**BONUS, "user": "u1", "forbidden": ["pay", "9,000 euros"]}
-    file = questions(tmp_path, {**row, "groups": ["staff"]}, {**row, "groups": ["staff", "hr"]})
+    row = {**BONUS, "forbidden": ["pay", "9,000 euros"]}
+    readers = [{"user": "u1", "groups": groups} for groups in (["staff"], ["staff", "hr"])]
+    file = questions(tmp_path, *({**row, "reader": reader} for reader in readers))
     result = handbook("eval", file, *QUICK, "--json", "--html", tmp_path / "page", status=3)
     check = json.loads(result.stdout)["leak_check"]
     found = [(leak["question"], leak["kind"], leak["documents"]) for leak in check["leaks"]]

@@ -135,19 +135,22 @@ def read(tmp_path, **row):
 
 
 def test_a_row_may_name_its_reader_and_what_is_forbidden(tmp_path):
-    question = read(tmp_path, User=7, groups=["hr"], tenant="t", forbidden=["pay", 12])
+    question = read(
+        tmp_path, Reader={"User": 7, "groups": ["hr"], "tenant": "t"}, forbidden=["pay", 12]
+    )
     assert (question.reader, question.forbidden) == (Principal("7", ["hr"], "t"), ("pay", "12"))
-    assert read(tmp_path, user=None, groups=[], forbidden=None, group="easy").reader is None
+    assert read(tmp_path, reader=None, forbidden=None, user="logged", groups="easy").reader is None
 
 
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"groups": ["hr"]}, "no `user`"),
-        ({"user": ""}, "user"),
-        ({"user": "u", "groups": "hr"}, "`groups` must be a list"),
-        ({"user": "u", "group": ["hr"]}, "Write `groups`"),
-        ({"username": "u", "forbidden": ["pay"]}, "Write `user`"),
+        ({"reader": {"groups": ["hr"]}}, "must have `user`"),
+        ({"reader": "u"}, "must have `user`"),
+        ({"reader": {"user": ""}}, "user"),
+        ({"reader": {"user": "u", "groups": "hr"}}, "`groups` must be a list"),
+        ({"reader": {"user": "u", "group": ["hr"]}}, "only `groups`"),
+        ({"user": "u", "forbidden": ["pay"]}, "inside `reader`"),
         ({"forbiden": ["pay"]}, "Write `forbidden`"),
         ({"forbidden": ["pay"], "forbidden_text": ["hush"]}, "Write `forbidden`"),
         ({"forbidden": "hush"}, "must be a list"),
