@@ -107,6 +107,7 @@ class Rag(Operator):
             reranker=reranker,
             generator=generator,
         )
+        self._fulfilled: set[str] = set()
         self._lock = Lock()
         self._opened: tuple[Cluster, Store] | None = None
 
@@ -338,7 +339,9 @@ class Rag(Operator):
 
     @property
     def _bench(self) -> Workbench:
-        return Workbench(self._store, self._models, self._chunking, self._index_settings)
+        return Workbench(
+            self._store, self._models, self._chunking, self._index_settings, self._fulfilled
+        )
 
     def _request(
         self, question: str, who: Reader, k: int, retrieval: Retrieval | None, filter: Filter | None

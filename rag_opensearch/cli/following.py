@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from rag_opensearch.operations.sync import SyncReport
 
 Paths = list[str] | None
+AllowUnknown = Annotated[
+    bool, Option("--allow-unknown", help="Accept a field that the source does not have now.")
+]
 
 
 def _path(meaning: str) -> object:
@@ -70,9 +73,7 @@ def attach(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the fields, a sample, the time and the size.")
     ] = False,
-    allow_unknown: Annotated[
-        bool, Option("--allow-unknown", help="Accept a field that the source does not have yet.")
-    ] = False,
+    allow_unknown: AllowUnknown = False,
     json: Json = False,
 ) -> None:
     """Build an index from one that is only read. Run it again to resume."""
@@ -102,11 +103,12 @@ def sync(
     full: Annotated[
         bool, Option("--full", help="Read unchanged documents again too, as after a restore.")
     ] = False,
+    allow_unknown: AllowUnknown = False,
     json: Json = False,
 ) -> None:
     """Take in what has changed in the source of an attached index."""
-    if follow and full:
-        raise InputError("--full is for one pass. Run it first, and then --follow.")
+    if follow and (full or allow_unknown):
+        raise InputError("--full and --allow-unknown are for one pass. Run --follow after it.")
     part = sharing.part()
     with target.open() as rag:
         if follow:
@@ -121,5 +123,10 @@ def sync(
                 rag.follow(Event(), interval=interval, part=part, synced=tell)
             return
         with progress("Comparing") as update:
-            report = rag.sync(full=full, part=part, progress=lambda r: update(render.changes(r)))
+            report = rag.sync(
+                full=full,
+                allow_unknown=allow_unknown,
+                part=part,
+                progress=lambda r: update(render.changes(r)),
+            )
     show(report, render.synced(report), json)

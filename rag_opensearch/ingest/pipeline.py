@@ -70,11 +70,15 @@ class Ingestion:
                 lane.wait()
         return lane.report
 
+    def writer(self) -> Writer:
+        self.layout = successor(self._cluster, self.layout) or self.layout
+        return Writer(self._cluster, self.layout)
+
     def _submit(self, batch: Batch, lane: "_Lane", committed: Committed | None) -> None:
         # Otherwise this batch would read a record that the last one is about to change.
         if not lane.doc_ids.isdisjoint(batch.documents):
             lane.wait()
-        writer = Writer(self._cluster, self.layout)
+        writer = self.writer()
         tools = self._tools_for(writer.layout)
         plans = plan(self._cluster, writer.layout, batch, tools)
         changes = [change for _, change, _ in plans]

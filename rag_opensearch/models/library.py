@@ -47,13 +47,18 @@ class Library:
         self._reranker: Reranker | None = None
         self._generator: OnnxGenerator | None = None
 
-    def encoder(self, of_index: EncoderIdentity | None, corpus: str | None = None) -> Encoder:
+    def encoder(
+        self, of_index: EncoderIdentity | None, corpus: str | None = None, folder: str | None = None
+    ) -> Encoder:
         """Unless an encoder was chosen, the one that built the index.
 
         A chosen encoder that has fitted `corpus` once gives way when a reindex replaces it.
         """
-        if of_index is not None and self.has_served(corpus):
-            return self.encoder_of(of_index)
+        chosen = self.defaults.generator_encodes_questions or any(
+            role in self._names for role in ("encoder", "query_encoder")
+        )
+        if of_index is not None and (self.has_served(corpus) or not chosen):
+            return self.encoder_of(of_index, folder)
         encoder = self._load_encoder(self._encoder_folder(of_index))
         if corpus is not None and encoder.identity == of_index:
             self.serve(corpus)
@@ -66,13 +71,21 @@ class Library:
     def has_served(self, corpus: str | None) -> bool:
         return corpus is not None and corpus == self._corpus
 
-    def encoder_of(self, identity: EncoderIdentity) -> Encoder:
-        """The one that an index names, whatever was chosen."""
+    def encoder_of(self, identity: EncoderIdentity, folder: str | None = None) -> Encoder:
+        """The one that an index names, from an exported folder that has it or else by name."""
         if loaded := self.loaded_encoder(identity.fingerprint):
             return loaded
-        if self._is_chosen(identity):
-            return self._load_encoder(self._encoder_folder(None))
+        for name in filter(None, (self._name("encoder"), folder)):
+            if is_exported(name):
+                found = exported("encoder", name, self._runtime.notify)
+                if EncoderManifest.read(found).fingerprint == identity.fingerprint:
+                    return self._load_encoder(found)
         return self.named_encoder(identity.name, identity.query_encoder)
+
+    def exported_encoder(self, name: str | None) -> str | None:
+        """The folder that `name`, or else the chosen encoder, stands for if it is exported."""
+        name = name or self._name("encoder")
+        return str(exported("encoder", name, self._runtime.notify)) if is_exported(name) else None
 
     def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
         return self._load_encoder(exported("encoder", name, self._runtime.notify, query_encoder))
@@ -80,14 +93,6 @@ class Library:
     def loaded_encoder(self, fingerprint: str) -> Encoder | None:
         loaded = self._encoders.values()
         return next((each for each in loaded if each.identity.fingerprint == fingerprint), None)
-
-    def _is_chosen(self, identity: EncoderIdentity) -> bool:
-        """A rollback may return to a chosen folder, which the index knows only by its name."""
-        name = self._name("encoder")
-        folder = Path(name).expanduser()
-        return (
-            is_exported(name) and EncoderManifest.read(folder).fingerprint == identity.fingerprint
-        )
 
     def _load_encoder(self, folder: Path) -> Encoder:
         if (encoder := self._encoders.get(folder)) is not None:

@@ -13,13 +13,12 @@ from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice
 from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.store import engines
 from rag_opensearch.store.shards import refresh
-from rag_opensearch.store.source.copies import sample
+from rag_opensearch.store.source.copies import SAMPLE, sample
 from rag_opensearch.store.source.members import read_members
 from rag_opensearch.store.source.reading import Body, allows_nobody, read_document
 from rag_opensearch.store.source.schema import FieldUse, describe_fields
 from rag_opensearch.types import Document, Notify
 
-SAMPLE: Final = 200
 SHOWN: Final = 3
 SHOWN_CHARACTERS: Final = 200
 TIMED_PASSAGES: Final = 64
@@ -58,7 +57,7 @@ def attach(
         if use.warning:
             notify(use.warning)
     bench.create(fields)
-    return sync.once()
+    return sync.once(allow_unknown=allow_unknown)
 
 
 def preview(bench: Workbench, fields: SourceFields, allow_unknown: bool) -> Preview:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Final, Protocol
+from typing import Final, Protocol, runtime_checkable
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
@@ -20,6 +21,7 @@ MAX_SAMPLED_DROP: Final = 0.25
 LEAST_LOSS: Final = 3
 
 
+@runtime_checkable
 class Question(Protocol):
     """As `evaluation.read_questions` gives them."""
 
@@ -52,6 +54,15 @@ class Comparison:
     def worse(self) -> bool:
         allowed = (MAX_SAMPLED_DROP if self.sampled else MAX_DROP) * self.questions
         return self.before - self.after > max(allowed, LEAST_LOSS - 1)
+
+
+def check_questions(questions: Sequence[Question] | None) -> None:
+    if questions is None:
+        return
+    if not isinstance(questions, Sequence) or not all(isinstance(q, Question) for q in questions):
+        raise InputError("`questions` must be a list of Questions. Read one with `read_questions`.")
+    if not any(question.gold or question.answers for question in questions):
+        raise InputError("No question has `answers` or `gold` to compare on. Add some.")
 
 
 def compare(

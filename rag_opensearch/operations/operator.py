@@ -13,7 +13,7 @@ from rag_opensearch.models.library import Name
 from rag_opensearch.operations import reindex
 from rag_opensearch.operations.attach import Preview, attach, preview
 from rag_opensearch.operations.backlog import Lag, lag
-from rag_opensearch.operations.comparison import Question, compare
+from rag_opensearch.operations.comparison import Question, check_questions, compare
 from rag_opensearch.operations.doctor import Diagnosis, examine
 from rag_opensearch.operations.reindex import CopyProgress, ReindexReport
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
@@ -77,10 +77,16 @@ class Operator(ABC):
         return preview(self._bench, fields, allow_unknown)
 
     def sync(
-        self, *, full: bool = False, part: Slice | None = None, progress: SyncProgress | None = None
+        self,
+        *,
+        full: bool = False,
+        allow_unknown: bool = False,
+        part: Slice | None = None,
+        progress: SyncProgress | None = None,
     ) -> SyncReport:
         """Take in the source's changes. `full` reads the unchanged documents again too."""
-        return Sync(self._bench.store, self._bench.tools, part, progress).once(full=full)
+        sync = Sync(self._bench.store, self._bench.tools, part, progress)
+        return sync.once(full=full, allow_unknown=allow_unknown)
 
     def follow(
         self,
@@ -115,10 +121,11 @@ class Operator(ABC):
 
         A result that retrieves clearly worse raises `RegressionError`, unless `force` is set.
         """
+        check_questions(questions)
         bench = self._bench
         wish = bench.wish(encoder, query_encoder, chunking, index_settings)
         judge = partial(compare, bench.store.cluster, bench.own_encoder, questions)
-        return reindex.reindex(
+        report = reindex.reindex(
             bench.store,
             wish,
             bench.own_tools,
@@ -127,10 +134,16 @@ class Operator(ABC):
             part=part,
             progress=progress,
         )
+        if report.serving:
+            bench.adopt(bench.store.require())
+        return report
 
     def rollback(self, *, progress: CopyProgress | None = None) -> ReindexReport:
         """Serve the index from before the last reindex, with every change made since."""
-        return reindex.rollback(self._bench.store, self._bench.own_tools, progress)
+        bench = self._bench
+        report = reindex.rollback(bench.store, bench.own_tools, progress)
+        bench.adopt(bench.store.require())
+        return report
 
     def discard_spares(self) -> list[str]:
         """Remove the rollback and any unfinished reindex. Returns the indices' names."""

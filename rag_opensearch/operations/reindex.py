@@ -47,6 +47,7 @@ class Wish:
     encoder: EncoderIdentity
     chunking: Chunking
     settings: IndexSettings
+    encoder_folder: str | None = None
 
 
 class CatchUp:
@@ -111,7 +112,10 @@ def reindex(
     settings = wish.settings.over(old.settings)
     if (wish.encoder, wish.chunking, settings) == (old.encoder, old.chunking, old.settings):
         return _finish(store, CatchUp(store, old, tools_for, progress=progress))
-    new = family.create_replacement(store.cluster, old, wish.encoder, wish.chunking, settings)
+    folder = wish.encoder_folder or (old.encoder_folder if wish.encoder == old.encoder else None)
+    new = family.create_replacement(
+        store.cluster, old, wish.encoder, wish.chunking, settings, folder
+    )
     work = CatchUp(store, new, tools_for, part, progress)
     work.until_close()
     if part is not None:
@@ -156,7 +160,7 @@ def discard(store: Store, tools_for: ToolsFor) -> list[str]:
     if spare:
         # A swap that was killed may have left a document in one of them alone.
         catch_up(store, current, tools_for)
-        family.discard(store.cluster, spare)
+        family.discard(store.cluster, current, spare)
     return [each.index for each in spare]
 
 
@@ -195,13 +199,13 @@ def _finish(
     """Take in the last writes, then keep only the index before this one and those after it."""
     work.round()
     serving = work.target
-    family.replicate_companions(store.cluster, serving)
+    members = family.read_family(store.cluster, serving)
+    if any(each.settings.replicas != serving.settings.replicas for each in members):
+        family.replicate_companions(store.cluster, serving)
     outdated = [
         each
-        for each in family.read_family(store.cluster, serving)
+        for each in members
         if each.index not in (serving.index, serving.replaces) and each.replaces != serving.index
     ]
-    # Another reindex may have moved the name on since.
-    if store.require().index == serving.index:
-        family.discard(store.cluster, outdated)
+    family.discard(store.cluster, serving, outdated)
     return work.report(serving=True, swapped=swapped, comparison=comparison)

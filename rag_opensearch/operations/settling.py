@@ -14,7 +14,7 @@ from rag_opensearch.store.source.copies import Copy, fetch, locate
 from rag_opensearch.store.source.ledger import Remark
 from rag_opensearch.store.source.members import Member
 from rag_opensearch.store.source.reading import Body, allows_nobody, read_acl, read_document
-from rag_opensearch.store.writer import Change, Writer
+from rag_opensearch.store.writer import Change
 from rag_opensearch.types import Document, IngestReport
 
 
@@ -80,7 +80,7 @@ class Settler:
     def _remove(self, records: Sequence[Record], settled: Settled) -> None:
         if not records:
             return
-        writer = Writer(self.cluster, self.ingestion.layout)
+        writer = self.ingestion.writer()
         writer.refresh()  # A killed sync may have left text that no search sees yet.
         outcomes = writer.commit([Change(record, record.tombstone()) for record in records], {})
         for record in records:

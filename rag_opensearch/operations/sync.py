@@ -29,6 +29,7 @@ from rag_opensearch.store.source.copies import SourceMovedError
 from rag_opensearch.store.source.differences import Difference
 from rag_opensearch.store.source.ledger import Ledger
 from rag_opensearch.store.source.members import read_members
+from rag_opensearch.store.source.schema import hiding_fields
 from rag_opensearch.types import IngestReport, Notify
 
 PAGE: Final = 4096
@@ -75,7 +76,7 @@ class Sync:
         self._store, self._tools_for, self._part, self._progress = store, tools_for, part, progress
         self._done: dict[str, set[SourceShard]] = {}
 
-    def once(self, *, full: bool = False) -> SyncReport:
+    def once(self, *, full: bool = False, allow_unknown: bool = False) -> SyncReport:
         """Take in what the source held when this began. `full` rereads unchanged documents too."""
         report = SyncReport()
         for left in reversed(range(MAX_PASSES)):
@@ -83,8 +84,10 @@ class Sync:
             attached(layout)
             create_companions(self._store.cluster, layout)
             work = _Pass(self._store, layout, self._tools_for, self._part, self._progress, report)
+            # A pass that fails may have undone what an earlier one did.
+            done, self._done = self._done.get(layout.ledger, set()), {}
             with suppress(*[SourceMovedError] if left else []):
-                done = work.run(() if full else self._done.get(layout.ledger, ()), full)
+                done = work.run(() if full else done, full, allow_unknown)
                 if not work.unfinished:
                     self._done = {layout.ledger: done}
                     return replace(work.report, **vars(unseen(work.ledger.summary())))
@@ -129,8 +132,12 @@ class _Pass:
         self.unfinished: dict[str, str] = {}
         """Those of the last page that had any."""
 
-    def run(self, done: Collection[SourceShard], full: bool) -> set[SourceShard]:
+    def run(
+        self, done: Collection[SourceShard], full: bool, allow_unknown: bool
+    ) -> set[SourceShard]:
         shards = source_shards(self._cluster, self._fields.source, self._members)
+        if any(shard not in done for shard in shards):
+            self._check_fields(allow_unknown)
         changes = backlog(self.ledger, shards, done, everything=full)
         mine = (change for change in changes if self._is_mine(change.entry.doc_id))
         while page := list(islice(mine, PAGE)):
@@ -148,6 +155,19 @@ class _Pass:
         if self._part is None and not self.unfinished:
             self.ledger.mark_synced(self._started)
         return set(shards)
+
+    def _check_fields(self, allow_unknown: bool) -> None:
+        """If a rebuilt source has renamed a deny field, reading on would lift every denial."""
+        before = self.ledger.hiding_fields()
+        now = hiding_fields(self._cluster, self._fields, before)
+        if (lost := before - now) and not allow_unknown:
+            raise InputError(
+                f"{self._fields.source!r} no longer has the field {min(lost)!r}, which hid "
+                "documents. If it was renamed, attach again under another name. If no document "
+                "needs it, run `sync --allow-unknown` once."
+            )
+        if now != before:
+            self.ledger.note_hiding_fields(now)
 
     def _is_mine(self, doc_id: str) -> bool:
         return self._part is None or self._part.holds(doc_id)

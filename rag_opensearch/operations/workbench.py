@@ -27,12 +27,14 @@ class Workbench:
     models: Library
     chunking: Chunking | None
     settings: IndexSettings | None
+    fulfilled: set[str]
+    """The corpora that have met those wishes. A later reindex of one overrules them."""
 
     def encoder(self, layout: Layout | None) -> Encoder:
         """The one for this index, or for a new one. Any other is refused."""
         if layout is None:
             return self.models.encoder(None)
-        encoder = self.models.encoder(layout.encoder, layout.records)
+        encoder = self.models.encoder(layout.encoder, layout.records, layout.encoder_folder)
         layout.check_encoder(encoder.identity)
         return encoder
 
@@ -41,7 +43,7 @@ class Workbench:
 
     def own_encoder(self, layout: Layout) -> Encoder:
         """The one that built this index, whatever the caller chose."""
-        encoder = self.models.encoder_of(layout.encoder)
+        encoder = self.models.encoder_of(layout.encoder, layout.encoder_folder)
         layout.check_encoder(encoder.identity)
         return encoder
 
@@ -58,8 +60,13 @@ class Workbench:
         chunking = self.new_chunking(layout)
         settings = None if self._is_overruled(layout) else self.settings
         layout = self.store.create(self.encoder(layout).identity, chunking, settings, source)
-        self.models.serve(layout.records)
+        self.adopt(layout)
         return layout
+
+    def adopt(self, layout: Layout) -> None:
+        """From here on, the caller follows this corpus through reindexes."""
+        self.models.serve(layout.records)
+        self.fulfilled.add(layout.records)
 
     def wish(
         self,
@@ -68,7 +75,7 @@ class Workbench:
         chunking: Chunking | None,
         settings: IndexSettings | None,
     ) -> Wish:
-        """What a reindex is to build. From here on, the caller follows the index's encoder."""
+        """What a reindex is to build."""
         check_instance(chunking, Chunking, "chunking")
         check_instance(settings, IndexSettings, "index_settings")
         if encoder is None and query_encoder is not None:
@@ -76,24 +83,23 @@ class Workbench:
         layout = self.store.require()
         own = IndexSettings() if self._is_overruled(layout) else self.settings or IndexSettings()
         chunking = chunking or self.new_chunking(layout)
-        if encoder is None:
-            model = self.models.encoder(layout.encoder, layout.records)
+        name, partner = (None if each is None else str(each) for each in (encoder, query_encoder))
+        if name is None:
+            model = self.models.encoder(layout.encoder, layout.records, layout.encoder_folder)
         else:
-            partner = None if query_encoder is None else str(query_encoder)
-            model = self.models.named_encoder(str(encoder), partner)
-        self.models.serve(layout.records)
-        return Wish(model.identity, chunking, (settings or own).over(own))
+            model = self.models.named_encoder(name, partner)
+        folder = self.models.exported_encoder(name)
+        return Wish(model.identity, chunking, (settings or own).over(own), folder)
 
     def _is_overruled(self, layout: Layout | None) -> bool:
-        """A reindex overrules the wishes that a running caller started with."""
-        return layout is not None and layout.reindexed and self.models.has_served(layout.records)
+        return layout is not None and layout.reindexed and layout.records in self.fulfilled
 
     def prepare_for_swap(self) -> None:
         """Load the encoder of an index that is being built, so that no question waits for it."""
         if layout := self.store.layout():
             for other in read_family(self.store.cluster, layout):
                 if other.replaces == layout.index and not other.takeover_until:
-                    self.models.encoder_of(other.encoder)
+                    self.models.encoder_of(other.encoder, other.encoder_folder)
                     return
 
     def ingestion(self) -> Ingestion:

@@ -60,6 +60,7 @@ def create_replacement(
     encoder: EncoderIdentity,
     chunking: Chunking,
     settings: IndexSettings,
+    encoder_folder: str | None = None,
 ) -> Layout:
     """Its name follows from the request, so that a rerun or another machine finds it."""
     request = [layout.index, encoder.fingerprint, asdict(chunking), asdict(settings)]
@@ -68,6 +69,7 @@ def create_replacement(
     new = Layout(
         layout.name, index, layout.records, encoder, chunking, settings, layout.source, layout.index
     )
+    new = replace(new, encoder_folder=encoder_folder)
     if not layout.takes_copies:  # A rollback will copy into it.
         fields = definition("passages")["mappings"]["properties"]
         _put_mapping(cluster, layout, {"properties": {name: fields[name] for name in COPY_FIELDS}})
@@ -89,8 +91,7 @@ def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any]) -> None
 
 def move_names(cluster: Cluster, old: Layout, new: Layout) -> None:
     """In one step, move every name that points at `old`, keeping each one's filter."""
-    with cluster.translating(f"read the aliases of {old.name!r}"):
-        aliases = cluster.client.indices.get_alias(index=old.index)[old.index]["aliases"]
+    aliases = _aliases(cluster, old)
     # If the name has left `old` meanwhile, its removal fails and nothing moves.
     moved = {name: aliases.get(name, {}) for name in {old.name, *aliases} - {old.passages}}
     actions = [_removal(old.index, name) for name in moved]
@@ -114,6 +115,11 @@ def point(cluster: Cluster, name: str, old: Layout | None, new: Layout) -> None:
         actions.append({"add": {"index": old.index, "alias": _home(name)}})
     actions.append({"add": {"index": new.index, "alias": name, "is_write_index": True}})
     _update_aliases(cluster, name, actions)
+
+
+def _aliases(cluster: Cluster, layout: Layout) -> dict[str, dict[str, Any]]:
+    with cluster.translating(f"read the aliases of {layout.name!r}"):
+        return dict(cluster.client.indices.get_alias(index=layout.index)[layout.index]["aliases"])
 
 
 def _home(name: str) -> str:
@@ -148,14 +154,19 @@ def _check_acknowledged(reply: dict[str, Any], name: str) -> None:
 
 def replicate_companions(cluster: Cluster, layout: Layout) -> None:
     """The records outlive a reindex, and need as many copies as the passages."""
-    if (replicas := layout.settings.replicas) is not None:
-        companions = [layout.records, layout.ledger] if layout.source else [layout.records]
-        body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
-        with cluster.translating(f"set the replicas of {layout.name!r}"):
-            cluster.client.indices.put_settings(index=companions, body=body)
+    replicas = layout.settings.replicas
+    body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
+    companions = [layout.records, layout.ledger] if layout.source else [layout.records]
+    with cluster.translating(f"set the replicas of {layout.name!r}"):
+        cluster.client.indices.put_settings(
+            index=companions, body=definition("records")["settings"] if replicas is None else body
+        )
 
 
-def discard(cluster: Cluster, layouts: Collection[Layout]) -> None:
-    for layout in layouts:
-        with cluster.translating(f"remove the spare index of {layout.name!r}"):
-            cluster.client.indices.delete(index=layout.index, ignore_unavailable=True)
+def discard(cluster: Cluster, serving: Layout, spares: Collection[Layout]) -> None:
+    """In one step, which fails if the name has left `serving`, perhaps for one of these."""
+    if spares:
+        name, index = serving.name, serving.index
+        kept = {"add": {**_aliases(cluster, serving).get(name, {}), "index": index, "alias": name}}
+        removals = [{"remove_index": {"index": spare.index}} for spare in spares]
+        _update_aliases(cluster, name, [_removal(index, name), kept, *removals])

@@ -38,6 +38,8 @@ class Layout:
     """Until this Unix time, a swap to this index is under way and writers wait for its end."""
     takes_copies: bool = True
     """False while the mapping is an early one, without `total`, `gap` and `old_cuts`."""
+    encoder_folder: str | None = None
+    """Where the reindex found the exported encoder, for readers that cannot get it by name."""
 
     @property
     def owner(self) -> str:
@@ -70,6 +72,7 @@ class Layout:
             "settings": asdict(self.settings),
             "source": self.source and asdict(self.source),
             "replaces": self.replaces,
+            "encoder_folder": self.encoder_folder,
             "takeover_until": self.takeover_until,
         }
 
@@ -186,6 +189,7 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
             meta.get("replaces"),
             meta.get("takeover_until", 0.0),
             "total" in mapping.get("properties", {}),
+            meta.get("encoder_folder"),
         )
     except (KeyError, TypeError, InputError):
         raise IncompatibleIndexError(

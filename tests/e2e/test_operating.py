@@ -1,6 +1,7 @@
 """Attach, sync, reindex and swap as an operator runs them, with real models."""
 
 import json
+import shutil
 import subprocess
 from contextlib import closing
 from dataclasses import replace
@@ -8,7 +9,8 @@ from dataclasses import replace
 import pytest
 
 from rag_opensearch import Acl, Chunking, Document, Principal, Rag
-from rag_opensearch.errors import IncompatibleIndexError
+from rag_opensearch.errors import IncompatibleIndexError, InputError
+from rag_opensearch.models.cache import exported
 from rag_opensearch.store import Cluster
 
 E5, MINILM = "intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"
@@ -114,6 +116,20 @@ def test_running_readers_and_writers_change_encoder_with_the_index(cli, tmp_path
         waiting = plain.reindex(encoder=MINILM, swap=False)
         assert (waiting.serving, waiting.comparison.after) == (False, 3)
     assert len(cli.json("reindex", "--discard")["removed"]) == 2
+
+
+def test_readers_find_an_encoder_that_exists_only_as_an_exported_folder(cli, tmp_path):
+    folder = tmp_path / "encoder"
+    shutil.copytree(exported("encoder", MINILM, print), folder)
+    manifest = json.loads((folder / "rag-model.json").read_text())
+    (folder / "rag-model.json").write_text(json.dumps(manifest | {"name": str(tmp_path / "gone")}))
+    with Rag(cli.index, url=cli.url) as reader, Rag(cli.index, url=cli.url, encoder=folder) as new:
+        reader.ingest([Document("a", "Leave is long.", acl=Acl(public=True))])
+        with pytest.raises(InputError, match="list of Questions"):
+            new.reindex(questions=["Why?"])
+        assert not new.reindex(swap=False).serving
+        assert new.reindex().swapped
+        assert len(reader.search(LEAVE, Principal("ann"), retrieval="dense")) == 1
 
 
 def test_a_hot_swap_changes_the_answer_of_a_running_reader(cli):

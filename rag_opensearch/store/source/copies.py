@@ -11,10 +11,11 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.records import Origin
 from rag_opensearch.store.replies import error_types, incomplete
 from rag_opensearch.store.shards import search_stored
-from rag_opensearch.store.source.members import Member
+from rag_opensearch.store.source.members import Member, read_members
 from rag_opensearch.store.source.reading import Body
 
 MAX_HITS: Final = 2000
+SAMPLE: Final = 200
 FIRST_FETCH: Final = 16
 MAX_FETCH: Final = 512
 FETCH_BYTES: Final = 8 * 2**20
@@ -49,7 +50,7 @@ def locate(
 ) -> dict[str, Copy]:
     """The copy that counts of each id that the source shows, as of its last refresh."""
     ranks = {member.index: rank for rank, member in enumerate(members)}
-    hits = list(_hits(cluster, fields.source, doc_ids))
+    hits = list(_hits(cluster, fields.source, doc_ids, min(MAX_HITS, *(m.window for m in members))))
     if any(hit["_index"] not in ranks for hit in hits):
         raise SourceMovedError(f"The source {fields.source!r} changed its indices. Sync again.")
     found: dict[str, Copy] = {}
@@ -62,22 +63,24 @@ def locate(
     return found
 
 
-def _hits(cluster: Cluster, source: str, doc_ids: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _hits(
+    cluster: Cluster, source: str, doc_ids: Sequence[str], most: int
+) -> Iterator[dict[str, Any]]:
     hits: list[dict[str, Any]] = []
-    if len(doc_ids) < MAX_HITS:
+    if len(doc_ids) < max(most, 2):
         body = {
             "query": {"ids": {"values": doc_ids}},
             "_source": False,
             "seq_no_primary_term": True,
-            "size": MAX_HITS,
+            "size": most,
             "track_total_hits": False,
         }
         hits = search_stored(cluster, source, body)["hits"]["hits"]
-    if len(doc_ids) == 1 or max(len(doc_ids), len(hits)) < MAX_HITS:
+    if len(doc_ids) == 1 or max(len(doc_ids), len(hits)) < most:
         yield from hits
     else:
-        yield from _hits(cluster, source, doc_ids[::2])
-        yield from _hits(cluster, source, doc_ids[1::2])
+        yield from _hits(cluster, source, doc_ids[::2], most)
+        yield from _hits(cluster, source, doc_ids[1::2], most)
 
 
 def look(cluster: Cluster, fields: SourceFields, places: Sequence[Place]) -> Iterator[Copy]:
@@ -112,12 +115,13 @@ def _get(
     with cluster.translating(action):
         replies = cluster.client.mget(body={"docs": docs}, realtime=True)["docs"]
     for reply in replies:
-        if "error" in reply:
+        # An index that requires routing has no document without it.
+        if "error" in reply and error_types(reply["error"]) != "routing_missing_exception":
             raise incomplete(action, error_types(reply["error"]))
     return [
         (_copy(place, reply), reply.get("_source", {}))
         for place, reply in zip(places, replies, strict=True)
-        if reply["found"]
+        if reply.get("found")
     ]
 
 
@@ -126,7 +130,7 @@ def sample(cluster: Cluster, fields: SourceFields, size: int) -> tuple[int, list
     body = {
         "query": {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}},
         "_source": fields.paths,
-        "size": size,
+        "size": min(size, *(member.window for member in read_members(cluster, fields))),
         "track_total_hits": True,
     }
     hits = search_stored(cluster, fields.source, body)["hits"]

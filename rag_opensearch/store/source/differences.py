@@ -20,6 +20,7 @@ from rag_opensearch.store.source.members import Member
 MAX_BUCKETS: Final = 4096
 MIN_WIDTH: Final = 16
 FEW: Final = 64
+END: Final = 2**62
 RANGES_PER_QUERY: Final = 256
 # 28 bits, so that a double holds the sum of 33 million exactly. A rounded sum only costs a look.
 HASH: Final = (
@@ -46,6 +47,13 @@ class _Side:
     filter: Query
     field: str
     id_field: str | None
+    page: int = PAGE
+
+    def since(self, checkpoint: int) -> Iterator[Range]:
+        """Where a document is by now, if it was rewritten before its first range was listed."""
+        body = {"sort": self._order("desc"), "size": 1, "_source": False}
+        for hit in self._search([(checkpoint + 1, END)], body)["hits"]["hits"]:
+            yield checkpoint + 1, hit["sort"][0] + 1
 
     def sums(self, span: Range, width: int) -> dict[int, tuple[int, float]]:
         """The count and the summed hash of each range that has numbers, by its start."""
@@ -61,17 +69,21 @@ class _Side:
     def listed(self, ranges: Sequence[Range]) -> Iterator[tuple[int, str]]:
         """Each number with its document's id, in order."""
         body: dict[str, Any] = {
-            "sort": [self.field],
-            "size": PAGE,
+            "sort": self._order("asc"),
+            "size": self.page,
             "_source": self.id_field or False,
         }
         while True:
             page = self._search(ranges, body)["hits"]["hits"]
             for hit in page:
                 yield hit["sort"][0], hit["_source"][self.id_field] if self.id_field else hit["_id"]
-            if len(page) < PAGE:
+            if len(page) < self.page:
                 return
             body["search_after"] = page[-1]["sort"]
+
+    def _order(self, order: str) -> list[Query]:
+        # An index that has no mapping yet does not know even `_seq_no`.
+        return [{self.field: {"order": order, "unmapped_type": "long"}}]
 
     def _search(self, ranges: Sequence[Range], body: Mapping[str, Any]) -> dict[str, Any]:
         within = any_of([{"range": {self.field: {"gte": low, "lt": high}}} for low, high in ranges])
@@ -82,12 +94,16 @@ class _Side:
 def differences(
     ledger: Ledger, member: Member, shard: int, checkpoint: int, *, everything: bool = False
 ) -> Iterator[Difference]:
-    """Those of one shard up to its checkpoint. With `everything`, what both sides have too."""
+    """Those of one shard. With `everything`, what both sides have too."""
     key, shown = shard_key(member, shard), member.filter or {"match_all": {}}
-    source = _Side(ledger.cluster, member.index, shard, shown, "_seq_no", None)
+    source = _Side(
+        ledger.cluster, member.index, shard, shown, "_seq_no", None, min(PAGE, member.window)
+    )
     seen = _Side(ledger.cluster, ledger.alias, None, {"term": {"shard": key}}, "seq_no", "doc_id")
-    ranges = iter([(0, 2**62)]) if everything else _differing(source, seen, (0, checkpoint + 1))
-    while some := list(islice(ranges, RANGES_PER_QUERY)):
+    whole = (0, checkpoint + 1)
+    ranges = iter([(0, END)]) if everything else _differing(source, seen, whole)
+    latest = iter(()) if everything else source.since(checkpoint)
+    while some := list(islice(ranges, RANGES_PER_QUERY)) or list(latest):
         both = heapq.merge(
             ((pair, True) for pair in source.listed(some)),
             ((pair, False) for pair in seen.listed(some)),

@@ -15,6 +15,7 @@ from rag_opensearch.store.source.members import Member
 
 EXAMPLES: Final = 10
 STATE: Final = "state"
+FIELDS: Final = "fields"
 
 Note = Literal["without_permissions", "without_text", "refused"]
 
@@ -88,6 +89,16 @@ class Ledger:
 
     def mark_synced(self, started: float) -> None:
         self._send([_put(STATE, {"kind": STATE, "detail": {"synced_at": started}})])
+
+    def hiding_fields(self) -> set[str]:
+        """The deny and tenant fields that the source was last seen to have."""
+        self.refresh()
+        stored = self._scan({"term": {"kind": FIELDS}}, size=2)
+        return {path for each in stored for path in each["detail"]["paths"]}
+
+    def note_hiding_fields(self, paths: Collection[str]) -> None:
+        body = {"kind": FIELDS, "shard": FIELDS, "seq_no": 0, "detail": {"paths": sorted(paths)}}
+        self._send([_put(FIELDS, body)])
 
     def summary(self) -> Summary:
         self.refresh()

@@ -16,11 +16,13 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import META_KEY, meta_of
 from rag_opensearch.store.permissions import Query
 
+DEFAULT_WINDOW: Final = 10_000
 WANTED: Final = (
     "*.aliases",
     "*.settings.index.uuid",
     "*.settings.index.history",
     "*.settings.index.creation_date",
+    "*.settings.index.max_result_window",
     "*.mappings._source",
     f"*.mappings._meta.{META_KEY}.name",
 )
@@ -34,6 +36,8 @@ class Member:
     filter: Query | None = field(compare=False)
     partly_shown: bool
     """The alias has a filter or a routing, which a realtime read would pass by."""
+    window: int = field(compare=False)
+    """The most hits that one search may return."""
 
 
 def read_members(cluster: Cluster, fields: SourceFields) -> list[Member]:
@@ -68,7 +72,8 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
     shown = [alias.get("filter"), alias.get("search_routing")]
     identity = json.dumps([settings["uuid"], settings.get("history"), shown], sort_keys=True)
     key = hashlib.sha256(identity.encode()).hexdigest()[:16]
-    return Member(index, key, alias.get("filter"), any(shown))
+    window = int(settings.get("max_result_window", DEFAULT_WINDOW))
+    return Member(index, key, alias.get("filter"), any(shown), window)
 
 
 def _is_stored(path: str, rules: Mapping[str, Any]) -> bool:

@@ -50,6 +50,10 @@ def values_at(body: Body, path: str) -> Iterator[Any]:
     return _flat(list(_matches(body, path)))
 
 
+def has_key(body: Body, path: str) -> bool:
+    return bool(list(_matches(body, path)))
+
+
 def _matches(value: Any, path: str) -> Iterator[Any]:
     """`a.b` is a key `b` inside `a`, a key `a.b`, or both at once."""
     for each in _flat(value):

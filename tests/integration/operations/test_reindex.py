@@ -7,6 +7,7 @@ import pytest
 
 from rag_opensearch import UNRESTRICTED, IndexSettings, IngestError, Slice
 from rag_opensearch.errors import ConflictError, NotFoundError, RegressionError
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.operations import reindex
 from rag_opensearch.operations.comparison import Comparison
 from rag_opensearch.store.indices import definition
@@ -79,7 +80,7 @@ def test_a_write_at_the_moment_of_the_swap_is_searchable_when_it_returns(corpus)
 
     def note_start(request, send):
         reply = send()
-        if writes_passages(request):
+        if "~passages~*" in request.url:
             waiting.set()
         return reply
 
@@ -277,3 +278,35 @@ def test_a_name_swaps_between_corpora_and_follows_their_reindexes(corpus):
     assert corpus.ids() == {"own"}
     corpus.store.drop()
     assert other.ids() == {"borrowed"}
+
+
+def test_discard_spares_an_index_that_was_swapped_in_meanwhile(corpus):
+    corpus.ingest(doc("a"))
+    corpus.reindex(swap=False)
+    corpus.before(swaps, corpus.another().reindex)
+    with pytest.raises(ConflictError, match="moved or dropped"):
+        reindex.discard(corpus.store, corpus.tools)
+    assert (corpus.store.require().encoder.name, corpus.ids()) == ("wide", {"a"})
+
+
+def test_an_ingest_outlasts_the_index_that_it_began_in(corpus):
+    other = corpus.another()
+
+    def documents():
+        other.reindex()
+        reindex.discard(other.store, other.tools)
+        yield doc("a")
+
+    Ingestion(corpus.cluster, corpus.store.require(), corpus.tools).store(documents())
+    assert corpus.ids() == {"a"}
+
+
+def test_the_records_replicas_follow_a_swap_and_its_rollback(corpus):
+    def expansion():
+        [found] = corpus.client.indices.get_settings(index=corpus.store.require().records).values()
+        return found["settings"]["index"]["auto_expand_replicas"]
+
+    corpus.reindex("hash", settings=IndexSettings(replicas=0))
+    assert expansion() == "false"
+    corpus.rollback()
+    assert expansion() == "0-1"

@@ -320,3 +320,67 @@ def test_random_histories_never_show_stale_and_end_in_agreement(attached):
             attached.sync()
             assert set(attached.hits(ANN)) == allowed
             assert attached.all_texts() == sorted(text for text, _ in truth.values())
+
+
+def aliased(url, name, **body):
+    site = Attached(url, name)
+    return site.create_source(f"{site.source}-a", aliases={site.source: {}}, **body)
+
+
+def move_alias(site, old, new):
+    actions = [
+        {action: {"index": f"{site.source}-{letter}", "alias": site.source}}
+        for action, letter in (("remove", old), ("add", new))
+    ]
+    site.client.indices.update_aliases(body={"actions": actions})
+
+
+def test_a_rebuilt_source_that_renamed_the_deny_field_stops_sync(opensearch_url, index_name):
+    site = aliased(opensearch_url, index_name).attach()
+    site.put("a", banned=["ann"])
+    site.sync()
+    renamed = {"body": "leave", "acl": {"groups": ["hr"], "denied": ["ann"]}}
+    site.client.index(index=f"{site.source}-b", id="a", body=renamed)
+    move_alias(site, "a", "b")
+    with pytest.raises(InputError, match=r"no longer has the field 'acl\.banned'"):
+        site.sync()
+    assert site.ids(ANN) == set()
+    assert site.sync(allow_unknown=True).acl_changed == 1
+    assert site.sync().acl_changed == 0
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [{"type": "constant_keyword", "value": "acme"}, {"type": "keyword", "null_value": "acme"}],
+)
+def test_a_tenant_that_only_the_mapping_holds_is_refused(opensearch_url, index_name, mapping):
+    site = aliased(opensearch_url, index_name, mappings={"properties": {"org": mapping}})
+    site.attach(tenant="org").put("a")
+    with pytest.raises(InputError, match="value from the mapping"):
+        site.sync()
+
+
+def test_following_recovers_when_the_alias_flips_back_during_a_pass(opensearch_url, index_name):
+    site = aliased(opensearch_url, index_name).attach()
+    site.create_source(f"{site.source}-b").put("a")
+    sync = Sync(site.store, site.tools)
+    sync.once()
+    move_alias(site, "a", "b")
+    site.before(writes_to("records"), lambda: move_alias(site, "b", "a"))
+    sync.once()
+    assert site.ids(ANN) == {"a"}
+
+
+def test_a_new_document_that_is_rewritten_as_sync_begins_is_taken_in(attached):
+    attached.put("a")
+    attached.before(lambda r: r.url == f"/{attached.source}/_refresh", lambda: attached.put("a"))
+    assert attached.sync().written == 1
+
+
+def test_a_small_result_window_and_a_routed_newer_index_are_no_obstacle(opensearch_url, index_name):
+    site = aliased(opensearch_url, index_name).attach()
+    site.client.indices.put_settings(index=site.source, body={"index.max_result_window": 5})
+    site.put_many(f"d{n}" for n in range(30))
+    routed = {"_routing": {"required": True}}
+    site.create_source(f"{site.source}-b", aliases={site.source: {}}, mappings=routed)
+    assert site.sync().written == len(site.ids(ANN)) == 30
