@@ -13,7 +13,14 @@ from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.family import successor
 from rag_opensearch.store.passages import Passage, passages_of
 from rag_opensearch.store.writer import Change, Outcome, Writer
-from rag_opensearch.types import Document, Failure, IngestError, IngestProgress, IngestReport
+from rag_opensearch.types import (
+    Document,
+    EncodedDocument,
+    Failure,
+    IngestError,
+    IngestProgress,
+    IngestReport,
+)
 
 MAX_FAILURES: Final = 100
 
@@ -45,6 +52,7 @@ class Ingestion:
     def __init__(self, cluster: Cluster, layout: Layout, tools_for: ToolsFor) -> None:
         self._cluster, self._tools_for = cluster, tools_for
         self.layout = layout
+        self._first_encoder = layout.encoder
         self._pace = Pace()
 
     def store(
@@ -79,6 +87,8 @@ class Ingestion:
         if not lane.doc_ids.isdisjoint(batch.documents):
             lane.wait()
         writer = self.writer()
+        if any(isinstance(each, EncodedDocument) for each in batch.documents.values()):
+            writer.layout.check_encoder(self._first_encoder)
         tools = self._tools_for(writer.layout)
         plans = plan(self._cluster, writer.layout, batch, tools)
         changes = [change for _, change, _ in plans]

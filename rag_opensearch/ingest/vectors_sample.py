@@ -67,6 +67,6 @@ def check_against(encoder: PassageEncoder, documents: Sequence[EncodedDocument])
     raise InputError(
         f"{wrong.sum()} of {len(documents)} sampled vectors are not what the encoder "
         f"{encoder.identity.name!r} gives for their passages, the first at "
-        f"{documents[wrong.argmax()].source}. {remedy} Nothing was stored; --no-verify skips "
+        f"{documents[int(wrong.argmax())].source}. {remedy} Nothing was stored; --no-verify skips "
         "this check."
     )

@@ -5,14 +5,29 @@ from threading import Event
 
 import pytest
 
-from rag_opensearch import UNRESTRICTED, IndexSettings, IngestError, Slice
-from rag_opensearch.errors import ConflictError, NotFoundError, RegressionError
+from rag_opensearch import UNRESTRICTED, EncodedDocument, IndexSettings, IngestError, Slice
+from rag_opensearch.errors import (
+    ConflictError,
+    IncompatibleIndexError,
+    NotFoundError,
+    RegressionError,
+)
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.operations import reindex
 from rag_opensearch.operations.comparison import Comparison
 from rag_opensearch.store.indices import definition
 from tests.integration.operations.support import BY_LINE, BY_PAIR, Corpus, counts
-from tests.integration.store.support import ANN, BOB, HR, LEGAL, PUBLIC, Crash, doc, lines
+from tests.integration.store.support import (
+    ANN,
+    BOB,
+    HR,
+    LEGAL,
+    PUBLIC,
+    Crash,
+    HashEncoder,
+    doc,
+    lines,
+)
 
 TEXT = "leave one\nleave two\nleave three\nleave four"
 
@@ -310,3 +325,11 @@ def test_the_records_replicas_follow_a_swap_and_its_rollback(corpus):
     assert expansion() == "false"
     corpus.rollback()
     assert expansion() == "0-1"
+
+
+def test_precomputed_vectors_do_not_follow_a_swap_to_another_encoder(corpus):
+    corpus.encoders["twin"] = HashEncoder("twin")
+    ingestion = Ingestion(corpus.cluster, corpus.store.require(), corpus.tools)
+    corpus.reindex("twin")
+    with pytest.raises(IncompatibleIndexError, match="'twin'"):
+        ingestion.store([EncodedDocument("a", "leave", acl=PUBLIC, vector=[1.0] * 16)])
