@@ -212,7 +212,7 @@ def test_a_failed_acl_copy_is_reported_and_the_revocation_holds(site):
 
 def test_a_busy_cluster_is_waited_for_and_then_reported(site, no_pauses):
     def busy():
-        raise TransportError(429, "rejected_execution_exception")
+        raise TransportError(429, "rejected_execution_exception", {})
 
     site.before(to_passages, busy)
     assert site.ingest(doc("a", NEW)).written == 1

@@ -115,7 +115,7 @@ def test_orphans_are_skipped_until_k_is_reached_or_the_search_fails(site, monkey
     found = site.search(ANN, k=2)
     assert [hit.doc_id[:4] for hit in found.dense + found.lexical] == ["real"] * 4
     monkeypatch.setattr(search, "MAX_ROUNDS", 2)
-    with pytest.raises(ConflictError, match="interrupted ingest"):
+    with pytest.raises(ConflictError, match="unfinished ingest"):
         site.search(ANN, k=2)
 
 
