@@ -8,7 +8,6 @@ from opensearchpy import exceptions
 from rag_opensearch.errors import ClusterError, InputError
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import missing_index
-from rag_opensearch.store.retries import attempts as attempts
 
 
 class IncompleteReplyError(ClusterError):

@@ -11,7 +11,8 @@ from typing import Any, Final
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.records import Record, parse_record
-from rag_opensearch.store.replies import attempts, check_search, incomplete
+from rag_opensearch.store.replies import check_search, incomplete
+from rag_opensearch.store.retries import attempts
 
 PAGE: Final = 1000
 

@@ -16,7 +16,8 @@ from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
 from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.store.records import Record
-from rag_opensearch.store.replies import IncompleteReplyError, attempts
+from rag_opensearch.store.replies import IncompleteReplyError
+from rag_opensearch.store.retries import attempts
 from rag_opensearch.store.search import Found, IndexMovedError, search
 from rag_opensearch.store.source.check import current_acls
 from rag_opensearch.store.writer import Writer

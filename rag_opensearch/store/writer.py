@@ -19,7 +19,7 @@ from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.passages import Passage, add_passages, refresh_passages
 from rag_opensearch.store.reconcile import reconcile
 from rag_opensearch.store.records import Record, read_records, swap_records
-from rag_opensearch.store.replies import attempts
+from rag_opensearch.store.retries import attempts
 from rag_opensearch.types import Document
 
 

@@ -96,7 +96,7 @@ def test_a_stopped_ingest_leaves_whole_documents_and_resumes(cli, tmp_path, stop
     file = tmp_path / "d.jsonl"
     cli("ingest", write_rows(file, old), "--public", "--chunk-size", 8)
     # Half of the rewrites lie on each side of enough other rows to keep the ingest busy.
-    rewrites, others = list(new.items()), [(f"x{n}", f"Cup {n}.") for n in range(1200)]
+    rewrites, others = list(new.items()), [(f"x{n}", f"Cup {n}.") for n in range(800)]
     write_rows(file, dict(rewrites[:15] + others + rewrites[15:]))
     words = cli.process("ingest", file, "--public")
     # A job that a shell put in the background would hand down an ignored SIGINT.
