@@ -1,24 +1,29 @@
-"""Answers and retrieval on nq dev with the defaults, beside the baselines and exact fp32."""
+"""Answers and retrieval on nq dev, uncalibrated, beside the baselines and exact fp32."""
 
 import harness
 from harness import READER, percent, table
 
 from rag_opensearch import Decoding
 from rag_opensearch.evaluation import BASELINES, MODES, evaluate
-from rag_opensearch.evaluation.intervals import paired_difference, share
-from rag_opensearch.evaluation.metrics import exact_match
+from rag_opensearch.evaluation.intervals import paired_difference
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=488, hidden=200)
+    options = harness.arguments(__doc__, questions=488)
     questions = harness.questions(options)
-    report = evaluate(harness.indexed(options), questions, READER, [*MODES, *BASELINES])
+    report = evaluate(
+        harness.indexed(options),
+        questions,
+        READER,
+        [*MODES, *BASELINES],
+        decoding=Decoding(calibrated=False),
+    )
     exact = evaluate(
         harness.indexed(options, precision="fp32"),
         questions,
         READER,
         ["sequence"],
-        decoding=Decoding(prior_mass=1),
+        decoding=Decoding(prior_mass=1, calibrated=False),
     )
     print(f"nq dev, {len(questions)} questions, k = 5; per cent, with 95% intervals")
 
@@ -53,22 +58,6 @@ def main() -> None:
             ]
             for name, each in scored.items()
         ],
-    )
-
-    # Everything but each question's own gold document: the answer is then seldom to be had.
-    rag = harness.indexed(options)
-    sample = questions[: options.hidden]
-    answers = [
-        rag.ask(q.text, READER, filter={"bool": {"must_not": {"terms": {"doc_id": list(q.gold)}}}})
-        for q in sample
-    ]
-    wrong = [
-        not answer.abstained and not exact_match(answer.text, q.answers)
-        for answer, q in zip(answers, sample, strict=True)
-    ]
-    print(
-        f"\nWrong answers given with the gold passage hidden, of {len(sample)}:",
-        percent(share(wrong)),
     )
 
     right = [

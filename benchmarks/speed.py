@@ -46,7 +46,7 @@ Method = Callable[[Case], str | None]
 
 def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
     def generate(rag: Rag, mode: str = "sequence", deep: bool = False, **options: object) -> Method:
-        decoding = Decoding(abstain=False, **options)
+        decoding = Decoding(abstain=False, calibrated=False, **options)
         return lambda case: (
             rag.answer(case.deep if deep else case.top, mode=mode, decoding=decoding).text
         )

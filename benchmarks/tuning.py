@@ -55,7 +55,9 @@ def main() -> None:
         logits = [hit.score for hit in retrieved.hits]
         for temperature, mass, (mode, rescoring) in product(TEMPERATURES, MASSES, METHODS):
             weighed = replace(retrieved, log_prior=softmax_prior(logits, temperature))
-            decoding = Decoding(prior_mass=mass, rescoring=rescoring, abstain=False)
+            decoding = Decoding(
+                prior_mass=mass, rescoring=rescoring, abstain=False, calibrated=False
+            )
             (answer,) = answer_all(generator, [weighed], mode, decoding)
             right = exact_match(answer.text, question.answers)
             kept = bool(retrieved.relevant) and bool(answer.citations)

@@ -1,10 +1,12 @@
 """The facade. It wires the store, the models, retrieval and generation together."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import Final, Literal, Self, TypeVar
 
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration
 from rag_opensearch.connect import open_cluster
 from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
@@ -12,6 +14,7 @@ from rag_opensearch.generation.claims import check_claim, judge
 from rag_opensearch.generation.claims_prompt import ClaimReader
 from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.generation.pending import Pending, settle
+from rag_opensearch.generation.questions import write_questions
 from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
@@ -20,6 +23,7 @@ from rag_opensearch.operations.status import IndexStatus as IndexStatus
 from rag_opensearch.operations.status import status
 from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
+from rag_opensearch.retrieval.sampling import some_passages
 from rag_opensearch.retrieval.timing import stage
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
@@ -32,6 +36,7 @@ from rag_opensearch.settings import (
     Profile,
     Slice,
     check_choice,
+    check_count,
     check_instance,
 )
 from rag_opensearch.store import Cluster, Store
@@ -58,6 +63,8 @@ from rag_opensearch.types import (
 # Each passage read holds its keys and values until its batch is answered.
 _BATCH_PASSAGES: Final = 40
 _MOST_SWAPS: Final = 3
+_MOST_WRITTEN: Final = 5000
+_WRITTEN_TOGETHER: Final = 8
 
 T = TypeVar("T")
 
@@ -190,7 +197,7 @@ class Rag(Operator):
         answers: list[Answer] = []
         while len(answers) < len(requests):
             batch = requests[len(answers) : len(answers) + max(_BATCH_PASSAGES // k, 1)]
-            retrieved = [self._read(Retriever.retrieve, request, True) for request in batch]
+            retrieved = [self._retrieve(request) for request in batch]
             answers += self._generate(retrieved, mode, decoding)
         return answers
 
@@ -204,8 +211,7 @@ class Rag(Operator):
         filter: Filter | None = None,
     ) -> Retrieved:
         """The first half of `ask`: the passages and their prior."""
-        request = self._request(question, who, k, retrieval, filter)
-        return self._read(Retriever.retrieve, request, True)
+        return self._retrieve(self._request(question, who, k, retrieval, filter))
 
     def answer(
         self,
@@ -250,7 +256,22 @@ class Rag(Operator):
 
         `results` is in that search's order. Each lists its fields, as Documents with unique ids.
         """
-        return rank(question, results, k, self._models.reranker())
+        return self._calibrated(rank(question, results, k, self._models.reranker()), None)
+
+    def write_questions(self, who: Reader, count: int) -> list[tuple[Hit, str, str]]:
+        """Up to `count` passages that `who` may see, each with a question and its answer."""
+        check_count(count, "The number of questions", _MOST_WRITTEN)
+        hits, written = some_passages(self._store, who, 2 * count), []
+        for start in range(0, len(hits), _WRITTEN_TOGETHER):
+            some = hits[start : start + _WRITTEN_TOGETHER]
+            written += write_questions(self._models.generator(), some)
+            if len(written) >= count:
+                break
+        return written[:count]
+
+    def model_names(self) -> tuple[str, str | None]:
+        """The generator's and the reranker's, as a calibration names them."""
+        return self._models.generator().name, self._reranker_name()
 
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""
@@ -348,6 +369,19 @@ class Rag(Operator):
     ) -> Request:
         chosen = self._models.defaults.retrieval if retrieval is None else retrieval
         return Request(question, who, k, chosen, filter)
+
+    def _retrieve(self, request: Request) -> Retrieved:
+        retrieved = self._read(Retriever.retrieve, request, True)
+        return self._calibrated(retrieved, self._store.known().calibration)
+
+    def _calibrated(self, retrieved: Retrieved, own: Calibration | None) -> Retrieved:
+        reranker = self._reranker_name()
+        suited = (each for each in (own, DEFAULT_CALIBRATION) if each and each.reranker == reranker)
+        return replace(retrieved, calibrations=tuple(suited))
+
+    def _reranker_name(self) -> str | None:
+        reranker = self._models.reranker()
+        return reranker.manifest.name if reranker else None
 
     def _read(self, read: Callable[[Retriever, Request], T], request: Request, rerank: bool) -> T:
         """If the name has moved to an index of another encoder, read again with that one."""

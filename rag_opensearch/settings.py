@@ -59,6 +59,11 @@ def check_count(value: object, what: str, most: int, least: int = 1) -> None:
         raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r}.")
 
 
+def check_share(value: object, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{what} must be from 0 to 1, such as 0.1 for 10%, not {value!r}.")
+
+
 @dataclass(frozen=True)
 class Chunking:
     """Whole sentences up to `size` tokens, or the paper's runs of `size` words."""
@@ -136,15 +141,21 @@ class Decoding:
     stop_early: bool = True
     """Stop reading once the rest cannot change the answer."""
     abstain: bool = True
-    """Decline when no passage is relevant, or none supports the answer."""
+    """Decline when no passage is relevant, none supports the answer, or confidence is low."""
+    calibrated: bool = True
+    """Hear likely passages that lack the answer, and calibrate its confidence if the models can."""
+    threshold: float | None = None
+    """The lowest confidence that is answered. `None` takes the calibration's own, if any."""
 
     def __post_init__(self) -> None:
         if self.beams is not None:
             check_count(self.beams, "The number of beams", MAX_BEAMS)
         if self.max_tokens is not None:
             check_count(self.max_tokens, "The answer's length in tokens", MAX_ANSWER_TOKENS)
-        if not isinstance(self.stop_early, bool) or not isinstance(self.abstain, bool):
-            raise InputError("`stop_early` and `abstain` must be True or False.")
+        if not all(type(flag) is bool for flag in (self.stop_early, self.abstain, self.calibrated)):
+            raise InputError("`stop_early`, `abstain` and `calibrated` must be True or False.")
+        if self.threshold is not None:
+            check_share(self.threshold, "The threshold")
         check_choice(self.rescoring, Rescoring, "rescoring")
         if not isinstance(self.prior_mass, int | float) or not 0 < self.prior_mass <= 1:
             raise InputError(

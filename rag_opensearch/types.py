@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, Literal
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, RagError
 
 if TYPE_CHECKING:
@@ -224,6 +225,8 @@ class Retrieved:
     relevant: bool | None = None
     """Whether the reranker finds that any passage bears on the question. None without one."""
     timings: dict[str, float] = field(default_factory=dict)
+    calibrations: tuple[Calibration, ...] = ()
+    """Those that suit the reranker. The first that suits the generator too is used."""
 
 
 @dataclass(frozen=True)
@@ -242,10 +245,11 @@ class Citation:
 
 @dataclass(frozen=True)
 class Alternative:
-    """A runner-up and its marginal probability."""
+    """A runner-up and its marginal probability. It has citations if a passage says so."""
 
     text: str
     probability: float
+    citations: list[Citation] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -282,3 +286,7 @@ class Answer:
     spans: list[Span] = field(default_factory=list)
     unread_mass: float = 0.0
     """The prior mass of the passages that the generator did not read."""
+    probability: float = 0.0
+    """The marginal probability of the answer, in any spelling."""
+    signals: dict[str, float] = field(default_factory=dict)
+    """What `confidence` was made from. If empty, it is `probability` and is not calibrated."""

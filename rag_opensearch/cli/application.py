@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import typer
 
 from rag_opensearch.cli import (
+    calibrating,
     demo,
     doctor,
     documents,
@@ -54,6 +55,7 @@ app = _group(
         "drop": documents.drop,
         "export": quality.export,
         "eval": quality.evaluate,
+        "calibrate": calibrating.calibrate,
         "serve": serving.serve,
         "mcp": serving.mcp,
     },

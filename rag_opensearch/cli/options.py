@@ -226,6 +226,12 @@ class Generating:
     no_abstain: Annotated[
         bool, Option("--no-abstain", help="Answer even when the evidence is weak.")
     ] = False
+    no_calibration: Annotated[
+        bool, Option("--no-calibration", help="Skip the check behind a calibrated confidence.")
+    ] = False
+    threshold: Annotated[
+        float | None, Option(help="Decline below this confidence. Default: the calibration's.")
+    ] = None
 
     def decoding(self) -> Decoding:
         return Decoding(
@@ -235,4 +241,6 @@ class Generating:
             prior_mass=self.prior_mass,
             stop_early=not self.no_stop_early,
             abstain=not self.no_abstain,
+            calibrated=not self.no_calibration,
+            threshold=self.threshold,
         )

@@ -9,7 +9,7 @@ from rag_opensearch.types import Acl, Answer, Citation, Hit, IngestReport
 
 def hits(found: Sequence[Hit]) -> str:
     entries = [
-        f"{rank}. {_place(hit)}, score {hit.score:.3f}\n{_indented(hit.text)}"
+        f"{rank}. {place(hit)}, score {hit.score:.3f}\n{indented(hit.text)}"
         for rank, hit in enumerate(found, 1)
     ]
     return "\n\n".join(entries) or "No passages found."
@@ -20,9 +20,14 @@ def answer(reply: Answer) -> str:
         return f"No answer. {reply.reason}"
     lines = [one_line(reply.text), ""]
     for number, citation in enumerate(reply.citations, 1):
-        lines.append(f"[{number}] {_place(citation)}, posterior {citation.posterior:.2f}")
-        lines.append(_indented(f'"{citation.quote}"'))
-    lines += ["", f"Confidence {reply.confidence:.2f}, in {reply.timings['total']:.2f} s."]
+        lines.append(f"[{number}] {place(citation)}, posterior {citation.posterior:.2f}")
+        lines.append(indented(f'"{citation.quote}"'))
+    for other in reply.alternatives:
+        for citation in other.citations[:1]:
+            lines += ["", f"Also found: {one_line(other.text)}, in {place(citation)}"]
+            lines.append(indented(f'"{citation.quote}"'))
+    confidence = f"{reply.confidence:.2f}{'' if reply.signals else ' (not calibrated)'}"
+    lines += ["", f"Confidence {confidence}, in {reply.timings['total']:.2f} s."]
     if reply.alternatives:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
         lines.append(f"Alternatives: {'; '.join(others)}")
@@ -51,9 +56,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _place(passage: Hit | Citation) -> str:
+def place(passage: Hit | Citation) -> str:
     return one_line(f"{passage.title} ({passage.doc_id}, {passage.start}-{passage.end})")
 
 
-def _indented(text: str) -> str:
+def indented(text: str) -> str:
     return textwrap.indent(textwrap.fill(one_line(text), 92, break_on_hyphens=False), "    ")

@@ -49,7 +49,7 @@ def text(verdict: Verdict) -> str:
 
 def _quotes(citations: list[Citation], first: int) -> str:
     return "\n".join(
-        f"[{number}] {render._place(citation)}, posterior {citation.posterior:.2f}\n"
-        + render._indented(f'"{citation.quote}"')
+        f"[{number}] {render.place(citation)}, posterior {citation.posterior:.2f}\n"
+        + render.indented(f'"{citation.quote}"')
         for number, citation in enumerate(citations, first)
     )

@@ -1,5 +1,6 @@
 """Score retrieval, answers, citations and latency on questions with known answers."""
 
+from rag_opensearch.evaluation.calibrating import CalibrationReport, calibrate
 from rag_opensearch.evaluation.destination import check_destination
 from rag_opensearch.evaluation.gate import Gate
 from rag_opensearch.evaluation.intervals import Estimate
@@ -12,11 +13,13 @@ from rag_opensearch.evaluation.saved import write_json
 __all__ = [
     "BASELINES",
     "MODES",
+    "CalibrationReport",
     "Estimate",
     "Gate",
     "Method",
     "Question",
     "Report",
+    "calibrate",
     "check_destination",
     "evaluate",
     "read_questions",

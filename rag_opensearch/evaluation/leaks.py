@@ -140,7 +140,10 @@ def _shown(
     for reply in replies:
         shown.append(("answer", None, [reply.text or ""]))
         shown.append(("alternative", None, [each.text for each in reply.alternatives]))
-        shown += [("quote", each.doc_id, [each.title, each.quote]) for each in reply.citations]
+        quotes = reply.citations + [
+            each for other in reply.alternatives for each in other.citations
+        ]
+        shown += [("quote", each.doc_id, [each.title, each.quote]) for each in quotes]
     return [(place, doc_id, [*map(_Forms, texts)]) for place, doc_id, texts in shown]
 
 

@@ -9,8 +9,12 @@ from typing import Final, Protocol, get_args
 
 import numpy as np
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.generation.evidence import cite, respelled, shares_a_word
+from rag_opensearch.generation.merging import merged
+from rag_opensearch.generation.rivals import dissenting, rivals
 from rag_opensearch.generation.sequence import rag_sequence
+from rag_opensearch.generation.signals import cited_hit, signals_of, unanswerable
 from rag_opensearch.generation.sources import Candidate, Source
 from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import Generator, Steps, run, together
@@ -27,14 +31,21 @@ from rag_opensearch.types import (
     Tokens,
     WeighedPassage,
 )
+from rag_opensearch.words import contains
 
 # One wording whether the fact is forbidden, absent, or the index is empty for this reader.
 NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
 UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
 _MAX_ALTERNATIVES: Final = 5
+# A passage stands behind an alternative only if the generator took it from there.
+_MIN_SOURCE_POSTERIOR: Final = 0.25
 
 
 class TextGenerator(Generator, Protocol):
+    name: str
+
+    def doubt(self, question: str, title: str, text: str) -> tuple[Tokens, Tokens] | None: ...
+
     def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens: ...
 
     def text(self, tokens: Tokens) -> str: ...
@@ -48,7 +59,7 @@ def answer_all(
     """The questions share the generator's passes, and the time that those take."""
     began = time.perf_counter()
     if mode in get_args(Baseline):
-        decoding = replace(decoding, abstain=False)
+        decoding = replace(decoding, abstain=False, calibrated=False)
     answers = run(generator, together([answering(generator, one, mode, decoding) for one in batch]))
     seconds = (time.perf_counter() - began) / len(batch)
     return [timed(answer, one, seconds) for answer, one in zip(answers, batch, strict=True)]
@@ -61,6 +72,9 @@ def answering(
     if mode != "no-retrieval" and (irrelevant or not retrieved.hits):
         return _abstention(NOTHING_RELEVANT)
     question, rules = retrieved.question, generator.rules_for(decoding)
+    calibration = _calibration(generator, retrieved) if decoding.calibrated else None
+    if calibration and calibration.temperature != 1:
+        retrieved = tempered(retrieved, calibration.temperature)
     readings = {
         Source(generator.prompt(question, [(h.title, h.text) for h in shown]), prior, rules): shown
         for shown, prior in _readings(retrieved, mode)
@@ -82,7 +96,9 @@ def answering(
         return cite(question, spell(tokens), usable)
 
     while True:
-        winner, *others = yield from decode(sources, rules, decoding)
+        candidates = merged((yield from decode(sources, rules, decoding)), spell)
+        # RAG-Token's search has its own order, which is not that of whole answers' probability.
+        winner, *others = candidates if mode == "token" else _likeliest(candidates)
         passages = _weighed(readings, winner)
         citations = support(winner.tokens, [(each.hit, each.posterior) for each in passages])
         # An unread passage cannot have changed the answer, but it may be the one that says it.
@@ -98,18 +114,60 @@ def answering(
 
     if decoding.abstain and not citations:
         return _abstention(UNSUPPORTED)
-    text = spell(winner.tokens)
+    text, probability = spell(winner.tokens), _probability(winner)
+    if decoding.calibrated:
+        unheard = yield from rivals(list(readings), dissenting(passages, text))
+        others = merged([winner, *others, *unheard], spell)[1:]
+
+    def sources_of(other: Candidate) -> list[Citation]:
+        # Neither a longer form of the answer nor a second guess from its passage disagrees.
+        if contains(text, spell(other.tokens)) or contains(spell(other.tokens), text):
+            return []
+        own = cited_hit(passages, citations)
+        used = [(e.hit, e.posterior or 0.0) for e in _weighed(readings, other) if e.hit is not own]
+        return support(other.tokens, [pair for pair in used if pair[1] >= _MIN_SOURCE_POSTERIOR])
+
+    alternatives = _alternatives(others, spell, sources_of)
+    confidence, signals = probability, {}
+    if calibration:
+        hit = cited_hit(passages, citations)
+        signals = signals_of(text, probability, passages, hit.score if calibration.reranker else 0)
+        doubt = generator.doubt(question, hit.title, hit.text)
+        signals["unanswerable"] = yield from unanswerable(doubt, rules)
+        confidence = min(calibration.confidence(signals), _share(probability, alternatives))
+    usual = calibration.threshold if calibration else 0.0
+    least = usual if decoding.threshold is None else decoding.threshold
+    if decoding.abstain and confidence < least:
+        return _abstention(UNSUPPORTED)
+
     return Answer(
         text=text,
         abstained=False,
         reason=None,
-        confidence=_probability(winner),
+        confidence=confidence,
         citations=citations,
-        alternatives=_alternatives(text, others, spell),
+        alternatives=alternatives,
         passages=passages,
         spans=token_spans(text, winner, generator.text),
         unread_mass=math.fsum(each.prior for each in passages if each.posterior is None),
+        probability=probability,
+        signals=signals,
     )
+
+
+def _share(probability: float, alternatives: Sequence[Alternative]) -> float:
+    """Where passages disagree, an answer is no surer than its share of what they say."""
+    against = math.fsum(each.probability for each in alternatives if each.citations)
+    return probability / (probability + against) if against else 1.0
+
+
+def _calibration(generator: TextGenerator, retrieved: Retrieved) -> Calibration | None:
+    return next((each for each in retrieved.calibrations if each.generator == generator.name), None)
+
+
+def tempered(retrieved: Retrieved, temperature: float) -> Retrieved:
+    scaled = np.array(retrieved.log_prior) / temperature
+    return replace(retrieved, log_prior=(scaled - np.logaddexp.reduce(scaled)).tolist())
 
 
 def _readings(retrieved: Retrieved, mode: Mode | Baseline) -> list[tuple[list[Hit], float]]:
@@ -145,11 +203,14 @@ def _probability(candidate: Candidate) -> float:
     return min(float(np.exp(candidate.log_probability)), 1.0)
 
 
+def _likeliest(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.log_probability)
+
+
 def _alternatives(
-    answer: str, candidates: Sequence[Candidate], spell: Callable[[Tokens], str]
+    candidates: Sequence[Candidate],
+    spell: Callable[[Tokens], str],
+    sources_of: Callable[[Candidate], list[Citation]],
 ) -> list[Alternative]:
-    probabilities: dict[str, float] = {}
-    for candidate in sorted(candidates, key=_probability, reverse=True):
-        if (text := spell(candidate.tokens)) not in ("", answer):
-            probabilities.setdefault(text, _probability(candidate))
-    return [Alternative(*entry) for entry in probabilities.items()][:_MAX_ALTERNATIVES]
+    spelt = [each for each in _likeliest(candidates) if spell(each.tokens)][:_MAX_ALTERNATIVES]
+    return [Alternative(spell(each.tokens), _probability(each), sources_of(each)) for each in spelt]

@@ -10,9 +10,10 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from rag_opensearch.errors import ModelError
 from rag_opensearch.models.decoder import Block, Context
 from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.prompts import prompt_format
+from rag_opensearch.models.prompts import DoubtingFormat, QuestionFormat, prompt_format
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Tokens
@@ -25,6 +26,7 @@ _PASS_QUERIES: Final = 64
 class OnnxGenerator:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = GeneratorManifest.read(folder)
+        self.name = manifest.name
         self.rules = TokenRules(**manifest.rules)
         self._format = prompt_format(folder, manifest)
         self.tokenizer = self._format.tokenizer
@@ -42,6 +44,21 @@ class OnnxGenerator:
 
     def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
         return self._format.prompt(question, passages)
+
+    def doubt(self, question: str, title: str, text: str) -> tuple[Tokens, Tokens] | None:
+        """A prompt that lets it say that the passage has no answer, and the words for that."""
+        if self.manifest.paper_format is not None:
+            return None
+        form = DoubtingFormat(self.tokenizer, self._format.max_tokens, self._format.max_positions)
+        begin = () if self.rules.begin is None else (self.rules.begin,)
+        way_out = (*begin, *self.tokenizer.pieces(form.WAY_OUT).ids)
+        return form.prompt(question, [(title, text)]), way_out
+
+    def question_prompt(self, answer: str, title: str, text: str) -> Tokens:
+        if self.manifest.paper_format is not None:
+            raise ModelError(f"{self.name} cannot write questions. Give a file of your own.")
+        form = QuestionFormat(self.tokenizer, self._format.max_tokens, self._format.max_positions)
+        return form.prompt(answer, [(title, text)])
 
     def read(self, prompts: Sequence[Tokens]) -> list[Context]:
         return [

@@ -48,13 +48,16 @@ class PromptFormat(ABC):
                 )
 
 
+def _asked(question: str) -> str:
+    question = question.strip()
+    return f"{question}?" if question[-1:].isalnum() else question
+
+
 class InstructionFormat(PromptFormat):
     """For instruction-tuned models such as Flan-T5."""
 
     def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
-        question = question.strip()
-        if question[-1:].isalnum():
-            question += "?"
+        question = _asked(question)
         if not passages:
             return f"Answer the question.\n\nQuestion: {question}\nAnswer:"
         context = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
@@ -62,6 +65,27 @@ class InstructionFormat(PromptFormat):
             "Answer the question from the context.\n\n"
             f"Context: {context}\n\nQuestion: {question}\nAnswer:"
         )
+
+
+class DoubtingFormat(PromptFormat):
+    """Offers the generator a way out, in the wording that Flan was tuned on for SQuAD 2.0."""
+
+    WAY_OUT = "unanswerable"
+
+    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
+        [(title, text)] = passages
+        return (
+            f"{title}:\n\n{text}\n\nPlease answer a question about this article. If the question "
+            f'is unanswerable, say "{self.WAY_OUT}". {_asked(question)}'
+        )
+
+
+class QuestionFormat(PromptFormat):
+    """Asks for the question that has a given answer."""
+
+    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
+        [(title, text)] = passages
+        return f'{title}\n{text}\n\nWrite a question about this text whose answer is "{question}".'
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.ingest import pipeline
 from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.ingest.vectors import EncodedFiles
@@ -26,6 +27,7 @@ from rag_opensearch.settings import (
     check_instance,
 )
 from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.store.family import store_calibration
 from rag_opensearch.types import (
     Acl,
     IngestProgress,
@@ -156,6 +158,13 @@ class Operator(ABC):
     def prepare_for_swap(self) -> None:
         """Load the encoder that a reindex under way will call for, so no question waits for it."""
         self._bench.prepare_for_swap()
+
+    def set_calibration(self, calibration: Calibration | None) -> None:
+        """Store what `evaluation.calibrate` fitted, for every reader of this index."""
+        check_instance(calibration, Calibration, "calibration")
+        store = self._bench.store
+        store_calibration(store.cluster, store.require(), calibration)
+        store.require()
 
     def doctor(self, fix: bool = False, *, progress: Notify | None = None) -> Diagnosis:
         """Check the index and its cluster. With `fix`, repair what is safe to repair."""

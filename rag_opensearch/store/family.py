@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from opensearchpy import exceptions
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import ClusterError, ConflictError
 from rag_opensearch.settings import Chunking, IndexSettings
 from rag_opensearch.store.cluster import Cluster
@@ -20,6 +21,7 @@ from rag_opensearch.store.layout import (
     parse_layout,
     read_layout,
     read_mappings,
+    read_metas,
 )
 from rag_opensearch.types import EncoderIdentity
 
@@ -69,7 +71,7 @@ def create_replacement(
     new = Layout(
         layout.name, index, layout.records, encoder, chunking, settings, layout.source, layout.index
     )
-    new = replace(new, encoder_folder=encoder_folder)
+    new = replace(new, encoder_folder=encoder_folder, calibration=layout.calibration)
     if not layout.takes_copies:  # A rollback will copy into it.
         fields = definition("passages")["mappings"]["properties"]
         _put_mapping(cluster, layout, {"properties": {name: fields[name] for name in COPY_FIELDS}})
@@ -79,8 +81,19 @@ def create_replacement(
 
 def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
     """For `seconds`, hold each writer at its commit, so that a last catch-up misses none."""
-    meta = replace(layout, takeover_until=time.time() + seconds).meta
-    _put_mapping(cluster, layout, {"_meta": {META_KEY: meta}})
+    _amend_meta(cluster, layout, takeover_until=time.time() + seconds)
+
+
+def store_calibration(cluster: Cluster, layout: Layout, calibration: Calibration | None) -> None:
+    """In the whole family, so that it outlasts a swap or a rollback."""
+    for each in read_family(cluster, layout):
+        _amend_meta(cluster, each, calibration=calibration and calibration.stored)
+
+
+def _amend_meta(cluster: Cluster, layout: Layout, **changes: object) -> None:
+    # `_meta` is replaced whole, and `layout` may be hours old.
+    meta = read_metas(cluster, layout.index).get(layout.index, layout.meta)
+    _put_mapping(cluster, layout, {"_meta": {META_KEY: meta | changes}})
 
 
 def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from opensearchpy import exceptions
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import IncompatibleIndexError, InputError, NotFoundError
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings
 from rag_opensearch.source_fields import SourceFields
@@ -40,6 +41,7 @@ class Layout:
     """False while the mapping is an early one, without `total`, `gap` and `old_cuts`."""
     encoder_folder: str | None = None
     """Where the reindex found the exported encoder, for readers that cannot get it by name."""
+    calibration: Calibration | None = field(default=None, compare=False)
 
     @property
     def owner(self) -> str:
@@ -71,6 +73,7 @@ class Layout:
             "chunking": asdict(self.chunking),
             "settings": asdict(self.settings),
             "source": self.source and asdict(self.source),
+            "calibration": self.calibration and self.calibration.stored,
             "replaces": self.replaces,
             "encoder_folder": self.encoder_folder,
             "takeover_until": self.takeover_until,
@@ -190,6 +193,7 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
             meta.get("takeover_until", 0.0),
             "total" in mapping.get("properties", {}),
             meta.get("encoder_folder"),
+            Calibration.from_stored(meta["calibration"]) if meta.get("calibration") else None,
         )
     except (KeyError, TypeError, InputError):
         raise IncompatibleIndexError(

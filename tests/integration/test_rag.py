@@ -21,6 +21,7 @@ from rag_opensearch import (
     RagError,
     read_documents,
 )
+from rag_opensearch.calibration import DEFAULT_CALIBRATION
 from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.types import Retrieved
 
@@ -100,12 +101,28 @@ def test_an_answer_quotes_its_source_at_exact_offsets(rag, mode, options):
 
 
 @pytest.mark.parametrize("mode", MODES)
+def test_a_disagreement_shows_and_caps_confidence_though_one_passage_settles_it(rag, mode):
+    found = rag.retrieve("Where is the annual retreat held?", Principal("p", ["planners"]), k=2)
+    sure = replace(DEFAULT_CALIBRATION, generator=SMALL, bias=50.0)
+    found = replace(found, log_prior=[math.log(0.8), math.log(0.2)], calibrations=(sure,))
+    answer = rag.answer(found, mode=mode)
+    [other] = answer.alternatives
+    assert answer.passages[1].posterior is None
+    assert {answer.text, other.text} == {"Bergen", "Lisbon"}
+    assert other.text in other.citations[0].quote
+    assert answer.confidence == pytest.approx(0.8, abs=0.1)
+
+
+@pytest.mark.parametrize("mode", MODES)
 def test_when_passages_disagree_the_other_answer_is_an_alternative(rag, mode):
     who = Principal("p", ["planners"])
     answer = rag.ask("Where is the annual retreat held?", who, mode=mode, decoding=READ_ALL)
     assert {answer.text, answer.alternatives[0].text} == {"Bergen", "Lisbon"}
     assert answer.text in answer.citations[0].quote
-    assert answer.confidence + answer.alternatives[0].probability <= 1
+    other = answer.alternatives[0]
+    assert other.text in other.citations[0].quote
+    assert other.citations[0].doc_id != answer.citations[0].doc_id
+    assert answer.probability + other.probability <= 1
 
 
 def test_rag_token_names_the_source_of_each_span(rag):

@@ -20,12 +20,16 @@ export function declinedView({ reason, timings }) {
 
 export function answerView(answer) {
   const { text, confidence, citations, spans, alternatives, passages, timings } = answer;
+  const calibrated = Object.keys(answer.signals).length > 0;
+  const meaning = calibrated
+    ? "How often answers like this one are right."
+    : "How likely the model finds this wording.";
   return card(
     "answered",
     "Answer",
     element("p", { class: "answer-text", dir: "auto" }, wrapRanges(text, spans, spanLink)),
     bar("Confidence", confidence),
-    note("How likely the model finds this wording. Check that the quote answers your question."),
+    note(`${meaning} Check that the quote answers your question.`),
     part(
       "citations",
       citations.length === 1 ? "Quote" : "Quotes",
@@ -41,7 +45,18 @@ export function answerView(answer) {
       "alternatives",
       "Alternatives",
       alternatives.map((each) => row(isolated(each.text), each.probability)),
-      note("Other answers that the model weighed. They are not checked against the passages."),
+      note("Other answers that the model weighed."),
+    ),
+    part(
+      "rivals",
+      "Sources of the alternatives",
+      alternatives.flatMap(({ text, citations }) =>
+        citations.map((citation) => {
+          const view = citationView(citation, passages);
+          view.prepend(isolated(text));
+          return view;
+        }),
+      ),
     ),
     timingsView(timings),
   );

@@ -1,0 +1,161 @@
+"""Fits confidence and abstention to a user's own questions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration
+from rag_opensearch.errors import InputError
+from rag_opensearch.evaluation import fitting
+from rag_opensearch.evaluation.fitting import Example, Point
+from rag_opensearch.evaluation.intervals import Estimate, share
+from rag_opensearch.evaluation.metrics import calibration_error, contains, is_right
+from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.rag import Rag
+from rag_opensearch.settings import Decoding, check_share
+from rag_opensearch.types import Filter, Hit, Reader, Retrieved
+
+MIN_ANSWERS: Final = 20
+MIN_KEPT: Final = 10
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    """Its figures are cross-validated, but the threshold was chosen on them."""
+
+    calibration: Calibration
+    saved: bool
+    model_labelled: bool
+    questions: int
+    hidden: int
+    """How many were asked once more, with the documents that answer them left out."""
+    error_rate: float
+    coverage: float
+    risk: Estimate | None
+    calibration_error: float
+    curve: list[Point]
+
+
+def written_questions(rag: Rag, reader: Reader, count: int) -> list[Question]:
+    """Model-labelled questions about passages that `reader` may see."""
+    return [
+        Question(question, (answer,), (hit.doc_id,))
+        for hit, question, answer in rag.write_questions(reader, count)
+    ]
+
+
+def calibrate(
+    rag: Rag,
+    questions: Sequence[Question] | None,
+    reader: Reader,
+    *,
+    error_rate: float = 0.1,
+    hide: float = 0.25,
+    count: int = 200,
+    save: bool = True,
+    progress: Callable[[str], None] | None = None,
+) -> CalibrationReport:
+    """Fit so that at most `error_rate` of the answers given are wrong, and store it in the index.
+
+    Without `questions`, up to `count` are written from the passages. The share `hide` of the
+    answerable ones is also asked without their documents, as by a user who may not see those.
+    """
+    check_share(error_rate, "The error rate")
+    check_share(hide, "The share to hide")
+    tell = progress or (lambda _message: None)
+    if questions is None:
+        tell("Writing questions")
+    asked = written_questions(rag, reader, count) if questions is None else list(questions)
+    if not all(isinstance(question, Question) for question in asked):
+        raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
+    _check_enough(len(asked), "questions")
+    askings = _askings(rag, asked, reader, hide, tell)
+    temperature = fitting.best_temperature(
+        [(found.log_prior, [_holds(hit, asked[n]) for hit in found.hits]) for n, found in askings]
+    )
+    start = starting_point(rag, temperature)
+    examples = []
+    for done, (number, found) in enumerate(askings, 1):
+        examples.append(example(rag, number, asked[number], found, start))
+        tell(f"Answered {done:,} of {len(askings):,}")
+    _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
+
+    confidences = fitting.held_out(examples, start)
+    right = [each.right for each in examples]
+    curve = fitting.risk_coverage(confidences, right)
+    point = _chosen(curve, error_rate, len(examples))
+    fitted = replace(fitting.fit_weights(examples, start), threshold=point.threshold)
+    if save:
+        rag.set_calibration(fitted)
+    given = [(c, r) for c, r in zip(confidences.tolist(), right, strict=True) if c > 0]
+    return CalibrationReport(
+        fitted,
+        saved=save,
+        model_labelled=questions is None,
+        questions=len(asked),
+        hidden=len(askings) - len(asked),
+        error_rate=error_rate,
+        coverage=point.coverage,
+        risk=share([not is_so for confidence, is_so in given if confidence >= point.threshold]),
+        calibration_error=calibration_error([c for c, _ in given], [r for _, r in given]),
+        curve=curve,
+    )
+
+
+def starting_point(rag: Rag, temperature: float = 1.0) -> Calibration:
+    generator, reranker = rag.model_names()
+    return replace(
+        DEFAULT_CALIBRATION, generator=generator, reranker=reranker, temperature=temperature
+    )
+
+
+def example(
+    rag: Rag, number: int, question: Question, found: Retrieved, calibration: Calibration
+) -> Example:
+    answer = rag.answer(replace(found, calibrations=(calibration,)), decoding=Decoding(threshold=0))
+    right = not answer.abstained and is_right(answer.text, question.answers)
+    return Example(number, answer.signals, right)
+
+
+def _askings(
+    rag: Rag, asked: Sequence[Question], reader: Reader, hide: float, tell: Callable[[str], None]
+) -> list[tuple[int, Retrieved]]:
+    askings = []
+    for number, question in enumerate(asked):
+        who = question.reader or reader
+        askings.append((number, found := rag.retrieve(question.text, who)))
+        holders = question.gold or [hit.doc_id for hit in found.hits if _holds(hit, question)]
+        if question.answers and holders and int((number + 1) * hide) > int(number * hide):
+            askings.append((number, rag.retrieve(question.text, who, filter=without(holders))))
+        tell(f"Retrieved {number + 1:,} of {len(asked):,}")
+    return askings
+
+
+def without(doc_ids: Sequence[str]) -> Filter:
+    return {"bool": {"must_not": {"terms": {"doc_id": list(doc_ids)}}}}
+
+
+def _holds(hit: Hit, question: Question) -> bool:
+    if question.gold:
+        return hit.doc_id in question.gold
+    return any(contains(hit.text, answer) for answer in question.answers)
+
+
+def _check_enough(count: int, what: str) -> None:
+    if count < MIN_ANSWERS:
+        raise InputError(
+            f"Calibration needs at least {MIN_ANSWERS} {what}, and has {count}. Give it more "
+            "questions, and a user who may see their documents."
+        )
+
+
+def _chosen(curve: Sequence[Point], error_rate: float, askings: int) -> Point:
+    """A few right answers at the top of the curve would meet any error rate by luck."""
+    usable = [point for point in curve if round(point.coverage * askings) >= MIN_KEPT]
+    if (point := fitting.widest(usable, error_rate)) is None:
+        raise InputError(
+            f"No threshold keeps the wrong answers within {error_rate:.0%}: the lowest rate on "
+            f"these questions is {min(each.risk for each in usable):.0%}. Nothing was changed. "
+            "Allow a higher --error-rate, or check the questions' answers with `eval`."
+        )
+    return point
