@@ -13,7 +13,7 @@ from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.metadata import metadata_terms
 from rag_opensearch.store.permissions import acl_source
 from rag_opensearch.store.records import Record
-from rag_opensearch.store.replies import incomplete
+from rag_opensearch.store.replies import check_refresh
 from rag_opensearch.types import Document
 
 
@@ -101,5 +101,4 @@ def refresh_passages(cluster: Cluster, layout: Layout) -> None:
             if error.error != "index_not_found_exception":
                 raise
             raise missing_index(layout.name) from None
-    if shards["failed"] or not shards["successful"]:
-        raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")
+    check_refresh(shards, action)

@@ -42,6 +42,11 @@ def check_search(reply: Mapping[str, Any], action: str) -> None:
         raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")
 
 
+def check_refresh(shards: Mapping[str, int], action: str) -> None:
+    if shards["failed"] or not shards["successful"]:
+        raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")
+
+
 def search_whole(
     cluster: Cluster, name: str, alias: str, body: Mapping[str, Any], action: str
 ) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, Final
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.records import Record, parse_record
-from rag_opensearch.store.replies import check_search, incomplete
+from rag_opensearch.store.replies import check_refresh, check_search, incomplete
 from rag_opensearch.store.retries import attempts
 
 PAGE: Final = 1000
@@ -64,8 +64,7 @@ def refresh(cluster: Cluster, target: str) -> None:
     action = f"refresh {target!r}"
     with cluster.translating(action):
         shards = cluster.client.indices.refresh(index=target)["_shards"]
-    if shards["failed"] or not shards["successful"]:
-        raise incomplete(action, f"{shards['successful']} of {shards['total']} shards answered")
+    check_refresh(shards, action)
 
 
 def search_stored(
