@@ -276,7 +276,7 @@ class Rag(Operator):
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""
         generator = self._models.generator()
-        settle(generator, batch, generator.manifest.mode)
+        settle(generator, batch, generator.mode)
 
     def encode(self, question: str, fingerprint: str) -> list[float]:
         """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""
@@ -401,4 +401,4 @@ class Rag(Operator):
         self, batch: list[Retrieved], mode: Mode | Baseline | None, decoding: Decoding | None
     ) -> list[Answer]:
         generator = self._models.generator()
-        return answer_all(generator, batch, mode or generator.manifest.mode, decoding or Decoding())
+        return answer_all(generator, batch, mode or generator.mode, decoding or Decoding())

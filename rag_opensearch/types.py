@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 Retrieval = Literal["hybrid", "dense", "bm25"]
 Mode = Literal["sequence", "token"]
 Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
+Method = Literal[Mode, Baseline, "vote"]
+"""`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
 Filter = Mapping[str, Any]
 Tokens = tuple[int, ...]
 
@@ -290,3 +292,5 @@ class Answer:
     """The marginal probability of the answer, in any spelling."""
     signals: dict[str, float] = field(default_factory=dict)
     """What `confidence` was made from. If empty, it is `probability` and is not calibrated."""
+    method: Method | None = None
+    """How the passages were combined. It is the mode, unless the generator cannot do that."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Final, Protocol, get_args
+from typing import Final, get_args
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.signals import cited_hit, signals_of, unanswerable
 from rag_opensearch.generation.sources import Candidate, Source
 from rag_opensearch.generation.spans import token_spans
-from rag_opensearch.generation.steps import Generator, Steps, run, together
+from rag_opensearch.generation.steps import Steps, run, together
 from rag_opensearch.generation.token import rag_token
-from rag_opensearch.settings import Decoding, TokenRules
+from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.settings import Decoding
 from rag_opensearch.types import (
     Alternative,
     Answer,
@@ -41,20 +42,8 @@ _MAX_ALTERNATIVES: Final = 5
 _MIN_SOURCE_POSTERIOR: Final = 0.25
 
 
-class TextGenerator(Generator, Protocol):
-    name: str
-
-    def doubt(self, question: str, title: str, text: str) -> tuple[Tokens, Tokens] | None: ...
-
-    def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens: ...
-
-    def text(self, tokens: Tokens) -> str: ...
-
-    def rules_for(self, decoding: Decoding) -> TokenRules: ...
-
-
 def answer_all(
-    generator: TextGenerator, batch: Sequence[Retrieved], mode: Mode | Baseline, decoding: Decoding
+    generator: LanguageModel, batch: Sequence[Retrieved], mode: Mode | Baseline, decoding: Decoding
 ) -> list[Answer]:
     """The questions share the generator's passes, and the time that those take."""
     began = time.perf_counter()
@@ -66,11 +55,12 @@ def answer_all(
 
 
 def answering(
-    generator: TextGenerator, retrieved: Retrieved, mode: Mode | Baseline, decoding: Decoding
+    generator: LanguageModel, retrieved: Retrieved, mode: Mode | Baseline, decoding: Decoding
 ) -> Steps[Answer]:
     irrelevant = decoding.abstain and retrieved.relevant is False
     if mode != "no-retrieval" and (irrelevant or not retrieved.hits):
         return _abstention(NOTHING_RELEVANT)
+    method, decoding = generator.plan(mode, decoding)
     question, rules = retrieved.question, generator.rules_for(decoding)
     calibration = _calibration(generator, retrieved) if decoding.calibrated else None
     if calibration and calibration.temperature != 1:
@@ -80,7 +70,7 @@ def answering(
         for shown, prior in _readings(retrieved, mode)
     }
     sources = list(readings)
-    decode = rag_token if mode == "token" else rag_sequence
+    decode = rag_token if method == "token" else rag_sequence
 
     def spell(tokens: Tokens) -> str:
         return respelled(generator.text(tokens), retrieved.hits)
@@ -98,7 +88,7 @@ def answering(
     while True:
         candidates = merged((yield from decode(sources, rules, decoding)), spell)
         # RAG-Token's search has its own order, which is not that of whole answers' probability.
-        winner, *others = candidates if mode == "token" else _likeliest(candidates)
+        winner, *others = candidates if method == "token" else _likeliest(candidates)
         passages = _weighed(readings, winner)
         citations = support(winner.tokens, [(each.hit, each.posterior) for each in passages])
         # An unread passage cannot have changed the answer, but it may be the one that says it.
@@ -132,8 +122,7 @@ def answering(
     if calibration:
         hit = cited_hit(passages, citations)
         signals = signals_of(text, probability, passages, hit.score if calibration.reranker else 0)
-        doubt = generator.doubt(question, hit.title, hit.text)
-        signals["unanswerable"] = yield from unanswerable(doubt, rules)
+        signals["unanswerable"] = yield from unanswerable(generator, question, hit)
         confidence = min(calibration.confidence(signals), _share(probability, alternatives))
     usual = calibration.threshold if calibration else 0.0
     least = usual if decoding.threshold is None else decoding.threshold
@@ -152,6 +141,7 @@ def answering(
         unread_mass=math.fsum(each.prior for each in passages if each.posterior is None),
         probability=probability,
         signals=signals,
+        method=method,
     )
 
 
@@ -161,7 +151,7 @@ def _share(probability: float, alternatives: Sequence[Alternative]) -> float:
     return probability / (probability + against) if against else 1.0
 
 
-def _calibration(generator: TextGenerator, retrieved: Retrieved) -> Calibration | None:
+def _calibration(generator: LanguageModel, retrieved: Retrieved) -> Calibration | None:
     return next((each for each in retrieved.calibrations if each.generator == generator.name), None)
 
 

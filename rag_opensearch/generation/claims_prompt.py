@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.generation.sources import Source, score_all
 from rag_opensearch.generation.steps import Steps, run
-from rag_opensearch.models.generator import OnnxGenerator
-from rag_opensearch.models.prompts import PromptFormat
+from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.types import Tokens
 
 # The first word of each option, in the order of `Label`.
@@ -25,32 +24,18 @@ class UnsuitedGeneratorError(ModelError):
     """The generator cannot check claims."""
 
 
-class ClaimFormat(PromptFormat):
-    """The wording in which Flan was tuned on three-way inference (Wei et al. 2022, ANLI)."""
-
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
-        premise = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
-        return (
-            f'{premise}\n\nBased on the paragraph above can we conclude that "{question.strip()}"?'
-            "\n\nOPTIONS:\n- Yes\n- It's impossible to say\n- No"
-        )
-
-
 class ClaimReader:
     """Once `cancelled()` is true, it raises `CancelledError` in place of another pass."""
 
-    def __init__(self, generator: OnnxGenerator, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, generator: LanguageModel, cancelled: Callable[[], bool]) -> None:
         self._generator, self._cancelled = generator, cancelled
-        manifest, tokenizer = generator.manifest, generator.tokenizer
-        if manifest.paper_format is not None:
+        if not generator.instructable:
             raise self._unsuited()
-        self._format = ClaimFormat(tokenizer, manifest.max_input_tokens, manifest.max_positions)
-        begin = () if generator.rules.begin is None else (generator.rules.begin,)
-        self._labels = [(*begin, tokenizer.pieces(word).ids[0]) for word in _LABEL_WORDS]
+        first = 1 if generator.rules.begin is None else 2
+        self._labels = [generator.opening(word)[:first] for word in _LABEL_WORDS]
 
     def fits(self, claim: str, title: str, text: str) -> bool:
-        whole = self._format.render(claim, [(title, text)])
-        return len(self._format.tokenizer.pieces(whole)) < self._format.max_tokens
+        return self._generator.fits(claim, [(title, text)], "claim")
 
     def read(self, claim: str, passages: Sequence[tuple[str, str]]) -> NDArray[np.float64]:
         """p(label | claim, z) as [passages, labels]. Any other reply settles nothing."""
@@ -71,11 +56,10 @@ class ClaimReader:
 
     def _prompt(self, claim: str, passage: tuple[str, str]) -> Tokens:
         try:
-            return self._format.prompt(claim, [passage])
+            return self._generator.prompt(claim, [passage], "claim")
         except InputError:
             raise InputError(
-                "The claim leaves no room for a passage in the generator's "
-                f"{self._format.max_tokens} tokens. Shorten it."
+                "The claim leaves no room for a passage in the generator's input. Shorten it."
             ) from None
 
     def _while_wanted(self, steps: Steps[None]) -> Steps[None]:

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from rag_opensearch.generation.answers import TextGenerator, answering, timed
+from rag_opensearch.generation.answers import answering, timed
 from rag_opensearch.generation.steps import Steps, run, together
+from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Answer, Mode, Retrieved
 
@@ -22,7 +23,7 @@ class Pending:
     answer: Future[Answer] = field(default_factory=Future)
 
 
-def settle(generator: TextGenerator, batch: Sequence[Pending], default: Mode) -> None:
+def settle(generator: LanguageModel, batch: Sequence[Pending], default: Mode) -> None:
     began = time.perf_counter()
 
     def settling(one: Pending) -> Steps[None]:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
+from rag_opensearch.errors import ModelError
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run, together
-from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Hit
 from rag_opensearch.words import contains
@@ -17,11 +18,13 @@ _FACT: Final = re.compile(
 )
 
 
-def write_questions(generator: OnnxGenerator, hits: Sequence[Hit]) -> list[tuple[Hit, str, str]]:
+def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple[Hit, str, str]]:
     """A passage, a question and its answer, for each passage that yields a usable one."""
+    if not generator.instructable:
+        raise ModelError(f"{generator.name} cannot write questions. Give a file of your own.")
     facts = [(hit, fact) for hit in hits if (fact := _fact(hit))]
     rules = generator.rules_for(Decoding(beams=1))
-    prompts = [generator.question_prompt(fact, hit.title, hit.text) for hit, fact in facts]
+    prompts = [generator.prompt(fact, [(hit.title, hit.text)], "question") for hit, fact in facts]
     written = run(generator, together([Source(each, 0.0, rules).propose() for each in prompts]))
     return [
         (hit, question, fact)

@@ -6,8 +6,9 @@ from typing import Final
 
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import Steps
-from rag_opensearch.settings import TokenRules
-from rag_opensearch.types import Citation, Hit, Tokens, WeighedPassage
+from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.wording import WAY_OUT
+from rag_opensearch.types import Citation, Hit, WeighedPassage
 from rag_opensearch.words import contains
 
 # Beyond this, a difference says nothing more.
@@ -35,12 +36,14 @@ def signals_of(
     }
 
 
-def unanswerable(doubt: tuple[Tokens, Tokens] | None, rules: TokenRules) -> Steps[float]:
+def unanswerable(generator: LanguageModel, question: str, hit: Hit) -> Steps[float]:
     """The log odds that the generator, when it is allowed to, says the passage has no answer."""
-    if doubt is None:
+    if not generator.instructable:
         return 0.0
-    prompt, way_out = doubt
-    source = Source(prompt, 0.0, rules)
+    way_out = generator.opening(WAY_OUT)
+    source = Source(
+        generator.prompt(question, [(hit.title, hit.text)], "doubt"), 0.0, generator.rules
+    )
     yield from source.score([way_out])
     return log_odds(float(source.log_probs(way_out).sum()))
 

@@ -3,30 +3,34 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import ModelError
 from rag_opensearch.models.decoder import Block, Context
+from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.prompts import DoubtingFormat, QuestionFormat, prompt_format
+from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Tokens
 
 # A block shares each pass over the weights, but its cross-attention grows with its square.
 _BLOCK_PASSAGES: Final = 8
 _PASS_QUERIES: Final = 64
+# Between the parts of a fused prompt. No vocabulary has it.
+_SEAM: Final = -1
 
 
-class OnnxGenerator:
+class OnnxGenerator(LanguageModel):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = GeneratorManifest.read(folder)
-        self.name = manifest.name
+        self.name, self.mode = manifest.name, manifest.mode
+        self.instructable = manifest.paper_format is None
         self.rules = TokenRules(**manifest.rules)
         self._format = prompt_format(folder, manifest)
         self.tokenizer = self._format.tokenizer
@@ -34,31 +38,22 @@ class OnnxGenerator:
         self._device = runtime.device
 
     def rules_for(self, decoding: Decoding) -> TokenRules:
-        """The checkpoint's settings, with the caller's choices laid over them."""
-        length = decoding.max_tokens or self.rules.max_tokens
-        return replace(
-            self.rules,
-            beams=decoding.beams or self.rules.beams,
-            max_tokens=min(length, self.manifest.max_positions or length),
-        )
+        rules = super().rules_for(decoding)
+        most = self.manifest.max_positions or rules.max_tokens
+        return replace(rules, max_tokens=min(rules.max_tokens, most))
 
-    def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
-        return self._format.prompt(question, passages)
+    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
+        return self._format.prompt(question, passages, task)
 
-    def doubt(self, question: str, title: str, text: str) -> tuple[Tokens, Tokens] | None:
-        """A prompt that lets it say that the passage has no answer, and the words for that."""
-        if self.manifest.paper_format is not None:
-            return None
-        form = DoubtingFormat(self.tokenizer, self._format.max_tokens, self._format.max_positions)
+    def fits(self, question: str, passages: Passages, task: Task) -> bool:
+        return self._format.fits(question, passages, task)
+
+    def opening(self, word: str) -> Tokens:
         begin = () if self.rules.begin is None else (self.rules.begin,)
-        way_out = (*begin, *self.tokenizer.pieces(form.WAY_OUT).ids)
-        return form.prompt(question, [(title, text)]), way_out
+        return (*begin, *self.tokenizer.pieces(word).ids)
 
-    def question_prompt(self, answer: str, title: str, text: str) -> Tokens:
-        if self.manifest.paper_format is not None:
-            raise ModelError(f"{self.name} cannot write questions. Give a file of your own.")
-        form = QuestionFormat(self.tokenizer, self._format.max_tokens, self._format.max_positions)
-        return form.prompt(answer, [(title, text)])
+    def fused(self, prompts: Sequence[Tokens]) -> Tokens:
+        return tuple(token for prompt in prompts for token in (_SEAM, *prompt))[1:]
 
     def read(self, prompts: Sequence[Tokens]) -> list[Context]:
         return [
@@ -83,10 +78,7 @@ class OnnxGenerator:
 
     def _read_block(self, prompts: Sequence[Tokens]) -> list[Context]:
         # Prompts are encoded one by one and laid end to end, so nothing is padded.
-        states = [
-            self._sessions["encoder"].run(None, {"input_ids": np.array([prompt], np.int64)})[0]
-            for prompt in prompts
-        ]
+        states = [self._encode(prompt) for prompt in prompts]
         project = self._sessions["memory"]
         names = [output.name for output in project.get_outputs()]
         binding = project.io_binding()
@@ -98,5 +90,11 @@ class OnnxGenerator:
         block = Block(
             self._sessions["decoder"], memory, len(prompts), self.rules.start, self._device
         )
-        edges = accumulate(map(len, prompts), initial=0)
+        edges = accumulate((each.shape[1] for each in states), initial=0)
         return [Context(block, slice(start, end)) for start, end in pairwise(edges)]
+
+    def _encode(self, prompt: Tokens) -> NDArray[np.float32]:
+        parts = [list(part) for seam, part in groupby(prompt, _SEAM.__eq__) if not seam]
+        encode = self._sessions["encoder"].run
+        states = [encode(None, {"input_ids": np.array([part], np.int64)})[0] for part in parts]
+        return np.concatenate(states, axis=1)

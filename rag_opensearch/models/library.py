@@ -9,6 +9,7 @@ from rag_opensearch.models.bundle import check_destination, read_bundle, write_b
 from rag_opensearch.models.cache import exported, is_exported
 from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.models.manifest import EncoderManifest, Role
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.runtime import Runtime
@@ -45,7 +46,7 @@ class Library:
         self._encoders: dict[Path, Encoder] = {}
         self._corpus: str | None = None
         self._reranker: Reranker | None = None
-        self._generator: OnnxGenerator | None = None
+        self._generator: LanguageModel | None = None
 
     def encoder(
         self, of_index: EncoderIdentity | None, corpus: str | None = None, folder: str | None = None
@@ -109,7 +110,7 @@ class Library:
                 self._reranker = Reranker(self._folder("reranker"), self._runtime)
             return self._reranker
 
-    def generator(self) -> OnnxGenerator:
+    def generator(self) -> LanguageModel:
         with self._locks["generator"]:
             if self._generator is None:
                 self._generator = OnnxGenerator(self._folder("generator"), self._runtime)

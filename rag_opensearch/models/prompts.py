@@ -3,13 +3,13 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.tokens import TextTokenizer
+from rag_opensearch.models.wording import Passages, Task, instruction
 from rag_opensearch.types import Tokens
 
 
@@ -20,9 +20,15 @@ class PromptFormat(ABC):
     max_positions: int | None
 
     @abstractmethod
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str: ...
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str: ...
 
-    def prompt(self, question: str, passages: Sequence[tuple[str, str]]) -> Tokens:
+    def encode(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.raw.post_process(self.tokenizer.pieces(text)).ids)
+
+    def fits(self, question: str, passages: Passages, task: Task) -> bool:
+        return len(self.encode(self.render(question, passages, task))) <= self.max_tokens
+
+    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
         """The input for a question and its (title, text) passages.
 
         Only a baseline passes several. It is allowed as many tokens as they would have apart,
@@ -35,10 +41,9 @@ class PromptFormat(ABC):
             shown = [
                 (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
             ]
-            pieces = self.tokenizer.pieces(self.render(question, shown))
-            ids = self.tokenizer.raw.post_process(pieces).ids
+            ids = self.encode(self.render(question, shown, task))
             if len(ids) <= limit:
-                return tuple(ids)
+                return ids
             longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
             share = min(share, longest) - math.ceil((len(ids) - limit) / count)
             if share <= 0:
@@ -48,44 +53,11 @@ class PromptFormat(ABC):
                 )
 
 
-def _asked(question: str) -> str:
-    question = question.strip()
-    return f"{question}?" if question[-1:].isalnum() else question
-
-
 class InstructionFormat(PromptFormat):
     """For instruction-tuned models such as Flan-T5."""
 
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
-        question = _asked(question)
-        if not passages:
-            return f"Answer the question.\n\nQuestion: {question}\nAnswer:"
-        context = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
-        return (
-            "Answer the question from the context.\n\n"
-            f"Context: {context}\n\nQuestion: {question}\nAnswer:"
-        )
-
-
-class DoubtingFormat(PromptFormat):
-    """Offers the generator a way out, in the wording that Flan was tuned on for SQuAD 2.0."""
-
-    WAY_OUT = "unanswerable"
-
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
-        [(title, text)] = passages
-        return (
-            f"{title}:\n\n{text}\n\nPlease answer a question about this article. If the question "
-            f'is unanswerable, say "{self.WAY_OUT}". {_asked(question)}'
-        )
-
-
-class QuestionFormat(PromptFormat):
-    """Asks for the question that has a given answer."""
-
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
-        [(title, text)] = passages
-        return f'{title}\n{text}\n\nWrite a question about this text whose answer is "{question}".'
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
+        return instruction(task, question, passages)
 
 
 @dataclass(frozen=True)
@@ -98,7 +70,7 @@ class PaperFormat(PromptFormat):
     passage_separator: str
     tidy_spaces: bool
 
-    def render(self, question: str, passages: Sequence[tuple[str, str]]) -> str:
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
         # The model has only ever seen questions that went through DPR's tokenizer and back.
         question = self.question_tokenizer.text(self.question_tokenizer.pieces(question).ids)
         if self.tidy_spaces:

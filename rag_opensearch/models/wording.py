@@ -1,0 +1,53 @@
+"""What a generator is asked for each task. Most of it is wording that Flan-T5 was tuned on."""
+
+from collections.abc import Sequence
+from typing import Final, Literal
+
+Task = Literal["answer", "sentences", "doubt", "claim", "question", "rewrite"]
+Passages = Sequence[tuple[str, str]]
+"""Titles and texts. For `rewrite`, the conversation's questions and answers."""
+
+WAY_OUT: Final = "unanswerable"
+
+
+def instruction(task: Task, question: str, passages: Passages) -> str:
+    """`question` is the claim for `claim`, and the answer for `question`."""
+    context = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
+    match task:
+        case "answer" if not passages:
+            return f"Answer the question.\n\nQuestion: {asked(question)}\nAnswer:"
+        case "answer":
+            return (
+                "Answer the question from the context.\n\n"
+                f"Context: {context}\n\nQuestion: {asked(question)}\nAnswer:"
+            )
+        case "sentences":
+            return (
+                "Answer the question from the context, in full sentences.\n\n"
+                f"Context: {context}\n\nQuestion: {asked(question)}\nLong answer:"
+            )
+        case "doubt":
+            article = "\n\n".join(f"{title}:\n\n{text}" for title, text in passages)
+            return (
+                f"{article}\n\nPlease answer a question about this article. If the question "
+                f'is unanswerable, say "{WAY_OUT}". {asked(question)}'
+            )
+        case "claim":
+            return (
+                f"{context}\n\nBased on the paragraph above can we conclude that "
+                f'"{question.strip()}"?\n\nOPTIONS:\n- Yes\n- It\'s impossible to say\n- No'
+            )
+        case "question":
+            article = "\n\n".join(f"{title}\n{text}" for title, text in passages)
+            return f'{article}\n\nWrite a question about this text whose answer is "{question}".'
+        case "rewrite":
+            turns = "".join(f"Q: {asked(said)}\nA: {reply}\n" for said, reply in passages)
+            return (
+                f"{turns}Q: {asked(question)}\n\n"
+                "Rewrite the last question so that it can be understood without the conversation."
+            )
+
+
+def asked(question: str) -> str:
+    question = question.strip()
+    return f"{question}?" if question[-1:].isalnum() else question
