@@ -5,9 +5,11 @@ key-value cache. A node attends to its ancestors and to its own passage. So beam
 share their prefixes and their passage's cross-attention keys, and nothing is ever reordered.
 """
 
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 import onnxruntime as ort
@@ -18,6 +20,9 @@ from rag_opensearch.types import Tokens
 
 HIDDEN: Final = -1e30
 """An attention bias whose weight after the softmax is exactly 0."""
+# A block shares each pass over the weights, but its cross-attention grows with its square.
+BLOCK_PASSAGES: Final = 8
+_PASS_QUERIES: Final = 64
 _SLOTS_PER_PASSAGE: Final = 16
 _MIN_SLOT_LIMIT: Final = 512
 
@@ -26,30 +31,35 @@ _MIN_SLOT_LIMIT: Final = 512
 class Context:
     """One encoded passage: its columns in the block."""
 
-    block: "Block"
+    block: "Tree"
     columns: slice
 
 
-class Block:
-    """Holds passages' cross-attention keys and values, and the cache, on the device."""
+Rows = dict[tuple[Context, Tokens], int]
+"""The nodes to feed, each with its row in the pass."""
+
+
+class Tree(ABC):
+    """The prefixes of a block. Their slots follow whatever `cache` holds already."""
 
     def __init__(
         self,
         decoder: ort.InferenceSession,
         memory: dict[str, ort.OrtValue],
+        cache: list[NDArray[np.float32]],
         passages: int,
-        start_token: int,
         device: Device,
     ) -> None:
-        self._decoder, self._start_token, self._device = decoder, start_token, device
+        self._decoder, self._memory, self._device = decoder, memory, device
         self._inputs = {given.name for given in decoder.get_inputs()}
-        self._memory = memory
-        _, self._heads, self._columns, head_size = memory["memory.0"].shape()
+        self._heads = cache[0].shape[1]
         self._capacity, self._limit = _SLOTS_PER_PASSAGE * passages, _MIN_SLOT_LIMIT
         self._paths: dict[tuple[int, Tokens], list[int]] = {}
         """The slots along each known prefix, by its passage's first column."""
-        shape = (1, self._heads, self._capacity, head_size)
-        self._bind([np.zeros(shape, np.float32) for _ in memory])
+        self._bind(cache, self._capacity)
+
+    @abstractmethod
+    def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]: ...
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
         """log p(next token | passage, prefix) for each query, in one pass."""
@@ -62,24 +72,8 @@ class Block:
         if len(self._paths) > self._capacity:
             self._grow()
 
-        distance = np.full((len(rows), self._capacity), -1, np.int64)
-        memory_bias = np.full((1, 1, len(rows), self._columns), HIDDEN, np.float32)
-        slots = np.zeros((1, self._heads, len(rows), 3), np.int64)
-        slots[..., 1] = np.arange(self._heads)[:, None]
-        for (context, prefix), row in rows.items():
-            path = self._paths[context.columns.start, prefix]
-            distance[row, path] = range(len(prefix), -1, -1)
-            memory_bias[..., row, context.columns] = 0
-            slots[..., row, 2] = path[-1]
-        tokens = [prefix[-1] if prefix else self._start_token for _, prefix in rows]
-        feeds = {
-            "tokens": np.array([tokens], np.int64),
-            "positions": np.array([[len(prefix) for _, prefix in rows]], np.int64),
-            "distance": distance,
-            "memory_bias": memory_bias,
-            "slots": slots,
-            "wanted": np.array([rows[query] for query in queries], np.int64),
-        }
+        feeds = self._feeds(rows)
+        feeds["wanted"] = np.array([rows[query] for query in queries], np.int64)
         for name in feeds.keys() & self._inputs:
             self._binding.bind_cpu_input(name, feeds[name])
         self._binding.bind_output("log_probs", "cpu")
@@ -87,9 +81,8 @@ class Block:
         log_probs: NDArray[np.float32] = self._binding.get_outputs()[0].numpy().copy()
         return log_probs
 
-    def _rows(self, queries: Sequence[tuple[Context, Tokens]]) -> dict[tuple[Context, Tokens], int]:
-        """The nodes to feed, each with its row in the pass."""
-        rows: dict[tuple[Context, Tokens], int] = {}
+    def _rows(self, queries: Sequence[tuple[Context, Tokens]]) -> Rows:
+        rows: Rows = {}
         for context, prefix in queries:
             for node in self._extend(context.columns.start, prefix):
                 rows.setdefault((context, node), len(rows))
@@ -108,10 +101,10 @@ class Block:
     def _grow(self) -> None:
         extra = max(self._capacity, len(self._paths) - self._capacity)
         self._capacity += extra
-        padding = ((0, 0), (0, 0), (0, extra), (0, 0))
-        self._bind([np.pad(value.numpy(), padding) for value in self._cache])
+        self._bind([value.numpy() for value in self._cache], extra)
 
-    def _bind(self, cache: list[NDArray[np.float32]]) -> None:
+    def _bind(self, cache: list[NDArray[np.float32]], extra: int) -> None:
+        cache = [np.pad(array, ((0, 0), (0, 0), (0, extra), (0, 0))) for array in cache]
         self._cache = [ort.OrtValue.ortvalue_from_numpy(array, self._device) for array in cache]
         self._binding = self._decoder.io_binding()
         # Bound first so that it is output 0, and again for each pass, as its shape changes.
@@ -122,3 +115,58 @@ class Block:
             # With one buffer as both input and output, ScatterND writes in place.
             self._binding.bind_ortvalue_input(f"cache.{index}", value)
             self._binding.bind_ortvalue_output(f"updated.{index}", value)
+
+
+class Block(Tree):
+    """Holds passages' cross-attention keys and values, and the cache, on the device."""
+
+    def __init__(
+        self,
+        decoder: ort.InferenceSession,
+        memory: dict[str, ort.OrtValue],
+        passages: int,
+        start_token: int,
+        device: Device,
+    ) -> None:
+        self._start_token = start_token
+        _, heads, self._columns, head_size = memory["memory.0"].shape()
+        cache = [np.zeros((1, heads, 0, head_size), np.float32) for _ in memory]
+        super().__init__(decoder, memory, cache, passages, device)
+
+    def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        distance = np.full((len(rows), self._capacity), -1, np.int64)
+        memory_bias = np.full((1, 1, len(rows), self._columns), HIDDEN, np.float32)
+        slots = []
+        for (context, prefix), row in rows.items():
+            path = self._paths[context.columns.start, prefix]
+            distance[row, path] = range(len(prefix), -1, -1)
+            memory_bias[..., row, context.columns] = 0
+            slots.append(path[-1])
+        tokens = [prefix[-1] if prefix else self._start_token for _, prefix in rows]
+        return {
+            "tokens": np.array([tokens], np.int64),
+            "positions": np.array([[len(prefix) for _, prefix in rows]], np.int64),
+            "distance": distance,
+            "memory_bias": memory_bias,
+            "slots": slot_indices(self._heads, slots),
+        }
+
+
+def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:
+    """ScatterND's [1, heads, rows, 3]: where each row's keys and values go in the cache."""
+    indices = np.zeros((1, heads, len(slots), 3), np.int64)
+    indices[..., 1] = np.arange(heads)[:, None]
+    indices[..., 2] = slots
+    return indices
+
+
+def predict_by_block(queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
+    by_block = defaultdict(list)
+    for query in dict.fromkeys(queries):
+        by_block[query[0].block].append(query)
+    rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
+    for block, asked in by_block.items():
+        for start in range(0, len(asked), _PASS_QUERIES):
+            some = asked[start : start + _PASS_QUERIES]
+            rows.update(zip(some, block.predict(some), strict=True))
+    return [rows[query] for query in queries]

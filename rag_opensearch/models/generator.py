@@ -1,6 +1,5 @@
 """An encoder-decoder generator: reads each prompt once, then predicts after any prefix."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, pairwise
@@ -10,7 +9,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.models.decoder import Block, Context
+from rag_opensearch.models.decoder import BLOCK_PASSAGES, Block, Context, predict_by_block
 from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.prompts import prompt_format
@@ -19,9 +18,6 @@ from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Tokens
 
-# A block shares each pass over the weights, but its cross-attention grows with its square.
-_BLOCK_PASSAGES: Final = 8
-_PASS_QUERIES: Final = 64
 # Between the parts of a fused prompt. No vocabulary has it.
 _SEAM: Final = -1
 
@@ -58,20 +54,12 @@ class OnnxGenerator(LanguageModel):
     def read(self, prompts: Sequence[Tokens]) -> list[Context]:
         return [
             context
-            for start in range(0, len(prompts), _BLOCK_PASSAGES)
-            for context in self._read_block(prompts[start : start + _BLOCK_PASSAGES])
+            for start in range(0, len(prompts), BLOCK_PASSAGES)
+            for context in self._read_block(prompts[start : start + BLOCK_PASSAGES])
         ]
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
-        by_block = defaultdict(list)
-        for query in dict.fromkeys(queries):
-            by_block[query[0].block].append(query)
-        rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
-        for block, asked in by_block.items():
-            for start in range(0, len(asked), _PASS_QUERIES):
-                some = asked[start : start + _PASS_QUERIES]
-                rows.update(zip(some, block.predict(some), strict=True))
-        return [rows[query] for query in queries]
+        return predict_by_block(queries)
 
     def text(self, tokens: Tokens) -> str:
         return self.tokenizer.text(tokens, self.manifest.unknown_token).strip()

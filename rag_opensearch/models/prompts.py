@@ -25,8 +25,11 @@ class PromptFormat(ABC):
     def encode(self, text: str) -> Tokens:
         return tuple(self.tokenizer.raw.post_process(self.tokenizer.pieces(text)).ids)
 
+    def tokens(self, question: str, passages: Passages, task: Task) -> Tokens:
+        return self.encode(self.render(question, passages, task))
+
     def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return len(self.encode(self.render(question, passages, task))) <= self.max_tokens
+        return len(self.tokens(question, passages, task)) <= self.max_tokens
 
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
         """The input for a question and its (title, text) passages.
@@ -41,7 +44,7 @@ class PromptFormat(ABC):
             shown = [
                 (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
             ]
-            ids = self.encode(self.render(question, shown, task))
+            ids = self.tokens(question, shown, task)
             if len(ids) <= limit:
                 return ids
             longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
