@@ -35,3 +35,7 @@ class LocalNodeError(RagError):
 
 class ModelError(RagError):
     """A model could not be found, exported or run."""
+
+
+class EndpointError(ModelError):
+    """The generator's endpoint could not be reached, or refused or failed a request."""
