@@ -8,13 +8,14 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.models.bundle import check_destination, read_bundle, write_bundle
 from rag_opensearch.models.cache import exported, is_exported
 from rag_opensearch.models.encoder import Encoder
+from rag_opensearch.models.endpoint.settings import Endpoint
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.models.manifest import EncoderManifest, Role
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.profiles import NO_RERANKER, PROFILES
-from rag_opensearch.settings import Profile, check_choice
+from rag_opensearch.settings import Profile, check_choice, check_instance
 from rag_opensearch.types import EncoderIdentity
 
 Name = str | Path | None
@@ -27,8 +28,17 @@ class Library:
     """A model named outright wins over the exported folder's, and that over the profile's."""
 
     def __init__(
-        self, runtime: Runtime, profile: Profile | None, bundle: Name, **named: Name
+        self,
+        runtime: Runtime,
+        profile: Profile | None,
+        bundle: Name,
+        endpoint: Endpoint | None = None,
+        **named: Name,
     ) -> None:
+        check_instance(endpoint, Endpoint, "endpoint")
+        if endpoint and named.get("generator") is not None:
+            raise InputError("An endpoint takes the generator's place. Name only one of them.")
+        self._endpoint = endpoint
         for role, name in {**named, "models": bundle}.items():
             if not isinstance(name, Name):
                 raise InputError(f"`{role}` must be a name or a folder, not {type(name).__name__}.")
@@ -112,6 +122,11 @@ class Library:
 
     def generator(self) -> LanguageModel:
         with self._locks["generator"]:
+            if self._generator is None and self._endpoint:
+                # Here, so that other generators do not pay for loading the HTTP client.
+                from rag_opensearch.models.endpoint.generator import EndpointGenerator
+
+                self._generator = EndpointGenerator(self._endpoint, self._runtime.notify)
             if self._generator is None:
                 self._generator = OnnxGenerator(self._folder("generator"), self._runtime)
             return self._generator
@@ -121,7 +136,8 @@ class Library:
         folders: dict[Role, Path] = {"encoder": self._encoder_folder(None)}
         if self._name("reranker") != NO_RERANKER:
             folders["reranker"] = self._folder("reranker")
-        folders["generator"] = self._folder("generator")
+        if self._endpoint is None:
+            folders["generator"] = self._folder("generator")
         write_bundle(out, self._profile, folders)
 
     def _name(self, role: Role) -> str:

@@ -104,6 +104,9 @@ def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, errors.ClusterError | errors.LocalNodeError):
         message = "OpenSearch could not be reached, or failed the request. See the service's log."
         return Refusal(503, message, retry_after=5)
+    if isinstance(error, errors.EndpointError):
+        message = "The generator's endpoint failed the request. See the service's log."
+        return Refusal(503, message, retry_after=5)
     return Refusal(500, "The service failed. See its log.")
 
 
