@@ -17,7 +17,7 @@ from rag_opensearch.models.cache import exported
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.profiles import PROFILES
-from rag_opensearch.retrieval.prior import softmax_prior
+from rag_opensearch.softmax import log_softmax
 from rag_opensearch.types import Tokens
 
 TEMPERATURES = (0.5, 1.0, 2.0)
@@ -54,7 +54,7 @@ def main() -> None:
         retrieved = rag.retrieve(question.text, READER)
         logits = [hit.score for hit in retrieved.hits]
         for temperature, mass, (mode, rescoring) in product(TEMPERATURES, MASSES, METHODS):
-            weighed = replace(retrieved, log_prior=softmax_prior(logits, temperature))
+            weighed = replace(retrieved, log_prior=log_softmax(logits, temperature))
             decoding = Decoding(
                 prior_mass=mass, rescoring=rescoring, abstain=False, calibrated=False
             )

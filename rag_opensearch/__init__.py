@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rag_opensearch.errors import RagError
 from rag_opensearch.generation.claims_verdict import Verdict
+from rag_opensearch.models.endpoint.settings import Endpoint
 from rag_opensearch.settings import Chunking, Connection, Decoding, IndexSettings, Slice
 from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.types import (
@@ -17,6 +18,8 @@ from rag_opensearch.types import (
     IngestError,
     IngestReport,
     Principal,
+    Turn,
+    WrittenQuestion,
 )
 
 if TYPE_CHECKING:
@@ -33,6 +36,7 @@ __all__ = [
     "Decoding",
     "Document",
     "EncodedDocument",
+    "Endpoint",
     "Hit",
     "IndexSettings",
     "IngestError",
@@ -42,7 +46,9 @@ __all__ = [
     "RagError",
     "Slice",
     "SourceFields",
+    "Turn",
     "Verdict",
+    "WrittenQuestion",
     "read_documents",
 ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Final, Literal, Self, TypeVar
@@ -13,9 +14,11 @@ from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.generation.claims import check_claim, judge
 from rag_opensearch.generation.claims_prompt import ClaimReader
 from rag_opensearch.generation.claims_verdict import Verdict
+from rag_opensearch.generation.follow_up import check_history, standalone
 from rag_opensearch.generation.pending import Pending, settle
-from rag_opensearch.generation.questions import write_questions
+from rag_opensearch.generation.questions import question_for, write_questions
 from rag_opensearch.ingest.batches import share_of
+from rag_opensearch.models.endpoint.settings import Endpoint
 from rag_opensearch.models.library import Library, Name
 from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.operations.operator import Operator
@@ -24,7 +27,7 @@ from rag_opensearch.operations.status import status
 from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
 from rag_opensearch.retrieval.sampling import some_passages
-from rag_opensearch.retrieval.timing import stage
+from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
     Chunking,
@@ -58,6 +61,8 @@ from rag_opensearch.types import (
     Reader,
     Retrieval,
     Retrieved,
+    Turn,
+    WrittenQuestion,
 )
 
 # Each passage read holds its keys and values until its batch is answered.
@@ -74,7 +79,7 @@ class Rag(Operator):
 
     Nothing is contacted or loaded until a call needs it. `url` defaults to RAG_OPENSEARCH_URL,
     and then to the local node. A model is a name on the Hugging Face Hub or a folder, and
-    `models` is a folder that `export` wrote.
+    `models` is a folder that `export` wrote. An `endpoint` generates in place of a local model.
     """
 
     def __init__(
@@ -87,6 +92,7 @@ class Rag(Operator):
         query_encoder: Name = None,
         reranker: Name = None,
         generator: Name = None,
+        endpoint: Endpoint | None = None,
         models: Name = None,
         profile: Profile | None = None,
         precision: Precision = "auto",
@@ -109,6 +115,7 @@ class Rag(Operator):
             Runtime(precision, device, threads, self._notify),
             profile,
             models,
+            endpoint,
             encoder=encoder,
             query_encoder=query_encoder,
             reranker=reranker,
@@ -159,12 +166,13 @@ class Rag(Operator):
         retrieval: Retrieval | None = None,
         filter: Filter | None = None,
         decoding: Decoding | None = None,
+        history: Sequence[Turn] = (),
+        second_hop: bool = False,
     ) -> Answer:
         """A cited answer from the passages that `who` may see, or an abstention."""
-        (answer,) = self.ask_many(
-            [question], [who], mode=mode, k=k, retrieval=retrieval, filter=filter, decoding=decoding
-        )
-        return answer
+        _check_generating(mode, Mode, decoding)
+        request = self._request(question, who, k, retrieval, filter)
+        return self._generate([self._retrieve(request, history, second_hop)], mode, decoding)[0]
 
     def ask_many(
         self,
@@ -176,6 +184,7 @@ class Rag(Operator):
         retrieval: Retrieval | None = None,
         filter: Filter | None = None,
         decoding: Decoding | None = None,
+        second_hop: bool = False,
     ) -> list[Answer]:
         """`ask` for each question, in batches. `who` is one reader, or one for each question."""
         if isinstance(questions, str) or not isinstance(questions, Sequence):
@@ -187,9 +196,7 @@ class Rag(Operator):
         )
         if len(readers) != len(questions):
             raise InputError("Give one principal for all the questions, or one for each.")
-        if mode is not None:
-            check_choice(mode, Mode, "mode")
-        check_instance(decoding, Decoding, "decoding")
+        _check_generating(mode, Mode, decoding)
         requests = [
             self._request(question, reader, k, retrieval, filter)
             for question, reader in zip(questions, readers, strict=True)
@@ -197,7 +204,7 @@ class Rag(Operator):
         answers: list[Answer] = []
         while len(answers) < len(requests):
             batch = requests[len(answers) : len(answers) + max(_BATCH_PASSAGES // k, 1)]
-            retrieved = [self._retrieve(request) for request in batch]
+            retrieved = [self._retrieve(request, (), second_hop) for request in batch]
             answers += self._generate(retrieved, mode, decoding)
         return answers
 
@@ -209,9 +216,12 @@ class Rag(Operator):
         k: int = 5,
         retrieval: Retrieval | None = None,
         filter: Filter | None = None,
+        history: Sequence[Turn] = (),
+        second_hop: bool = False,
     ) -> Retrieved:
         """The first half of `ask`: the passages and their prior."""
-        return self._retrieve(self._request(question, who, k, retrieval, filter))
+        request = self._request(question, who, k, retrieval, filter)
+        return self._retrieve(request, history, second_hop)
 
     def answer(
         self,
@@ -223,9 +233,7 @@ class Rag(Operator):
         """The second half of `ask`. It does not check permissions again."""
         if not isinstance(retrieved, Retrieved):
             raise InputError("`answer` takes what `retrieve` returned. For a question, call `ask`.")
-        if mode is not None:
-            check_choice(mode, Literal[Mode, Baseline], "mode")
-        check_instance(decoding, Decoding, "decoding")
+        _check_generating(mode, Literal[Mode, Baseline], decoding)
         return self._generate([retrieved], mode, decoding)[0]
 
     def verify(
@@ -257,6 +265,24 @@ class Rag(Operator):
         `results` is in that search's order. Each lists its fields, as Documents with unique ids.
         """
         return self._calibrated(rank(question, results, k, self._models.reranker()), None)
+
+    def question_for(
+        self,
+        answer: str,
+        who: Reader,
+        *,
+        mode: Mode | None = None,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+        decoding: Decoding | None = None,
+    ) -> WrittenQuestion:
+        """A question that has this answer, written from the passages that `who` may see."""
+        _check_generating(mode, Mode, decoding)
+        check_question(answer, "answer")
+        found = self.retrieve(answer, who, k=k, retrieval=retrieval, filter=filter)
+        generator = self._models.generator()
+        return question_for(generator, found, mode or generator.mode, decoding or Decoding())
 
     def write_questions(self, who: Reader, count: int) -> list[tuple[Hit, str, str]]:
         """Up to `count` passages that `who` may see, each with a question and its answer."""
@@ -370,8 +396,23 @@ class Rag(Operator):
         chosen = self._models.defaults.retrieval if retrieval is None else retrieval
         return Request(question, who, k, chosen, filter)
 
-    def _retrieve(self, request: Request) -> Retrieved:
-        retrieved = self._read(Retriever.retrieve, request, True)
+    def _retrieve(self, request: Request, history: Sequence[Turn], second_hop: bool) -> Retrieved:
+        check_history(history)
+        if not isinstance(second_hop, bool):
+            raise InputError("`second_hop` must be True or False.")
+        asked, timings = request.question, Timings()
+        if history:
+            with stage(timings, "rewrite"):
+                alone = standalone(self._models.generator(), asked, history)
+            request = replace(request, question=alone)
+        first = self._read(Retriever.retrieve, request, True)
+        again = partial(self._read, partial(Retriever.hop, first=first), request, True)
+        retrieved = replace(
+            first,
+            timings=timings | first.timings,
+            rewritten=request.question != asked,
+            again=again if second_hop else None,
+        )
         return self._calibrated(retrieved, self._store.known().calibration)
 
     def _calibrated(self, retrieved: Retrieved, own: Calibration | None) -> Retrieved:
@@ -402,3 +443,9 @@ class Rag(Operator):
     ) -> list[Answer]:
         generator = self._models.generator()
         return answer_all(generator, batch, mode or generator.mode, decoding or Decoding())
+
+
+def _check_generating(mode: str | None, modes: object, decoding: Decoding | None) -> None:
+    if mode is not None:
+        check_choice(mode, modes, "mode")
+    check_instance(decoding, Decoding, "decoding")

@@ -15,6 +15,8 @@ DEFAULT_SYNC_INTERVAL: Final = 5.0
 MIN_SECRET_LENGTH: Final = 32
 MAX_K: Final = 200
 MAX_QUESTION_LENGTH: Final = 2000
+MAX_TURNS: Final = 100
+MAX_TURN_LENGTH: Final = 20_000
 MAX_DOCUMENT_LENGTH: Final = 20_000_000
 # The title is copied to every passage.
 MAX_TITLE_LENGTH: Final = 4096
@@ -29,6 +31,7 @@ Profile = Literal["default", "paper"]
 Precision = Literal["auto", "fp32", "int8"]
 Device = Literal["cpu", "cuda"]
 ChunkUnit = Literal["sentences", "words"]
+Length = Literal["short", "sentences"]
 Rescoring = Literal["thorough", "fast"]
 Engine = Literal["lucene", "faiss"]
 Quantisation = Literal["none", "scalar"]
@@ -146,6 +149,8 @@ class Decoding:
     """Hear likely passages that lack the answer, and calibrate its confidence if the models can."""
     threshold: float | None = None
     """The lowest confidence that is answered. `None` takes the calibration's own, if any."""
+    length: Length = "short"
+    """A few words, or sentences that are each cited."""
 
     def __post_init__(self) -> None:
         if self.beams is not None:
@@ -157,6 +162,7 @@ class Decoding:
         if self.threshold is not None:
             check_share(self.threshold, "The threshold")
         check_choice(self.rescoring, Rescoring, "rescoring")
+        check_choice(self.length, Length, "length")
         if not isinstance(self.prior_mass, int | float) or not 0 < self.prior_mass <= 1:
             raise InputError(
                 f"The prior mass must be above 0 and at most 1, not {self.prior_mass!r}."

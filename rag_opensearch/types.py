@@ -1,7 +1,7 @@
 """The values that cross the package's boundaries."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, Literal
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Retrieval = Literal["hybrid", "dense", "bm25"]
-Mode = Literal["sequence", "token"]
+Mode = Literal["sequence", "token", "fusion"]
 Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
 Method = Literal[Mode, Baseline, "vote"]
 """`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
@@ -216,6 +216,23 @@ class Hit:
     score: float
     metadata: dict[str, Any]
 
+    def part(self, start: int, end: int) -> "Hit":
+        """The passage's own `text[start:end]`."""
+        text = self.text[start:end]
+        return replace(self, text=text, start=self.start + start, end=self.start + end)
+
+    def citation(self, posterior: float) -> "Citation":
+        place = self.start, self.end
+        return Citation(self.doc_id, self.revision, self.title, self.text, *place, posterior)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An earlier question of the conversation, and the answer that it got, if any."""
+
+    question: str
+    answer: str | None = None
+
 
 @dataclass(frozen=True)
 class Retrieved:
@@ -229,6 +246,12 @@ class Retrieved:
     timings: dict[str, float] = field(default_factory=dict)
     calibrations: tuple[Calibration, ...] = ()
     """Those that suit the reranker. The first that suits the generator too is used."""
+    rewritten: bool = False
+    """Whether `question` is a follow-up that was made to stand alone."""
+    again: "Callable[[], Retrieved] | None" = field(default=None, compare=False, repr=False)
+    """Takes a second hop, as the same reader and with the same filter."""
+    bridge: Hit | None = None
+    """In a second hop, the sentence of the first that led here. It is read before each hit."""
 
 
 @dataclass(frozen=True)
@@ -274,6 +297,15 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Sentence:
+    """The answer's `text[start:end]`, and which of its `citations` support it, by index."""
+
+    start: int
+    end: int
+    citations: list[int]
+
+
+@dataclass(frozen=True)
 class Answer:
     """An answer with citations, or an abstention with its reason. Timings are in seconds."""
 
@@ -294,3 +326,21 @@ class Answer:
     """What `confidence` was made from. If empty, it is `probability` and is not calibrated."""
     method: Method | None = None
     """How the passages were combined. It is the mode, unless the generator cannot do that."""
+    sentences: list[Sentence] = field(default_factory=list)
+    """Those of a sentence-length answer."""
+    rewritten: str | None = None
+    """The question that was answered, where a follow-up was made to stand alone."""
+    hops: int = 1
+    """2 if the answer comes from a second search."""
+
+
+@dataclass(frozen=True)
+class WrittenQuestion:
+    """A question that has a given answer. `text` is `None` if no passage yields one."""
+
+    text: str | None
+    citations: list[Citation] = field(default_factory=list)
+    """Where the passages that it was written from name the answer."""
+    passages: list[WeighedPassage] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    method: Method | None = None

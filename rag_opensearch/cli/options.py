@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from rag_opensearch.cli.remote import Remote
 from rag_opensearch.cli.terminal import notify
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import (
@@ -36,7 +37,7 @@ Model = Annotated[str | None, Option(metavar="MODEL", help="A model's name or fo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class Setup(Remote):
     """The cluster and the models."""
 
     url: Annotated[
@@ -68,6 +69,7 @@ class Setup:
             query_encoder=self.query_encoder,
             reranker=self.reranker,
             generator=self.generator,
+            endpoint=self.chosen_endpoint(self.generator),
             models=self.models,
             profile=self.profile,
             precision=self.precision,

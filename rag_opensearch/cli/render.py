@@ -27,6 +27,8 @@ def answer(reply: Answer) -> str:
             lines += ["", f"Also found: {one_line(other.text)}, in {place(citation)}"]
             lines.append(indented(f'"{citation.quote}"'))
     confidence = f"{reply.confidence:.2f}{'' if reply.signals else ' (not calibrated)'}"
+    if reply.method == "vote":
+        confidence += ", by a vote of the passages"
     lines += ["", f"Confidence {confidence}, in {reply.timings['total']:.2f} s."]
     if reply.alternatives:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)

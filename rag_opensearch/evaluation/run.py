@@ -18,7 +18,8 @@ from rag_opensearch.settings import MAX_K, Decoding, check_choice, check_count, 
 from rag_opensearch.types import Answer, Baseline, Filter, Hit, Mode, Reader, Retrieval, Retrieved
 
 Method = Literal[Mode, Baseline]
-MODES: Final[tuple[Mode, ...]] = get_args(Mode)
+MODES: Final[tuple[Mode, ...]] = ("sequence", "token")
+"""The paper's two, which are scored unless others are named."""
 BASELINES: Final[tuple[Baseline, ...]] = get_args(Baseline)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.generation.claims_verdict import JudgedPassage, Label, Probabilities, Verdict
-from rag_opensearch.generation.claims_words import covers, names_subject, nearest_sentences, part
+from rag_opensearch.generation.claims_words import covers, names_subject, nearest_sentences
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.types import Citation, Hit, Retrieved, check_text
 
@@ -76,7 +76,7 @@ def _verdict(reader: Reader, retrieved: Retrieved) -> Verdict:
         deciding = [z for z in read if likelihood[z, side] >= _DECISIVE]
         deciding.sort(key=lambda z: -posterior[z, side])
         return [
-            _citation(_deciding_part(reader, claim, shown[z], side), float(posterior[z, side]))
+            _deciding_part(reader, claim, shown[z], side).citation(float(posterior[z, side]))
             for z in deciding[:_MAX_CITATIONS]
         ]
 
@@ -113,7 +113,7 @@ def _fitted(reader: Reader, claim: str, hit: Hit) -> Hit:
     """The prompt cuts a long passage's end, so that one starts where it is nearest the claim."""
     if reader.fits(claim, hit.title, hit.text) or not (nearest := nearest_sentences(claim, hit)):
         return hit
-    return part(hit, nearest[0].start - hit.start, len(hit.text))
+    return hit.part(nearest[0].start - hit.start, len(hit.text))
 
 
 def _opinions(reader: Reader, claim: str, hits: list[Hit]) -> NDArray[np.float64]:
@@ -133,12 +133,6 @@ def _deciding_part(reader: Reader, claim: str, hit: Hit, side: int) -> Hit:
         if reader.read(claim, [(hit.title, sentence.text)])[0].argmax() == side:
             return sentence
     return hit
-
-
-def _citation(quote: Hit, posterior: float) -> Citation:
-    return Citation(
-        quote.doc_id, quote.revision, quote.title, quote.text, quote.start, quote.end, posterior
-    )
 
 
 def _named(probabilities: NDArray[np.float64]) -> Probabilities:

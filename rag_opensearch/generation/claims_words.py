@@ -4,7 +4,6 @@ Inference models are trained on pairs that speak of the same thing, so they take
 anything else for a contradiction. These checks stand between such a passage and "refutes".
 """
 
-from dataclasses import replace
 from typing import Final
 
 from rag_opensearch.sentences import sentence_spans
@@ -36,15 +35,11 @@ def nearest_sentences(claim: str, hit: Hit) -> list[Hit]:
     """Those that share most words with the claim, best first, down to half as many as the best."""
     claimed = set(keywords(claim))
     shared = [
-        (len(claimed.intersection(keywords(hit.text[start:end]))), part(hit, start, end))
+        (len(claimed.intersection(keywords(hit.text[start:end]))), hit.part(start, end))
         for start, end in sentence_spans(hit.text)
     ]
     shared.sort(key=lambda entry: -entry[0])
     return [sentence for count, sentence in shared if 2 * count >= shared[0][0]]
-
-
-def part(hit: Hit, start: int, end: int) -> Hit:
-    return replace(hit, text=hit.text[start:end], start=hit.start + start, end=hit.start + end)
 
 
 def _held(hit: Hit) -> set[str]:

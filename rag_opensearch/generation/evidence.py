@@ -12,7 +12,7 @@ from typing import Final
 
 from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
-from rag_opensearch.words import contains, is_negated, keywords, words
+from rag_opensearch.words import contains, is_negated, keywords, names_in, words
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.
@@ -40,9 +40,7 @@ class _Quote:
         return keywords(f"{self.hit.title} {self.text}")
 
     def citation(self) -> Citation:
-        hit = self.hit
-        start, end = hit.start + self.start, hit.start + self.end
-        return Citation(hit.doc_id, hit.revision, hit.title, self.text, start, end, self.posterior)
+        return self.hit.part(self.start, self.end).citation(self.posterior)
 
 
 def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> list[Citation]:
@@ -88,7 +86,7 @@ def _bears_out(quote: _Quote, question: str, verdict: bool) -> bool:
     same_polarity = is_negated(quote.text) == is_negated(question)
     if not verdict:
         return bool(missing) or not same_polarity
-    names = keywords(" ".join(word for word in question.split()[1:] if word[0].isupper()))
+    names = names_in(question)
     return same_polarity and all(word.isalpha() and word not in names for word in missing)
 
 

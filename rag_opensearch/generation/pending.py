@@ -21,13 +21,14 @@ class Pending:
     retrieved: Retrieved
     mode: Mode | None = None
     answer: Future[Answer] = field(default_factory=Future)
+    decoding: Decoding = field(default_factory=Decoding)
 
 
 def settle(generator: LanguageModel, batch: Sequence[Pending], default: Mode) -> None:
     began = time.perf_counter()
 
     def settling(one: Pending) -> Steps[None]:
-        steps = answering(generator, one.retrieved, one.mode or default, Decoding())
+        steps = answering(generator, one.retrieved, one.mode or default, one.decoding)
         rows: Any = None
         # The future can be cancelled from another thread at any moment.
         with suppress(InvalidStateError):

@@ -1,15 +1,20 @@
-"""Questions written from a passage, each for an answer that is picked from it first."""
+"""Questions that have a given answer: the Jeopardy task of Lewis et al. 2020."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 from rag_opensearch.errors import ModelError
+from rag_opensearch.generation.evidence import cite
+from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.sources import Source
+from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import run, together
 from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.settings import Decoding
-from rag_opensearch.types import Hit
+from rag_opensearch.softmax import log_softmax
+from rag_opensearch.types import Hit, Mode, Retrieved, WrittenQuestion
 from rag_opensearch.words import contains
 
 # A number, or a name that does not owe its capital to the start of a sentence.
@@ -18,10 +23,31 @@ _FACT: Final = re.compile(
 )
 
 
+def question_for(
+    generator: LanguageModel, found: Retrieved, mode: Mode, decoding: Decoding
+) -> WrittenQuestion:
+    """`found.question` is the answer. Only the passages that name it are read."""
+    _check_able(generator)
+    answer, pairs = found.question, zip(found.hits, found.log_prior, strict=True)
+    naming = [(hit, prior) for hit, prior in pairs if contains(hit.text, answer)]
+    if not naming:
+        return WrittenQuestion(None)
+    hits, priors = zip(*naming, strict=True)
+    found = replace(found, hits=list(hits), log_prior=log_softmax(priors, 1.0))
+    method, decoding = generator.plan(mode, replace(decoding, rescoring="fast"))
+    reading = Reading(generator, found, method, generator.rules_for(decoding), "question")
+    for candidate in run(generator, reading.decode(decoding)):
+        if _asks_for(answer, text := reading.spell(candidate.tokens)):
+            passages = reading.weighed(candidate)
+            citations = cite(text, answer, reading.usable(passages))
+            spans = token_spans(text, candidate, generator.text)
+            return WrittenQuestion(text, citations, passages, spans, method)
+    return WrittenQuestion(None)
+
+
 def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple[Hit, str, str]]:
     """A passage, a question and its answer, for each passage that yields a usable one."""
-    if not generator.instructable:
-        raise ModelError(f"{generator.name} cannot write questions. Give a file of your own.")
+    _check_able(generator)
     facts = [(hit, fact) for hit in hits if (fact := _fact(hit))]
     rules = generator.rules_for(Decoding(beams=1))
     prompts = [generator.prompt(fact, [(hit.title, hit.text)], "question") for hit, fact in facts]
@@ -29,8 +55,17 @@ def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple
     return [
         (hit, question, fact)
         for (hit, fact), (tokens, *_) in zip(facts, written, strict=True)
-        if (question := generator.text(tokens)).endswith("?") and not contains(question, fact)
+        if _asks_for(fact, question := generator.text(tokens))
     ]
+
+
+def _check_able(generator: LanguageModel) -> None:
+    if not generator.instructable:
+        raise ModelError(f"{generator.name} cannot write questions. Use an instruction-tuned one.")
+
+
+def _asks_for(answer: str, question: str) -> bool:
+    return question.endswith("?") and not contains(question, answer)
 
 
 def _fact(hit: Hit) -> str | None:

@@ -29,7 +29,7 @@ class Source:
         self._ceiling: dict[Tokens, float] = {}
 
     def predict(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
-        rows = yield [(self._prompt, prefix) for prefix in prefixes]
+        rows = yield from self._rows(prefixes)
         rules = self._rules
         special = [token for token in (rules.end, rules.forced_first) if token is not None]
         for prefix, row in zip(prefixes, rows, strict=True):
@@ -87,6 +87,13 @@ class Source:
             best = max(best, reach + max([self._ceiling[prefix], *branches]))
         return best
 
+    def _rows(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
+        rows = yield [(self._prompt, prefix) for prefix in prefixes]
+        for row in rows:
+            if isinstance(row, Exception):  # Raised here, it ends no other question's search.
+                raise row
+        return rows
+
     def _note(self, prefix: Tokens, row: Row, tokens: list[int]) -> None:
         self._noted.setdefault(prefix, {}).update(zip(tokens, row[tokens].tolist(), strict=True))
 
@@ -101,6 +108,10 @@ class Candidate:
     """p(z | x, y) over the passages read."""
     token_posteriors: NDArray[np.float64] | None = None
     """RAG-Token's [passages read, tokens]: the same for each token."""
+
+    @property
+    def probability(self) -> float:
+        return min(float(np.exp(self.log_probability)), 1.0)
 
 
 def score_all(sources: Sequence[Source], answers: Collection[Tokens]) -> Steps[None]:

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rag_opensearch.errors import RagError
 from rag_opensearch.types import Tokens
 
 Row = NDArray[np.floating[Any]]
@@ -23,7 +24,7 @@ class Generator(Protocol):
     def read(self, prompts: Sequence[Tokens]) -> Sequence[Any]:
         """Encode each prompt. The results mean something only to `predict`."""
 
-    def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[Row]:
+    def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[Row | RagError]:
         """log p(y_i | x, z, y_<i) over the vocabulary, for each (encoded prompt, y_<i)."""
 
 

@@ -23,10 +23,12 @@ _SEAM: Final = -1
 
 
 class OnnxGenerator(LanguageModel):
+    terse = True
+
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = GeneratorManifest.read(folder)
         self.name, self.mode = manifest.name, manifest.mode
-        self.instructable = manifest.paper_format is None
+        self.instructable = self.answers_while_doubting = manifest.paper_format is None
         self.rules = TokenRules(**manifest.rules)
         self._format = prompt_format(folder, manifest)
         self.tokenizer = self._format.tokenizer

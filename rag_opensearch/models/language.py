@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import InputError, RagError
 from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Baseline, Method, Mode, Tokens
@@ -21,6 +21,10 @@ class LanguageModel(ABC):
     """The one that is used unless the caller chooses."""
     instructable: bool = True
     """False for a checkpoint that knows only the task `answer`."""
+    terse: bool = False
+    """Whether it stops after a few words even when it is asked for sentences."""
+    answers_while_doubting: bool = False
+    """Whether it answers as well from the `doubt` prompt, which then serves for both."""
 
     @abstractmethod
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
@@ -39,8 +43,13 @@ class LanguageModel(ABC):
         """Encode each prompt. The results mean something only to `predict`."""
 
     @abstractmethod
-    def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[NDArray[np.float32]]:
-        """log p(y_i | x, z, y_<i) over the vocabulary, for each (encoded prompt, y_<i)."""
+    def predict(
+        self, queries: Sequence[tuple[Any, Tokens]]
+    ) -> Sequence[NDArray[np.float32] | RagError]:
+        """log p(y_i | x, z, y_<i) over the vocabulary, for each (encoded prompt, y_<i).
+
+        An error in a row's place fails only the search that asked for that row.
+        """
 
     @abstractmethod
     def text(self, tokens: Tokens) -> str: ...
@@ -56,6 +65,10 @@ class LanguageModel(ABC):
     def plan(self, mode: Mode | Baseline, decoding: Decoding) -> tuple[Method, Decoding]:
         """What this model does when it is asked for `mode`."""
         return mode, decoding
+
+    def searched(self, prompt: Tokens, rules: TokenRules, method: Method) -> Tokens:
+        """The prompt for this search, if the model must know the search before it reads."""
+        return prompt
 
     def fused(self, prompts: Sequence[Tokens]) -> Tokens:
         """One input whose parts are encoded apart and attended to together."""

@@ -8,6 +8,25 @@ Passages = Sequence[tuple[str, str]]
 """Titles and texts. For `rewrite`, the conversation's questions and answers."""
 
 WAY_OUT: Final = "unanswerable"
+_REWRITINGS: Final = """\
+Rewrite the follow-up as a standalone question.
+
+Question: Who painted the Night Watch?
+Answer: Rembrandt
+Follow-up: When did he die?
+Standalone: When did Rembrandt die?
+
+Question: What is the capital of Peru?
+Answer: Lima
+Follow-up: And Chile?
+Standalone: What is the capital of Chile?
+
+Question: When did the Kiel Canal open?
+Answer: 1895
+Follow-up: How long is it?
+Standalone: How long is the Kiel Canal?
+
+"""
 
 
 def instruction(task: Task, question: str, passages: Passages) -> str:
@@ -41,11 +60,8 @@ def instruction(task: Task, question: str, passages: Passages) -> str:
             article = "\n\n".join(f"{title}\n{text}" for title, text in passages)
             return f'{article}\n\nWrite a question about this text whose answer is "{question}".'
         case "rewrite":
-            turns = "".join(f"Q: {asked(said)}\nA: {reply}\n" for said, reply in passages)
-            return (
-                f"{turns}Q: {asked(question)}\n\n"
-                "Rewrite the last question so that it can be understood without the conversation."
-            )
+            turns = "".join(f"Question: {asked(q)}\nAnswer: {reply}\n" for q, reply in passages)
+            return f"{_REWRITINGS}{turns}Follow-up: {asked(question)}\nStandalone:"
 
 
 def asked(question: str) -> str:

@@ -1,9 +1,10 @@
 """The prior p(z|x): a softmax over the visible passages, with a temperature for each source."""
 
-from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
+
+from rag_opensearch.softmax import log_softmax
 
 RERANKER_TEMPERATURE: Final = 1.0
 # Cosines lie so close together that their plain softmax is nearly flat.
@@ -14,15 +15,9 @@ INNER_PRODUCT_TEMPERATURE: Final = 1.0
 RELEVANCE_FLOOR: Final = -2.0
 
 
-def softmax_prior(scores: Sequence[float], temperature: float) -> list[float]:
-    """log p(z|x)"""
-    scaled = np.array(scores, np.float64) / temperature
-    return [float(value) for value in scaled - np.logaddexp.reduce(scaled)]
-
-
 def rank_prior(count: int) -> list[float]:
     """log p(z|x) in proportion to 1 / rank², for rankings whose scores say nothing more.
 
     BM25's own scores are never used: hidden documents move them.
     """
-    return softmax_prior([-2 * float(np.log(rank)) for rank in range(1, count + 1)], 1.0)
+    return log_softmax([-2 * float(np.log(rank)) for rank in range(1, count + 1)], 1.0)

@@ -8,6 +8,7 @@ from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.shortlist import bm25
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.sentences import sentence_spans
+from rag_opensearch.softmax import log_softmax
 from rag_opensearch.types import Hit, Retrieved
 from rag_opensearch.words import keywords
 
@@ -22,6 +23,8 @@ class Reranking:
     reranker: Reranker
     question: str
     timings: Timings
+    bridge: Hit | None = None
+    """It goes before each passage, as it will for the generator."""
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
         return _top(self._scored(hits), k)
@@ -33,7 +36,7 @@ class Reranking:
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         hits = _top(hits, k)
         logits = [hit.score for hit in hits]
-        log_prior = prior.softmax_prior(logits, prior.RERANKER_TEMPERATURE)
+        log_prior = log_softmax(logits, prior.RERANKER_TEMPERATURE)
         relevant = any(logit >= prior.RELEVANCE_FLOOR for logit in logits)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
@@ -57,8 +60,9 @@ class Reranking:
         return next(start for start, _ in spans if best - start <= _LEAD_IN_CHARACTERS)
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
+        lead = f"{self.bridge.text} " if self.bridge else ""
         with stage(self.timings, "rerank"):
-            logits = self.reranker.score(self.question, [(hit.title, hit.text) for hit in hits])
+            logits = self.reranker.score(self.question, [(h.title, lead + h.text) for h in hits])
         return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
 
 

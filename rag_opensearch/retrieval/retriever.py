@@ -1,7 +1,7 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from rag_opensearch.errors import InputError
@@ -9,10 +9,12 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
+from rag_opensearch.retrieval.hop import bridge_of
 from rag_opensearch.retrieval.reranking import Reranking
 from rag_opensearch.retrieval.shortlist import SHORTLIST, check_results, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
+from rag_opensearch.softmax import log_softmax
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.types import Document, Filter, Hit, Reader, Retrieval, Retrieved, check_text
@@ -23,15 +25,15 @@ RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
 
 
-def check_question(question: str) -> None:
-    check_text(question, "The question")
+def check_question(question: str, what: str = "question") -> None:
+    check_text(question, f"The {what}")
     if len(question) > MAX_QUESTION_LENGTH:
         raise InputError(
-            f"The question has {len(question):,} characters; the limit is "
+            f"The {what} has {len(question):,} characters; the limit is "
             f"{MAX_QUESTION_LENGTH:,}. Shorten it."
         )
     if not question.strip():
-        raise InputError("The question is empty. Ask something.")
+        raise InputError(f"The {what} is empty. Write something.")
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,37 @@ class Retriever:
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
-        hits = self._candidates(request, timings)
+        return self._weighed(request, self._candidates(request, timings), timings)
+
+    def hop(self, request: Request, first: Retrieved) -> Retrieved:
+        """Other passages than the first search's best, found with its best sentence's words too.
+
+        That sentence changes only the words that are searched for, never the reader or the filter.
+        """
+        timings: Timings = {}
+        if (bridge := bridge_of(first)) is None:
+            return Retrieved(request.question, [], [])
+        words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
+        wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
+        source = first.hits[0]
+        hits = [
+            hit
+            for hit in self._candidates(wider, timings)
+            if (hit.doc_id, hit.end) != (source.doc_id, source.end)
+        ]
+        return replace(self._weighed(request, hits, timings, bridge), bridge=bridge)
+
+    def _weighed(
+        self, request: Request, hits: list[Hit], timings: Timings, bridge: Hit | None = None
+    ) -> Retrieved:
         if self.reranker is not None:
-            return Reranking(self.reranker, request.question, timings).judged(hits, request.k)
+            reranking = Reranking(self.reranker, request.question, timings, bridge)
+            return reranking.judged(hits, request.k)
         hits = hits[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
             cosines = self.encoder.manifest.unit_vectors
             temperature = prior.COSINE_TEMPERATURE if cosines else prior.INNER_PRODUCT_TEMPERATURE
-            log_prior = prior.softmax_prior([hit.score for hit in hits], temperature)
+            log_prior = log_softmax([hit.score for hit in hits], temperature)
         else:
             log_prior = prior.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)

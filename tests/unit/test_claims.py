@@ -3,7 +3,6 @@
 import math
 from concurrent.futures import CancelledError
 from dataclasses import astuple
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from rag_opensearch import Hit
 from rag_opensearch.errors import InputError
 from rag_opensearch.generation.claims import judge
 from rag_opensearch.generation.claims_prompt import ClaimReader, UnsuitedGeneratorError
+from rag_opensearch.models.prompts import InstructionFormat
 from rag_opensearch.models.tokens import TextTokenizer
 from rag_opensearch.settings import TokenRules
 from rag_opensearch.types import Retrieved
@@ -32,11 +32,13 @@ class Toy:
 
     rules = TokenRules(start=3, end=3)
 
-    def __init__(self, tokenizer, opinions, paper_format=None):
+    def __init__(self, tokenizer, opinions, instructable=True):
         self.tokenizer, self.opinions, self.prompts = tokenizer, opinions, []
-        self.manifest = SimpleNamespace(
-            max_input_tokens=LIMIT, max_positions=None, paper_format=paper_format
-        )
+        self.instructable, form = instructable, InstructionFormat(tokenizer, LIMIT, None)
+        self.prompt, self.fits = form.prompt, form.fits
+
+    def opening(self, word):
+        return tuple(self.tokenizer.pieces(word).ids)
 
     def read(self, prompts):
         self.prompts += prompts
@@ -156,7 +158,7 @@ def test_a_claim_that_fills_the_prompt_is_refused(verify):
 
 def test_a_generator_that_cannot_follow_the_prompt_is_refused(tokenizer, verify):
     with pytest.raises(UnsuitedGeneratorError, match="flan-t5-base"):
-        ClaimReader(Toy(tokenizer, {}, paper_format={}), bool)
+        ClaimReader(Toy(tokenizer, {}, instructable=False), bool)
     with pytest.raises(UnsuitedGeneratorError):
         verify({"": ASTRAY}, [FALSE])
 

@@ -5,7 +5,8 @@ import pytest
 
 from rag_opensearch import Hit
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.prior import rank_prior, softmax_prior
+from rag_opensearch.retrieval.prior import rank_prior
+from rag_opensearch.softmax import log_softmax
 
 
 def ranking(*names):
@@ -25,11 +26,11 @@ def test_the_best_hit_of_one_search_survives_much_agreement_on_others():
 
 
 def test_far_apart_inner_products_give_their_softmax():
-    assert softmax_prior([-2, 0, 80], 1.0) == pytest.approx([-82, -80, 0])
+    assert log_softmax([-2, 0, 80], 1.0) == pytest.approx([-82, -80, 0])
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_the_prior_sums_to_one_however_few_passages_are_visible(count):
-    for prior in (softmax_prior([0.8] * count, 0.02), rank_prior(count)):
+    for prior in (log_softmax([0.8] * count, 0.02), rank_prior(count)):
         assert len(prior) == count
         assert np.exp(prior).sum() == pytest.approx(min(count, 1))
