@@ -14,7 +14,17 @@ class Steer:
     examples: tuple[tuple[str, str], ...]
     """Requests and their replies."""
     cue: str
-    """The start of every reply. It ends with a colon, and the reply goes on after a space."""
+    """The words that start every reply. They end with a colon."""
+    quoted: bool
+    """Inside quote marks a small model copies a few words, and does not explain them."""
+
+    @property
+    def started(self) -> str:
+        """What a model that can go on with a reply is given of it."""
+        return f'{self.cue} "' if self.quoted else self.cue
+
+    def reply(self, text: str) -> str:
+        return f'{self.started}{text}"' if self.quoted else f"{self.started} {text}"
 
 
 def request(task: Task, question: str, passages: Passages) -> str:
@@ -48,7 +58,7 @@ _WHO: Final = "Who looks after the kitchen?"
 
 def _steer(task: Task, system: str, cue: str, *examples: tuple[str, Passages, str]) -> Steer:
     shown = tuple((request(task, question, texts), reply) for question, texts, reply in examples)
-    return Steer(system, shown, cue)
+    return Steer(system, shown, cue, quoted=task in ("answer", "doubt", "claim"))
 
 
 STEERS: Final[dict[Task, Steer]] = {

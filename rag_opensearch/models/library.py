@@ -7,11 +7,12 @@ from typing import Final, get_args
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.bundle import check_destination, read_bundle, write_bundle
 from rag_opensearch.models.cache import exported, is_exported
+from rag_opensearch.models.chat import ChatGenerator
 from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.endpoint.settings import Endpoint
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.language import LanguageModel
-from rag_opensearch.models.manifest import EncoderManifest, Role
+from rag_opensearch.models.manifest import EncoderManifest, Role, holds_chat_model
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.profiles import NO_RERANKER, PROFILES
@@ -128,7 +129,9 @@ class Library:
 
                 self._generator = EndpointGenerator(self._endpoint, self._runtime.notify)
             if self._generator is None:
-                self._generator = OnnxGenerator(self._folder("generator"), self._runtime)
+                folder = self._folder("generator")
+                kind = ChatGenerator if holds_chat_model(folder) else OnnxGenerator
+                self._generator = kind(folder, self._runtime)
             return self._generator
 
     def export(self, out: Path) -> None:

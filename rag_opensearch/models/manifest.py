@@ -9,6 +9,7 @@ from rag_opensearch.errors import ModelError
 from rag_opensearch.types import Mode
 
 FORMAT: Final = 1
+CHAT_FORMAT: Final = 2
 MANIFEST: Final = "rag-model.json"
 
 Role = Literal["encoder", "reranker", "generator"]
@@ -17,6 +18,7 @@ Role = Literal["encoder", "reranker", "generator"]
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     role: ClassVar[Role]
+    format: ClassVar[int] = FORMAT
 
     name: str
     max_input_tokens: int
@@ -25,16 +27,16 @@ class Manifest:
     """How far int8 moved the outputs at export. `precision.MAX_DRIFT` gives the units."""
 
     def write(self, folder: Path) -> None:
-        fields = {"format": FORMAT, "role": self.role, **asdict(self)}
+        fields = {"format": self.format, "role": self.role, **asdict(self)}
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         try:
             fields = json.loads((folder / MANIFEST).read_bytes())
-            check_format(fields.pop("format"), folder)
             if (role := fields.pop("role")) != cls.role:
                 raise ModelError(f"{folder} holds the {role}. Name a folder with the {cls.role}.")
+            check_format(fields.pop("format"), folder, cls.format)
             return cls(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(folder, error) from None
@@ -74,10 +76,32 @@ class GeneratorManifest(Manifest):
     """For the paper's checkpoints, the fields of `PaperFormat`."""
 
 
-def check_format(version: object, folder: Path) -> None:
-    if version != FORMAT:
+@dataclass(frozen=True, kw_only=True)
+class ChatManifest(Manifest):
+    """A decoder-only generator."""
+
+    role: ClassVar[Role] = "generator"
+    format: ClassVar[int] = CHAT_FORMAT
+
+    max_positions: int
+    """Of a prompt and its reply together."""
+    max_reply_tokens: int
+    end_tokens: list[int]
+    template: dict[str, list[int | str]]
+    """The fields of `Template`."""
+
+
+def holds_chat_model(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == CHAT_FORMAT)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(folder, error) from None
+
+
+def check_format(version: object, folder: Path, expected: int = FORMAT) -> None:
+    if version != expected:
         raise ModelError(
-            f"{folder} has model format {version}, and this release reads {FORMAT}. "
+            f"{folder} has model format {version}, which this release does not read. "
             "Upgrade rag-opensearch, or export the models again."
         )
 

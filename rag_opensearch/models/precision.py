@@ -30,7 +30,15 @@ MAX_DRIFT: Final[dict[Role, float]] = {
 # int8 costs a little accuracy, so it has to win clearly.
 _MIN_SPEED_UP: Final = 1.1
 _ROUNDS: Final = 12
-_TYPICAL_AXES: Final = {"batch": 1, "tokens": 128, "steps": 1, "wanted": 1, "capacity": 16}
+_TYPICAL_AXES: Final = {
+    "batch": 1,
+    "tokens": 128,
+    "steps": 1,
+    "wanted": 1,
+    "capacity": 16,
+    # A chat model's one graph both reads prompts and takes single steps. This lies between.
+    "rows": 16,
+}
 
 
 def faster_precisions(

@@ -1,11 +1,14 @@
 """The texts on which an export is compared with torch, and the comparison."""
 
+from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from rag_opensearch.errors import ModelError
+from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.types import Tokens
 
 # (question, title, text). They differ in length, so that a length fixed by tracing is caught.
 PROBES: Final = [
@@ -54,6 +57,23 @@ PROBES: Final = [
 QUESTIONS: Final = [question for question, _, _ in PROBES]
 PASSAGES: Final = [(title, text) for _, title, text in PROBES]
 _TOLERANCE: Final = 1e-3
+
+
+def predictions(
+    generator: LanguageModel, prompts: Sequence[Tokens], answers: Sequence[Tokens]
+) -> NDArray[np.float32]:
+    """The next-token distribution at each step of each answer."""
+    queries = [
+        (context, answer[:length])
+        for context, answer in zip(generator.read(prompts), answers, strict=True)
+        for length in range(len(answer))
+    ]
+    return np.array(generator.predict(queries), np.float32)
+
+
+def total_variation(log_probs: NDArray[np.float32], others: NDArray[np.float32]) -> float:
+    """The mean over the rows."""
+    return float(np.abs(np.exp(log_probs) - np.exp(others)).sum(axis=1).mean() / 2)
 
 
 def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:

@@ -1,6 +1,5 @@
-"""Exports a T5 or BART generator, alone or from inside one of the paper's checkpoints."""
+"""Exports a generator: a chat model, or T5 or BART, alone or inside a checkpoint of the paper."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Final
@@ -13,7 +12,14 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.export import checkpoints
 from rag_opensearch.models.export.bart import Bart
-from rag_opensearch.models.export.checks import PROBES, check_against_torch
+from rag_opensearch.models.export.chat import export_chat
+from rag_opensearch.models.export.checks import (
+    PROBES,
+    check_against_torch,
+    predictions,
+    total_variation,
+)
+from rag_opensearch.models.export.llama import FAMILY
 from rag_opensearch.models.export.ranges import recording
 from rag_opensearch.models.export.seq2seq import Architecture, write_graphs
 from rag_opensearch.models.export.t5 import T5
@@ -21,7 +27,7 @@ from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
-from rag_opensearch.settings import Precision, TokenRules
+from rag_opensearch.settings import TokenRules
 from rag_opensearch.types import Tokens
 
 _ARCHITECTURES: Final[dict[str, type[T5 | Bart]]] = {"t5": T5, "mt5": T5, "bart": Bart}
@@ -30,10 +36,16 @@ _PROBE_TOKENS: Final = 8
 
 def export_generator(out: str, name: str) -> None:
     folder, config = Path(out), checkpoints.load_config(name)
+    if config.model_type in FAMILY:
+        export_chat(folder, name, config)
+        return
     is_rag = config.model_type == "rag"
     kind = (config.generator if is_rag else config).model_type
     if kind not in _ARCHITECTURES:
-        raise ModelError(f"it is a {kind} model. Choose a T5 or BART generator.")
+        raise ModelError(
+            f"it is a {kind} model. Choose a T5 or BART generator, or a chat model of one of "
+            f"these types: {', '.join(FAMILY)}."
+        )
     if is_rag:
         composite, tokenizers = checkpoints.load_rag(name)
         model, tokenizer = composite.generator, tokenizers.generator
@@ -62,10 +74,10 @@ def export_generator(out: str, name: str) -> None:
         answers, reference = zip(*(_torch_answer(model, tokens) for tokens in prompts), strict=True)
     write_graphs(folder, architecture, ranges)
 
-    exact = _log_probs(folder, "fp32", prompts, answers)
+    exact = predictions(OnnxGenerator(folder, Runtime("fp32")), prompts, answers)
     check_against_torch(exact, np.concatenate(reference))
-    moved = np.abs(np.exp(_log_probs(folder, "int8", prompts, answers)) - np.exp(exact))
-    replace(manifest, int8_drift=float(moved.sum(axis=1).mean() / 2)).write(folder)
+    rounded = predictions(OnnxGenerator(folder, Runtime("int8")), prompts, answers)
+    replace(manifest, int8_drift=total_variation(rounded, exact)).write(folder)
 
 
 def token_rules(settings: Any, config: Any) -> TokenRules:
@@ -103,19 +115,6 @@ def _with_paper_format(
             "tidy_spaces": question_tokenizer.clean_up_tokenization_spaces,
         },
     )
-
-
-def _log_probs(
-    folder: Path, precision: Precision, prompts: Sequence[Tokens], answers: Sequence[Tokens]
-) -> NDArray[np.float32]:
-    """The next-token distribution at each step of each answer."""
-    generator = OnnxGenerator(folder, Runtime(precision))
-    queries = [
-        (context, answer[:length])
-        for context, answer in zip(generator.read(prompts), answers, strict=True)
-        for length in range(len(answer))
-    ]
-    return np.stack(generator.predict(queries))
 
 
 @torch.no_grad()

@@ -22,14 +22,15 @@ def weight_key(matrix: NDArray[np.float32]) -> bytes:
 def recording(model: nn.Module) -> Iterator[Ranges]:
     """Collects the largest magnitudes over whatever the model is given meanwhile."""
     ranges: Ranges = {}
+    layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+    keys = {layer: weight_key(layer.weight.detach().numpy().T) for layer in layers}
 
     def record(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        key = weight_key(layer.weight.detach().numpy().T)
+        key = keys[layer]
         seen = inputs[0].detach().abs().flatten(0, -2).amax(0).numpy()
         ranges[key] = np.maximum(ranges.get(key, seen), seen)
 
-    layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
-    hooks = [layer.register_forward_pre_hook(record) for layer in layers]
+    hooks = [layer.register_forward_pre_hook(record) for layer in keys]
     try:
         yield ranges
     finally:
