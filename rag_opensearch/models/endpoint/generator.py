@@ -23,8 +23,9 @@ from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Baseline, Method, Mode, Notify, Tokens
 
-_TITLE_CHARACTERS: Final = 300
-_PASSAGE_CHARACTERS: Final = 6000
+# In characters, as only the server has the tokenizer.
+_MAX_TITLE: Final = 300
+_MAX_PASSAGE: Final = 6000
 # Room for a quotation mark and a long word.
 _FIRST_WORD_TOKENS: Final = 6
 
@@ -66,9 +67,7 @@ class EndpointGenerator(LanguageModel):
         return _ByteRules(start=END, end=END, max_tokens=most_bytes + 1, server_tokens=tokens)
 
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        shown = [
-            (title[:_TITLE_CHARACTERS], text[:_PASSAGE_CHARACTERS]) for title, text in passages
-        ]
+        shown = [(title[:_MAX_TITLE], text[:_MAX_PASSAGE]) for title, text in passages]
         messages = _messages(task, request(task, question, shown))
         tokens = _FIRST_WORD_TOKENS if task in FIRST_WORD_TASKS else self.rules.max_tokens
         use: Use = "rescoring" if self._prefill else "reply"
@@ -82,7 +81,7 @@ class EndpointGenerator(LanguageModel):
         return replace(asked, max_tokens=rules.max_tokens, use=use).tokens
 
     def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return all(len(text) <= _PASSAGE_CHARACTERS for _, text in passages)
+        return all(len(text) <= _MAX_PASSAGE for _, text in passages)
 
     def opening(self, word: str) -> Tokens:
         return (OPENINGS[word],) if word in OPENINGS else tuple(word.encode())
@@ -108,8 +107,9 @@ class EndpointGenerator(LanguageModel):
 def _messages(task: Task, asked: str) -> list[dict[str, str]]:
     """The cue ends each request, as not every server lets a reply be started with it."""
     steer = STEERS[task]
+    cue = steer.cue.rstrip(' "')
     messages = [{"role": "system", "content": steer.system}]
     for example, reply in steer.examples:
-        messages.append({"role": "user", "content": f"{example}\n{steer.cue}"})
+        messages.append({"role": "user", "content": f"{example}\n{cue}"})
         messages.append({"role": "assistant", "content": reply})
-    return [*messages, {"role": "user", "content": f"{asked}\n{steer.cue}"}]
+    return [*messages, {"role": "user", "content": f"{asked}\n{cue}"}]
