@@ -37,5 +37,9 @@ class ModelError(RagError):
     """A model could not be found, exported or run."""
 
 
+class UnsuitedGeneratorError(ModelError):
+    """The generator cannot do this task, such as checking a claim."""
+
+
 class EndpointError(ModelError):
     """The generator's endpoint could not be reached, or refused or failed a request."""

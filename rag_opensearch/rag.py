@@ -284,7 +284,9 @@ class Rag(Operator):
         generator = self._models.generator()
         return question_for(generator, found, mode or generator.mode, decoding or Decoding())
 
-    def write_questions(self, who: Reader, count: int) -> list[tuple[Hit, str, str]]:
+    def write_questions(
+        self, who: Reader, count: int, *, progress: Notify | None = None
+    ) -> list[tuple[Hit, str, str]]:
         """Up to `count` passages that `who` may see, each with a question and its answer."""
         check_count(count, "The number of questions", _MOST_WRITTEN)
         hits, written = some_passages(self._store, who, 2 * count), []
@@ -293,6 +295,8 @@ class Rag(Operator):
             written += write_questions(self._models.generator(), some)
             if len(written) >= count:
                 break
+            if progress:
+                progress(f"Wrote {len(written):,} of up to {count:,} questions")
         return written[:count]
 
     def model_names(self) -> tuple[str, str | None]:

@@ -36,11 +36,13 @@ class CalibrationReport:
     curve: list[Point]
 
 
-def written_questions(rag: Rag, reader: Reader, count: int) -> list[Question]:
+def written_questions(
+    rag: Rag, reader: Reader, count: int, progress: Callable[[str], None] | None = None
+) -> list[Question]:
     """Model-labelled questions about passages that `reader` may see."""
     return [
         Question(question, (answer,), (hit.doc_id,))
-        for hit, question, answer in rag.write_questions(reader, count)
+        for hit, question, answer in rag.write_questions(reader, count, progress=progress)
     ]
 
 
@@ -65,7 +67,7 @@ def calibrate(
     tell = progress or (lambda _message: None)
     if questions is None:
         tell("Writing questions")
-    asked = written_questions(rag, reader, count) if questions is None else list(questions)
+    asked = written_questions(rag, reader, count, tell) if questions is None else list(questions)
     if not all(isinstance(question, Question) for question in asked):
         raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
     _check_enough(len(asked), "questions")

@@ -7,7 +7,7 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.errors import InputError, UnsuitedGeneratorError
 from rag_opensearch.generation.sources import Source, score_all
 from rag_opensearch.generation.steps import Steps, run
 from rag_opensearch.models.language import LanguageModel
@@ -18,10 +18,6 @@ _LABEL_WORDS: Final = ("Yes", "No", "It")
 # A generator that follows the prompt gives those words nearly all of its probability.
 _FOLLOWING: Final = 0.5
 _TRIAL: Final = "The door is open."
-
-
-class UnsuitedGeneratorError(ModelError):
-    """The generator cannot check claims."""
 
 
 class ClaimReader:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from rag_opensearch.errors import ModelError
+from rag_opensearch.errors import UnsuitedGeneratorError
 from rag_opensearch.generation.evidence import cite
 from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.sources import Source
@@ -61,7 +61,9 @@ def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple
 
 def _check_able(generator: LanguageModel) -> None:
     if not generator.instructable:
-        raise ModelError(f"{generator.name} cannot write questions. Use an instruction-tuned one.")
+        raise UnsuitedGeneratorError(
+            f"{generator.name} cannot write questions. Use an instruction-tuned one."
+        )
 
 
 def _asks_for(answer: str, question: str) -> bool:
