@@ -38,9 +38,11 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def indexed(options: argparse.Namespace, dataset: str = "nq", **settings: Any) -> Rag:
+def indexed(
+    options: argparse.Namespace, dataset: str = "nq", name: str = "", **settings: Any
+) -> Rag:
     """The data set's passages, in an index that is kept for the next benchmark."""
-    rag = Rag(f"benchmark-{dataset}", url=options.url, notify=log, **settings)
+    rag = Rag(f"benchmark-{name or dataset}", url=options.url, notify=log, **settings)
     rag.ingest(read_documents([options.data / dataset / "passages.jsonl.gz"], STAFF_ONLY))
     return rag
 

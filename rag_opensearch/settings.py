@@ -27,7 +27,7 @@ MAX_SHARDS: Final = 1024
 MAX_REPLICAS: Final = 64
 MAX_SLICES: Final = 1024
 
-Profile = Literal["default", "paper"]
+Profile = Literal["fast", "default", "accurate", "multilingual", "paper"]
 Precision = Literal["auto", "fp32", "int8"]
 Device = Literal["cpu", "cuda"]
 ChunkUnit = Literal["sentences", "words"]

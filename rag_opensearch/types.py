@@ -221,6 +221,9 @@ class Hit:
         text = self.text[start:end]
         return replace(self, text=text, start=self.start + start, end=self.start + end)
 
+    def holds(self, quote: "Citation") -> bool:
+        return self.doc_id == quote.doc_id and self.start <= quote.start < self.end
+
     def citation(self, posterior: float) -> "Citation":
         place = self.start, self.end
         return Citation(self.doc_id, self.revision, self.title, self.text, *place, posterior)

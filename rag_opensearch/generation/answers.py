@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Final, get_args
 
 from rag_opensearch.calibration import Calibration
-from rag_opensearch.generation.longform import long_answer, long_rules
+from rag_opensearch.generation.excerpt import excerpted
+from rag_opensearch.generation.longform import MAX_TOKENS, long_answer
 from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.short import share_of_what_is_said, short_answer
 from rag_opensearch.generation.signals import signals_of
@@ -63,8 +64,10 @@ def _attempt(
         log_prior = log_softmax(retrieved.log_prior, calibration.temperature)
         retrieved = replace(retrieved, log_prior=log_prior)
 
-    if decoding.length == "sentences":
-        rules = long_rules(generator, decoding)
+    if decoding.length == "sentences" and not generator.terse:
+        # A calibration is fitted on short answers, and says nothing of these.
+        calibration = None
+        rules = generator.rules_for(replace(decoding, max_tokens=decoding.max_tokens or MAX_TOKENS))
         reading = Reading(generator, retrieved, method, rules, "sentences")
         answer = yield from long_answer(reading, decoding)
     else:
@@ -79,6 +82,8 @@ def _attempt(
         answer = yield from _calibrated(reading, answer, calibration, decoding)
     if decoding.abstain and _is_doubtful(answer, calibration, decoding):
         return _abstention(UNSUPPORTED)
+    if decoding.length == "sentences" and generator.terse:
+        answer = excerpted(retrieved.question, answer)
     unread = math.fsum(each.prior for each in answer.passages if each.posterior is None)
     return replace(answer, unread_mass=unread, method=method)
 

@@ -1,4 +1,4 @@
-"""An answer of whole sentences. Each is cited, or else left out."""
+"""An answer in sentences that the generator writes. Each is cited, or else left out."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,23 +8,12 @@ from rag_opensearch.generation.paraphrase import cite_sentence
 from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import Steps
-from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.sentences import sentence_spans
-from rag_opensearch.settings import Decoding, TokenRules
+from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Answer, Citation, Sentence, Span
 from rag_opensearch.words import contains
 
 MAX_TOKENS: Final = 128
-_MIN_TOKENS: Final = 24
-_NO_REPEAT: Final = 6
-
-
-def long_rules(generator: LanguageModel, decoding: Decoding) -> TokenRules:
-    rules = generator.rules_for(replace(decoding, max_tokens=decoding.max_tokens or MAX_TOKENS))
-    if not generator.terse:
-        return rules
-    least = min(_MIN_TOKENS, rules.max_tokens // 2)
-    return replace(rules, min_tokens=least, no_repeat_ngram=_NO_REPEAT)
 
 
 def long_answer(reading: Reading, decoding: Decoding) -> Steps[Answer]:
@@ -54,7 +43,7 @@ def long_answer(reading: Reading, decoding: Decoding) -> Steps[Answer]:
         text=text,
         abstained=False,
         reason=None,
-        confidence=winner.probability,
+        confidence=winner.probability ** (1 / len(winner.tokens)),
         citations=citations,
         passages=passages,
         spans=sources,

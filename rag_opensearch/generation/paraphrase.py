@@ -10,7 +10,7 @@ from rag_opensearch.types import Citation, Hit
 from rag_opensearch.words import is_negated, keywords, names_in
 
 # Of the sentence's words that the question did not supply, the quote must have this share.
-_MIN_SHARED: Final = 0.8
+_MIN_SHARED: Final = 0.85
 # Fewer words than this are an answer, not a statement, and are checked as one.
 _MIN_KEYWORDS: Final = 4
 
@@ -39,27 +39,36 @@ def _windows(hit: Hit, width: int) -> list[Hit]:
 
 
 def _shared(question: str, said: str, quote: Hit) -> float:
-    """0 if the two differ in a number, its unit, a name or a negation."""
+    """0 if the two differ in a number, its unit, a name or a negation, or a word is swapped."""
     wanted, held = keywords(said), keywords(f"{quote.title} {quote.text}")
-    known, asked = set(held), set(keywords(question))
-    strict = {word for word in wanted if word[-1].isdigit()} | names_in(said)
-    if not strict <= known or not _keeps_units(wanted, held) or not _agrees(said, quote.text):
+    own, known = set(wanted), set(held)
+    strict = {word for word in own if word[-1].isdigit()} | names_in(said)
+    if (
+        not strict <= known
+        or 2 * len(own & known) <= len(own)
+        or is_negated(said) != is_negated(quote.text)
+        or not _keeps_units(wanted, held)
+        or _swaps_a_word(wanted, held)
+    ):
         return 0.0
     # The question's own words neither prove the sentence nor count against it.
-    claimed = set(wanted) - asked or set(wanted)
-    return len(claimed & known) / len(claimed) * (2 * len(known & set(wanted)) > len(set(wanted)))
+    claimed = own - set(keywords(question)) or own
+    return len(claimed & known) / len(claimed)
 
 
 def _keeps_units(wanted: list[str], held: list[str]) -> bool:
-    """Each number has a neighbour that it has in the quote, and no word of another number's."""
+    """After a number comes what does in the quote, or a word of it that no number there has."""
     pairs = set(pairwise(held))
-    units = {after for number, after in pairs if number[-1].isdigit()}
+    free = set(held) - {after for number, after in pairs if number[-1].isdigit()}
     return all(
-        (number, after) in pairs or after not in units
+        (number, after) in pairs or after in free
         for number, after in pairwise(wanted)
         if number[-1].isdigit()
     )
 
 
-def _agrees(said: str, quote: str) -> bool:
-    return is_negated(said) == is_negated(quote)
+def _swaps_a_word(wanted: list[str], held: list[str]) -> bool:
+    """A new word in the very place of another may be its opposite."""
+    gaps = set(zip(held, held[2:], strict=False))
+    triples = zip(wanted, wanted[1:], wanted[2:], strict=False)
+    return any(word not in held and (before, after) in gaps for before, word, after in triples)

@@ -15,12 +15,7 @@ _LOG_LIMIT: Final = 10.0
 
 def cited_hit(passages: Sequence[WeighedPassage], citations: Sequence[Citation]) -> Hit:
     """The passage of the first quote, or else the one that the generator used most."""
-    quoted = [
-        each
-        for quote in citations[:1]
-        for each in passages
-        if each.hit.doc_id == quote.doc_id and each.hit.start <= quote.start < each.hit.end
-    ]
+    quoted = [each for quote in citations[:1] for each in passages if each.hit.holds(quote)]
     return max(quoted or passages, key=lambda each: each.posterior or 0.0).hit
 
 

@@ -23,12 +23,10 @@ _SEAM: Final = -1
 
 
 class OnnxGenerator(LanguageModel):
-    terse = True
-
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = GeneratorManifest.read(folder)
         self.name, self.mode = manifest.name, manifest.mode
-        self.instructable = self.answers_while_doubting = manifest.paper_format is None
+        self.instructable = self.terse = self.answers_while_doubting = not manifest.paper_format
         self.rules = TokenRules(**manifest.rules)
         self._format = prompt_format(folder, manifest)
         self.tokenizer = self._format.tokenizer

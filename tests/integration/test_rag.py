@@ -278,7 +278,7 @@ def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
         (lambda _: Acl(public="false"), "true or false"),
         (lambda _: Decoding(prior_mass=0), "prior mass"),
         (lambda _: Chunking("pages"), "sentences, words"),
-        (lambda _: Rag(profile="fastest"), "default, paper"),
+        (lambda _: Rag(profile="fastest"), "fast, default, accurate"),
         (lambda _: Rag(models="/absent"), "export --out"),
     ],
 )

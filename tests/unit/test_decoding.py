@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Decoding
+from rag_opensearch.generation.doubting import Doubting
 from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run, together
@@ -191,3 +192,19 @@ def test_searches_run_together_share_passes_and_keep_their_results():
             (c.tokens, c.log_probability) for c in other
         ]
     assert toy.passes < passes
+
+
+@pytest.mark.parametrize("way_out", [(1,), (1, 2)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_doubting_source_gives_the_distribution_without_the_way_out(seed, way_out):
+    toy = Toy(seed, passages=1)
+    rules = TokenRules(start=END, end=END, max_tokens=LENGTH)
+    plain, doubting = Source((0,), 0.0, rules), Doubting((0,), 0.0, rules, way_out)
+    others = [each for each in toy.answers() if each[: len(way_out)] != way_out]
+    run(toy, together([plain.score([way_out, *others]), doubting.score(others)]))
+    doubt = np.exp(plain.log_probs(way_out).sum())
+    assert run(toy, doubting.log_odds()) == pytest.approx(math.log(doubt / (1 - doubt)))
+    for each in others:
+        given = np.exp(plain.log_probs(each).sum()) / (1 - doubt)
+        assert np.exp(doubting.log_probs(each).sum()) == pytest.approx(given)
+    assert run(toy, doubting.propose())[0] in others
