@@ -27,6 +27,11 @@ class ClaimReader:
         self._generator, self._cancelled = generator, cancelled
         if not generator.instructable:
             raise self._unsuited()
+        if not generator.judges_claims():
+            raise UnsuitedGeneratorError(
+                f"{generator.name} could not tell a true claim from a false one in a trial, so it "
+                "cannot check claims. Use a larger chat model, or google/flan-t5-base."
+            )
         first = 1 if generator.rules.begin is None else 2
         self._labels = [generator.opening(word)[:first] for word in _LABEL_WORDS]
 

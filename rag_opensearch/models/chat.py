@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,9 @@ from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Tokens
+
+_TRIAL_TEXT: Final = "The door is open."
+_TRIAL: Final = {"The door is open.": "Yes", "The door is closed.": "No"}
 
 
 class ChatGenerator(LanguageModel):
@@ -35,10 +39,22 @@ class ChatGenerator(LanguageModel):
         self._endings[()] = Endings(manifest.end_tokens, [])
         # Only our own wording is kept between questions, so nothing passes from one to another.
         self._kept: dict[Tokens, Cache] = {}
+        self._passed_trial: bool | None = None
 
     def rules_for(self, decoding: Decoding) -> TokenRules:
         rules = super().rules_for(decoding)
         return replace(rules, max_tokens=min(rules.max_tokens, self.manifest.max_reply_tokens))
+
+    def judges_claims(self) -> bool:
+        # A small model gives much the same reply to every claim, and that may be "Yes".
+        if self._passed_trial is None:
+            prompts = [self.prompt(claim, [("", _TRIAL_TEXT)], "claim") for claim in _TRIAL]
+            rows = self.predict([(context, ()) for context in self.read(prompts)])
+            self._passed_trial = all(
+                np.exp(row[self.opening(reply)[0]]) > 0.5
+                for row, reply in zip(rows, _TRIAL.values(), strict=True)
+            )
+        return self._passed_trial
 
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
         return self._format.prompt(question, passages, task)

@@ -54,6 +54,10 @@ class LanguageModel(ABC):
     @abstractmethod
     def text(self, tokens: Tokens) -> str: ...
 
+    def judges_claims(self) -> bool:
+        """False for a model whose replies to the task `claim` are known to mean nothing."""
+        return True
+
     def rules_for(self, decoding: Decoding) -> TokenRules:
         """The model's settings, with the caller's choices laid over them."""
         return replace(

@@ -37,6 +37,9 @@ class Toy:
         self.instructable, form = instructable, InstructionFormat(tokenizer, LIMIT, None)
         self.prompt, self.fits = form.prompt, form.fits
 
+    def judges_claims(self):
+        return True
+
     def opening(self, word):
         return tuple(self.tokenizer.pieces(word).ids)
 
