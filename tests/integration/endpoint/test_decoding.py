@@ -3,11 +3,15 @@
 import asyncio
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
-from rag_opensearch import Decoding
+from rag_opensearch import Decoding, Endpoint, Turn
+from rag_opensearch.calibration import SIGNALS, Calibration
 from rag_opensearch.errors import EndpointError, InputError
+from rag_opensearch.generation.follow_up import standalone
+from rag_opensearch.models.endpoint.generator import EndpointGenerator
 from rag_opensearch.models.endpoint.replies import parse_reply
 from tests.integration.endpoint.support import (
     LEAVE,
@@ -184,3 +188,33 @@ def test_it_can_be_asked_from_inside_an_event_loop():
 
     with mocked(lambda _: completion("20 weeks")) as mock:
         assert asyncio.run(ask(mock.url)) == "20 weeks"
+
+
+@pytest.mark.parametrize(("way_out", "abstained"), [(0.1, False), (0.9, True)])
+def test_a_calibration_weighs_the_servers_doubt(way_out, abstained):
+    def reply(request):
+        doubting = "unanswerable" in request.json["messages"][0]["content"]
+        return completion({"20 weeks": 1 - way_out, "un": way_out} if doubting else "20 weeks")
+
+    with mocked(reply) as mock:
+        rag = rag_at(mock.url)
+        weights = dict.fromkeys(SIGNALS, 0.0) | {"unanswerable": -1.0}
+        fitted = Calibration(
+            generator=rag.model_names()[0], reranker=None, weights=weights, bias=0, threshold=0.5
+        )
+        answer = rag.answer(replace(passages((TWENTY, 1)), calibrations=(fitted,)))
+    assert answer.abstained == abstained
+    assert answer.confidence == pytest.approx(0 if abstained else 1 - way_out, abs=1e-4)
+
+
+@pytest.mark.parametrize("prefill", [False, True])
+@pytest.mark.parametrize(
+    ("said", "asked"), [("How long is parental leave?",) * 2, ("Nonsense", "How long is it?")]
+)
+def test_a_follow_up_takes_a_faithful_rewriting_or_none(prefill, said, asked):
+    def reply(request):
+        return continuing(request) if b"capital of France" in request.body else completion(said)
+
+    with serving(reply) as url:
+        generator = EndpointGenerator(Endpoint(url, "small", prefill=prefill), print)
+        assert standalone(generator, "How long is it?", [Turn("Who gets parental leave?")]) == asked
