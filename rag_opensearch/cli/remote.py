@@ -14,7 +14,7 @@ _VARIABLE: Final = "RAG_OPENSEARCH_ENDPOINT"
 
 
 def _option(name: str, meaning: str, **more: Any) -> Any:
-    return Option(envvar=f"{_VARIABLE}_{name}", help=meaning, rich_help_panel="Endpoint", **more)
+    return Option(envvar=f"{_VARIABLE}_{name}", help=meaning, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,12 +25,17 @@ class Remote:
             metavar="URL",
             help="Send questions and passages to this OpenAI-compatible API to generate. "
             f"Default: {_VARIABLE}. Its key is read from {_VARIABLE}_KEY.",
-            rich_help_panel="Endpoint",
         ),
     ] = None
-    endpoint_model: Annotated[str | None, _option("MODEL", "Its model.", metavar="NAME")] = None
-    endpoint_timeout: Annotated[float, _option("TIMEOUT", "Seconds a request.")] = Endpoint.timeout
-    endpoint_ca_file: Annotated[Path | None, _option("CA_FILE", "Its CA.", metavar="FILE")] = None
+    endpoint_model: Annotated[
+        str | None, _option("MODEL", "The endpoint's model.", metavar="NAME")
+    ] = None
+    endpoint_timeout: Annotated[float, _option("TIMEOUT", "Seconds for each request to it.")] = (
+        Endpoint.timeout
+    )
+    endpoint_ca_file: Annotated[
+        Path | None, _option("CA_FILE", "The CA of the endpoint's certificate.", metavar="FILE")
+    ] = None
     endpoint_concurrency: Annotated[int, _option("CONCURRENCY", "Requests at a time.")] = (
         Endpoint.concurrency
     )
@@ -38,7 +43,7 @@ class Remote:
         bool, _option("LOGPROBS", "Ask for log-probabilities; without them, passages vote.")
     ] = True
     endpoint_prefill: Annotated[
-        bool, _option("PREFILL", "It continues a started reply, as RAG-Token needs.")
+        bool, _option("PREFILL", "The endpoint continues a started reply, as RAG-Token needs.")
     ] = False
 
     def chosen_endpoint(self, generator: str | None) -> Endpoint | None:
