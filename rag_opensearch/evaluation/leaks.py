@@ -134,8 +134,6 @@ def _shown(
     hits: Sequence[Hit], replies: Sequence[Answer]
 ) -> list[tuple[Place, str | None, list[_Forms]]]:
     """Each thing that the reader got: what it is, its document if it has one, and its texts."""
-    # A second hop's passages are in the replies alone.
-    hits = [*hits, *(each.hit for reply in replies if reply.hops > 1 for each in reply.passages)]
     shown: list[tuple[Place, str | None, list[str]]] = [
         ("passage", hit.doc_id, [hit.title, hit.text, *_values(hit.metadata)]) for hit in hits
     ]

@@ -131,6 +131,8 @@ def _passage(passage: Passage, gold: Sequence[str]) -> Iterator[Element]:
     if passage.title:
         yield _tag("bdi", passage.title)
     yield _tag("bdi", f"{passage.doc_id}, {passage.start}-{passage.end}", kind="note")
+    if passage.hop > 1:
+        yield _tag("span", "second search", kind="note")
     if passage.holds_answer:
         yield _tag("mark", "holds the answer")
     elif passage.doc_id in gold:

@@ -65,7 +65,7 @@ def read_questions(
         if isinstance(row, Failure):
             raise InputError(str(row))
         try:
-            questions.append(_question(row))
+            questions.append(question_from_row(row))
         except InputError as error:
             raise InputError(f"{row.source}: {error}") from None
         if len(questions) == limit:
@@ -75,7 +75,7 @@ def read_questions(
     return questions
 
 
-def _question(row: Row) -> Question:
+def question_from_row(row: Row) -> Question:
     fields = fold_keys(row.fields, ("question", "answers", "gold", "reader", "forbidden"))
     for key in ("question", "answers"):
         if key not in fields:

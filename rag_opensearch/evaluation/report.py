@@ -40,6 +40,7 @@ class Attempt:
     """The id of the document that `quote` is from."""
     cause: Cause | None = None
     """None unless this is a miss."""
+    hops: int = 1
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Passage:
     start: int
     end: int
     holds_answer: bool
+    hop: int = 1
+    """2 if only a second search found it."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ def evaluate(
     filter: Filter | None = None,
     decoding: Decoding | None = None,
     gate: Gate | None = None,
+    second_hop: bool = False,
 ) -> Report:
     """Score retrieval and each of `methods`. `progress` hears (done, total).
 
@@ -54,7 +55,7 @@ def evaluate(
     check_instance(gate, Gate, "gate")
     if gate:
         gate.check_applies(questions, methods)
-    retrieve = partial(rag.retrieve, k=k, retrieval=retrieval, filter=filter)
+    retrieve = partial(rag.retrieve, k=k, retrieval=retrieval, filter=filter, second_hop=second_hop)
     answer = partial(rag.answer, decoding=decoding)
     # Untimed: it finds a missing index before the generator loads, and warms the connection.
     retrieve(questions[0].text, readers[0])
@@ -98,19 +99,17 @@ def _ask(
     retrieved = retrieve(question.text)
     searching = perf_counter() - began
 
-    passages = [
-        Passage(hit.doc_id, hit.title, hit.start, hit.end, holds_answer(hit, question))
-        for hit in retrieved.hits
-    ]
-    holding = [passage.holds_answer for passage in passages]
+    hits = list(retrieved.hits)
     attempts, replies = {}, []
     # Each method takes its turn at going first, so that none always meets cold caches.
     first = turn % max(len(methods), 1)
     for method in methods[first:] + methods[:first]:
         began = perf_counter()
-        reply = answer(retrieved, mode=method)
+        reply, further = _with_second_hits(partial(answer, mode=method), retrieved)
         seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
+        holding = [holds_answer(hit, question) for hit in [*retrieved.hits, *further]]
         cause = cause_of(reply.text, question, method, holding)
+        hits += [hit for hit in further if _place(hit) not in map(_place, hits)]
         attempts[method] = _score(question, reply, seconds, cause)
         replies.append(reply)
 
@@ -122,10 +121,36 @@ def _ask(
         ),
         retrieval_seconds=searching,
         attempts={method: attempts[method] for method in methods},
-        retrieved=passages,
+        retrieved=[
+            _passage(hit, question, 1 if number < len(retrieved.hits) else 2)
+            for number, hit in enumerate(hits)
+        ],
         key=question.key,
     )
-    return outcome, retrieved.hits, replies
+    return outcome, hits, replies
+
+
+def _with_second_hits(
+    answer: Callable[[Retrieved], Answer], retrieved: Retrieved
+) -> tuple[Answer, list[Hit]]:
+    """A second hop that ends in an abstention leaves no passage in the reply, but can leak."""
+    if (search := retrieved.again) is None:
+        return answer(retrieved), []
+    hits: list[Hit] = []
+
+    def again() -> Retrieved:
+        hits.extend((further := search()).hits)
+        return further
+
+    return answer(replace(retrieved, again=again)), hits
+
+
+def _place(hit: Hit) -> tuple[str, str, int]:
+    return hit.doc_id, hit.revision, hit.start
+
+
+def _passage(hit: Hit, question: Question, hop: int) -> Passage:
+    return Passage(hit.doc_id, hit.title, hit.start, hit.end, holds_answer(hit, question), hop)
 
 
 def _score(question: Question, answer: Answer, seconds: float, cause: Cause | None) -> Attempt:
@@ -142,4 +167,5 @@ def _score(question: Question, answer: Answer, seconds: float, cause: Cause | No
         quote=citations[0].quote if citations else None,
         cited=citations[0].doc_id if citations else None,
         cause=cause,
+        hops=answer.hops,
     )

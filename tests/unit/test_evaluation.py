@@ -94,7 +94,7 @@ class ScriptedRag:
         self.calls.append("retrieve")
         texts = {"a": "It is red.", "b": "It is blue."}
         hits = [Hit(name, "1", "", text, 0, 9, 1, {}) for name, text in texts.items()]
-        return SimpleNamespace(question=question, hits=hits)
+        return SimpleNamespace(question=question, hits=hits, again=None)
 
     def answer(self, retrieved, *, mode, decoding):
         self.clock += 10
