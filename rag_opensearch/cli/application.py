@@ -45,6 +45,7 @@ app = _group(
         "search": reading.search,
         "ask": reading.ask,
         "verify": verifying.verify,
+        "write-question": reading.write_question,
         "status": reading.status,
         "doctor": doctor.doctor,
         "attach": following.attach,

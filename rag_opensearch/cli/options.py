@@ -19,13 +19,14 @@ from rag_opensearch.settings import (
     Device,
     Engine,
     IndexSettings,
+    Length,
     Precision,
     Profile,
     Quantisation,
     Rescoring,
     Slice,
 )
-from rag_opensearch.types import UNRESTRICTED, Acl, Filter, Principal, Reader, Retrieval
+from rag_opensearch.types import UNRESTRICTED, Acl, Filter, Principal, Reader, Retrieval, Turn
 
 if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
@@ -52,7 +53,10 @@ class Setup(Remote):
     models: Annotated[
         Path | None, Option(metavar="DIR", help="A folder that `export --out` wrote.")
     ] = None
-    profile: Annotated[Profile | None, Option(help="`paper` uses the RAG paper's models.")] = None
+    profile: Annotated[
+        Profile | None,
+        Option(help="A set of models: fast, default, accurate, multilingual, or the RAG paper's."),
+    ] = None
     precision: Annotated[Precision, Option(help="The models' number format.")] = "auto"
     device: Annotated[Device, Option(help="Where the models run.")] = "cpu"
     threads: Annotated[int | None, Option(help="CPU threads for the models.")] = None
@@ -213,7 +217,33 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Conversation:
+    after: Annotated[
+        list[str] | None,
+        Option(metavar="QUESTION", help="Follow up this question. Repeatable, the oldest first."),
+    ] = None
+    answered: Annotated[
+        list[str] | None, Option(metavar="ANSWER", help="The answer that each --after got.")
+    ] = None
+
+    def history(self) -> list[Turn]:
+        questions = self.after or []
+        answers = self.answered or [""] * len(questions)
+        if len(answers) != len(questions):
+            raise InputError(
+                'Give one --answered for each --after, or none. Write "" where there was no answer.'
+            )
+        return [Turn(asked, said or None) for asked, said in zip(questions, answers, strict=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Generating:
+    length: Annotated[Length, Option(help="A few words, or sentences that are each cited.")] = (
+        Decoding.length
+    )
+    second_hop: Annotated[
+        bool, Option("--second-hop", help="Search again if no passage has an answer.")
+    ] = False
     beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None
     max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
     rescoring: Annotated[Rescoring, Option(help="How RAG-Sequence scores answers.")] = (
@@ -245,4 +275,5 @@ class Generating:
             abstain=not self.no_abstain,
             calibrated=not self.no_calibration,
             threshold=self.threshold,
+            length=self.length,
         )

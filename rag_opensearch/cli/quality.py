@@ -82,7 +82,7 @@ def evaluate(
     target: Target,
     mode: Annotated[
         list[str] | None,
-        Option(metavar="sequence|token", help="What to score. Repeatable. Default: both."),
+        Option(metavar="sequence|token|fusion", help="Repeatable. Default: sequence and token."),
     ] = None,
     baselines: Annotated[
         bool, Option("--baselines", help="Add no-retrieval, top-passage and one-prompt.")
@@ -122,6 +122,7 @@ def evaluate(
             filter=query,
             decoding=decoding,
             gate=gate,
+            second_hop=generating.second_hop,
         )
     try:
         if html:

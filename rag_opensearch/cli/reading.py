@@ -5,11 +5,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rag_opensearch.cli import render, render_operations
-from rag_opensearch.cli.options import Finding, Generating, Json, K, Target, Who
+from rag_opensearch.cli.options import Conversation, Finding, Generating, Json, K, Target, Who
 from rag_opensearch.cli.terminal import show
+from rag_opensearch.settings import Decoding
 from rag_opensearch.types import UNRESTRICTED, Mode
 
 Question = Annotated[str, Argument(metavar="QUESTION", help="Put it in quotes.")]
+ChosenMode = Annotated[Mode | None, Option(help="RAG-Sequence, RAG-Token or Fusion-in-Decoder.")]
 
 
 def search(
@@ -26,14 +28,16 @@ def ask(
     question: Question,
     who: Who,
     finding: Finding,
+    conversation: Conversation,
     generating: Generating,
     target: Target,
-    mode: Annotated[Mode | None, Option(help="RAG-Sequence or RAG-Token.")] = None,
+    mode: ChosenMode = None,
     k: K = 5,
     json: Json = False,
 ) -> None:
     """Answer with citations from what a user may see, or abstain."""
     reader, query, decoding = who.reader(), finding.query(), generating.decoding()
+    history = conversation.history()
     with target.open() as rag:
         answer = rag.ask(
             question,
@@ -43,8 +47,35 @@ def ask(
             retrieval=finding.retrieval,
             filter=query,
             decoding=decoding,
+            history=history,
+            second_hop=generating.second_hop,
         )
     show(answer, render.answer(answer), json)
+
+
+def write_question(
+    answer: Annotated[str, Argument(metavar="ANSWER", help="A name, a number or a short phrase.")],
+    who: Who,
+    finding: Finding,
+    target: Target,
+    mode: ChosenMode = None,
+    beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None,
+    k: K = 5,
+    json: Json = False,
+) -> None:
+    """Write a question that has this answer, from what a user may see."""
+    reader, query, decoding = who.reader(), finding.query(), Decoding(beams=beams)
+    with target.open() as rag:
+        written = rag.question_for(
+            answer,
+            reader,
+            mode=mode,
+            k=k,
+            retrieval=finding.retrieval,
+            filter=query,
+            decoding=decoding,
+        )
+    show(written, render.question(written), json)
 
 
 def status(who: Who, target: Target, json: Json = False) -> None:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from rag_opensearch.cli.terminal import one_line
-from rag_opensearch.types import Acl, Answer, Citation, Hit, IngestReport
+from rag_opensearch.types import Acl, Answer, Citation, Hit, IngestReport, Sentence, WrittenQuestion
 
 
 def hits(found: Sequence[Hit]) -> str:
@@ -16,12 +16,11 @@ def hits(found: Sequence[Hit]) -> str:
 
 
 def answer(reply: Answer) -> str:
+    lines = [] if reply.rewritten is None else [f"Taken as: {one_line(reply.rewritten)}", ""]
     if reply.text is None:
-        return f"No answer. {reply.reason}"
-    lines = [one_line(reply.text), ""]
-    for number, citation in enumerate(reply.citations, 1):
-        lines.append(f"[{number}] {place(citation)}, posterior {citation.posterior:.2f}")
-        lines.append(indented(f'"{citation.quote}"'))
+        return "\n".join([*lines, f"No answer. {reply.reason}"])
+    lines += [_marked(reply.text, each) for each in reply.sentences] or [one_line(reply.text)]
+    lines += ["", quotes(reply.citations, bridged=reply.hops > 1)] if reply.citations else []
     for other in reply.alternatives:
         for citation in other.citations[:1]:
             lines += ["", f"Also found: {one_line(other.text)}, in {place(citation)}"]
@@ -34,6 +33,29 @@ def answer(reply: Answer) -> str:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
         lines.append(f"Alternatives: {'; '.join(others)}")
     return "\n".join(lines)
+
+
+def question(written: WrittenQuestion) -> str:
+    if written.text is None:
+        return "No question. No passage that you may see yields one with this answer."
+    vote = "Chosen by a vote of the passages." if written.method == "vote" else ""
+    return "\n\n".join(filter(None, [one_line(written.text), quotes(written.citations), vote]))
+
+
+def quotes(citations: Sequence[Citation], first: int = 1, *, bridged: bool = False) -> str:
+    """If `bridged`, the last one is the sentence that led to a second search."""
+    roles = [f"posterior {citation.posterior:.2f}" for citation in citations]
+    if bridged:
+        roles[-1] = "which led to a second search"
+    return "\n".join(
+        f"[{number}] {place(citation)}, {role}\n" + indented(f'"{citation.quote}"')
+        for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first)
+    )
+
+
+def _marked(text: str, sentence: Sentence) -> str:
+    markers = "".join(f"[{index + 1}]" for index in sentence.citations) or "[no source]"
+    return f"{one_line(text[sentence.start : sentence.end])} {markers}"
 
 
 def ingested(report: IngestReport) -> str:

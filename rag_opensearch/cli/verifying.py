@@ -8,7 +8,6 @@ from rag_opensearch.cli import render
 from rag_opensearch.cli.options import Finding, Json, K, Target, Who
 from rag_opensearch.cli.terminal import show
 from rag_opensearch.generation.claims_verdict import Verdict
-from rag_opensearch.types import Citation
 
 _HEADLINES: Final = {
     "supports": "Supported.",
@@ -36,20 +35,12 @@ def verify(
 
 def text(verdict: Verdict) -> str:
     shares = verdict.probabilities
-    parts = [_HEADLINES[verdict.label], _quotes(verdict.citations, 1)]
+    parts = [_HEADLINES[verdict.label], render.quotes(verdict.citations)]
     if verdict.opposing:
         parts.append("Other passages say the opposite:")
-        parts.append(_quotes(verdict.opposing, len(verdict.citations) + 1))
+        parts.append(render.quotes(verdict.opposing, len(verdict.citations) + 1))
     parts.append(
         f"Supports {shares.supports:.2f}, refutes {shares.refutes:.2f}, not enough information "
         f"{shares.not_enough_information:.2f}, in {verdict.timings['total']:.2f} s."
     )
     return "\n\n".join(filter(None, parts))
-
-
-def _quotes(citations: list[Citation], first: int) -> str:
-    return "\n".join(
-        f"[{number}] {render.place(citation)}, posterior {citation.posterior:.2f}\n"
-        + render.indented(f'"{citation.quote}"')
-        for number, citation in enumerate(citations, first)
-    )
