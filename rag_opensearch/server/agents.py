@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.metadata import version
 from typing import Annotated, Any, Final
 
@@ -14,10 +14,12 @@ from pydantic import Field
 from rag_opensearch.generation.claims_verdict import Label, Probabilities
 from rag_opensearch.rag import Rag
 from rag_opensearch.server.audit import Audit
+from rag_opensearch.server.bodies import History
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.problems import refusal_for
+from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.store.filters import translate_filter
-from rag_opensearch.types import Citation, Filter, Hit, Mode, Principal, Retrieval
+from rag_opensearch.types import Citation, Filter, Hit, Method, Mode, Principal, Retrieval, Sentence
 
 _MAX_K: Final = 50
 _INSTRUCTIONS: Final = (
@@ -29,6 +31,7 @@ _INSTRUCTIONS: Final = (
 Text = Annotated[str, Field(description="A question in plain words.")]
 Statement = Annotated[str, Field(description="One statement in plain words.")]
 K = Annotated[int, Field(ge=1, le=_MAX_K, description="How many passages to retrieve.")]
+SecondHop = Annotated[bool, Field(description="Search again if no passage has an answer.")]
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Reply:
     reason: str | None
     confidence: float
     citations: list[Citation]
+    sentences: list[Sentence]
+    method: Method | None
+    rewritten: str | None
+    hops: int
 
 
 @dataclass(frozen=True)
@@ -90,14 +97,29 @@ def agent_server(
         return Found(hits)
 
     @server.tool(annotations=reads)
-    def ask(question: Text, k: K = 5, mode: Mode | None = None) -> Reply:
-        """Answer a question in a few words, with exact quotes. Abstains if no passage says it."""
+    def ask(
+        question: Text,
+        k: K = 5,
+        mode: Mode | None = None,
+        length: Length = "short",
+        history: History | None = None,
+        second_hop: SecondHop = False,
+    ) -> Reply:
+        """Answer in a few words or sentences, with exact quotes. Abstains if no passage says it."""
         with _as_tool_error():
-            answer = rag.ask(question, who, mode=mode, k=k, retrieval=retrieval, filter=filter)
+            answer = rag.ask(
+                question,
+                who,
+                mode=mode,
+                k=k,
+                retrieval=retrieval,
+                filter=filter,
+                decoding=Decoding(length=length),
+                history=[each.turn() for each in history or ()],
+                second_hop=second_hop,
+            )
             audit.shown("ask", Caller("mcp", who), answer.citations)
-        return Reply(
-            answer.text, answer.abstained, answer.reason, answer.confidence, answer.citations
-        )
+        return Reply(**{field.name: getattr(answer, field.name) for field in fields(Reply)})
 
     @server.tool(annotations=reads)
     def verify(claim: Statement, k: K = 5) -> Checked:

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from rag_opensearch.server.problems import Refusal
-from rag_opensearch.server.routes import plugin, public, reading, writing
+from rag_opensearch.server.routes import calibrating, plugin, public, reading, writing
 from rag_opensearch.server.service import Service
 
 
@@ -38,7 +38,7 @@ def create_app(service: Service, on_shutdown: Callable[[], None]) -> FastAPI:
         },
     )
     app.state.service = service
-    for routes in (reading, writing, plugin, public):
+    for routes in (reading, writing, calibrating, plugin, public):
         app.include_router(routes.router)
     return app
 

@@ -53,9 +53,11 @@ class Audit:
         self._record(action, caller, {"shown": shown})
 
     @contextmanager
-    def changing(self, action: str, caller: Caller, documents: list[Any]) -> Iterator[None]:
+    def changing(
+        self, action: str, caller: Caller, documents: list[Any], **more: object
+    ) -> Iterator[None]:
         """One line before the change, so that none goes unrecorded, and one with its outcome."""
-        details = {"index": self._index, "documents": documents, "outcome": "started"}
+        details = {"index": self._index, "documents": documents, **more, "outcome": "started"}
         self._record(action, caller, details)
         outcome = "done"
         try:

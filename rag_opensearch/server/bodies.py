@@ -6,7 +6,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from rag_opensearch.generation.claims import check_claim
 from rag_opensearch.retrieval.retriever import check_question
-from rag_opensearch.settings import MAX_QUESTION_LENGTH
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
+from rag_opensearch.types import Turn
 
 
 class Body(BaseModel):
@@ -35,6 +36,30 @@ def _claim(text: str) -> str:
     return text
 
 
+def _answer(text: str) -> str:
+    check_question(text, "answer")
+    return text
+
+
 _LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
 QuestionText = Annotated[str, AfterValidator(_question), _LENGTH]
 ClaimText = Annotated[str, AfterValidator(_claim), _LENGTH]
+AnswerText = Annotated[str, AfterValidator(_answer), _LENGTH]
+
+
+class EarlierTurn(Body):
+    question: str = Field(max_length=MAX_TURN_LENGTH)
+    answer: Annotated[str, Field(max_length=MAX_TURN_LENGTH)] | None = None
+
+    def turn(self) -> Turn:
+        return Turn(self.question, self.answer)
+
+
+History = Annotated[
+    list[EarlierTurn],
+    Field(
+        max_length=MAX_TURNS,
+        fail_fast=True,
+        description="The turns that the question follows up, the oldest first.",
+    ),
+]

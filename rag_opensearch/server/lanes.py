@@ -49,6 +49,7 @@ class Lane(Generic[T]):
         self._changed = threading.Condition()
         self._waiting: dict[Job[T], Callable[[], None]] = {}
         self._closed = False
+        self._running = 0
         self._seconds_per_job = 1.0
         self._threads = [
             threading.Thread(target=self._work, name=f"rag-{name}", daemon=True)
@@ -70,8 +71,13 @@ class Lane(Generic[T]):
             if job.account is not None and own >= max(self._size // 2, 1):
                 raise self._busy(f"This user has {own} requests waiting, half of the queue.")
             self._waiting[job] = self._timer()
-            self._changed.notify()
+            self._changed.notify_all()
         job.result.add_done_callback(lambda _: self._remove(job))
+
+    def wait_until_idle(self, seconds: float) -> None:
+        """Return once nothing waits or runs here, or else after this long."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._waiting or self._running), seconds)
 
     def close(self, deadline: float) -> None:
         """Take no more, and finish what is waiting by this `time.monotonic()`."""
@@ -112,6 +118,7 @@ class Lane(Generic[T]):
                     break
                 batch.append(job)
                 self._remove(job)
+            self._running += len(batch)
             return batch
 
     def _work(self) -> None:
@@ -128,6 +135,9 @@ class Lane(Generic[T]):
                 job.fail(error if isinstance(error, Exception) else RuntimeError(type(error)))
         seconds = (time.perf_counter() - began) / len(batch)
         self._seconds_per_job += (seconds - self._seconds_per_job) / 4
+        with self._changed:
+            self._running -= len(batch)
+            self._changed.notify_all()
 
 
 def one_by_one(batch: list[Job[Callable[[], object]]]) -> None:

@@ -5,7 +5,7 @@ from typing import Final
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from rag_opensearch.generation.claims_verdict import Verdict
-from rag_opensearch.types import Answer
+from rag_opensearch.types import Answer, WrittenQuestion
 
 _SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -47,7 +47,10 @@ class Metrics:
             registry=registry,
         )
 
-    def answered(self, answer: Answer | Verdict) -> None:
+    def answered(self, answer: Answer | Verdict | WrittenQuestion) -> None:
+        if isinstance(answer, WrittenQuestion):
+            self.answers.labels("no_question" if answer.text is None else "question").inc()
+            return
         if isinstance(answer, Verdict):
             self.answers.labels(answer.label).inc()
         else:

@@ -11,7 +11,6 @@ from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 
 from rag_opensearch import errors
-from rag_opensearch.generation.claims_prompt import UnsuitedGeneratorError
 from rag_opensearch.types import IngestError, IngestReport
 
 log: Final = logging.getLogger("rag_opensearch.server")
@@ -92,7 +91,7 @@ def refusal_for(error: Exception) -> Refusal:
         return Refusal(422, _invalid(error))
     if isinstance(error, IngestError):
         return Refusal(422, str(error), kind="partly_stored", report=error.report)
-    if isinstance(error, UnsuitedGeneratorError):
+    if isinstance(error, errors.UnsuitedGeneratorError):
         return Refusal(501, str(error))
     for kind, status in _CALLERS_FAULTS.items():
         if isinstance(error, kind):

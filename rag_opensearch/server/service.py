@@ -1,23 +1,25 @@
 """What the routes share: the gate, the queues, the audit log and the metrics."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, TypeVar
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.rag import Rag
 from rag_opensearch.server.audit import STDOUT, Audit
+from rag_opensearch.server.calibrations import Calibrations
 from rag_opensearch.server.callers import Caller, Gate
 from rag_opensearch.server.lanes import Job, Lane, one_by_one
 from rag_opensearch.server.metrics import Metrics
-from rag_opensearch.server.questions import Question, answer_batch, count_outcome
+from rag_opensearch.server.questions import Question, Writing, answer_batch, count_outcome
 from rag_opensearch.server.rates import Rates
 from rag_opensearch.server.readiness import Readiness
 from rag_opensearch.server.settings import Demo, ServiceSettings
-from rag_opensearch.types import Hit
+from rag_opensearch.types import Citation, Hit
 
 T = TypeVar("T")
+Asked = TypeVar("Asked", bound=Question | Writing)
 Calls = Lane[Callable[[], object]]
 
 # Each waiting ingest holds its body.
@@ -37,14 +39,16 @@ class Service:
         size, workers = settings.queue_size, settings.workers
         # Apart, so that a revocation never waits for an ingest, nor the plugin for the cluster.
         answer = partial(answer_batch, rag, self.metrics)
-        self._questions: Lane[Question] = self._lane("questions", answer, size, workers)
-        self._plugin: Lane[Question] = self._lane("plugin", answer, size, workers)
+        self._questions: Lane[Any] = self._lane("questions", answer, size, workers)
+        self._plugin: Lane[Any] = self._lane("plugin", answer, size, workers)
         self.searches: Calls = self._lane("searches", one_by_one, size, workers + 1)
         self.ingests: Calls = self._lane("ingests", one_by_one, _WAITING_INGESTS, 1)
         self.changes: Calls = self._lane("changes", one_by_one, size, 4)
+        self.calibrations = Calibrations(rag, self.audit, [self._questions, self._plugin])
 
     def close(self, deadline: float) -> None:
         self.readiness.stop()
+        self.calibrations.close(deadline)
         for lane in reversed(self._lanes):
             lane.close(deadline)
 
@@ -52,7 +56,7 @@ class Service:
         if k > self.settings.max_k:
             raise InputError(f"`k` is {k}; the limit is {self.settings.max_k}. Ask for fewer.")
 
-    def ask(self, caller: Caller, question: Question, k: int) -> Job[Question]:
+    def ask(self, caller: Caller, question: Asked, k: int) -> Job[Asked]:
         """Queue a question. Cancel the job's result to give it up."""
         self.check_k(k)
         self.readiness.check_loaded()
@@ -69,7 +73,7 @@ class Service:
         lane.submit(job)
         return asyncio.wrap_future(job.result)
 
-    async def show(self, action: str, caller: Caller, hits: list[Hit]) -> None:
+    async def show(self, action: str, caller: Caller, hits: Sequence[Hit | Citation]) -> None:
         """To be awaited before any hit leaves the service."""
         await asyncio.to_thread(self.audit.shown, action, caller, hits)
 

@@ -18,6 +18,7 @@ PREFIX: Final = "RAG_OPENSEARCH_"
 MIB: Final = 1 << 20
 MAX_HEADER_BYTES: Final = MIB
 MAX_READ_BYTES: Final = MIB
+MAX_CALIBRATION_BYTES: Final = 4 * MIB
 MAX_PLUGIN_BYTES: Final = 8 * MIB
 MAX_WRITE_BYTES: Final = 32 * MIB
 _SECRETS: Final = ("api_key", "write_key", "plugin_secret", "jwt_secret")

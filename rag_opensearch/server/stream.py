@@ -6,7 +6,7 @@ far may still be replaced or withdrawn.
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from fastapi.sse import EventSourceResponse, format_sse_event
@@ -20,8 +20,14 @@ from rag_opensearch.types import Answer, WeighedPassage
 
 
 class AnswerStream(EventSourceResponse):
-    def __init__(self, passages: list[WeighedPassage], answer: asyncio.Future[Answer]) -> None:
-        self._answer = answer
+    def __init__(
+        self,
+        passages: list[WeighedPassage],
+        answer: asyncio.Future[Answer],
+        record: Callable[[Answer], Awaitable[None]],
+    ) -> None:
+        """The answer is sent only if `record` returns."""
+        self._answer, self._record = answer, record
         # The header stops nginx from holding the first event back.
         super().__init__(self._events(passages), headers={"X-Accel-Buffering": "no"})
 
@@ -35,7 +41,8 @@ class AnswerStream(EventSourceResponse):
     async def _events(self, passages: list[WeighedPassage]) -> AsyncIterator[bytes]:
         yield format_sse_event(event="passages", data_str=to_json({"passages": passages}).decode())
         try:
-            event = format_sse_event(event="answer", data_str=to_json(await self._answer).decode())
+            await self._record(answer := await self._answer)
+            event = format_sse_event(event="answer", data_str=to_json(answer).decode())
         except Exception as error:
             event = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
         yield event

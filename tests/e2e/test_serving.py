@@ -16,6 +16,9 @@ from mcp import Client, StdioServerParameters
 
 KEY = "k" * 32
 BONUS = "How large is the signing bonus for a senior engineer?"
+IT_LASTS = "How long does it last?"
+PAID = {"question": "Is parental leave paid?", "answer": "yes"}
+TOLD = {"question": "Who gets the signing bonus?", "answer": "a senior engineer"}
 
 
 def test_serve_does_not_start_without_authentication(handbook):
@@ -102,10 +105,15 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
                     ("ask", {"question": " "}),
                     ("verify", {"claim": "Parental leave is unpaid."}),
                     ("verify", {"claim": "The signing bonus is 9,000 euros."}),
+                    ("ask", {"question": IT_LASTS, "history": [PAID], "length": "sentences"}),
+                    (
+                        "ask",
+                        {"question": "How large is it?", "history": [TOLD], "second_hop": True},
+                    ),
                 ]
             ]
 
-    leave, bonus, found, widened, empty, false, hidden = asyncio.run(converse())
+    leave, bonus, found, widened, empty, false, hidden, followed, denied = asyncio.run(converse())
     quote = leave.structured_content["citations"][0]["quote"]
     assert quote == "Parental leave lasts 20 weeks on full pay."
     assert bonus.structured_content["abstained"]
@@ -117,6 +125,9 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
     assert false.structured_content["label"] == "refutes"
     assert false.structured_content["citations"][0]["quote"] == quote
     assert hidden.structured_content["label"] == "not_enough_information"
-    first, *_, checked, _ = map(json.loads, log.read_text().splitlines())
+    assert followed.structured_content["rewritten"] == "How long does parental leave last?"
+    assert followed.structured_content["sentences"][0]["citations"] == [0]
+    assert denied.structured_content["abstained"]
+    first, *_, checked, _, _, _ = map(json.loads, log.read_text().splitlines())
     assert (checked["action"], checked["shown"][0]["doc_id"]) == ("verify", "leave")
     assert (first["via"], first["principal"]["user"]) == ("mcp", "bot")

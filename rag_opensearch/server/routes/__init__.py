@@ -1,1 +1,1 @@
-"""The routes, in a module for each right that they need."""
+"""The routes. Those of one module need the same right."""

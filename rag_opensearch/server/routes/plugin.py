@@ -14,8 +14,8 @@ from rag_opensearch.server.bodies import Body, QuestionText
 from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.questions import Question
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
-from rag_opensearch.settings import MAX_TITLE_LENGTH
-from rag_opensearch.types import Answer, Citation, Document, Hit, Mode, WeighedPassage
+from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding, Length
+from rag_opensearch.types import Alternative, Answer, Citation, Document, Hit, Mode, WeighedPassage
 
 MAX_HITS: Final = 50
 MAX_VALUES: Final = 10_000
@@ -51,6 +51,7 @@ class SearchHit(Body):
 class AnswerFromHits(Body):
     question: QuestionText
     mode: Mode | None = None
+    length: Length = "short"
     k: int = Field(default=5, ge=1, le=MAX_K)
     hits: list[SearchHit] = Field(max_length=MAX_HITS, fail_fast=True)
 
@@ -91,7 +92,13 @@ class FieldPassage(WeighedPassage):
 
 
 @dataclass(frozen=True)
+class FieldAlternative(Alternative):
+    citations: list[FieldCitation] = field(default_factory=list)  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
 class FieldAnswer(Answer):
+    alternatives: list[FieldAlternative] = field(default_factory=list)  # type: ignore[assignment]
     citations: list[FieldCitation] = field(default_factory=list)  # type: ignore[assignment]
     passages: list[FieldPassage] = field(default_factory=list)  # type: ignore[assignment]
 
@@ -107,7 +114,8 @@ async def answer_from_hits(
 ) -> FieldAnswer:
     """An answer from a search's own hits."""
     results, places = _results(body.hits)
-    question = Question(partial(service.rag.rank, body.question, results, k=body.k), body.mode)
+    rank = partial(service.rag.rank, body.question, results, k=body.k)
+    question = Question(rank, body.mode, Decoding(length=body.length))
     answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
     placed = _placed(answer, places)
     await service.show("ask", caller, [each.hit for each in placed.passages])
@@ -151,10 +159,17 @@ def _placed(answer: Answer, places: list[dict[str, Any]]) -> FieldAnswer:
     def located(part: Citation | Hit) -> dict[str, Any]:
         return vars(part) | places[int(part.doc_id)]
 
+    def cited(part: Answer | Alternative) -> list[FieldCitation]:
+        return [FieldCitation(**located(each)) for each in part.citations]
+
     return replace(
         FieldAnswer(**vars(answer)),
         reason=_REASONS.get(answer.reason, answer.reason),
-        citations=[FieldCitation(**located(each)) for each in answer.citations],
+        citations=cited(answer),
+        alternatives=[
+            FieldAlternative(each.text, each.probability, cited(each))
+            for each in answer.alternatives
+        ],
         passages=[
             FieldPassage(FieldHit(**located(each.hit)), each.prior, each.posterior)
             for each in answer.passages

@@ -1,4 +1,4 @@
-"""Ask, verify and search, as the caller's principal."""
+"""Ask, verify, write questions and search, as the caller's principal."""
 
 import asyncio
 import math
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.server import guard
-from rag_opensearch.server.bodies import Body, ClaimText, QuestionText
+from rag_opensearch.server.bodies import AnswerText, Body, ClaimText, History, QuestionText
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.lanes import Job
@@ -20,8 +20,17 @@ from rag_opensearch.server.questions import Claim, Question
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
 from rag_opensearch.server.stream import AnswerStream
+from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.store.filters import translate_filter
-from rag_opensearch.types import Answer, Hit, Mode, Retrieval, WeighedPassage
+from rag_opensearch.types import (
+    Answer,
+    Citation,
+    Hit,
+    Mode,
+    Retrieval,
+    WeighedPassage,
+    WrittenQuestion,
+)
 
 
 async def _principal_header(
@@ -59,6 +68,17 @@ class Search(_Reading):
 class Ask(_Reading):
     question: QuestionText
     mode: Mode | None = None
+    length: Length = "short"
+    threshold: float | None = Field(
+        default=None, ge=0, le=1, description="Decline below it. Default: the calibration's."
+    )
+    history: History = Field(default_factory=list)
+    second_hop: bool = Field(default=False, description="Search again if no passage has an answer.")
+
+
+class WriteQuestion(_Reading):
+    answer: AnswerText
+    mode: Mode | None = None
 
 
 class Verify(_Reading):
@@ -82,7 +102,7 @@ async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
     """A cited answer from the passages that the caller may see, or an abstention."""
     job = await _queued(body, caller, service)
     answer: Answer = await asyncio.wrap_future(job.result)
-    await service.show("ask", caller, [each.hit for each in answer.passages])
+    await service.show("ask", caller, _sources(answer))
     return answer
 
 
@@ -109,7 +129,14 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> Answe
     except BaseException:
         answer.cancel()
         raise
-    return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer)
+
+    async def record_the_rest(final: Answer) -> None:
+        """A second hop shows documents that the first event did not."""
+        known = {(each.hit.doc_id, each.hit.revision) for each in passages}
+        if rest := [each for each in _sources(final) if (each.doc_id, each.revision) not in known]:
+            await service.show("ask", caller, rest)
+
+    return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
 
 
 @router.post("/v1/verify")
@@ -120,6 +147,18 @@ async def verify(body: Verify, caller: TheCaller, service: TheService) -> Verdic
     verdict: Verdict = await asyncio.wrap_future(job.result)
     await service.show("verify", caller, [each.hit for each in verdict.passages])
     return verdict
+
+
+@router.post("/v1/write-question")
+async def write_question(
+    body: WriteQuestion, caller: TheCaller, service: TheService
+) -> WrittenQuestion:
+    """A question that has this answer, from the passages that the caller may see."""
+    options = await body.options()
+    write = partial(service.rag.question_for, body.answer, caller.reader, mode=body.mode, **options)
+    written: WrittenQuestion = await asyncio.wrap_future(service.ask(caller, write, body.k).result)
+    await service.show("write-question", caller, _sources(written))
+    return written
 
 
 @router.post("/v1/search")
@@ -140,5 +179,18 @@ async def me(caller: TheCaller) -> Me:
 
 
 async def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
-    retrieve = partial(service.rag.retrieve, body.question, caller.reader, **await body.options())
-    return service.ask(caller, Question(retrieve, body.mode), body.k)
+    retrieve = partial(
+        service.rag.retrieve,
+        body.question,
+        caller.reader,
+        history=[each.turn() for each in body.history],
+        second_hop=body.second_hop,
+        **await body.options(),
+    )
+    decoding = Decoding(length=body.length, threshold=body.threshold)
+    return service.ask(caller, Question(retrieve, body.mode, decoding), body.k)
+
+
+def _sources(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
+    """The quote that led to a second hop is from none of the reply's passages."""
+    return [*(each.hit for each in reply.passages), *reply.citations]

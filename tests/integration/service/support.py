@@ -88,7 +88,7 @@ class Api:
 def checked(reply, status):
     """The body, or of a failure its message."""
     assert reply.status_code == status, reply.text
-    return reply.json() if status == 200 else reply.json()["error"]["message"]
+    return reply.json() if status < 300 else reply.json()["error"]["message"]
 
 
 def events(text):

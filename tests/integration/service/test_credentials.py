@@ -58,7 +58,7 @@ def test_each_route_lets_in_only_its_own_credentials(api):
             for name, headers in everyone.items()
         }
         expected = set(readers)
-        if path in ("/v1/ingest", "/v1/acl", "/v1/delete"):
+        if path.startswith(("/v1/ingest", "/v1/acl", "/v1/delete", "/v1/calibrate")):
             expected = {"write key", "scoped"}
         elif path.startswith("/v1/plugin/"):
             expected = {"plugin"}

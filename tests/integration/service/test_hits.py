@@ -55,6 +55,14 @@ def test_a_bare_value_is_read_with_its_fields_name(api, role, name):
     assert (found["text"], cited["field"], cited["title"]) == (name, role, "Ticket 77")
 
 
+def test_a_rival_answers_citation_names_its_hit_too(api):
+    hits = [hit("new", body=[FACT]), hit("old", "wiki", notes=["Parental leave lasts 12 weeks."])]
+    found = answer(api, hits)
+    quotes = [part["citations"][0] for part in (found, found["alternatives"][0])]
+    places = {(each["index"], each["doc_id"], each["field"]) for each in quotes}
+    assert places == {("articles", "new", "body"), ("wiki", "old", "notes")}
+
+
 def test_the_searchs_order_counts_where_shared_words_mislead(api):
     decoys = [f"How long is the parent committee's meeting {n}? Leave early." for n in range(30)]
     meant = "New mothers and fathers get 26 weeks off."
