@@ -2,16 +2,18 @@
 
 import { bar, element, isolated, note, percent } from "./elements.js";
 import { badge, passageId, titleOf } from "./passages.js";
-import { holds, wrapRanges } from "./ranges.js";
+import { holds } from "./ranges.js";
+import { quoteId, wordsView } from "./words.js";
 
 export function waitingView(activity, heading = "Answer") {
   return card("waiting", heading, element("p", { class: "activity" }, activity));
 }
 
-export function declinedView({ reason, timings }) {
+export function declinedView({ reason, rewritten, timings }) {
   return card(
     "declined",
     "No answer",
+    rewrittenView(rewritten),
     element("p", { class: "reason", dir: "auto" }, reason),
     note("An answer is given only with a quote to support it. Try other words, or more passages."),
     timingsView(timings),
@@ -19,7 +21,7 @@ export function declinedView({ reason, timings }) {
 }
 
 export function answerView(answer) {
-  const { text, confidence, citations, spans, alternatives, passages, timings } = answer;
+  const { text, confidence, spans, alternatives, passages, timings } = answer;
   const calibrated = Object.keys(answer.signals).length > 0;
   const meaning = calibrated
     ? "How often answers like this one are right."
@@ -27,20 +29,13 @@ export function answerView(answer) {
   return card(
     "answered",
     "Answer",
-    element("p", { class: "answer-text", dir: "auto" }, wrapRanges(text, spans, spanLink)),
+    rewrittenView(answer.rewritten),
+    wordsView(answer),
     bar("Confidence", confidence),
     note(`${meaning} Check that the quote answers your question.`),
-    part(
-      "citations",
-      citations.length === 1 ? "Quote" : "Quotes",
-      citations.map((citation) => citationView(citation, passages)),
-    ),
-    part(
-      "sources",
-      "Source of each part",
-      spans.map((span) => sourceView(text, span, passages)),
-      note("The figure is how much those words rest on that passage."),
-    ),
+    voteView(answer),
+    quotesView(answer),
+    sourcesView(text, spans, passages),
     part(
       "alternatives",
       "Alternatives",
@@ -59,6 +54,47 @@ export function answerView(answer) {
       ),
     ),
     timingsView(timings),
+  );
+}
+
+export function quotesView({ citations, passages, sentences = [], hops = 1 }) {
+  const views = citations.map((citation, index) => {
+    const isBridge = hops > 1 && index === citations.length - 1;
+    const view = isBridge ? bridgeView(citation) : citationView(citation, passages);
+    if (sentences.length > 0) {
+      Object.assign(view, { id: quoteId(index), tabIndex: -1 });
+      view.prepend(element("span", { class: "marker" }, `[${index + 1}]`));
+    }
+    return view;
+  });
+  return part("citations", views.length === 1 ? "Quote" : "Quotes", views);
+}
+
+export function sourcesView(text, spans, passages) {
+  return part(
+    "sources",
+    "Source of each part",
+    spans.map((span) => sourceView(text, span, passages)),
+    note("The figure is how much those words rest on that passage."),
+  );
+}
+
+export const voteView = ({ method }) =>
+  method === "vote" &&
+  note("This model gives no probabilities, so the passages voted, each with its prior.");
+
+function rewrittenView(question) {
+  const quoted = element("q", { dir: "auto" }, question);
+  return question != null && element("p", { class: "note rewritten" }, "Taken as ", quoted);
+}
+
+// Its passage is of the first search, which the answer does not list.
+function bridgeView(citation) {
+  return element(
+    "li",
+    {},
+    element("blockquote", { dir: "auto" }, citation.quote),
+    note(isolated(titleOf(citation)), ", which led to a second search"),
   );
 }
 
@@ -87,16 +123,6 @@ export function part(name, heading, items, footnote) {
 function row(content, probability) {
   const figure = element("span", { class: "figure" }, percent(probability));
   return element("li", { class: "row" }, element("div", {}, content), figure);
-}
-
-// The stylesheet draws the number, so that a copied answer does not include it.
-function spanLink(piece, { passage }) {
-  const attributes = {
-    href: `#${passageId(passage)}`,
-    "data-passage": passage + 1,
-    "aria-label": `${piece}, from passage ${passage + 1}`,
-  };
-  return element("a", attributes, piece);
 }
 
 function passageLink(index, source) {

@@ -1,15 +1,18 @@
 // Ties the controls to the service and to the views.
 
 import { answerView, declinedView, waitingView } from "./answer.js";
+import * as conversation from "./conversation.js";
 import { byId, counted, element, percent } from "./elements.js";
 import * as identity from "./identity.js";
 import { passagesView } from "./passages.js";
+import { questionViews } from "./question.js";
 import * as service from "./service.js";
 import { announced, verdictViews } from "./verdict.js";
 
 const TASKS = {
   ask: { label: "Question", placeholder: "Ask a question", button: "Ask", run: answerQuestion },
   verify: { label: "Claim", placeholder: "State a claim", button: "Check", run: checkClaim },
+  write: { label: "Its answer", placeholder: "Give an answer", button: "Write", run: writeQuestion },
 };
 
 const form = byId("ask");
@@ -47,16 +50,32 @@ async function ask() {
 }
 
 async function answerQuestion(text, k, signal) {
-  const request = { question: text, mode: form.elements.mode.value, k };
+  const request = {
+    question: text,
+    mode: form.elements.mode.value,
+    length: form.elements.extent.value,
+    k,
+    history: conversation.historyFor(text),
+    second_hop: byId("second-hop").checked,
+  };
   show("Searching.", waitingView("Searching…"));
   const answer = await service.ask(request, identity.credentials(), signal, showPassages);
-  if (!signal.aborted) showAnswer(answer);
+  if (signal.aborted) return;
+  showAnswer(answer);
+  conversation.remember(request, answer);
 }
 
 async function checkClaim(claim, k, signal) {
   show("Checking.", waitingView("Checking…", "Verdict"));
-  const verdict = await service.verify({ claim, k }, identity.credentials(), signal);
+  const verdict = await service.post("v1/verify", { claim, k }, identity.credentials(), signal);
   if (!signal.aborted) show(announced(verdict), ...verdictViews(verdict));
+}
+
+async function writeQuestion(answer, k, signal) {
+  show("Writing.", waitingView("Writing…", "Written question"));
+  const request = { answer, mode: form.elements.mode.value, k };
+  const written = await service.post("v1/write-question", request, identity.credentials(), signal);
+  if (!signal.aborted) show(written.text ?? "No question.", ...questionViews(written));
 }
 
 /** A question is no claim, so the text waits to be edited and is not sent again. */
@@ -69,6 +88,11 @@ function switchTask() {
 
 function askAgain() {
   if (asking) ask();
+}
+
+function switchUser() {
+  conversation.forget();
+  askAgain();
 }
 
 function showPassages(passages) {
@@ -118,6 +142,7 @@ function offerSamples(questions) {
   const buttons = questions.map((text) => {
     const button = element("button", { type: "button", dir: "auto" }, text);
     button.addEventListener("click", () => {
+      conversation.startAfresh();
       question.value = text;
       form.requestSubmit();
     });
@@ -129,6 +154,7 @@ function offerSamples(questions) {
 
 function signOut() {
   clear();
+  conversation.forget();
   question.value = "";
   identity.signOut();
   token.focus();
@@ -139,7 +165,7 @@ async function start() {
   try {
     const { users, questions } = await service.get("v1/demo");
     offerSamples(questions);
-    if (users.length > 0) identity.offerUsers(users, askAgain);
+    if (users.length > 0) identity.offerUsers(users, switchUser);
     else await identity.recognise();
     (form.hidden ? token : question).focus();
   } catch (error) {

@@ -11,7 +11,8 @@ export const badge = (index) => element("span", { class: "badge" }, index + 1);
 
 /** Without `answer`, the passages are still being read. `noun` is what the page calls it. */
 export function passagesView(passages, answer, noun = "answer") {
-  const unread = answer ? passages.filter((each) => each.posterior === null).length : 0;
+  const unread = answer ? passages.filter((each) => each.posterior === null) : [];
+  const unreadMass = answer?.unread_mass ?? unread.reduce((mass, each) => mass + each.prior, 0);
   return element(
     "section",
     { class: "passages", "aria-labelledby": "passages-heading" },
@@ -21,9 +22,11 @@ export function passagesView(passages, answer, noun = "answer") {
       " is how relevant a passage looked before it was read. ",
       element("b", {}, "Posterior"),
       ` is how much the ${noun} rests on it.`,
-      unread > 0 &&
-        ` The model left ${counted(unread, "passage")} unread,` +
-          ` with ${percent(answer.unread_mass)} of the prior.`,
+      answer?.method === "fusion" && " These were read together, so they share both equally.",
+      answer?.hops > 1 && " They are those of the second search.",
+      unread.length > 0 &&
+        ` The model left ${counted(unread.length, "passage")} unread,` +
+          ` with ${percent(unreadMass)} of the prior.`,
     ),
     element(
       "ol",

@@ -38,8 +38,8 @@ export async function ask(request, headers, signal, onPassages) {
   throw new Problem("The connection was lost", "It ended before the answer arrived.");
 }
 
-export async function verify(request, headers, signal) {
-  const response = await send("v1/verify", posting(request, headers, signal), "application/json");
+export async function post(path, request, headers, signal) {
+  const response = await send(path, posting(request, headers, signal), "application/json");
   return response.json();
 }
 

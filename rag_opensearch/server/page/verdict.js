@@ -18,11 +18,7 @@ export const announced = (verdict) => `Verdict: ${headline(verdict)}.`;
 export function verdictViews(verdict) {
   const { citations, opposing, passages } = verdict;
   if (passages.length === 0) return [verdictView(verdict)];
-  const unread = passages.filter((each) => each.posterior === null);
-  const weighed = {
-    citations: [...citations, ...opposing],
-    unread_mass: unread.reduce((mass, each) => mass + each.prior, 0),
-  };
+  const weighed = { citations: [...citations, ...opposing] };
   return [verdictView(verdict), passagesView(passages, weighed, "verdict")];
 }
 

@@ -12,6 +12,7 @@ from rag_opensearch import Chunking, Rag, read_documents
 from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.server import Demo
 from tests.e2e.page import support
+from tests.harder import CHAIN
 from tests.serving import running
 
 QUIET_BROWSER = [
@@ -41,7 +42,7 @@ def rag(opensearch_url):
     name, short = f"test-{uuid.uuid4().hex[:12]}", Chunking(size=100)
     with Rag(name, url=opensearch_url, generator="google/flan-t5-small", chunking=short) as rag:
         oddities = [support.FERRY_PAGE, support.ARABIC_PAGE, support.UNBROKEN_PAGE]
-        rag.ingest([*read_documents([HANDBOOK]), *oddities])
+        rag.ingest([*read_documents([HANDBOOK]), *oddities, *CHAIN])
         yield rag
         rag.drop()
 

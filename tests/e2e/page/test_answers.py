@@ -171,6 +171,6 @@ def test_markup_in_an_answer_stays_text(page):
         spans=[Span(0, len(MARKUP), 0, 1.0)],
         alternatives=[Alternative(MARKUP, 0.1)],
     )
-    for place in (".answer-text", "blockquote", "mark", "q", ".alternatives", "#status"):
+    for place in (".answer-text", "blockquote", "mark", "#result q", ".alternatives", "#status"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     expect(page.locator("main img, main script")).to_have_count(0)

@@ -50,6 +50,7 @@ def test_a_pasted_token_is_used_until_signing_out(page):
     expect(page.get_by_label("Bearer token")).to_be_focused()
     assert "9,000" not in page.content()
     assert "u42" not in page.content()
+    expect(page.locator("#last-question")).to_be_empty()
     assert page.locator("#question").input_value() == page.locator("#token").input_value() == ""
 
 

@@ -1,0 +1,45 @@
+// What the model wrote, with the source of each run of words and the quotes of each sentence.
+
+import { element } from "./elements.js";
+import { passageId } from "./passages.js";
+import { wrapRanges } from "./ranges.js";
+
+export const quoteId = (index) => `quote-${index + 1}`;
+
+export function wordsView({ text, spans, sentences = [] }) {
+  const long = sentences.length > 0;
+  const pieces = long
+    ? wrapRanges(text, sentences, (words, sentence) => sentenceView(words, sentence, spans))
+    : wrapRanges(text, spans, spanLink);
+  return element("p", { class: long ? "answer-text long" : "answer-text", dir: "auto" }, pieces);
+}
+
+function sentenceView(words, { start, end, citations }, spans) {
+  const own = spans
+    .filter((span) => start <= span.start && span.end <= end)
+    .map((span) => ({ ...span, start: span.start - start, end: span.end - start }));
+  const markers =
+    citations.length > 0
+      ? citations.map(marker)
+      : element("span", { class: "marker unsupported" }, "[no source]");
+  return element("span", {}, wrapRanges(words, own, spanLink), " ", markers);
+}
+
+function marker(index) {
+  const attributes = {
+    class: "marker",
+    href: `#${quoteId(index)}`,
+    "aria-label": `Quote ${index + 1}`,
+  };
+  return element("a", attributes, `[${index + 1}]`);
+}
+
+// The stylesheet draws the number, so that a copied answer does not include it.
+function spanLink(piece, { passage }) {
+  const attributes = {
+    href: `#${passageId(passage)}`,
+    "data-passage": passage + 1,
+    "aria-label": `${piece}, from passage ${passage + 1}`,
+  };
+  return element("a", attributes, piece);
+}
