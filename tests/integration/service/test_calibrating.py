@@ -84,8 +84,15 @@ def test_it_waits_for_a_question_runs_alone_and_stores_nothing_if_cancelled(
         brake.released.set()
     assert "20 weeks" in answer.result()["text"]
     assert (ended(api)["state"], job(api)["progress"]) == ("cancelled", "Retrieved 1 of 20")
-    assert api.audit()[-1]["outcome"] == "cancelled"
+    assert "cancelled" in [line.get("outcome") for line in api.audit()]
     assert small.retrieve(LEAVE, Principal("u")).calibrations == ()
+
+
+def test_without_questions_it_writes_some_in_steps(serve, small):
+    api = serve(small)
+    start(api, questions=None, limit=20)
+    assert "at least 20 questions" in ended(api)["error"]["message"]
+    assert job(api)["progress"].endswith("of up to 20 questions")
 
 
 def test_it_does_not_start_for_a_tenant_or_without_the_audit_log(serve):

@@ -71,14 +71,13 @@ def test_the_library_refuses_what_is_no_claim(rag):
 
 
 def test_the_caller_hears_of_an_unsuited_generator(api, rag, monkeypatch):
-    generator = rag._models.generator()
-    monkeypatch.setattr(generator, "manifest", replace(generator.manifest, paper_format={}))
+    monkeypatch.setattr(rag._models.generator(), "instructable", False)
     assert "instruction-tuned" in api.post("/v1/verify", INTERN, 501, claim=UNPAID)
 
 
 def test_claims_and_questions_share_a_batch_and_end_apart(serve, brake, rag, monkeypatch):
     api, generator, too_long = serve(), rag._models.generator(), f"{UNPAID} " * 12
-    monkeypatch.setattr(generator, "manifest", replace(generator.manifest, max_input_tokens=110))
+    monkeypatch.setattr(generator, "_format", replace(generator._format, max_tokens=110))
     with ThreadPoolExecutor(4) as pool:
         pool.submit(api.post, "/v1/verify", RECRUITER, claim=UNPAID)
         assert brake.holding.wait(60)
