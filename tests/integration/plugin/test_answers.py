@@ -35,6 +35,16 @@ def test_a_plain_index_gives_an_answer_with_an_exact_citation(node, articles, mo
     assert quoted(citation, source["body"]) == "Parental leave lasts 26 weeks."
 
 
+def test_fused_sentences_each_name_their_citations(node, articles):
+    reply = node.ask(articles, only("leave", "lunch"), mode="fusion", length="sentences")
+    answer = reply["ext"]["rag"]
+    assert answer["method"] == "fusion"
+    quotes = [answer["citations"][n] for each in answer["sentences"] for n in each["citations"]]
+    assert ("leave", "Parental leave lasts 26 weeks.") in [
+        (q["doc_id"], q["quote"]) for q in quotes
+    ]
+
+
 def test_a_fact_outside_the_hits_is_not_told(node, articles):
     reply = node.ask(articles, only("lunch", "parking"))
     assert reply["ext"]["rag"]["abstained"] is True

@@ -1,6 +1,7 @@
 package ragopensearch;
 
 import java.io.IOException;
+import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -19,7 +20,7 @@ final class RagRequest extends SearchExtBuilder {
   static final int MAX_QUESTION = 2000;
   static final int MAX_K = 20;
   private static final List<String> KEYS =
-      List.of("question", "fields", "title_field", "mode", "k", "knn");
+      List.of("question", "fields", "title_field", "mode", "length", "k", "knn");
 
   // Sorted, as these bytes are part of the request cache's key.
   private final Map<String, Object> options;
@@ -30,8 +31,10 @@ final class RagRequest extends SearchExtBuilder {
       require(KEYS.contains(key), "unknown key [" + Text.cut(key, 100) + "]; the keys are " + KEYS);
     }
     checkQuestion(options.get("question"));
-    Object mode = options.getOrDefault("mode", "sequence");
-    require("sequence".equals(mode) || "token".equals(mode), "[mode] must be sequence or token");
+    require(
+        isAbsentOr("mode", "sequence", "token", "fusion"),
+        "[mode] must be sequence, token or fusion");
+    require(isAbsentOr("length", "short", "sentences"), "[length] must be short or sentences");
     Object k = options.getOrDefault("k", 1);
     require(
         k instanceof Integer && (int) k >= 1 && (int) k <= MAX_K,
@@ -77,6 +80,11 @@ final class RagRequest extends SearchExtBuilder {
         "[question] has " + length + " characters; the limit is " + MAX_QUESTION);
   }
 
+  private boolean isAbsentOr(String key, Object... choices) {
+    // Not List.of, whose contains throws on null.
+    return !options.containsKey(key) || Arrays.asList(choices).contains(options.get(key));
+  }
+
   private static void require(boolean condition, String complaint) {
     if (!condition) {
       throw new IllegalArgumentException(complaint);
@@ -98,7 +106,7 @@ final class RagRequest extends SearchExtBuilder {
   /** The options that the service reads. */
   Map<String, Object> forService() {
     var chosen = new TreeMap<>(options);
-    chosen.keySet().retainAll(List.of("mode", "k"));
+    chosen.keySet().retainAll(List.of("mode", "length", "k"));
     chosen.put("question", question());
     return chosen;
   }

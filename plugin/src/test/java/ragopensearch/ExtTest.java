@@ -23,7 +23,7 @@ import org.opensearch.search.internal.InternalSearchResponse;
 class ExtTest {
   private static final String EVERYTHING =
       "{'ext': {'rag': {'question': 'Why \\ud83d?', 'fields': ['a', 'b.c'], 'title_field': 't',"
-          + " 'mode': 'token', 'k': 20, 'knn': false}}}";
+          + " 'mode': 'fusion', 'length': 'sentences', 'k': 20, 'knn': false}}}";
 
   @Test
   void aRequestSurvivesTheWireAndBeingPrinted() throws IOException {
@@ -32,7 +32,9 @@ class ExtTest {
     assertEquals(source, arrived);
     assertEquals(source, Fixtures.source(source.toString()));
     var rag = RagRequest.of(new SearchRequest().source(arrived));
-    assertEquals(Map.of("question", "Why \ufffd?", "mode", "token", "k", 20), rag.forService());
+    assertEquals(
+        Map.of("question", "Why \ufffd?", "mode", "fusion", "length", "sentences", "k", 20),
+        rag.forService());
     assertEquals(List.of("a", "b.c"), rag.fieldChoice().fields);
     assertFalse(rag.wantsKnn());
   }
@@ -41,7 +43,8 @@ class ExtTest {
   @ValueSource(
       strings = {
         "'k': 0", "'k': 2.5", "'k': '3'", "'k': 4294967297", "'k': null", "'mode': null",
-        "'knn': 0", "'fields': []", "'fields': ['']", "'fields': [1]", "'title_field': null"
+        "'knn': 0", "'fields': []", "'fields': ['']", "'fields': [1]", "'title_field': null",
+        "'length': 'long'"
       })
   void aWrongValueIsRefusedByName(String option) {
     String body = "{'ext': {'rag': {'question': 'q', " + option + "}}}";
