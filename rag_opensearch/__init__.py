@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rag_opensearch.errors import RagError
 from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.models.endpoint.settings import Endpoint
+from rag_opensearch.places import Place
 from rag_opensearch.settings import Chunking, Connection, Decoding, IndexSettings, Slice
 from rag_opensearch.source_fields import SourceFields
 from rag_opensearch.types import (
@@ -23,7 +24,9 @@ from rag_opensearch.types import (
 )
 
 if TYPE_CHECKING:
+    from rag_opensearch.ingest.columns import Columns
     from rag_opensearch.ingest.files import read_documents
+    from rag_opensearch.ingest.readers.limits import Limits
     from rag_opensearch.rag import Rag
 
 __all__ = [
@@ -32,6 +35,7 @@ __all__ = [
     "Answer",
     "Chunking",
     "Citation",
+    "Columns",
     "Connection",
     "Decoding",
     "Document",
@@ -41,6 +45,8 @@ __all__ = [
     "IndexSettings",
     "IngestError",
     "IngestReport",
+    "Limits",
+    "Place",
     "Principal",
     "Rag",
     "RagError",
@@ -53,7 +59,12 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:
-    _ON_DEMAND = {"Rag": "rag", "read_documents": "ingest.files"}
+    _ON_DEMAND = {
+        "Rag": "rag",
+        "read_documents": "ingest.files",
+        "Columns": "ingest.columns",
+        "Limits": "ingest.readers.limits",
+    }
 
     def __getattr__(name: str) -> object:
         """Import the heavy parts on first use, so that `--help` does not pay for them."""

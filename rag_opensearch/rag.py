@@ -50,6 +50,7 @@ from rag_opensearch.types import (
     Answer,
     Baseline,
     Document,
+    DocumentText,
     Failure,
     Filter,
     Hit,
@@ -321,6 +322,10 @@ class Rag(Operator):
         with stage({}, "encode"):
             vector: list[float] = encoder.encode_questions([question])[0].tolist()
         return vector
+
+    def text(self, doc_id: str, who: Reader) -> DocumentText:
+        """The whole text that offsets refer to, if `who` may see it."""
+        return self._store.text(doc_id, who)
 
     def set_acl(self, doc_id: str, acl: Acl) -> None:
         """Replace a document's ACL. Grants and revocations hold when this returns."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, RagError
+from rag_opensearch.places import Place, context, place_at, within
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -142,6 +143,19 @@ class Document:
     acl: Acl | None = None
     source: str | None = field(default=None, compare=False)
     """Where it was read, such as `docs.jsonl:12`. Used in error messages, never stored."""
+    places: Sequence[Place] = field(default=(), kw_only=True)
+    """Its pages, rows and headings, in order. Citations name them."""
+
+
+@dataclass(frozen=True)
+class DocumentText:
+    """A stored document. The offsets of its hits and citations refer to `text`."""
+
+    doc_id: str
+    revision: str
+    title: str
+    text: str
+    places: tuple[Place, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +186,8 @@ class IngestReport:
     failed: int = 0
     passages: int = 0
     failures: tuple[Failure, ...] = ()
+    removed: int = 0
+    """Pruned, as their files or rows are gone."""
 
 
 class IngestError(RagError):
@@ -215,18 +231,36 @@ class Hit:
     end: int
     score: float
     metadata: dict[str, Any]
+    places: tuple[Place, ...] = ()
+    """The document's that hold for this passage. The first may start before it."""
+
+    @property
+    def place(self) -> Place:
+        return place_at(self.places, self.start)
+
+    @property
+    def context(self) -> str:
+        """The title, and the headings that the passage stands under."""
+        return context(self.title, self.place)
 
     def part(self, start: int, end: int) -> "Hit":
         """The passage's own `text[start:end]`."""
-        text = self.text[start:end]
-        return replace(self, text=text, start=self.start + start, end=self.start + end)
+        text, start, end = self.text[start:end], self.start + start, self.start + end
+        return replace(
+            self, text=text, start=start, end=end, places=within(self.places, start, end)
+        )
 
     def holds(self, quote: "Citation") -> bool:
         return self.doc_id == quote.doc_id and self.start <= quote.start < self.end
 
     def citation(self, posterior: float) -> "Citation":
-        place = self.start, self.end
-        return Citation(self.doc_id, self.revision, self.title, self.text, *place, posterior)
+        at = self.place
+        quote = Citation(
+            self.doc_id, self.revision, self.title, self.text, self.start, self.end, posterior
+        )
+        return replace(
+            quote, page=at.page, slide=at.slide, sheet=at.sheet, row=at.row, heading=at.heading
+        )
 
 
 @dataclass(frozen=True)
@@ -269,6 +303,11 @@ class Citation:
     end: int
     posterior: float
     page: int | None = None
+    """This and the rest say where the quote starts in its file."""
+    slide: int | None = None
+    sheet: str | None = None
+    row: int | None = None
+    heading: str | None = None
 
 
 @dataclass(frozen=True)

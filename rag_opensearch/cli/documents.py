@@ -6,8 +6,9 @@ import typer
 from typer import Argument, Option
 
 from rag_opensearch.cli import render
+from rag_opensearch.cli.file_options import FileLimits, Folders, Tables
 from rag_opensearch.cli.options import Building, Encoding, Grants, Json, Person, Target
-from rag_opensearch.cli.terminal import is_interactive, notify, progress, show
+from rag_opensearch.cli.terminal import is_interactive, progress, show
 from rag_opensearch.errors import InputError, NotFoundError
 from rag_opensearch.types import IngestError
 
@@ -15,24 +16,31 @@ DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `sea
 
 
 def ingest(
-    paths: Annotated[
-        list[str], Argument(metavar="PATH", help="JSON Lines, text, Markdown or folders.")
-    ],
+    paths: Annotated[list[str], Argument(metavar="PATH", help="Files, or folders of them.")],
     grants: Grants,
     target: Target,
     building: Building,
+    folders: Folders,
+    tables: Tables,
+    limits: FileLimits,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
     """Store files and folders. Run it again to resume or update."""
-    from rag_opensearch.ingest.files import read_documents
-
-    documents = read_documents(paths, grants.acl(), encoding=encoding, notify=notify)
     part, rag = building.part(), target.open(building.chunking(), building.settings())
     try:
         with rag, progress("Reading") as update:
-            report = rag.ingest(
-                documents, progress=lambda now: update(render.ingested(now)), part=part
+            report = rag.ingest_files(
+                paths,
+                grants.acl(),
+                rules=folders.rules,
+                columns=tables.columns(),
+                exclude=folders.exclude or (),
+                encoding=encoding,
+                limits=limits.limits(),
+                prune=folders.prune,
+                progress=lambda now: update(render.ingested(now)),
+                part=part,
             )
     except IngestError as error:
         show(error.report, render.ingested(error.report), json)

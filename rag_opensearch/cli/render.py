@@ -63,7 +63,7 @@ def ingested(report: IngestReport) -> str:
         f"Documents: {report.written:,} written, {report.acl_changed:,} with a new ACL, "
         f"{report.unchanged:,} unchanged, {report.failed:,} failed. "
         f"Passages written: {report.passages:,}."
-    )
+    ) + (f" Documents removed: {report.removed:,}." if report.removed else "")
 
 
 def acl(rule: Acl) -> str:

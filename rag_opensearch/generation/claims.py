@@ -111,13 +111,13 @@ def _worth_reading(
 
 def _fitted(reader: Reader, claim: str, hit: Hit) -> Hit:
     """The prompt cuts a long passage's end, so that one starts where it is nearest the claim."""
-    if reader.fits(claim, hit.title, hit.text) or not (nearest := nearest_sentences(claim, hit)):
+    if reader.fits(claim, hit.context, hit.text) or not (nearest := nearest_sentences(claim, hit)):
         return hit
     return hit.part(nearest[0].start - hit.start, len(hit.text))
 
 
 def _opinions(reader: Reader, claim: str, hits: list[Hit]) -> NDArray[np.float64]:
-    opinions = reader.read(claim, [(hit.title, hit.text) for hit in hits])
+    opinions = reader.read(claim, [(hit.context, hit.text) for hit in hits])
     for hit, opinion in zip(hits, opinions, strict=True):
         if opinion[_REFUTES] > opinion[_SUPPORTS] and not names_subject(claim, hit):
             opinion *= _OFF_SUBJECT
@@ -130,7 +130,7 @@ def _deciding_part(reader: Reader, claim: str, hit: Hit, side: int) -> Hit:
     for sentence in nearest_sentences(claim, hit)[:_SENTENCES_TRIED]:
         if sentence.text == hit.text.strip():
             return sentence
-        if reader.read(claim, [(hit.title, sentence.text)])[0].argmax() == side:
+        if reader.read(claim, [(hit.context, sentence.text)])[0].argmax() == side:
             return sentence
     return hit
 

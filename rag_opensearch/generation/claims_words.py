@@ -43,4 +43,4 @@ def nearest_sentences(claim: str, hit: Hit) -> list[Hit]:
 
 
 def _held(hit: Hit) -> set[str]:
-    return set(keywords(f"{hit.title} {hit.text}"))
+    return set(keywords(f"{hit.context} {hit.text}"))

@@ -37,7 +37,7 @@ class _Quote:
     @property
     def keywords(self) -> list[str]:
         """With the title's, as a sentence often leaves its subject to the title."""
-        return keywords(f"{self.hit.title} {self.text}")
+        return keywords(f"{self.hit.context} {self.text}")
 
     def citation(self) -> Citation:
         return self.hit.part(self.start, self.end).citation(self.posterior)
@@ -59,7 +59,7 @@ def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> l
 
 
 def shares_a_word(question: str, hit: Hit) -> bool:
-    return not set(keywords(question)).isdisjoint(keywords(f"{hit.title} {hit.text}"))
+    return not set(keywords(question)).isdisjoint(keywords(f"{hit.context} {hit.text}"))
 
 
 def respelled(answer: str, hits: Sequence[Hit]) -> str:

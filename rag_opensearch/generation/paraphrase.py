@@ -40,7 +40,7 @@ def _windows(hit: Hit, width: int) -> list[Hit]:
 
 def _shared(question: str, said: str, quote: Hit) -> float:
     """0 if the two differ in a number, its unit, a name or a negation, or a word is swapped."""
-    wanted, held = keywords(said), keywords(f"{quote.title} {quote.text}")
+    wanted, held = keywords(said), keywords(f"{quote.context} {quote.text}")
     own, known = set(wanted), set(held)
     strict = {word for word in own if word[-1].isdigit()} | names_in(said)
     if (

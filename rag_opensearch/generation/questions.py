@@ -50,7 +50,7 @@ def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple
     _check_able(generator)
     facts = [(hit, fact) for hit in hits if (fact := _fact(hit))]
     rules = generator.rules_for(Decoding(beams=1))
-    prompts = [generator.prompt(fact, [(hit.title, hit.text)], "question") for hit, fact in facts]
+    prompts = [generator.prompt(fact, [(hit.context, hit.text)], "question") for hit, fact in facts]
     written = run(generator, together([Source(each, 0.0, rules).propose() for each in prompts]))
     return [
         (hit, question, fact)
@@ -72,5 +72,5 @@ def _asks_for(answer: str, question: str) -> bool:
 
 def _fact(hit: Hit) -> str | None:
     """One from the middle, as a passage's first name is often its subject."""
-    found = [fact for fact in _FACT.findall(hit.text) if not contains(hit.title, fact)]
+    found = [fact for fact in _FACT.findall(hit.text) if not contains(hit.context, fact)]
     return found[len(found) // 2] if found else None

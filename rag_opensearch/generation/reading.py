@@ -97,7 +97,7 @@ class Reading:
 
     def _texts(self, hits: list[Hit]) -> Passages:
         bridge = self.retrieved.bridge
-        return [(hit.title, hit.text) for hit in ([bridge, *hits] if bridge and hits else hits)]
+        return [(hit.context, hit.text) for hit in ([bridge, *hits] if bridge and hits else hits)]
 
 
 def likeliest(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from rag_opensearch.errors import ClusterError, InputError
-from rag_opensearch.ingest.tools import MAX_PASSAGES, Split, Tools, ToolsFor
+from rag_opensearch.ingest.tools import MAX_PASSAGES, Spans, Split, Tools, ToolsFor, cut
 from rag_opensearch.store import Cluster, Layout
 from rag_opensearch.store.family import read_family
-from rag_opensearch.store.holdings import Stored, read_back, whole
+from rag_opensearch.store.holdings import Stored, joined, read_back, whole
 from rag_opensearch.store.passages import Passage, add_passages, passages_of, refresh_passages
 from rag_opensearch.store.reconcile import reconcile
 from rag_opensearch.store.records import Record, read_records
@@ -88,12 +88,12 @@ def _rebuilt(
     record: Record, stored: list[Stored], tools: Tools | None, recut: bool
 ) -> Iterator[tuple[Passage, list[float] | None]]:
     """The document's passages for the new index. Without `tools`, with the vectors they have."""
-    document = _document(record, stored)
+    document = joined(record, stored)
     unknown = {each["start"] for each in stored if each.get("gap") is None}
     if tools is None:
         spans = [(each["start"], each["end"]) for each in stored]
     else:
-        spans = list(_cut(document, sorted({0, *unknown}), tools.split))
+        spans = list(_cut(document, unknown, tools.split))
     old_cuts = len(stored) > 1 and bool(unknown) and (recut or stored[0].get("old_cuts", False))
     for passage in passages_of(document, record, spans):
         gap = None if passage.start in unknown else passage.gap
@@ -101,20 +101,9 @@ def _rebuilt(
         yield replace(passage, gap=gap, old_cuts=old_cuts), vector
 
 
-def _document(record: Record, stored: list[Stored]) -> Document:
-    """The text with every offset as it was. Spaces stand in for a gap that was not kept."""
-    pieces, last = [], 0
-    for each in stored:
-        pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
-        last = each["end"]
-    return Document(record.doc_id, "".join(pieces), stored[0]["title"], stored[0]["metadata"])
-
-
-def _cut(document: Document, starts: list[int], split: Split) -> Iterator[tuple[int, int]]:
+def _cut(document: Document, starts: set[int], split: Split) -> Spans:
     """No passage crosses one of `starts`: it would quote white space that is only a guess."""
-    for begin, stop in zip(starts, [*starts[1:], len(document.text)], strict=True):
-        try:
-            spans = split(document.title, document.text[begin:stop].rstrip())
-        except InputError as error:
-            raise InputError(f"Document {document.id!r} cannot be cut anew. {error}") from None
-        yield from ((begin + start, begin + end) for start, end in spans)
+    try:
+        return cut(document, split, starts)
+    except InputError as error:
+        raise InputError(f"Document {document.id!r} cannot be cut anew. {error}") from None

@@ -1,21 +1,32 @@
 """Read documents from files and folders, one at a time."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.jsonl import Row, check_encoding, read_rows, unreadable, wrong_encoding
-from rag_opensearch.ingest.markdown import markdown_title
+from rag_opensearch.ingest.columns import Columns
+from rag_opensearch.ingest.jsonl import Row, check_encoding, read_rows, unreadable
+from rag_opensearch.ingest.readers import kinds
+from rag_opensearch.ingest.readers.child import Child
+from rag_opensearch.ingest.readers.kinds import Options, ends_with
+from rag_opensearch.ingest.readers.limits import Limits
+from rag_opensearch.ingest.readers.outline import Extracted
 from rag_opensearch.ingest.repeats import last_of_each_id
-from rag_opensearch.ingest.rows import ROW_KEYS, document_from_row, inherit
-from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
+from rag_opensearch.ingest.rows import documents_from_rows, inherit, narrowed
+from rag_opensearch.ingest.rules import Rules
+from rag_opensearch.ingest.scan import Scan, scan
+from rag_opensearch.settings import MAX_TITLE_LENGTH, check_instance
 from rag_opensearch.types import Acl, Document, Failure, Notify
 
-MAX_FILE_BYTES: Final = 4 * MAX_DOCUMENT_LENGTH
-_JSON_LINES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
-_MARKDOWN = (".md", ".markdown")
-_SUPPORTED = (*_JSON_LINES, ".txt", *_MARKDOWN)
+# A file system's clock can be this coarse, so a second edit within it leaves the same times.
+_SETTLING_SECONDS: Final = 2
+
+Item = Document | Failure
 
 
 def read_documents(
@@ -24,136 +35,164 @@ def read_documents(
     *,
     encoding: str = "utf-8",
     notify: Notify | None = None,
+    rules: str | Path | None = None,
+    columns: Columns | None = None,
+    exclude: Sequence[str] = (),
+    limits: Limits | None = None,
 ) -> Iterator[Document | Failure]:
     """The documents in `paths`, with a `Failure` for each row or file that is not one.
 
     `acl` serves documents that have none; its deny entries and tenant apply to all.
-    `notify` hears of what was passed over.
+    `notify` hears of what was passed over, such as a folder's files of other types.
     """
-    check_encoding(encoding)
-    if acl is not None and not isinstance(acl, Acl):
-        raise InputError(f"`acl` must be an Acl, not {type(acl).__name__}.")
+    files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify or _unheard)
+
+    def items() -> Iterator[Item]:
+        yield from files.scan.failures
+        wanted = []
+        for file, named in files.scan.files.items():
+            if ends_with(file, kinds.SUPPORTED) or file in files.scan.roots:
+                wanted.append(file)
+            else:
+                files.notify(f"Passed over {named}: not a supported type of file.")
+        if files.scan.files and not wanted:
+            yield Failure(str(files.paths[0]), f"No file in this folder can be read. {_GIVE}")
+        yield from (item for _, item in files.read(wanted))
+
+    return items()
+
+
+_GIVE: Final = f"Give files that end in {', '.join(kinds.SUPPORTED)}."
+
+
+class Files:
+    """What one run is to read. A file is known by its absolute path."""
+
+    def __init__(
+        self,
+        paths: Iterable[str | Path],
+        acl: Acl | None,
+        rules: str | Path | None,
+        columns: Columns | None,
+        exclude: Sequence[str],
+        encoding: str,
+        limits: Limits | None,
+        notify: Notify,
+    ) -> None:
+        check_encoding(encoding)
+        if acl is not None and not isinstance(acl, Acl):
+            raise InputError(f"`acl` must be an Acl, not {type(acl).__name__}.")
+        check_instance(columns, Columns, "columns")
+        check_instance(limits, Limits, "limits")
+        if not isinstance(exclude, list | tuple) or not all(_is_path(e) and e for e in exclude):
+            raise InputError('`exclude` must be a list of patterns, such as ["**/*.png"].')
+        if rules is not None and not _is_path(rules):
+            raise InputError("`rules` must be a file's path.")
+        if rules is not None and acl is not None and (acl.public or acl.allow):
+            raise InputError("The rules say who is let in. Leave out --public and --allow.")
+        self.paths, self.notify = _named(paths), notify
+        self._acl, self._exclude = acl, [str(pattern) for pattern in exclude]
+        self._rules = None if rules is None else Rules(rules)
+        self._options = Options(encoding, columns or Columns(), limits or Limits())
+
+    @cached_property
+    def scan(self) -> Scan:
+        found = scan(self.paths, self._exclude, self.notify)
+        if self._rules:
+            found.files.pop(self._rules.file, None)
+            self._rules.check_order(found.files)
+        return found
+
+    @property
+    def ruled(self) -> bool:
+        return self._rules is not None
+
+    def acl_of(self, file: Path) -> Acl | None:
+        """For its documents that have none of their own. `InputError` if the rules refuse it."""
+        return narrowed(self._rules.acl_of(file), self._acl) if self._rules else self._acl
+
+    def stamp(self, file: Path) -> str | None:
+        """It changes with the file, and with how it is read. None while that is not certain."""
+        try:
+            status = file.stat()
+        except OSError:
+            return None
+        if abs(time.time() - status.st_mtime) < _SETTLING_SECONDS:
+            return None
+        columns = self._options.columns if ends_with(file, kinds.TABULAR) else None
+        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns, kinds.VERSION
+        return hashlib.sha256(repr((facts, self._options.encoding, columns)).encode()).hexdigest()[
+            :20
+        ]
+
+    def read(self, files: Sequence[Path]) -> Iterator[tuple[Path, Item]]:
+        """Each item with its file. Tables are read twice, to find the last row of each id."""
+        reading = Path()
+
+        def items() -> Iterator[Item]:
+            nonlocal reading
+            for reading in files:
+                yield from self._items(reading, child, self.notify)
+
+        with closing(Child(self._options)) as child:
+            tables = (file for file in files if ends_with(file, kinds.TABULAR) and _is_file(file))
+            preview = (item for file in tables for item in self._items(file, child, _unheard))
+            for item in last_of_each_id(preview, items(), self.notify):
+                yield reading, item
+
+    def _items(self, file: Path, child: Child, notify: Notify) -> Iterator[Item]:
+        named, options = self.scan.files[file], self._options
+        try:
+            acl = self.acl_of(file)
+            found = self._content(named, child)
+            if isinstance(found, Extracted):
+                yield _whole(file, named, found, inherit(acl), notify)
+            else:
+                yield from documents_from_rows(named, found, acl, options.columns, notify)
+        except InputError as error:
+            yield Failure(str(named), str(error))
+        except OSError as error:
+            yield unreadable(named, error)
+
+    def _content(self, named: Path, child: Child) -> Extracted | Iterable[Row | Failure]:
+        if not ends_with(named, kinds.SUPPORTED):
+            raise InputError(f"Unsupported file type. {_GIVE} --exclude leaves others out.")
+        if ends_with(named, kinds.JSON_LINES):
+            return read_rows(named, self._options.encoding)
+        self._options.limits.check_size(named.stat().st_size)
+        return child.read(named)
+
+
+def _whole(file: Path, named: Path, found: Extracted, acl: Acl, notify: Notify) -> Document:
+    if not found.text.strip():
+        raise InputError("The file is empty, or has no text. Leave it out.")
+    for notice in found.notices:
+        notify(f"{named}: {notice}")
+    title = found.title[:MAX_TITLE_LENGTH] or named.stem
+    return Document(str(file), found.text, title, acl=acl, source=str(named), places=found.places)
+
+
+def _named(paths: Iterable[str | Path]) -> list[Path]:
     # A bare string would otherwise be read as one path per letter, "/" among them.
     named = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if not all(isinstance(path, str | Path) and "\0" not in str(path) for path in named):
+    if not all(map(_is_path, named)):
         raise InputError("`paths` must be a list of file and folder paths.")
     if "" in named:
         raise InputError("A path is empty. Write . to read the current folder.")
-    notify = notify or _unheard
-    return last_of_each_id(
-        _read(filter(_can_be_read_twice, map(Path, named)), acl, encoding, _unheard),
-        _read(map(Path, named), acl, encoding, notify),
-        notify,
-    )
+    return [Path(path) for path in named]
 
 
-def _can_be_read_twice(path: Path) -> bool:
+def _is_path(path: object) -> bool:
+    return isinstance(path, str | Path) and "\0" not in str(path)
+
+
+def _is_file(path: Path) -> bool:
+    """A named pipe cannot be read twice."""
     try:
-        return path.is_file() or path.is_dir()
+        return path.is_file()
     except OSError:
         return False
 
 
 def _unheard(_message: str) -> None:
     pass
-
-
-def _read(
-    paths: Iterable[Path], acl: Acl | None, encoding: str, notify: Notify
-) -> Iterator[Document | Failure]:
-    for path in paths:
-        for file in _files(path, notify):
-            if isinstance(file, Failure):
-                yield file
-            elif _ends_with(file, _JSON_LINES):
-                yield from _read_json_lines(file, acl, encoding, notify)
-            else:
-                yield _read_text(file, acl, encoding)
-
-
-def _files(path: Path, notify: Notify) -> Iterator[Path | Failure]:
-    """The supported files that one named path stands for."""
-    try:
-        path.stat()
-    except OSError as error:
-        yield unreadable(path, error)
-        return
-    found = False
-    for file in _walk(path, notify) if path.is_dir() else [path]:
-        if isinstance(file, Failure) or _ends_with(file, _SUPPORTED):
-            found = True
-            yield file
-        elif file != path:
-            notify(f"Passed over {file}: not a supported type of file.")
-    if not found:
-        problem = "No file in this folder can be read" if path.is_dir() else "Unsupported file type"
-        yield Failure(str(path), f"{problem}. Give files that end in {', '.join(_SUPPORTED)}.")
-
-
-def _walk(folder: Path, notify: Notify) -> Iterator[Path | Failure]:
-    root = folder.resolve()
-    pending = [folder]
-    while pending:
-        path = pending.pop()
-        try:
-            link = path != folder and path.is_symlink()
-            if link and not (path.is_file() and path.resolve().is_relative_to(root)):
-                notify(f"Passed over {path}: a link, but not to a file in {folder}.")
-            elif path.is_dir():
-                visible = (child for child in path.iterdir() if not child.name.startswith("."))
-                pending.extend(sorted(visible, reverse=True))
-            elif path.is_file():
-                yield path
-            else:
-                notify(f"Passed over {path}: not a regular file.")
-        except OSError as error:
-            yield unreadable(path, error)
-
-
-def _read_json_lines(
-    path: Path, acl: Acl | None, encoding: str, notify: Notify
-) -> Iterator[Document | Failure]:
-    empty, told = True, False
-    for row in read_rows(path, encoding):
-        empty = False
-        if not isinstance(row, Row):
-            yield row
-            continue
-        try:
-            document = document_from_row(row, acl)
-        except InputError as error:
-            yield Failure(row.source, str(error))
-            continue
-        others = [key for key in row.fields if key.strip().lower() not in ROW_KEYS]
-        if others and not told:
-            told = True
-            notify(f"{row.source}: other keys, such as {others[0]!r}, are stored as metadata.")
-        yield document
-    if empty:
-        yield Failure(str(path), "The file has no rows. Check what wrote it, or leave it out.")
-
-
-def _read_text(path: Path, acl: Acl | None, encoding: str) -> Document | Failure:
-    try:
-        acl = inherit(acl)
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"The file has over {MAX_FILE_BYTES:,} bytes. Split it up.")
-        with path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES).decode(encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise InputError(f"The file has NUL characters. {wrong_encoding(encoding)}")
-        title = markdown_title(text) if _ends_with(path, _MARKDOWN) else ""
-    except InputError as error:
-        return Failure(str(path), str(error))
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        return Failure(f"{path}:{line}", wrong_encoding(encoding))
-    except OSError as error:
-        return unreadable(path, error)
-    # Only the absolute path is the same however the file was reached, and no other file's.
-    identity = path.parent.resolve() / path.name
-    return Document(str(identity), text, title or path.stem, acl=acl, source=str(path))
-
-
-def _ends_with(path: Path, endings: tuple[str, ...]) -> bool:
-    return path.name.lower().endswith(endings)

@@ -1,5 +1,6 @@
 """JSON Lines, plain or gzipped, one row at a time."""
 
+import codecs
 import gzip
 import json
 import re
@@ -8,6 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Final, NoReturn
+
+import webencodings
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.types import Failure
@@ -57,6 +60,10 @@ def wrong_encoding(encoding: str) -> str:
         f"This is not {encoding} text. Save the file as UTF-8, or name its encoding, "
         "as in --encoding utf-16 or --encoding cp1252."
     )
+
+
+def codec(encoding: str) -> webencodings.Encoding:
+    return webencodings.Encoding(encoding, codecs.lookup(encoding))
 
 
 def check_encoding(encoding: str) -> None:

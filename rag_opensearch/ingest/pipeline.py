@@ -198,4 +198,5 @@ def sum_reports(first: IngestReport, second: IngestReport) -> IngestReport:
         failed=first.failed + second.failed,
         passages=first.passages + second.passages,
         failures=(first.failures + second.failures)[:MAX_FAILURES],
+        removed=first.removed + second.removed,
     )

@@ -22,9 +22,19 @@ class FetchedDocument(Document):
     origin: Origin
 
 
+@dataclass(frozen=True, kw_only=True)
+class FiledDocument(Document):
+    """Its record notes the file, so that a later run can skip or prune it."""
+
+    file: str
+    file_stamp: str | None
+
+
 def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools) -> list[Plan]:
     """A document that cannot be cut joins the batch's failures."""
     documents = batch.documents
+    if not layout.takes_places:
+        documents = {doc_id: replace(each, places=()) for doc_id, each in documents.items()}
     records = {id_: d.record for id_, d in documents.items() if isinstance(d, FetchedDocument)}
     records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
     revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
@@ -49,5 +59,9 @@ def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools) -> list[P
             new = old.with_text(revisions[doc_id], new_write(), len(spans), document.acl)
         if isinstance(document, FetchedDocument):
             new = replace(new, origin=document.origin)
+        if isinstance(document, FiledDocument) and layout.takes_places:
+            new = replace(new, file=document.file, file_stamp=document.file_stamp)
+        elif doc_id not in kept:
+            new = replace(new, file=None, file_stamp=None)
         plans.append((document, Change(old, new), spans))
     return plans

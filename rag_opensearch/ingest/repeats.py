@@ -17,7 +17,7 @@ _MAX_NOTICES: Final = 10
 def last_of_each_id(
     preview: Iterable[Document | Failure], items: Iterable[Document | Failure], notify: Notify
 ) -> Iterator[Document | Failure]:
-    """`preview` is a separate reading of the same items."""
+    """`preview` is a separate reading of the items that can share an id."""
     # Without a name, SQLite spills to a temporary file, so memory does not grow with the ids.
     with closing(sqlite3.connect("", check_same_thread=False)) as index:
         index.execute("CREATE TABLE last (id TEXT PRIMARY KEY, source TEXT) WITHOUT ROWID")

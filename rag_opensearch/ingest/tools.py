@@ -1,13 +1,15 @@
 """What turns a document into the passages of one index: its cutter and its encoder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Final, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.places import Place, context, place_at
 from rag_opensearch.store import Layout
 from rag_opensearch.store.passages import Passage
 from rag_opensearch.types import Document, EncodedDocument, EncoderIdentity
@@ -17,6 +19,17 @@ MAX_PASSAGES: Final = 320
 
 Spans = Sequence[tuple[int, int]]
 Split = Callable[[str, str], Spans]
+
+
+def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans:
+    """No passage crosses into another section, or over one of `starts`."""
+    text, places = document.text, document.places
+    sections = (b.start for a, b in pairwise([Place(0), *places]) if a.section != b.section)
+    return [
+        (begin + start, begin + end)
+        for begin, stop in pairwise(sorted({0, *sections, *starts, len(text)}))
+        for start, end in split(context(document.title, place_at(places, begin)), text[begin:stop])
+    ]
 
 
 class PassageEncoder(Protocol):
@@ -35,7 +48,7 @@ class Tools:
         if isinstance(document, EncodedDocument):
             self._check_vector(document)
             return [(0, len(document.text))]
-        if not (spans := self.split(document.title, document.text)):
+        if not (spans := cut(document, self.split)):
             raise InputError("The text has nothing to index. Give it text, or delete the document.")
         return spans
 
@@ -53,7 +66,7 @@ class Tools:
 
     def _encode(self, passages: Sequence[Passage]) -> NDArray[np.float32]:
         identity = self.encoder.identity
-        vectors = self.encoder.encode_passages([(p.document.title, p.text) for p in passages])
+        vectors = self.encoder.encode_passages([(p.context, p.text) for p in passages])
         if vectors.shape != (len(passages), identity.dimension) or not np.isfinite(vectors).all():
             raise ModelError(
                 f"The encoder {identity.name!r} did not give {identity.dimension} finite numbers "

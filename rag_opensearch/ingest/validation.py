@@ -8,7 +8,8 @@ from datetime import date
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH
+from rag_opensearch.places import Place
+from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH, check_count
 from rag_opensearch.types import Acl, Document, check_name, check_text
 
 # The metadata is copied to every passage.
@@ -16,6 +17,7 @@ MAX_METADATA_BYTES: Final = 256 * 1024
 MAX_METADATA_DEPTH: Final = 16
 MAX_KEY_LENGTH: Final = 1024
 MAX_INTEGER: Final = 10**308
+MAX_NUMBER: Final = 10**9
 
 
 def source_of(item: object, number: int) -> str:
@@ -50,7 +52,23 @@ def validated(item: object) -> Document:
         raise InputError(
             f"The metadata takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}. Trim it."
         )
-    return replace(item, metadata=metadata)
+    return replace(item, metadata=metadata, places=_places(item))
+
+
+def _places(document: Document) -> tuple[Place, ...]:
+    places, length = document.places, len(document.text)
+    if not isinstance(places, list | tuple) or not all(isinstance(p, Place) for p in places):
+        raise InputError("`places` must be a list of Places.")
+    least = 0
+    for place in places:
+        check_count(place.start, "Each place's start, after the one before,", length, least)
+        least = place.start + 1
+        for name, value in place.stored.items():
+            if name in ("page", "slide", "row"):
+                check_count(value, f"A place's {name}", MAX_NUMBER)
+            elif name != "start":
+                _check_length(value, f"A place's {name}", MAX_TITLE_LENGTH, "Shorten it.")
+    return tuple(places)
 
 
 def _check_length(text: str, what: str, most: int, remedy: str) -> None:

@@ -51,7 +51,7 @@ class Library:
         check_choice(self._profile, Profile, "profile")
         self.defaults = PROFILES[self._profile]
         self._names |= {role: str(name) for role, name in named.items() if name is not None}
-        self._runtime = runtime
+        self._runtime, self.notify = runtime, runtime.notify
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
         self._encoders: dict[Path, Encoder] = {}

@@ -7,8 +7,12 @@ from pathlib import Path
 from threading import Event
 
 from rag_opensearch.calibration import Calibration
+from rag_opensearch.errors import InputError
 from rag_opensearch.ingest import pipeline
 from rag_opensearch.ingest.batches import share_of
+from rag_opensearch.ingest.columns import Columns
+from rag_opensearch.ingest.files import Files
+from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.models.library import Name
 from rag_opensearch.operations import reindex
@@ -16,6 +20,7 @@ from rag_opensearch.operations.attach import Preview, attach, preview
 from rag_opensearch.operations.backlog import Lag, lag
 from rag_opensearch.operations.comparison import Question, check_questions, compare
 from rag_opensearch.operations.doctor import Diagnosis, examine
+from rag_opensearch.operations.folders import ingest_files
 from rag_opensearch.operations.reindex import CopyProgress, ReindexReport
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.operations.workbench import Workbench
@@ -42,6 +47,31 @@ class Operator(ABC):
     @property
     @abstractmethod
     def _bench(self) -> Workbench: ...
+
+    def ingest_files(
+        self,
+        paths: Iterable[str | Path],
+        acl: Acl | None = None,
+        *,
+        rules: str | Path | None = None,
+        columns: Columns | None = None,
+        exclude: Sequence[str] = (),
+        encoding: str = "utf-8",
+        limits: Limits | None = None,
+        prune: bool = False,
+        progress: IngestProgress | None = None,
+        part: Slice | None = None,
+    ) -> IngestReport:
+        """Like `ingest` of `read_documents`, but a file that has not changed is not read.
+
+        With `prune`, documents from these paths whose files or rows are gone are removed.
+        """
+        check_instance(part, Slice, "part")
+        if not isinstance(prune, bool):
+            raise InputError("`prune` must be True or False.")
+        bench = self._bench
+        files = Files(paths, acl, rules, columns, exclude, encoding, limits, bench.models.notify)
+        return ingest_files(bench, files, prune, part, progress or (lambda _report: None))
 
     def import_vectors(
         self,

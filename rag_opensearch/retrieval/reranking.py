@@ -62,7 +62,7 @@ class Reranking:
     def _scored(self, hits: list[Hit]) -> list[Hit]:
         lead = f"{self.bridge.text} " if self.bridge else ""
         with stage(self.timings, "rerank"):
-            logits = self.reranker.score(self.question, [(h.title, lead + h.text) for h in hits])
+            logits = self.reranker.score(self.question, [(h.context, lead + h.text) for h in hits])
         return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
 
 

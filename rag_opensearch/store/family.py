@@ -28,6 +28,7 @@ from rag_opensearch.types import EncoderIdentity
 TAKEOVER_SECONDS: Final = 20
 POLL_SECONDS: Final = 0.05
 COPY_FIELDS: Final = ("total", "gap", "old_cuts")
+FILE_FIELDS: Final = {"records": ("file", "file_stamp"), "passages": ("heading", "places")}
 
 
 def read_family(cluster: Cluster, layout: Layout) -> list[Layout]:
@@ -73,10 +74,23 @@ def create_replacement(
     )
     new = replace(new, encoder_folder=encoder_folder, calibration=layout.calibration)
     if not layout.takes_copies:  # A rollback will copy into it.
-        fields = definition("passages")["mappings"]["properties"]
-        _put_mapping(cluster, layout, {"properties": {name: fields[name] for name in COPY_FIELDS}})
+        _put_mapping(cluster, layout, _fields("passages", COPY_FIELDS))
+    if not layout.takes_places:
+        add_file_fields(cluster, layout)
     create_passages(cluster, new, {})
     return new
+
+
+def add_file_fields(cluster: Cluster, layout: Layout) -> None:
+    """The serving index comes last, so that its mapping vouches for the others'."""
+    _put_mapping(cluster, layout, _fields("records", FILE_FIELDS["records"]), layout.records)
+    for each in sorted(read_family(cluster, layout), key=lambda each: each.index == layout.index):
+        _put_mapping(cluster, each, _fields("passages", FILE_FIELDS["passages"]))
+
+
+def _fields(kind: str, names: Collection[str]) -> dict[str, Any]:
+    fields = definition(kind)["mappings"]["properties"]
+    return {"properties": {name: fields[name] for name in names}}
 
 
 def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
@@ -96,9 +110,9 @@ def _amend_meta(cluster: Cluster, layout: Layout, **changes: object) -> None:
     _put_mapping(cluster, layout, {"_meta": {META_KEY: meta | changes}})
 
 
-def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any]) -> None:
+def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any], index: str = "") -> None:
     with cluster.translating(f"update the mapping of {layout.name!r}"):
-        reply = cluster.client.indices.put_mapping(index=layout.index, body=body)
+        reply = cluster.client.indices.put_mapping(index=index or layout.index, body=body)
     _check_acknowledged(reply, layout.name)
 
 

@@ -4,13 +4,26 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from typing import Any, Final
 
+from rag_opensearch.places import from_stored
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.records import Record
-from rag_opensearch.store.replies import search_whole
+from rag_opensearch.store.replies import every_hit, search_whole
+from rag_opensearch.types import Document
 
 PAGE: Final = 500
-FIELDS: Final = ("write", "title", "text", "start", "end", "metadata", "total", "gap", "old_cuts")
+FIELDS: Final = (
+    "write",
+    "title",
+    "text",
+    "start",
+    "end",
+    "metadata",
+    "total",
+    "gap",
+    "old_cuts",
+    "places",
+)
 
 Stored = dict[str, Any]
 
@@ -72,16 +85,23 @@ def _stored(
     cluster: Cluster, layout: Layout, writes: Collection[str], fields: Collection[str]
 ) -> Iterator[Stored]:
     action = f"read the passages of {layout.name!r}"
-    body: dict[str, Any] = {
+    body = {
         "query": {"bool": {"filter": {"terms": {"write": [*writes]}}}},
         "_source": fields,
         "sort": ["write", "position"],
         "size": PAGE,
-        "track_total_hits": False,
     }
-    while writes:
-        page = search_whole(cluster, layout.name, layout.passages, body, action)["hits"]["hits"]
-        yield from (hit["_source"] for hit in page)
-        if len(page) < PAGE:
-            return
-        body["search_after"] = page[-1]["sort"]
+    if writes:
+        hits = every_hit(cluster, layout.name, layout.passages, body, action)
+        yield from (hit["_source"] for hit in hits)
+
+
+def joined(record: Record, stored: list[Stored]) -> Document:
+    """The text with every offset as it was. Spaces stand in for a gap that was not kept."""
+    pieces, last = [], 0
+    for each in stored:
+        pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
+        last = each["end"]
+    places = tuple(dict.fromkeys(place for each in stored for place in from_stored(each)))
+    title, metadata = stored[0]["title"], stored[0]["metadata"]
+    return Document(record.doc_id, "".join(pieces), title, metadata, places=places)

@@ -42,6 +42,8 @@ class Layout:
     encoder_folder: str | None = None
     """Where the reindex found the exported encoder, for readers that cannot get it by name."""
     calibration: Calibration | None = field(default=None, compare=False)
+    takes_places: bool = field(default=True, compare=False)
+    """False while the mappings are early ones, without the fields of `FILE_FIELDS`."""
 
     @property
     def owner(self) -> str:
@@ -194,6 +196,7 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
             "total" in mapping.get("properties", {}),
             meta.get("encoder_folder"),
             Calibration.from_stored(meta["calibration"]) if meta.get("calibration") else None,
+            "places" in mapping.get("properties", {}),
         )
     except (KeyError, TypeError, InputError):
         raise IncompatibleIndexError(

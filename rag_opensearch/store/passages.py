@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from opensearchpy import exceptions
 
+from rag_opensearch.places import context, place_at, within
 from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout, missing_index
@@ -35,6 +36,10 @@ class Passage:
     @property
     def text(self) -> str:
         return self.document.text[self.start : self.end]
+
+    @property
+    def context(self) -> str:
+        return context(self.document.title, place_at(self.document.places, self.start))
 
 
 def passages_of(
@@ -85,11 +90,18 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
             "metadata_terms": metadata_terms(document.metadata),
         }
         | (for_copies if layout.takes_copies else {})
+        | (_placed(passage) if document.places else {})
     )
     # Nine digits restore a float32 exactly; `json` would print seventeen.
     numbers = ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist())
     header = {"_id": passage_id(record.write, passage.position)}
     return bulk.operation("create", header, f'{source[:-1]},"vector":[{numbers}]}}')
+
+
+def _placed(passage: Passage) -> dict[str, object]:
+    places = within(passage.document.places, passage.start, passage.end)
+    heading = context("", place_at(places, passage.start))
+    return {"heading": heading, "places": [place.stored for place in places]}
 
 
 def refresh_passages(cluster: Cluster, layout: Layout) -> None:

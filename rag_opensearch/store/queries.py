@@ -3,11 +3,22 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
+from rag_opensearch.places import from_stored
 from rag_opensearch.store.permissions import Query
 from rag_opensearch.types import Hit
 
 MIN_EF_SEARCH: Final = 512
-FIELDS: Final = ("doc_id", "write", "revision", "title", "text", "start", "end", "metadata")
+FIELDS: Final = (
+    "doc_id",
+    "write",
+    "revision",
+    "title",
+    "text",
+    "start",
+    "end",
+    "metadata",
+    "places",
+)
 
 
 def approximate(vector: list[float], clause: Query, size: int) -> Query:
@@ -30,7 +41,7 @@ def exact(vector: list[float], clause: Query, size: int) -> Query:
 def lexical(text: str, clause: Query, size: int) -> Query:
     match = {
         "query": text,
-        "fields": ["title", "text"],
+        "fields": ["title", "heading", "text"],
         "tie_breaker": 0.5,
         # English, cut off before a long question can reach Lucene's limit on clauses.
         "analyzer": "question",
@@ -63,4 +74,5 @@ def to_hit(source: Mapping[str, Any], score: float) -> Hit:
         end=source["end"],
         score=score,
         metadata=source.get("metadata", {}),
+        places=from_stored(source),
     )

@@ -40,6 +40,10 @@ class Record:
     read_at: tuple[int, int] | None = field(default=None, compare=False)
     """The sequence number and primary term that a change of this record must still find."""
     origin: Origin | None = None
+    file: str | None = None
+    """The absolute path that it was read from."""
+    file_stamp: str | None = None
+    """While the file still gives this, it need not be read again."""
 
     @property
     def stamp(self) -> str:
@@ -118,6 +122,8 @@ def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
         passages=source.get("passages", 0),
         read_at=(doc["_seq_no"], doc["_primary_term"]),
         origin=Origin(**source["origin"]) if "origin" in source else None,
+        file=source.get("file"),
+        file_stamp=source.get("file_stamp"),
     )
 
 
@@ -140,6 +146,7 @@ def _swap(record: Record) -> bytes:
             "passages": record.passages,
         }
         | ({"origin": asdict(record.origin)} if record.origin else {})
+        | ({"file": record.file, "file_stamp": record.file_stamp} if record.file else {})
     )
     header = {"_id": record_id(record.doc_id)}
     if record.read_at is None:

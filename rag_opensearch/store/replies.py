@@ -1,6 +1,6 @@
 """Failures that OpenSearch reports inside a successful reply."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from opensearchpy import exceptions
@@ -63,3 +63,16 @@ def search_whole(
             raise missing_index(name) from None
     check_search(reply, action)
     return reply
+
+
+def every_hit(
+    cluster: Cluster, name: str, alias: str, body: Mapping[str, Any], action: str
+) -> Iterator[dict[str, Any]]:
+    """Page after page. The body has a `size`, and a `sort` on which no two hits tie."""
+    paged = {**body, "track_total_hits": False}
+    while True:
+        page = search_whole(cluster, name, alias, paged, action)["hits"]["hits"]
+        yield from page
+        if len(page) < paged["size"]:
+            return
+        paged["search_after"] = page[-1]["sort"]

@@ -20,8 +20,17 @@ from rag_opensearch.store.replies import IncompleteReplyError
 from rag_opensearch.store.retries import attempts
 from rag_opensearch.store.search import Found, IndexMovedError, search
 from rag_opensearch.store.source.check import current_acls
+from rag_opensearch.store.texts import read_text
 from rag_opensearch.store.writer import Writer
-from rag_opensearch.types import Acl, EncoderIdentity, Filter, Reader, check_name, check_text
+from rag_opensearch.types import (
+    Acl,
+    DocumentText,
+    EncoderIdentity,
+    Filter,
+    Reader,
+    check_name,
+    check_text,
+)
 
 MAX_CANDIDATES: Final = 2 * MAX_K
 
@@ -109,6 +118,14 @@ class Store:
         """The documents and passages that `reader` may see."""
         check_reader(reader)
         return count(self.cluster, self.require(), reader)
+
+    def text(self, doc_id: str, reader: Reader) -> DocumentText:
+        """One error for a document that is forbidden and one that is absent."""
+        check_reader(reader)
+        check_name(doc_id, "The document id")
+        if (found := read_text(self.cluster, self.require(), doc_id, reader)) is None:
+            raise NotFoundError("There is no such document that you may see. Check the id.")
+        return found
 
     def writer(self, encoder: EncoderIdentity | None = None) -> Writer:
         """For the index that the name points at now, which `encoder` must have built."""

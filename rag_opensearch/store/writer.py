@@ -44,7 +44,10 @@ class Change:
 
 
 def revision_of(document: Document) -> str:
-    content = json.dumps([document.title, document.text, document.metadata], sort_keys=True)
+    places = [place.stored for place in document.places]
+    content = json.dumps(
+        [document.title, document.text, document.metadata, *places], sort_keys=True
+    )
     return hashlib.sha256(content.encode()).hexdigest()[:20]
 
 

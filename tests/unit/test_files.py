@@ -6,8 +6,9 @@ import tracemalloc
 import pytest
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest import files, jsonl
+from rag_opensearch.ingest import jsonl
 from rag_opensearch.ingest.files import read_documents
+from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.types import Acl, Document, Failure
 
 PUBLIC = Acl(public=True)
@@ -112,7 +113,7 @@ def test_a_truncated_gzip_gives_its_good_rows_then_a_failure(read):
 
 
 @pytest.mark.parametrize("name", ["d.jsonl", "d.txt"])
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "cp1252"])
 def test_another_encoding_is_refused_until_it_is_named(read, name, encoding):
     content = '{"id": 1, "text": "Café"}\n'
     [failure] = read(content.encode(encoding), name)
@@ -131,11 +132,10 @@ def test_bad_arguments_are_refused_before_any_reading():
 
 def test_oversized_lines_and_files_are_refused(read, monkeypatch):
     monkeypatch.setattr(jsonl, "MAX_LINE_LENGTH", 50)
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 50)
     failure, document = read(f"{row(text='a' * 500)}\n{row()}")
     assert "over 50 characters" in failure.message
     assert document.source == "d.jsonl:2"
-    assert "over 50 bytes" in read("a" * 51, "d.txt")[0].message
+    assert "over 1 MB" in read("a" * 1_000_001, "d.txt", limits=Limits(megabytes=1))[0].message
 
 
 def test_rows_stream_in_constant_memory(tmp_path):
@@ -210,7 +210,7 @@ def test_a_folder_is_read_in_order_without_hidden_files_or_links_out(tmp_path):
     notices = []
     documents = list(read_documents([folder], PUBLIC, notify=notices.append))
     assert [document.title for document in documents] == ["b", "in", "m", "z"]
-    for name, notice in zip(["logo.png", "loop", "out.txt", "pipe.txt"], notices, strict=True):
+    for name, notice in zip(["loop", "out.txt", "pipe.txt", "logo.png"], notices, strict=True):
         assert name in notice
 
 
@@ -221,15 +221,15 @@ def test_a_files_id_is_its_own_however_it_is_reached(tmp_path, monkeypatch):
     first, second = (document.id for document in read_documents(tmp_path, PUBLIC))
     monkeypatch.chdir(tmp_path / "a")
     again = read_documents(["x.md", ".", "../b/x.md"], PUBLIC)
-    assert [document.id for document in again] == [first, first, second]
+    assert [document.id for document in again] == [first, second]
     assert first != second
 
 
 def test_a_named_path_that_gives_nothing_is_a_failure(tmp_path):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "a.pdf").touch()
+    (tmp_path / "a.png").touch()
     (tmp_path / "a.jsonl").touch()
-    causes = {"gone": "No such", "empty": "No file", "a.pdf": "Unsupported", "a.jsonl": "no rows"}
+    causes = {"gone": "No such", "empty": "No file", "a.png": "Unsupported", "a.jsonl": "no rows"}
     failures = read_documents([tmp_path / name for name in causes], PUBLIC)
     for failure, cause in zip(failures, causes.values(), strict=True):
         assert isinstance(failure, Failure)

@@ -43,7 +43,7 @@ def vectors(case: Case) -> Iterator[Finding]:
     if not (samples := case.samples[:ENCODED]):
         yield Finding("vectors", "not_checked", "There is no stored vector to sample.")
         return
-    texts = [(each.title, each.text) for each in samples]
+    texts = [(each.context, each.text) for each in samples]
     fresh = case.tools_for(case.layout).encoder.encode_passages(texts)
     stored = np.array([each.vector for each in samples], np.float32)
     # For unit vectors this is 1 - cosine. It also sees a change of length, as the scores would.

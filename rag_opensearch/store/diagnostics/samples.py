@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from rag_opensearch.places import context, from_stored, place_at
 from rag_opensearch.store import queries
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
@@ -20,7 +21,7 @@ class Sample:
     passage_id: str
     doc_id: str
     acl: Acl | None
-    title: str = field(repr=False)
+    context: str = field(repr=False)
     text: str = field(repr=False)
     vector: list[float] = field(repr=False)
 
@@ -48,7 +49,7 @@ def draw(cluster: Cluster, layout: Layout, size: int) -> list[Sample]:
     """Up to `size` current passages."""
     body = {
         "query": {"function_score": {"query": HAS_VECTOR, "random_score": {}}},
-        "_source": ["doc_id", "write", "title", "text", "vector"],
+        "_source": ["doc_id", "write", "title", "text", "start", "places", "vector"],
         # Some may be orphans.
         "size": 4 * size,
         "track_total_hits": False,
@@ -57,11 +58,15 @@ def draw(cluster: Cluster, layout: Layout, size: int) -> list[Sample]:
     stored = {hit["_id"]: hit["_source"] for hit in hits if "vector" in hit.get("_source", ())}
     records = read_records(cluster, layout, {str(each.get("doc_id")) for each in stored.values()})
     current = [
-        Sample(key, record.doc_id, record.acl, s.get("title", ""), s.get("text", ""), s["vector"])
+        Sample(key, record.doc_id, record.acl, _context(s), s.get("text", ""), s["vector"])
         for key, s in stored.items()
         if not (record := records[str(s.get("doc_id"))]).deleted and record.write == s.get("write")
     ]
     return current[:size]
+
+
+def _context(source: dict[str, Any]) -> str:
+    return context(source.get("title", ""), place_at(from_stored(source), source.get("start", 0)))
 
 
 def compare_searches(

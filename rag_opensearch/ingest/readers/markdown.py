@@ -2,11 +2,15 @@
 
 import re
 from itertools import pairwise
+from pathlib import Path
 
 import yaml
 from markdown_it import MarkdownIt
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.readers.kinds import Options
+from rag_opensearch.ingest.readers.outline import Extracted
+from rag_opensearch.ingest.readers.plain import read_text
 from rag_opensearch.ingest.rows import permission_like
 
 # A title further in than this many characters is not the document's.
@@ -14,6 +18,11 @@ _OPENING = 10_000
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 # Found without parsing, so that front matter which is not quite YAML is checked too.
 _KEY = re.compile(r"""(?:^|[{,])[ \t"'-]*+([\w.-]++)["' \t]*+:""", re.MULTILINE)
+
+
+def read(path: Path, options: Options) -> Extracted:
+    text = read_text(path, options.encoding)
+    return Extracted(text, markdown_title(text))
 
 
 def markdown_title(text: str) -> str:
