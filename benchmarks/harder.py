@@ -66,7 +66,7 @@ def _mention(subject: str) -> re.Pattern[str]:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, fusion=80, hops=100, conversations=60)
+    options = harness.arguments(__doc__, fusion=60, hops=100, conversations=50)
     rag, folder = harness.indexed(options), options.data / "nq"
     asked = read_questions(folder / "dev.jsonl.gz")
     if options.fusion:

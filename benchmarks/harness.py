@@ -22,12 +22,12 @@ READER = Principal("reader", ["staff"])
 STAFF_ONLY = Acl(allow=["group:staff"])
 
 
-def arguments(about: str | None, **counts: int) -> argparse.Namespace:
+def arguments(about: str | None, **settings: int | str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=about)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("--url", help="the cluster; default: the local node")
-    for name, default in counts.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    for name, default in settings.items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
     options = parser.parse_args()
     options.url = options.url or local.start(log).url
     print(f"{platform.machine()}, {usable_cores()} cores, ONNX Runtime {version('onnxruntime')}")
@@ -38,11 +38,11 @@ def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def indexed(
-    options: argparse.Namespace, dataset: str = "nq", name: str = "", **settings: Any
-) -> Rag:
+def indexed(options: argparse.Namespace, dataset: str = "nq", **settings: Any) -> Rag:
     """The data set's passages, in an index that is kept for the next benchmark."""
-    rag = Rag(f"benchmark-{name or dataset}", url=options.url, notify=log, **settings)
+    # The other profiles share an encoder, and so an index.
+    name = f"{dataset}-multilingual" if settings.get("profile") == "multilingual" else dataset
+    rag = Rag(f"benchmark-{name}", url=options.url, notify=log, **settings)
     rag.ingest(read_documents([options.data / dataset / "passages.jsonl.gz"], STAFF_ONLY))
     return rag
 

@@ -20,7 +20,7 @@ PLACES = ("After the best passage's text", "In a passage of its own, after the q
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=80)
+    options = harness.arguments(__doc__, questions=60)
     rag, asked = harness.indexed(options), harness.questions(options)
     outcomes: dict[str, list[tuple[bool, bool, bool]]] = {place: [] for place in PLACES}
     for number, question in enumerate(asked):

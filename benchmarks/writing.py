@@ -25,7 +25,7 @@ def distinct(texts: Sequence[str]) -> list[str]:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=80)
+    options = harness.arguments(__doc__, questions=60)
     rag, asked = harness.indexed(options), harness.questions(options)
     written = {
         mode: {q: rag.question_for(q.answers[0], READER, mode=mode).text for q in asked}

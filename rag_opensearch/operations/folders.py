@@ -66,10 +66,11 @@ class _Run:
                 "account that may change its mapping."
             )
         files = [f for f in self._files.scan.files if ends_with(f, TABULAR) or self._ours(str(f))]
-        # Revocations come first, as the reading may take hours.
+        # Revocations for unchanged files come first, as reading the others may take hours.
         for some in _batches(files):
             self._check(some)
-            progress(self._report)
+            if self._report.unchanged:
+                progress(self._report)
         before = self._report
         read = self._ingestion.run(self._items(), lambda now: progress(sum_reports(before, now)))
         self._report = sum_reports(before, read)
