@@ -46,6 +46,7 @@ app = _group(
         "ask": reading.ask,
         "verify": verifying.verify,
         "write-question": reading.write_question,
+        "text": reading.text,
         "status": reading.status,
         "doctor": doctor.doctor,
         "attach": following.attach,

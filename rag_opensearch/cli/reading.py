@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from rag_opensearch.cli import render, render_operations
+from rag_opensearch.cli.documents import DocId
 from rag_opensearch.cli.options import Conversation, Finding, Generating, Json, K, Target, Who
 from rag_opensearch.cli.terminal import show
 from rag_opensearch.settings import Decoding
@@ -76,6 +77,14 @@ def write_question(
             decoding=decoding,
         )
     show(written, render.question(written), json)
+
+
+def text(doc_id: DocId, who: Who, target: Target, json: Json = False) -> None:
+    """Print the text of a document that a user may see. Offsets refer to the one in --json."""
+    reader = who.reader()
+    with target.open() as rag:
+        found = rag.text(doc_id, reader)
+    show(found, found.text, json)
 
 
 def status(who: Who, target: Target, json: Json = False) -> None:

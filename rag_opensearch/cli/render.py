@@ -81,7 +81,11 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def place(passage: Hit | Citation) -> str:
-    return one_line(f"{passage.title} ({passage.doc_id}, {passage.start}-{passage.end})")
+    at = passage.place if isinstance(passage, Hit) else passage
+    numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
+    named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
+    where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, at.heading])))
+    return one_line(f"{where} ({passage.doc_id}, {passage.start}-{passage.end})")
 
 
 def indented(text: str) -> str:

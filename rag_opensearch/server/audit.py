@@ -17,7 +17,7 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.server.callers import Caller
 from rag_opensearch.server.lanes import Job, Lane, one_by_one
 from rag_opensearch.server.problems import Refusal, log, refusal_for
-from rag_opensearch.types import Citation, Hit
+from rag_opensearch.types import Citation, DocumentText, Hit
 
 FORMAT: Final = 1
 STDOUT: Final = 1
@@ -44,7 +44,9 @@ class Audit:
         if since is not None and time.monotonic() - since > WRITE_SECONDS:
             raise _unwritable()
 
-    def shown(self, action: str, caller: Caller, hits: Iterable[Hit | Citation]) -> None:
+    def shown(
+        self, action: str, caller: Caller, hits: Iterable[Hit | Citation | DocumentText]
+    ) -> None:
         """The plugin's hits name their own index, and may have no revision."""
         places = dict.fromkeys(
             (getattr(hit, "index", self._index), hit.doc_id, hit.revision or None) for hit in hits

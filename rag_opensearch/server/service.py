@@ -16,7 +16,7 @@ from rag_opensearch.server.questions import Question, Writing, answer_batch, cou
 from rag_opensearch.server.rates import Rates
 from rag_opensearch.server.readiness import Readiness
 from rag_opensearch.server.settings import Demo, ServiceSettings
-from rag_opensearch.types import Citation, Hit
+from rag_opensearch.types import Citation, DocumentText, Hit
 
 T = TypeVar("T")
 Asked = TypeVar("Asked", bound=Question | Writing)
@@ -73,7 +73,9 @@ class Service:
         lane.submit(job)
         return asyncio.wrap_future(job.result)
 
-    async def show(self, action: str, caller: Caller, hits: Sequence[Hit | Citation]) -> None:
+    async def show(
+        self, action: str, caller: Caller, hits: Sequence[Hit | Citation | DocumentText]
+    ) -> None:
         """To be awaited before any hit leaves the service."""
         await asyncio.to_thread(self.audit.shown, action, caller, hits)
 

@@ -114,6 +114,7 @@ def run_jobs(job, builder, rag, record, direct_url):
         "rag_reader",
         lambda: rag.search("the code", READER, retrieval="dense"),
         lambda: rag.status(READER),
+        lambda: rag.text("s0", READER),
     )
     if job.attached:
         with closing(Cluster(direct_url)) as cluster:

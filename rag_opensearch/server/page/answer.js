@@ -2,6 +2,7 @@
 
 import { bar, element, isolated, note, percent } from "./elements.js";
 import { badge, passageId, titleOf } from "./passages.js";
+import { placeView } from "./places.js";
 import { holds } from "./ranges.js";
 import { quoteId, wordsView } from "./words.js";
 
@@ -94,7 +95,7 @@ function bridgeView(citation) {
     "li",
     {},
     element("blockquote", { dir: "auto" }, citation.quote),
-    note(isolated(titleOf(citation)), ", which led to a second search"),
+    note(isolated(titleOf(citation)), placeView(citation), ", which led to a second search"),
   );
 }
 
@@ -137,7 +138,7 @@ export function citationView(citation, passages) {
     {},
     element("blockquote", { dir: "auto" }, citation.quote),
     passageLink(index, citation),
-    citation.page != null && element("span", { class: "note" }, `, page ${citation.page}`),
+    placeView(citation),
   );
 }
 

@@ -1,6 +1,7 @@
 // The retrieved passages, with their quotes and weights.
 
 import { bar, counted, element, isolated, note, percent } from "./elements.js";
+import { placeView, wholeTextView } from "./places.js";
 import { holds, merged, wrapRanges } from "./ranges.js";
 
 export const titleOf = (source) => source.title || source.doc_id;
@@ -48,7 +49,7 @@ function passageView({ hit, prior, posterior }, index, answer) {
       "div",
       { class: "passage-head" },
       badge(index),
-      element("h3", {}, isolated(titleOf(hit))),
+      element("h3", {}, isolated(titleOf(hit)), placeView(hit.places?.[0])),
       cited && element("span", { class: "tag" }, "Quoted"),
       element("code", { title: "Document id" }, isolated(hit.doc_id)),
     ),
@@ -63,5 +64,6 @@ function passageView({ hit, prior, posterior }, index, answer) {
       bar("Prior", prior),
       bar("Posterior", posterior, answer ? "Not read" : "Waiting"),
     ),
+    answer && wholeTextView(hit),
   );
 }

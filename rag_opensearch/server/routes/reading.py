@@ -25,6 +25,7 @@ from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.types import (
     Answer,
     Citation,
+    DocumentText,
     Hit,
     Mode,
     Retrieval,
@@ -83,6 +84,10 @@ class WriteQuestion(_Reading):
 
 class Verify(_Reading):
     claim: ClaimText
+
+
+class Text(Body):
+    doc_id: str
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,15 @@ async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
     hits = await service.call(service.searches, caller, find)
     await service.show("search", caller, hits)
     return Hits(hits)
+
+
+@router.post("/v1/text")
+async def text(body: Text, caller: TheCaller, service: TheService) -> DocumentText:
+    """The whole text that offsets refer to. A forbidden document is not found, like any other."""
+    read = partial(service.rag.text, body.doc_id, caller.reader)
+    found = await service.call(service.searches, caller, read)
+    await service.show("text", caller, [found])
+    return found
 
 
 @router.get("/v1/me")

@@ -101,3 +101,15 @@ def test_each_stage_is_a_span_in_the_callers_trace(spans, serve):
     assert {span.parent.span_id for span in by_name.values()} == {request.context.span_id}
     assert f"{request.context.trace_id:032x}" == api.audit()[0]["trace_id"] == trace_id
     assert not any("bonus" in span.to_json() for span in spans())
+
+
+def test_a_whole_text_is_recorded_and_a_forbidden_one_is_not_found(serve):
+    api = serve()
+    (hit, *_) = api.post("/v1/search", RECRUITER, question=BONUS)["hits"]
+    whole = api.post("/v1/text", RECRUITER, doc_id=hit["doc_id"])
+    assert whole["text"][hit["start"] : hit["end"]] == hit["text"]
+    last = api.audit()[-1]
+    assert (last["action"], last["shown"][0]["doc_id"]) == ("text", hit["doc_id"])
+    forbidden = api.post("/v1/text", INTERN, 404, doc_id=hit["doc_id"])
+    assert forbidden == api.post("/v1/text", INTERN, 404, doc_id="absent")
+    api.post("/v1/text", {}, 401, doc_id=hit["doc_id"])

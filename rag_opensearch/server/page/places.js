@@ -1,0 +1,36 @@
+// Where a quote or a passage stands in its file, and the whole text around it.
+
+import { element, isolated, note } from "./elements.js";
+import * as identity from "./identity.js";
+import { wrapRanges } from "./ranges.js";
+import * as service from "./service.js";
+
+/** `place` is a citation, or one of a hit's places. */
+export function placeView(place = {}) {
+  const named = ["page", "slide", "sheet", "row"]
+    .filter((name) => place[name] != null)
+    .map((name) => `${name} ${place[name]}`);
+  const words = [...named, place.heading].filter(Boolean).join(", ");
+  return words !== "" && element("span", { class: "note place" }, isolated(words));
+}
+
+/** It is fetched each time it is opened, so a revocation holds. */
+export function wholeTextView(hit) {
+  const body = element("div");
+  const view = element("details", {}, element("summary", {}, "Whole text"), body);
+  view.addEventListener("toggle", async () => {
+    body.replaceChildren();
+    if (!view.open) return;
+    try {
+      const found = await service.post("v1/text", { doc_id: hit.doc_id }, identity.credentials());
+      const same = found.revision === hit.revision;
+      const pieces = wrapRanges(found.text, same ? [hit] : [], (own) => element("mark", {}, own));
+      const text = element("p", { class: "passage-text whole", dir: "auto", tabindex: 0 }, pieces);
+      body.replaceChildren(same ? "" : note("The document has changed since this search."), text);
+      text.querySelector("mark")?.scrollIntoView({ block: "nearest" });
+    } catch (error) {
+      body.replaceChildren(note(error.message));
+    }
+  });
+  return view;
+}

@@ -1,0 +1,216 @@
+"""An index that follows a folder, and the text that citations refer to."""
+
+import os
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from rag_opensearch import Acl, Chunking, Document, IngestError, Place, Principal, Rag, RagError
+from rag_opensearch.errors import NotFoundError
+from rag_opensearch.ingest.readers.child import Child
+from rag_opensearch.store import Cluster, indices
+from rag_opensearch.store.family import FILE_FIELDS
+
+STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
+EVERYONE = Acl(allow=["group:staff"])
+OPEN = "- {path: '**', allow: [group:staff]}\n"
+CLOSED = "- {path: hr, allow: [group:hr]}\n" + OPEN
+FIRST, SECOND = "Leave\n\nIt is open to all.  ", "It lasts 26 weeks.\n\n"
+PAGED = Document(
+    "paged",
+    f"{FIRST}{SECOND}Lunch\n\nIt lasts 45 minutes.",
+    "Handbook",
+    acl=Acl(["group:hr"]),
+    places=[
+        Place(0, page=1, heading="Parental leave"),
+        Place(len(FIRST), page=2, heading="Parental leave"),
+        Place(len(FIRST + SECOND), page=2, heading="Lunch"),
+    ],
+)
+
+
+@pytest.fixture
+def rag(opensearch_url, index_name):
+    notices = []
+    options = {"generator": "google/flan-t5-small", "notify": notices.append}
+    with Rag(index_name, url=opensearch_url, **options) as rag:
+        rag.notices = notices
+        yield rag
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    os.utime(path, (1e9, 1e9))
+
+
+@pytest.fixture
+def drive(tmp_path):
+    for name in ("lunch", "hr/pay", "team/desks"):
+        write(tmp_path / "drive" / f"{name}.txt", f"Notes on {name}.")
+    return tmp_path / "drive"
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The names of the files that a reader was given."""
+    names, read = [], Child.read
+    monkeypatch.setattr(
+        Child, "read", lambda self, path: names.append(path.stem) or read(self, path)
+    )
+    return names
+
+
+def seen(rag, who):
+    return {Path(hit.doc_id).stem for hit in rag.search("notes", who, retrieval="dense")}
+
+
+def failing(rag, *arguments, **options):
+    with pytest.raises(IngestError) as raised:
+        rag.ingest_files(*arguments, **options)
+    return raised.value.report
+
+
+def test_a_second_run_reads_only_what_changed_and_still_applies_new_rules(rag, drive, opened):
+    write(rules := drive / "rules.yaml", OPEN)
+    assert rag.ingest_files([drive], rules=rules).written == 3
+    opened.clear()
+    write(drive / "lunch.txt", "Notes on lunce.")  # The same size and time of modification.
+    write(rules, CLOSED)
+    report = rag.ingest_files([drive], rules=rules)
+    assert (opened, report.written, report.acl_changed, report.unchanged) == (["lunch"], 1, 1, 1)
+    assert (seen(rag, STAFF), seen(rag, HR)) == ({"lunch", "desks"}, {"lunch", "desks", "pay"})
+
+    rag.delete(str(drive / "team/desks.txt"))
+    assert rag.ingest_files([drive], rules=rules).written == 1
+
+
+def test_old_text_is_hidden_when_its_file_is_refused_or_fails_under_narrower_rules(rag, drive):
+    write(rules := drive / "rules.yaml", OPEN)
+    rag.ingest_files([drive], rules=rules)
+    write(drive / "hr/pay.txt", b"\xff broken")
+    write(drive / "lunch.txt", b"\xff broken")
+    write(rules, "- {path: hr, allow: [group:hr]}\n- {path: '*.txt', allow: [group:staff]}")
+    report = failing(rag, [drive], rules=rules, prune=True)
+    assert (report.failed, report.removed, seen(rag, HR)) == (3, 0, {"lunch"})
+    write(rules, OPEN)
+    failing(rag, [drive], rules=rules)
+    assert seen(rag, STAFF) == {"lunch", "desks"}
+
+
+def test_prune_removes_gone_files_and_rows_of_these_paths_and_nothing_else(rag, drive):
+    row = '{{"id": "{}", "text": "Notes."}}\n'.format
+    write(drive / "rows.jsonl", row("kept") + row("dropped"))
+    write(neighbour := drive.with_name("drive2") / "other.txt", "Notes.")
+    rag.ingest_files([drive, neighbour.parent], EVERYONE)
+    rag.ingest([Document("api", "Notes.", acl=EVERYONE)])
+    before = seen(rag, STAFF)
+    shutil.rmtree(drive / "hr")
+    neighbour.unlink()
+    write(drive / "rows.jsonl", row("kept"))
+
+    assert rag.ingest_files([drive], EVERYONE).removed == 0
+    assert rag.notices[-1] == "Documents whose file or row is gone: 2. --prune removes them."
+    assert rag.ingest_files([drive], EVERYONE, prune=True, exclude=["team"]).removed == 2
+    assert before - seen(rag, STAFF) == {"pay", "dropped"}
+
+    write(drive / "rows.jsonl", row("kept")[:-5])
+    assert failing(rag, [drive], EVERYONE, prune=True).removed == 0
+
+
+def test_nothing_is_pruned_after_a_failed_scan(rag, drive, monkeypatch):
+    rag.ingest_files([drive], EVERYONE)
+    (drive / "lunch.txt").unlink()
+    assert failing(rag, [drive, drive / "typo"], EVERYONE, prune=True).removed == 0
+    with monkeypatch.context() as patch:
+        listing = Path.iterdir
+        patch.setattr(Path, "iterdir", lambda p: listing(p / "denied" if p.name == "hr" else p))
+        assert failing(rag, [drive], EVERYONE, prune=True).removed == 0
+    shutil.rmtree(drive)
+    drive.mkdir()  # As a mount point is, without its drive.
+    assert failing(rag, [drive], EVERYONE, prune=True).removed == 0
+    assert "Nothing was pruned" in rag.notices[-1]
+    assert seen(rag, STAFF) == {"lunch", "pay", "desks"}
+
+
+def test_every_bad_file_is_named_and_the_others_go_in(rag, drive):
+    assert failing(rag, [drive / "typo"], EVERYONE).failed == 1
+    with pytest.raises(NotFoundError):
+        rag.status(STAFF)
+    for number in range(101):
+        write(drive / f"logo{number:03}.png", "x")
+    write(drive / "~$lock.docx", "x")
+    report = failing(rag, [drive], EVERYONE)
+    assert (report.written, report.failed) == (3, 101)
+    assert "Unsupported" in report.failures[0].message
+    assert "logo100.png" in rag.notices[-1]
+    assert rag.ingest_files([drive], EVERYONE, exclude=["**/*.PNG"]).unchanged == 3
+
+
+def check_paged(rag):
+    answer = rag.ask("How long is parental leave?", HR)
+    (quote,) = answer.citations
+    assert (answer.text, quote.page, quote.heading) == ("26 weeks", 2, "Parental leave")
+    whole = rag.text("paged", HR)
+    assert (whole.text, whole.places) == (PAGED.text, tuple(PAGED.places))
+    assert (whole.revision, whole.text[quote.start : quote.end]) == (quote.revision, quote.quote)
+    assert rag.search("parental", HR, retrieval="bm25")[0].place.heading == "Parental leave"
+
+
+def test_headings_find_a_passage_and_its_quote_has_its_own_page_also_after_a_reindex(rag):
+    rag.ingest([PAGED])
+    check_paged(rag)
+    assert {each.check: each.level for each in rag.doctor().findings}["vectors"] == "ok"
+    rag.reindex(chunking=Chunking(size=8))
+    check_paged(rag)
+
+
+def test_a_forbidden_text_looks_like_an_absent_one_from_the_moment_it_is_revoked(rag):
+    def refusal(doc_id, who):
+        with pytest.raises(NotFoundError) as raised:
+            rag.text(doc_id, who)
+        return str(raised.value)
+
+    rag.ingest([PAGED])
+    absent = refusal("absent", HR)
+    assert refusal("paged", STAFF) == absent
+    rag.set_acl("paged", Acl(["group:staff"], ["group:hr"]))
+    assert (refusal("paged", HR), rag.text("paged", STAFF).title) == (absent, "Handbook")
+    rag.delete("paged")
+    assert refusal("paged", STAFF) == absent
+    with pytest.raises(RagError, match="needs a Principal"):
+        rag.text("paged", None)
+
+
+def test_a_text_is_not_read_past_a_filter_on_the_name(rag, opensearch_url):
+    rag.ingest([PAGED])
+    with closing(Cluster(opensearch_url)) as cluster:
+        (index,) = cluster.client.indices.get_alias(name=rag.index)
+        only = {"filter": {"term": {"doc_id": "another"}}}
+        cluster.client.indices.put_alias(index=index, name=rag.index, body=only)
+    with pytest.raises(NotFoundError):
+        rag.text("paged", HR)
+
+
+def test_an_index_from_before_places_is_upgraded_by_its_next_ingest(rag, drive, monkeypatch):
+    def early(kind, definition=indices.definition):
+        body = definition(kind)
+        for name in FILE_FIELDS.get(kind, ()):
+            del body["mappings"]["properties"][name]
+        return body
+
+    with monkeypatch.context() as patch:
+        patch.setattr(indices, "definition", early)
+        patch.setattr("rag_opensearch.operations.workbench.add_file_fields", lambda *_: None)
+        rag.ingest([Document("first", "Notes.", acl=EVERYONE)])
+        assert rag.ingest_files([drive], EVERYONE).written == 3
+        rag.ingest([PAGED])
+        assert rag.text("paged", HR).places == ()
+        assert rag.doctor().healthy
+    assert rag.ingest_files([drive], EVERYONE).unchanged == 3
+    (drive / "lunch.txt").unlink()
+    assert rag.ingest_files([drive], EVERYONE, prune=True).removed == 1
+    assert rag.ingest([PAGED]).written == 1
+    check_paged(rag)
