@@ -1,20 +1,26 @@
-"""Find a Markdown file's title."""
+"""Markdown files, as they are, with their title, headings and tables' columns."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import Any
 
 import yaml
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.readers.kinds import Options
-from rag_opensearch.ingest.readers.outline import Extracted
+from rag_opensearch.ingest.readers.outline import Extracted, Headings, tidy
 from rag_opensearch.ingest.readers.plain import read_text
 from rag_opensearch.ingest.rows import permission_like
+from rag_opensearch.places import Place
 
 # A title further in than this many characters is not the document's.
 _OPENING = 10_000
+_LINE_END = re.compile(r"\r\n?|\n")
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 # Found without parsing, so that front matter which is not quite YAML is checked too.
 _KEY = re.compile(r"""(?:^|[{,])[ \t"'-]*+([\w.-]++)["' \t]*+:""", re.MULTILINE)
@@ -22,7 +28,7 @@ _KEY = re.compile(r"""(?:^|[{,])[ \t"'-]*+([\w.-]++)["' \t]*+:""", re.MULTILINE)
 
 def read(path: Path, options: Options) -> Extracted:
     text = read_text(path, options.encoding)
-    return Extracted(text, markdown_title(text))
+    return Extracted(text, markdown_title(text), _places(text))
 
 
 def markdown_title(text: str) -> str:
@@ -52,7 +58,59 @@ def _declared_title(front_matter: str) -> str:
 def _first_heading(markdown: str) -> str:
     for token, content in pairwise(MarkdownIt().parse(markdown)):
         if token.type == "heading_open":
-            parts = (part for part in content.children or () if part.type != "html_inline")
-            words = (" " if part.type.endswith("break") else part.content for part in parts)
-            return " ".join("".join(words).split())
+            return _without_markup(content)
     return ""
+
+
+def _without_markup(inline: Token) -> str:
+    parts = (part for part in inline.children or () if part.type != "html_inline")
+    words = (" " if part.type.endswith("break") else part.content for part in parts)
+    return " ".join("".join(words).split())
+
+
+def _places(text: str) -> tuple[Place, ...]:
+    starts = [0, *(line_end.end() for line_end in _LINE_END.finditer(text))]
+    places: list[Place] = []
+    headings, here = Headings(), Place(0)
+    bare = False
+    for line, level, words in _blocks(text):
+        if level:
+            here = Place(starts[line], heading=headings.enter(level, words))
+            # A heading with only another under it would be a passage that says nothing.
+            places.append(replace(here, start=places.pop().start) if bare else here)
+        elif (words or None) != here.columns:
+            here = replace(here, start=starts[line], columns=words or None)
+            places.append(here)
+        bare = bool(level)
+    return tuple(places)
+
+
+def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each block's first line, then a heading's level and words, or 0 and a table's columns."""
+    source = _LINE_END.sub("\n", text)
+    if front := _FRONT_MATTER.match(source, len(source) - len(source.lstrip("\n"))):
+        source = "\n" * source.count("\n", 0, front.end()) + source[front.end() :]
+    links: dict[str, Any] = {}
+    # Only headings and column names need their markup parsed, which is the slow part.
+    tokens = MarkdownIt().enable("table").disable("inline").parse(source, links)
+    inline = MarkdownIt()
+
+    def words(token: Token) -> str:
+        return tidy(_without_markup(inline.parseInline(token.content, links)[0]))
+
+    table_end = 0
+    for index, token in enumerate(tokens):
+        if token.map is None or token.map[0] < table_end or token.type == "inline":
+            continue
+        # A heading in a quotation or a list does not head what follows it.
+        if token.type == "heading_open" and token.level == 0:
+            if heading := words(tokens[index + 1]):
+                yield token.map[0], int(token.tag[1]), heading
+        elif token.type == "table_open":
+            following = (tokens[each] for each in range(index, len(tokens)))
+            header = takewhile(lambda each: each.type != "thead_close", following)
+            names = (words(cell) for cell in header if cell.type == "inline")
+            yield token.map[0], 0, "; ".join(filter(None, names))
+            table_end = token.map[1]
+        else:
+            yield token.map[0], 0, ""

@@ -48,7 +48,7 @@ class Outline:
         self._bare: int | None = None
         """The first place of a run of headings that has no text under it yet."""
 
-    def page(self, number: int) -> None:
+    def page(self, number: int | None) -> None:
         self._move(page=number)
 
     def slide(self, number: int) -> None:

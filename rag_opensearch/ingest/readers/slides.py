@@ -1,0 +1,139 @@
+"""PowerPoint presentations: what each slide shows, then its speaker's notes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from pptx import Presentation
+from pptx.opc.package import Part
+from pptx.oxml import parse_xml
+from pptx.oxml.ns import qn
+from pptx.oxml.xmlchemy import BaseOxmlElement as Element
+from pptx.slide import Slide
+
+from rag_opensearch.ingest.readers import charts, grids
+from rag_opensearch.ingest.readers.blocks import Block, Cell, Paragraph, Row, Table, superscript
+from rag_opensearch.ingest.readers.kinds import Options
+from rag_opensearch.ingest.readers.outline import Extracted, Outline
+
+_ON: Final = ("1", "true")
+_TITLES: Final = ("title", "ctrTitle")
+_MARGINS: Final = ("dt", "ftr", "hdr", "sldNum")
+
+
+def read(path: Path, options: Options) -> Extracted:
+    options.limits.check_package(path)
+    deck = Presentation(str(path))
+    options.limits.check_pages(len(deck.slides))
+    outline, title, hidden, wordless = Outline(), "", [], []
+    for number, slide in enumerate(deck.slides, 1):
+        if slide.element.get("show") in ("0", "false"):
+            hidden.append(number)
+            continue
+        tree = slide.element.find("{*}cSld/{*}spTree")
+        on_slide = (e for e in tree if not _is_beside(e, deck.slide_width, deck.slide_height))
+        # The order of the file is the one that PowerPoint reads aloud.
+        shapes = [shape for element in on_slide for shape in _shapes(element)]
+        heading = " ".join(_text(shape) for shape in shapes if _role(shape) in _TITLES).strip()
+        if number == 1 and any(_role(shape) == "ctrTitle" for shape in shapes):
+            title = heading
+        others = (shape for shape in shapes if _role(shape) not in _TITLES)
+        blocks = [block for shape in others for block in _blocks(shape, slide.part)]
+        blocks += _notes(slide)
+        if not heading and not blocks:
+            wordless.append(number)
+        outline.slide(number)
+        grids.write(outline, [Paragraph(heading, level=1), *blocks])
+    left_out = {"hidden slides": hidden, "slides without text": wordless}
+    notices = [
+        f"Left out {what}: {', '.join(map(str, numbers))}."
+        for what, numbers in left_out.items()
+        if numbers
+    ]
+    return outline.extracted(title, notices)
+
+
+def _is_beside(shape: Element, width: int | None, height: int | None) -> bool:
+    """Authors park drafts outside the slide, where no audience sees them."""
+    frame = next(iter([*shape.iterfind("{*}xfrm"), *shape.iterfind("*/{*}xfrm")]), None)
+    if frame is None or not width or not height or int(frame.get("rot", 0)):
+        return False
+    corner, size = frame.find("{*}off"), frame.find("{*}ext")
+    if corner is None or size is None:
+        return False
+    across = -int(size.get("cx")) <= int(corner.get("x")) <= width
+    return not (across and -int(size.get("cy")) <= int(corner.get("y")) <= height)
+
+
+def _shapes(element: Element) -> Iterator[Element]:
+    properties = element.find("*/{*}cNvPr")
+    if properties is not None and properties.get("hidden") in _ON:
+        return
+    if element.tag == qn("p:grpSp"):
+        members = element.iterfind("*")
+    elif element.tag in (qn("p:sp"), qn("p:graphicFrame")):
+        members = ()
+        if _role(element) not in _MARGINS:
+            yield element
+    else:  # A shape with newer features, such as an equation, is stored in two forms.
+        members = element.iterfind("{*}Choice[1]/*")
+    for member in members:
+        yield from _shapes(member)
+
+
+def _role(shape: Element) -> str | None:
+    placeholder = shape.find("*/{*}nvPr/{*}ph")
+    return None if placeholder is None else placeholder.get("type")
+
+
+def _blocks(shape: Element, slide: Part) -> list[Block]:
+    if (table := shape.find(f".//{qn('a:tbl')}")) is not None:
+        return [_table(table)]
+    if (chart := shape.find(f".//{qn('c:chart')}")) is not None:
+        return charts.blocks(parse_xml(slide.related_part(chart.get(qn("r:id"))).blob))
+    if (smart_art := shape.find(".//{*}relIds")) is not None:
+        return [*_paragraphs(parse_xml(slide.related_part(smart_art.get(qn("r:dm"))).blob))]
+    return [*_paragraphs(shape)]
+
+
+def _notes(slide: Slide) -> list[Paragraph]:
+    holder = slide.notes_slide.notes_placeholder if slide.has_notes_slide else None
+    notes = [] if holder is None else list(_paragraphs(holder.element))
+    return [*(replace(first, text=f"Notes: {first.text}") for first in notes[:1]), *notes[1:]]
+
+
+def _table(table: Element) -> Table:
+    styled = any(each.get("firstRow") in _ON for each in table.iterfind(qn("a:tblPr")))
+    rows: list[Row] = []
+    for row in table.iterfind(qn("a:tr")):
+        above = {cell.start: cell for cell in rows[-1].cells} if rows else {}
+        cells = []
+        # The cells that a merged one covers are still in the file, some with their old text.
+        for start, cell in enumerate(row.iterfind(qn("a:tc"))):
+            if cell.get("vMerge") in _ON:
+                cells += [above[start]] if start in above else []
+            elif cell.get("hMerge") not in _ON:
+                stop = start + int(cell.get("gridSpan", 1))
+                cells.append(Cell(list(_paragraphs(cell)), start, stop))
+        rows.append(Row(cells, styled=styled and not rows))
+    return Table(rows)
+
+
+def _text(shape: Element) -> str:
+    return " ".join(paragraph.line for paragraph in _paragraphs(shape))
+
+
+def _paragraphs(holder: Element) -> Iterator[Paragraph]:
+    for paragraph in holder.iter(qn("a:p")):
+        text, bold = "", True
+        for run in paragraph.iterchildren(qn("a:r"), qn("a:fld"), qn("a:br")):
+            look = next((each.attrib for each in run.iterfind(qn("a:rPr"))), {})
+            if look.get("strike", "noStrike") != "noStrike" or run.get("type") == "slidenum":
+                continue
+            words = run.findtext(qn("a:t"), " ")
+            raised = float(look.get("baseline", "0").removesuffix("%")) > 0
+            text += superscript(words) if raised else words
+            bold &= look.get("b") in _ON or not words.strip()
+        if text.strip():
+            yield Paragraph(text, bold=bold)
