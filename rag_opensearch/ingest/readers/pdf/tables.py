@@ -1,0 +1,190 @@
+"""Finds tables by the white space between their columns, whether or not they are ruled."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Final
+
+from rag_opensearch.ingest.readers.pdf.layout import (
+    ITEM_MARK,
+    SECTION_NUMBER,
+    Line,
+    Span,
+    Table,
+    same_size,
+    spans_of,
+)
+
+_Extent = tuple[float, float]
+
+# In ems.
+_NARROWEST_GUTTER: Final = 0.4
+_WIDEST_ROW_GAP: Final = 3.5
+_WIDEST_LEADING: Final = 1.6
+_MOST_COLUMNS: Final = 60
+_MARK: Final = re.compile(f"{ITEM_MARK}|{SECTION_NUMBER}|o")
+_QUANTITY: Final = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,3}")
+_YEAR: Final = re.compile(r"(?:19|20)\d\d")
+_CURRENCY: Final = frozenset("$€£¥")
+
+
+def tables_in(lines: Sequence[Line], page: int) -> Iterator[tuple[int, int, Table]]:
+    """Each with the lines that it takes up, as a slice."""
+    start = 0
+    while start < len(lines):
+        end = _end(lines, start) if _has_cells(lines[start]) else start
+        if end > start + 1 and (table := _table(lines[start:end], page)):
+            yield start, end, table
+            start = end
+        else:
+            start += 1
+
+
+def _has_cells(line: Line) -> bool:
+    first, *rest = line.spans
+    if rest and _MARK.fullmatch(first.text) and rest[0].left - first.right < 2.5 * line.size:
+        return len(rest) > 1 or bool(_QUANTITY.fullmatch(rest[0].text))
+    return 0 < len(rest) < _MOST_COLUMNS
+
+
+def _end(lines: Sequence[Line], start: int) -> int:
+    """A table goes on while its lines leave the gutters open."""
+    columns, end = _extents(lines[start].spans), start + 1
+    for i in range(start + 1, len(lines)):
+        line, above = lines[i], lines[i - 1]
+        gap = (line.baseline - above.baseline) / line.size
+        widened = _extents(line.spans, columns)
+        bridges = any(sum(_overlap(a, b) > 0 for b in columns) > 1 for a in widened)
+        # Cells can come so close that they are one span, but the others still line up.
+        crowded = bridges and _has_cells(line) and len(widened) > max(2, len(columns) * 0.6)
+        if gap > _WIDEST_ROW_GAP or line.size > above.size * 1.3 or (bridges and not crowded):
+            break
+        # Cells within what was one column are another table's, under a caption or a header.
+        if len(line.spans) > len(widened) + 1 and end == start + 1:
+            break
+        columns = columns if crowded else widened
+        wraps = end == i and gap < _WIDEST_LEADING and same_size(line.size, above.size)
+        if _has_cells(line) or (wraps and (line.left > columns[0][1] or line.text[:1].islower())):
+            end = i + 1
+    return end
+
+
+def _table(lines: Sequence[Line], page: int) -> Table | None:
+    divided = [line for line in lines if _has_cells(line)]
+    columns = _columns(divided)
+    if len(divided) < 2 or len(columns) < 2:
+        return None
+    # Two lines of justified text can have wide spaces above each other.
+    if len(divided) == 2 and max(b[0] - a[1] for a, b in pairwise(columns)) < lines[0].size * 1.2:
+        return None
+    # A caption or a heading over several columns is not the first row.
+    straddling = [any(len(_under(span, columns)) > 1 for span in line.spans) for line in lines]
+    if sum(straddling) * 2 >= len(lines):
+        return None
+    if straddling[0] and len(lines[0].spans) <= len(columns) * 0.6:
+        return None
+    cells = [_cells(line, columns) for line in lines]
+    bounds = [0, *_row_starts(lines, cells), len(lines)]
+    rows = tuple(
+        tuple("\n".join(filter(None, parts)) for parts in zip(*cells[start:end], strict=True))
+        for start, end in pairwise(bounds)
+    )
+    if len(rows) > 1 and _are_names(rows, lines[: bounds[1]], lines[bounds[1] :]):
+        return Table(page, rows[0], rows[1:], tuple(columns))
+    return Table(page, (), rows, tuple(columns))
+
+
+def _columns(lines: Sequence[Line]) -> list[_Extent]:
+    """The lines with most cells decide; the others add only what bridges no gutter."""
+    columns: list[_Extent] = []
+    for line in sorted(lines, key=lambda line: -len(line.spans)):
+        spans = [span for span in line.spans if span.text not in _CURRENCY]
+        columns = _extents((s for s in spans if len(_under(s, columns)) < 2), columns)
+    return columns
+
+
+def _extents(spans: Iterable[Span], known: Sequence[_Extent] = ()) -> list[_Extent]:
+    found = [(span.left, span.right, span.size * _NARROWEST_GUTTER) for span in spans]
+    merged: list[_Extent] = []
+    slack = min((each[2] for each in found), default=0)
+    for left, right in sorted([*known, *(each[:2] for each in found)]):
+        if merged and left < merged[-1][1] + slack:
+            merged[-1] = merged[-1][0], max(merged[-1][1], right)
+        else:
+            merged.append((left, right))
+    return merged
+
+
+def _overlap(one: _Extent, other: _Extent) -> float:
+    """Negative for the distance between them."""
+    return min(one[1], other[1]) - max(one[0], other[0])
+
+
+def _under(span: Span, columns: Sequence[_Extent]) -> list[int]:
+    return [i for i, (left, right) in enumerate(columns) if left < span.right and span.left < right]
+
+
+def _cells(line: Line, columns: Sequence[_Extent]) -> list[str]:
+    cells: list[list[str]] = [[] for _ in columns]
+    sign = ""
+    for span in line.spans:
+        # Accounts set the currency's sign far to the left of its amount.
+        if span.text in _CURRENCY and span is not line.spans[-1] and not sign:
+            sign = span.text
+            continue
+        if len(under := _under(span, columns)) == 1:
+            cells[under[0]].append(sign + span.text)
+        else:
+            for text, left, right in span.words:
+                overlaps = [_overlap((left, right), column) for column in columns]
+                cells[overlaps.index(max(overlaps))].append(sign + text)
+                sign = ""
+        sign = ""
+    return [" ".join(cell) for cell in cells]
+
+
+def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterator[int]:
+    """The lines that begin a row, as against those that a cell wraps onto."""
+    gaps = [(line.baseline - above.baseline) / line.size for above, line in pairwise(lines)]
+    leading = min(max(min(gaps), 1.15) * 1.15, _WIDEST_LEADING)
+    keyed = [
+        gap
+        for gap, own in zip(gaps, cells[1:], strict=True)
+        if own[0] and any(own[1:]) and not any(cell[:1].islower() for cell in own)
+    ]
+    # Where rows have room between them, a close line is a wrap even if it has a first cell.
+    padded = sum(gap > leading for gap in keyed) > max(len(keyed) / 2, 1)
+    row = list(cells[0])
+    for i, (gap, own) in enumerate(zip(gaps, cells[1:], strict=True), 1):
+        pairs = list(zip(row, own, strict=True))
+        stacked = any(_QUANTITY.fullmatch(a) and _QUANTITY.fullmatch(b) for a, b in pairs)
+        wraps = own[0][:1].islower() and row[0][:1].isupper()
+        wraps = wraps and (not all(own) or all(cell[0].islower() for cell in own))
+        # The first row may be the columns' names, whatever the case of what follows.
+        wraps = wraps and (i > 1 or not all(own) or lines[0].text.count(" ") > 3 * len(own))
+        restyled = lines[i - 1].bold and not lines[i].bold
+        keys = bool(own[0] and row[0]) and not wraps and not padded
+        if gap > leading or stacked or restyled or keys:
+            yield i
+            row = list(own)
+        else:
+            row = [old or new for old, new in pairs]
+
+
+def _are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
+    """Only on evidence: a first row of data, taken for names, would mislabel all the others."""
+    names = rows[0]
+    if any(_QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
+        return False
+    if all(line.bold for line in head) and not all(line.bold for line in body):
+        return True
+    if not any(same_size(head[0].size, span.size) for span in spans_of(body)):
+        return True
+    for name, *values in zip(*rows, strict=True):
+        filled = [value for value in values if value]
+        counted = [value for value in filled if any(map(str.isdigit, value))]
+        if name and filled and len(counted) >= 0.8 * len(filled):
+            years = _YEAR.fullmatch(name) and not any(map(_YEAR.fullmatch, filled))
+            if years or (not any(map(str.isdigit, name)) and len(filled) * len(names) > 2):
+                return True
+    return False
