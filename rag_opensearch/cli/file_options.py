@@ -2,15 +2,16 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from rag_opensearch.ingest.columns import Columns
 from rag_opensearch.ingest.readers.limits import Limits
 
-One = Annotated[str | None, Option(metavar="COLUMN")]
-Some = Annotated[list[str] | None, Option(metavar="COLUMN", help="Repeatable.")]
+
+def _column(meaning: str) -> Any:
+    return Option(metavar="COLUMN", help=meaning)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,16 +32,26 @@ class Folders:
 class Tables:
     """With any of these, each row of a table or a JSON file is a document."""
 
-    id_column: One = None
-    text_column: Some = None
-    title_column: One = None
-    metadata_column: Some = None
-    allow_users_column: Some = None
-    allow_groups_column: Some = None
-    deny_users_column: Some = None
-    deny_groups_column: Some = None
-    public_column: One = None
-    tenant_column: One = None
+    id_column: Annotated[str | None, _column("Its id. Default: `id`, else the file and row.")] = (
+        None
+    )
+    text_column: Annotated[
+        list[str] | None, _column("Its text. Default: `text`, else the other columns. Repeatable.")
+    ] = None
+    title_column: Annotated[str | None, _column("Its title. Default: `title`.")] = None
+    metadata_column: Annotated[list[str] | None, _column("Kept for filters. Repeatable.")] = None
+    allow_users_column: Annotated[
+        list[str] | None, _column("Users who may see it, as in ann;bo. Repeatable.")
+    ] = None
+    allow_groups_column: Annotated[
+        list[str] | None, _column("Groups that may see it. Repeatable.")
+    ] = None
+    deny_users_column: Annotated[list[str] | None, _column("Users who may not. Repeatable.")] = None
+    deny_groups_column: Annotated[list[str] | None, _column("Groups that may not. Repeatable.")] = (
+        None
+    )
+    public_column: Annotated[str | None, _column("Whether everyone may: true or false.")] = None
+    tenant_column: Annotated[str | None, _column("The tenant that it belongs to.")] = None
 
     def columns(self) -> Columns:
         given = asdict(self).items()

@@ -73,7 +73,7 @@ def export(
 
 def evaluate(
     file: Annotated[
-        Path, Argument(metavar="FILE", help="JSON Lines with `question`, `answers` and `gold`.")
+        Path, Argument(metavar="FILE", help="Rows with `question`, `answers` and `gold`.")
     ],
     who: Who,
     finding: Finding,

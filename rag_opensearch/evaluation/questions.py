@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.jsonl import Row, check_encoding, describe, fold_keys, read_id, read_rows
+from rag_opensearch.evaluation.question_files import question_rows
+from rag_opensearch.ingest.jsonl import Row, check_encoding, describe, fold_keys, read_id
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, check_instance
-from rag_opensearch.types import Failure, Principal, check_text
+from rag_opensearch.types import Principal, check_text
 
 _READER_KEYS: Final = ("user", "groups", "tenant")
 
@@ -61,9 +62,7 @@ def read_questions(
     if limit is not None and limit < 1:
         raise InputError(f"The limit must be 1 or more, not {limit}.")
     questions = []
-    for row in read_rows(Path(path), encoding):
-        if isinstance(row, Failure):
-            raise InputError(str(row))
+    for row in question_rows(Path(path), encoding):
         try:
             questions.append(question_from_row(row))
         except InputError as error:
@@ -107,8 +106,14 @@ def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
                 f"The key {describe(key)} would be ignored. Write `forbidden`, or if it means "
                 "something else, give it a name less like that."
             )
-        if fields.get("forbidden") and folded.startswith(("user", "group", "tenant")):
-            raise InputError(f"The key {describe(key)} would be ignored. Put it inside `reader`.")
+        who = folded.startswith(("reader", *_READER_KEYS, "group")) or get_close_matches(
+            folded, ["reader", "groups", "tenant"], 1, 0.8
+        )
+        if fields.get("forbidden") and who and key not in ("reader", "header"):
+            raise InputError(
+                f"The key {describe(key)} would be ignored. Put it inside `reader`, or in a table "
+                "name its column `user`, `groups` or `tenant`."
+            )
 
 
 def _reader(fields: dict[str, Any]) -> Principal | None:

@@ -10,14 +10,15 @@ from typing import Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.columns import Columns
-from rag_opensearch.ingest.jsonl import Row, check_encoding, read_rows, unreadable
+from rag_opensearch.ingest.jsonl import Entry, check_encoding, read_rows, unreadable
 from rag_opensearch.ingest.readers import kinds
 from rag_opensearch.ingest.readers.child import Child
 from rag_opensearch.ingest.readers.kinds import Options, ends_with
 from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.ingest.readers.outline import Extracted
 from rag_opensearch.ingest.repeats import last_of_each_id
-from rag_opensearch.ingest.rows import documents_from_rows, inherit, narrowed
+from rag_opensearch.ingest.row_documents import documents_from_rows
+from rag_opensearch.ingest.rows import inherit, narrowed
 from rag_opensearch.ingest.rules import Rules
 from rag_opensearch.ingest.scan import Scan, scan
 from rag_opensearch.settings import MAX_TITLE_LENGTH, check_instance
@@ -154,7 +155,7 @@ class Files:
         except OSError as error:
             yield unreadable(named, error)
 
-    def _content(self, named: Path, child: Child) -> Extracted | Iterable[Row | Failure]:
+    def _content(self, named: Path, child: Child) -> Extracted | Iterable[Entry]:
         if not ends_with(named, kinds.SUPPORTED):
             raise InputError(f"Unsupported file type. {_GIVE} --exclude leaves others out.")
         if ends_with(named, kinds.JSON_LINES):

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 import re
 import zlib
@@ -13,6 +14,7 @@ from typing import IO, Any, Final, NoReturn
 import webencodings
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.places import Place
 from rag_opensearch.types import Failure
 
 MAX_LINE_LENGTH: Final = 64_000_000
@@ -26,6 +28,19 @@ class Row:
 
     source: str
     fields: dict[str, Any]
+    place: Place | None = None
+    of_table: bool = False
+    """Its fields are cells, which hold only text."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What the user should know was left out of a file's rows."""
+
+    message: str
+
+
+Entry = Row | Failure | Notice
 
 
 def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
@@ -33,7 +48,9 @@ def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     number = 0
     try:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape") as file:
+        with opener(path, "rb") as data:
+            encoding = _marked_encoding(data.peek(3)[:3], encoding)
+            file = io.TextIOWrapper(data, encoding, "surrogateescape")
             for number, line in enumerate(_lines(file), 1):
                 source = f"{path}:{number}"
                 if number == 1 and "\0" in line:
@@ -43,7 +60,7 @@ def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
                     return
                 try:
                     if (fields := _parse(line, encoding)) is not None:
-                        yield Row(source, fields)
+                        yield Row(source, fields, Place(0, row=number))
                 except InputError as error:
                     yield Failure(source, str(error))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -64,6 +81,13 @@ def wrong_encoding(encoding: str) -> str:
 
 def codec(encoding: str) -> webencodings.Encoding:
     return webencodings.Encoding(encoding, codecs.lookup(encoding))
+
+
+def _marked_encoding(opening: bytes, encoding: str) -> str:
+    """A byte-order mark overrules `encoding`. UTF-32's begins as UTF-16's does."""
+    named = codec(encoding)
+    marked: str = webencodings.decode(opening, named, "replace")[1].name
+    return encoding if named.codec_info.name.startswith("utf-32") else marked
 
 
 def check_encoding(encoding: str) -> None:
@@ -101,13 +125,29 @@ def describe(value: object) -> str:
     return text if len(text) <= 40 else f"{text[:37]}..."
 
 
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
+    """Each value that says something, as text after its path. A plain list is one value."""
+    if isinstance(value, dict):
+        for key, held in value.items():
+            yield from leaves(held, f"{path}.{key}" if path else key)
+    elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        for number, item in enumerate(value, 1):
+            yield from leaves(item, f"{path}[{number}]")
+    else:
+        items = value if isinstance(value, list) else [value]
+        texts = (i.strip() if isinstance(i, str) else json.dumps(i) for i in items if i is not None)
+        if said := ", ".join(filter(None, texts)):
+            yield path, said
+
+
 def parse_json(text: str) -> Any:
     """Strict JSON. Python's own keeps the last of two equal keys, which could drop a `deny`."""
     try:
         return json.loads(text, object_pairs_hook=_unique, parse_constant=_refuse_constant)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
-        raise InputError(f"Not valid JSON: {cause} at column {error.pos + 1}.") from None
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        raise InputError(f"Not valid JSON: {cause} at {line}column {error.colno}.") from None
     except (RecursionError, ValueError):
         raise InputError("The JSON is nested too deeply, or has too long a number.") from None
 

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.columns import Columns
 from rag_opensearch.ingest.jsonl import Row, describe, fold_keys, read_id
-from rag_opensearch.types import Acl, Document, Failure, Notify, check_text
+from rag_opensearch.types import Acl, Document, check_text
 
 ROW_KEYS = ("id", "text", "title", "metadata", "acl")
 _ACL_KEYS = ("allow", "deny", "public", "tenant")
@@ -19,29 +17,6 @@ _PERMISSION_WORD = re.compile(
 )
 # Splits allowed_groups, allowedGroups and AllowedGroups alike.
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
-
-
-def documents_from_rows(
-    path: Path, rows: Iterable[Row | Failure], shared: Acl | None, columns: Columns, notify: Notify
-) -> Iterator[Document | Failure]:
-    empty, told = True, False
-    for row in rows:
-        empty = False
-        if not isinstance(row, Row):
-            yield row
-            continue
-        try:
-            document = document_from_row(row, shared)
-        except InputError as error:
-            yield Failure(row.source, str(error))
-            continue
-        others = [key for key in row.fields if key.strip().lower() not in ROW_KEYS]
-        if others and not told:
-            told = True
-            notify(f"{row.source}: other keys, such as {others[0]!r}, are stored as metadata.")
-        yield document
-    if empty:
-        yield Failure(str(path), "The file has no rows. Check what wrote it, or leave it out.")
 
 
 def document_from_row(row: Row, shared: Acl | None) -> Document:

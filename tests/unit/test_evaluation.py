@@ -63,7 +63,7 @@ def test_questions_are_read_up_to_the_limit(tmp_path):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ({"question": "Why?", "answer": "So"}, "no `answers`"),
+        ({"question": "Why?", "reply": "So"}, "no `answers`"),
         ({"question": " ", "answers": []}, "`question`"),
         ({"question": "?" * 2001, "answers": []}, "`question`"),
         ({"question": "Why?", "answers": "So"}, "`answers`"),

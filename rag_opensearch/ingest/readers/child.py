@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.jsonl import Row
+from rag_opensearch.ingest.jsonl import Entry
 from rag_opensearch.ingest.readers import kinds
 from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.limits import MEGABYTE
@@ -26,7 +26,7 @@ class Child:
         self._options = options
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def read(self, path: Path) -> Extracted | list[Row]:
+    def read(self, path: Path) -> Extracted | list[Entry]:
         limits = self._options.limits
         _, pipe = self._running = self._running or _start()
         try:
@@ -37,7 +37,7 @@ class Child:
                     f"Reading it took over {limits.seconds:,} s. "
                     "Save it again, split it up, or raise --max-seconds."
                 )
-            found: Extracted | list[Row] | InputError | OSError = pipe.recv()
+            found: Extracted | list[Entry] | InputError | OSError = pipe.recv()
         except (EOFError, ConnectionError):
             self.close()
             raise InputError(
@@ -85,7 +85,7 @@ def _serve(pipe: Connection) -> None:
             pipe.send(found)
 
 
-def _attempt(path: Path, options: Options) -> Extracted | list[Row] | InputError | OSError:
+def _attempt(path: Path, options: Options) -> Extracted | list[Entry] | InputError | OSError:
     try:
         return kinds.read(path, options)
     except (InputError, PermissionError, FileNotFoundError) as error:

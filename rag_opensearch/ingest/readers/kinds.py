@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Final
 
 from rag_opensearch.ingest.columns import Columns
-from rag_opensearch.ingest.jsonl import Row
+from rag_opensearch.ingest.jsonl import Entry
 from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.ingest.readers.outline import Extracted
 
@@ -40,8 +40,8 @@ def ends_with(path: Path, endings: tuple[str, ...]) -> bool:
     return path.name.lower().endswith(endings)
 
 
-def read(path: Path, options: Options) -> Extracted | list[Row]:
+def read(path: Path, options: Options) -> Extracted | list[Entry]:
     """A reader's library is loaded only when a file needs it."""
     name = next(name for name, endings in READERS.items() if ends_with(path, endings))
-    found: Extracted | list[Row] = import_module(f"{__package__}.{name}").read(path, options)
+    found: Extracted | list[Entry] = import_module(f"{__package__}.{name}").read(path, options)
     return found

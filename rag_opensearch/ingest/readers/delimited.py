@@ -1,0 +1,73 @@
+"""CSV and TSV files."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Final
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.jsonl import Entry
+from rag_opensearch.ingest.readers.kinds import Options
+from rag_opensearch.ingest.readers.outline import Extracted
+from rag_opensearch.ingest.readers.plain import read_text
+from rag_opensearch.ingest.readers.sheet_text import content
+from rag_opensearch.ingest.readers.sheets import Book, Line, Sheet
+
+# Excel obeys this first line, and does not count it as a row.
+_DECLARED: Final = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
+_SAMPLE_ROWS: Final = 100
+_SAMPLE_LENGTH: Final = 1_000_000
+
+
+def read(path: Path, options: Options) -> Extracted | list[Entry]:
+    return content(path, read_book(path, options), options.columns)
+
+
+def read_book(path: Path, options: Options) -> Book:
+    text = read_text(path, options.encoding)
+    usual_limit = csv.field_size_limit(max(len(text), 1))
+    try:
+        if declared := _DECLARED.match(text):
+            text, delimiter = text[declared.end() :], declared[1]
+        else:
+            delimiter = _delimiter(text, "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|")
+        return Book([Sheet(None, list(_lines(text, delimiter)))])
+    finally:
+        csv.field_size_limit(usual_limit)
+
+
+def _delimiter(text: str, candidates: str) -> str:
+    """The one that gives most rows one width. `csv.Sniffer` is misled by titles and prose."""
+
+    def fit(delimiter: str) -> tuple[int, int]:
+        widths: Counter[int] = Counter()
+        with suppress(InputError):
+            for line in islice(_lines(text[:_SAMPLE_LENGTH], delimiter), _SAMPLE_ROWS):
+                widths[line.width or 0] += 1
+        fits = ((rows, width) for width, rows in widths.items() if width > 1)
+        rows, width = max(fits, default=(0, 0))
+        # One row of a single column may hold any character.
+        return (rows, width) if rows > 1 or widths[1] == 0 else (0, 0)
+
+    return max(candidates, key=fit)
+
+
+def _lines(text: str, delimiter: str) -> Iterator[Line]:
+    rows = csv.reader(
+        io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    number = 0
+    try:
+        for number, fields in enumerate(rows, 1):
+            if cells := {n: cell for n, field in enumerate(fields) if (cell := field.strip())}:
+                yield Line(number, cells, width=len(fields))
+    except csv.Error:
+        raise InputError(
+            f"Row {number + 1}: A quote is not closed, or text follows it. Put a field that starts "
+            'with " in quotes, and double those inside.'
+        ) from None
