@@ -1,4 +1,4 @@
-"""Wrong answers given, refusals and calibration on dev; with --fit 1, the default on train."""
+"""Wrong answers given, refusals and calibration on dev; with --fit 1, a fit on train."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -10,12 +10,13 @@ import numpy as np
 from harness import READER, percent, table
 
 from rag_opensearch import Answer, Decoding, Rag
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration
 from rag_opensearch.evaluation import Question, calibrating, fitting, read_questions
 from rag_opensearch.evaluation.intervals import share
 from rag_opensearch.evaluation.metrics import calibration_error, contains, exact_match, is_right
 
 REFUSALS = 0.1
+LEAST_CONFIDENCE = 0.05
 SETS = ("nq", "squad2", "covidqa")
 
 
@@ -32,13 +33,21 @@ class Asking:
     def right(self) -> bool:
         return not self.answer.abstained and is_right(self.answer.text, self.question.answers)
 
-    def given(self, threshold: float) -> bool:
-        return not self.answer.abstained and self.answer.confidence >= threshold
+    @property
+    def exact(self) -> bool:
+        return not self.answer.abstained and exact_match(self.answer.text, self.question.answers)
+
+    def score(self, calibration: Calibration) -> float:
+        """Whether it is answerable, or 0 if it is declined on other grounds."""
+        answer = self.answer
+        if answer.abstained or answer.confidence < calibration.threshold:
+            return 0.0
+        return calibration.answerable.confidence(answer.signals)
 
 
 def askings(options: Namespace, dataset: str, split: str) -> Iterator[Asking]:
     """An nq question is also asked with its gold passage left out of the search."""
-    rag = harness.indexed(options, dataset)
+    rag = harness.indexed(options, dataset, profile=options.profile)
     file = options.data / dataset / f"{split}.jsonl.gz"
     for number, question in enumerate(read_questions(file, getattr(options, dataset))):
         for hidden in (False, True) if dataset == "nq" else (False,):
@@ -55,34 +64,45 @@ def refusing(confidences: Sequence[float]) -> float:
 
 
 def fit(asked: Sequence[Asking]) -> None:
-    examples = [fitting.Example(each.number, each.answer.signals, each.right) for each in asked]
+    """Prints the two rows of a shipped calibration."""
     start = replace(DEFAULT_CALIBRATION, bias=0.0, weights=dict.fromkeys(SIGNALS, 0.0))
-    pairs = list(zip(asked, fitting.held_out(examples, start).tolist(), strict=True))
+    right = [fitting.Example(each.number, each.answer.signals, each.right) for each in asked]
+    confidence = replace(fitting.fit_weights(right, start), threshold=LEAST_CONFIDENCE)
+    # Where another passage gave the right answer after all, it is no unanswerable question.
+    clear = [each for each in asked if each.answerable or not each.exact]
+    examples = [fitting.Example(e.number, e.answer.signals, e.answerable) for e in clear]
+    scores = [
+        (each, score if score and confidence.accepts(each.answer.signals) else 0.0)
+        for each, score in zip(clear, fitting.held_out(examples, start).tolist(), strict=True)
+    ]
     threshold = min(
-        refusing([value for each, value in pairs if each.dataset == name and each.answerable])
-        for name in {each.dataset for each in asked}
+        refusing([score for each, score in scores if each.dataset == name and each.answerable])
+        for name in SETS[:2]
     )
-    print(replace(fitting.fit_weights(examples, start), threshold=round(threshold, 2)))
+    for model in confidence, replace(fitting.fit_weights(examples, start), threshold=threshold):
+        print(tuple(round(n, 2) for n in (model.bias, *model.weights.values(), model.threshold)))
 
 
-def report(asked: Sequence[Asking]) -> None:
+def report(asked: Sequence[Asking], shipped: Calibration) -> None:
     rows, calibration = [], []
     for name in dict.fromkeys(each.dataset for each in asked):
         own = [each for each in asked if each.dataset == name]
         yes, no = ([each for each in own if each.answerable is side] for side in (True, False))
-        thresholds = {
-            "none": 0.0,
-            "the default": DEFAULT_CALIBRATION.threshold,
-            "refusing 10% of these": refusing([each.answer.confidence for each in yes]),
+        limits = {
+            "as shipped": shipped.answerable.threshold,
+            "refusing 10% of these": refusing([each.score(shipped) for each in yes]),
         }
-        for label, least in thresholds.items():
-            refused = share([not each.given(least) for each in yes])
-            exact = [e.given(least) and exact_match(e.answer.text, e.question.answers) for e in yes]
-            wrong = [
-                e.given(least) and not exact_match(e.answer.text, e.question.answers) for e in no
-            ]
-            figures = map(percent, (refused, share(exact), share(wrong) if no else None))
-            rows.append([name, f"{label} ({least:.2f})", f"{len(yes)}, {len(no)}", *figures])
+        policies = {"none": lambda each: not each.answer.abstained} | {
+            f"{label} ({least:.2f})": lambda each, least=least: 0 < each.score(shipped) >= least
+            for label, least in limits.items()
+        }
+        for label, given in policies.items():
+            refused = share([not given(each) for each in yes])
+            exact = share([given(each) and each.exact for each in yes])
+            wrong = share([given(each) and not each.exact for each in no]) if no else None
+            rows.append(
+                [name, label, f"{len(yes)}, {len(no)}", *map(percent, (refused, exact, wrong))]
+            )
         answered = [each for each in own if not each.answer.abstained]
         right = [each.right for each in answered]
         errors = (
@@ -115,13 +135,16 @@ def time_checks(rag: Rag, questions: Sequence[Question]) -> None:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, nq=150, squad2=200, covidqa=100, questions=40, fit=0)
+    options = harness.arguments(
+        __doc__, nq=300, squad2=400, covidqa=200, questions=40, fit=0, profile="default"
+    )
     split = "train" if options.fit else "dev"
-    # The default never sees covidqa, which so shows how it fares on other documents.
-    sets = SETS[:2] if options.fit else SETS
-    asked = [e for name in sets if getattr(options, name) for e in askings(options, name, split)]
-    if asked:
-        (fit if options.fit else report)(asked)
+    asked = [e for name in SETS if getattr(options, name) for e in askings(options, name, split)]
+    if options.fit:
+        fit(asked)
+    elif asked:
+        names = Rag(profile=options.profile).model_names()
+        report(asked, next(each for each in SHIPPED if (each.generator, each.reranker) == names))
     if options.questions and not options.fit:
         time_checks(harness.indexed(options), harness.questions(options))
 

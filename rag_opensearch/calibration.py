@@ -1,4 +1,4 @@
-"""How an answer's signals become the probability that it is right."""
+"""How an answer's signals become the probability that it is right, and when to decline."""
 
 import math
 from collections.abc import Mapping
@@ -6,49 +6,73 @@ from dataclasses import asdict, dataclass
 from typing import Any, Final
 
 FORMAT: Final = 1
+GATED_FORMAT: Final = 2
 SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration:
-    """A logistic model. It holds only for the generator and the reranker that it was fitted on."""
-
-    generator: str
-    reranker: str | None
+class Logistic:
     weights: Mapping[str, float]
     bias: float
     threshold: float
     """An answer of lower confidence is declined."""
-    temperature: float = 1.0
-    """The log prior is divided by this."""
 
     def confidence(self, signals: Mapping[str, float]) -> float:
         logit = self.bias + math.fsum(self.weights[name] * signals[name] for name in SIGNALS)
         return (1 + math.tanh(logit / 2)) / 2
 
+    def accepts(self, signals: Mapping[str, float]) -> bool:
+        return self.confidence(signals) >= self.threshold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration(Logistic):
+    """It holds only for the generator and the reranker that it was fitted on."""
+
+    generator: str
+    reranker: str | None
+    temperature: float = 1.0
+    """The log prior is divided by this."""
+    answerable: Logistic | None = None
+    """Whether the passages answer the question at all, however well the answer is worded."""
+
     @property
     def stored(self) -> dict[str, Any]:
-        return {"format": FORMAT, **asdict(self)}
+        fields = {name: v for name, v in asdict(self).items() if name != "answerable" or v}
+        return {"format": GATED_FORMAT if self.answerable else FORMAT, **fields}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
         """Raises `KeyError` or `TypeError` if it is damaged, or of another format."""
         fields = dict(stored)
-        if fields.pop("format") != FORMAT or fields["weights"].keys() != set(SIGNALS):
+        if (version := fields.pop("format")) not in (FORMAT, GATED_FORMAT):
             raise KeyError("format")
-        return cls(**fields)
+        gate = Logistic(**fields.pop("answerable")) if version == GATED_FORMAT else None
+        calibration = cls(**fields, answerable=gate)
+        if any(set(each.weights) != set(SIGNALS) for each in (calibration, gate) if each):
+            raise KeyError("weights")
+        return calibration
 
 
-# Fitted on train splits, as `benchmarks/abstention.py --fit 1` does.
-DEFAULT_CALIBRATION: Final = Calibration(
-    generator="google/flan-t5-base",
-    reranker="cross-encoder/ms-marco-MiniLM-L6-v2",
-    weights={
-        "relevance": 0.115,
-        "log_probability": 0.858,
-        "agreement": 0.076,
-        "unanswerable": -0.506,
-    },
-    bias=-0.83,
-    threshold=0.25,
+def _shipped(
+    generator: str, reranker: str, right: tuple[float, ...], answerable: tuple[float, ...]
+) -> Calibration:
+    """Each tuple has the bias, a weight for each signal, and the threshold."""
+
+    def fields(bias: float, *rest: float) -> dict[str, Any]:
+        weights = dict(zip(SIGNALS, rest[:-1], strict=True))
+        return {"bias": bias, "weights": weights, "threshold": rest[-1]}
+
+    gate = Logistic(**fields(*answerable))
+    return Calibration(generator=generator, reranker=reranker, answerable=gate, **fields(*right))
+
+
+# Fitted on train splits by `benchmarks/abstention.py --fit 1`, one for each profile.
+_ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
+DEFAULT_CALIBRATION: Final = _shipped(
+    "google/flan-t5-base",
+    _ENGLISH,
+    (-1.31, 0.09, 0.81, 0.79, -0.38, 0.05),
+    (-0.82, 0.17, -0.22, -0.11, -0.51, 0.38),
 )
+SHIPPED: Final = (DEFAULT_CALIBRATION,)

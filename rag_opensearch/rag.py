@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Final, Literal, Self, TypeVar
 
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration
+from rag_opensearch.calibration import SHIPPED, Calibration
 from rag_opensearch.connect import open_cluster
 from rag_opensearch.errors import IncompatibleIndexError, InputError
 from rag_opensearch.generation.answers import answer_all
@@ -426,7 +426,7 @@ class Rag(Operator):
 
     def _calibrated(self, retrieved: Retrieved, own: Calibration | None) -> Retrieved:
         reranker = self._reranker_name()
-        suited = (each for each in (own, DEFAULT_CALIBRATION) if each and each.reranker == reranker)
+        suited = (each for each in (own, *SHIPPED) if each and each.reranker == reranker)
         return replace(retrieved, calibrations=tuple(suited))
 
     def _reranker_name(self) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, Calibration
 from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation import fitting
 from rag_opensearch.evaluation.fitting import Example, Point
@@ -106,9 +106,10 @@ def calibrate(
 
 def starting_point(rag: Rag, temperature: float = 1.0) -> Calibration:
     generator, reranker = rag.model_names()
-    return replace(
-        DEFAULT_CALIBRATION, generator=generator, reranker=reranker, temperature=temperature
-    )
+    own = (each for each in SHIPPED if (each.generator, each.reranker) == (generator, reranker))
+    nearest = replace(next(own, DEFAULT_CALIBRATION), generator=generator, reranker=reranker)
+    # The user's threshold alone then decides, so that their error rate is the one measured.
+    return replace(nearest, temperature=temperature, answerable=None)
 
 
 def example(

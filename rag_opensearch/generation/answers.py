@@ -103,7 +103,12 @@ def _calibrated(
 def _is_doubtful(answer: Answer, calibration: Calibration | None, decoding: Decoding) -> bool:
     if decoding.threshold is not None:
         return answer.confidence < decoding.threshold
-    return calibration is not None and answer.confidence < calibration.threshold
+    if calibration is None:
+        return False
+    gate = calibration.answerable
+    return answer.confidence < calibration.threshold or bool(
+        gate and not gate.accepts(answer.signals)
+    )
 
 
 def _bridged(answer: Answer, further: Retrieved) -> Answer:

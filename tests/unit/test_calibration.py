@@ -59,7 +59,20 @@ def test_the_temperature_moves_only_on_evidence(first_right, second_right, tempe
 def test_a_stored_calibration_is_read_back_and_another_format_is_not():
     assert Calibration.from_stored(TRUTH.stored) == TRUTH
     with pytest.raises(KeyError):
-        Calibration.from_stored(TRUTH.stored | {"format": 2})
+        Calibration.from_stored(TRUTH.stored | {"format": 3})
+
+
+def test_a_calibration_of_format_1_is_read_and_written_as_it_always_was():
+    stored = {
+        "format": 1,
+        "generator": "g",
+        "reranker": None,
+        "weights": {"relevance": 0, "log_probability": 1, "agreement": 0, "unanswerable": -1},
+        "bias": 0.5,
+        "threshold": 0.3,
+        "temperature": 2.0,
+    }
+    assert Calibration.from_stored(stored).stored == stored
 
 
 def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():
