@@ -80,7 +80,7 @@ def _looks_like_heading(paragraph: Paragraph) -> bool:
     return (
         len(line) <= _LONGEST_GUESSED_HEADING
         and (paragraph.bold or line.isupper())
-        and sum(map(str.isalpha, line)) > max(3, len(line) / 2)
+        and sum(map(str.isalpha, line)) > max(2, len(line) / 2)
         and line[0].isalnum()
         and line[-1] not in ".,;!。"
         and ": " not in line

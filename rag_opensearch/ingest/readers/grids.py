@@ -14,6 +14,8 @@ _MOST_HEADER_ROWS: Final = 4
 # A cell of several paragraphs and more characters than this is a part of the page.
 _LONGEST_VALUE: Final = 300
 _FIGURE: Final = re.compile(r"(?!(?:19|20)\d\d$)\W*\d")
+# A figure that is no date, range or measure, any of which can name a column.
+_NUMBER: Final = re.compile(r"(?!\W*(?:19|20)\d\d\b)\W*\d+(?:,\d{3})*(?:[.,]\d+)?\W*")
 _AMOUNT: Final = re.compile(r"[\d\W]+")
 _OPENS_AMOUNT: Final = re.compile(r"\(?[$€£¥]\(?|\(")
 _CLOSES_AMOUNT: Final = re.compile(r"\)|\)? ?%\)?")
@@ -190,7 +192,9 @@ def _begins_header(first: _Line, rest: Sequence[_Line], left: int) -> bool:
         return True
     if not all(map(_could_be_name, first.entries)):
         return False
-    if len(first.entries) == 2 and _is_key_and_figure(first, left):
+    has_corner = first.entries[0].cell.start == left
+    # A key with its value, or a row of totals, whatever its look.
+    if has_corner and (_has_figures if len(first.entries) == 2 else _has_numbers)(first):
         return False
     if first.styled:
         return True
@@ -198,13 +202,9 @@ def _begins_header(first: _Line, rest: Sequence[_Line], left: int) -> bool:
         return not all(line.bold for line in rest)
     if _has_figures(first):
         return False
-    if first.entries[0].cell.start > left:
+    if not has_corner:
         return any(_has_figures(line) and line.entries[0].cell.start == left for line in rest)
     return _stands_over_figures(first, rest)
-
-
-def _is_key_and_figure(line: _Line, left: int) -> bool:
-    return line.entries[0].cell.start == left and _has_figures(line)
 
 
 def _could_be_name(entry: _Entry) -> bool:
@@ -222,7 +222,7 @@ def _stands_over_figures(first: _Line, rest: Sequence[_Line]) -> bool:
     )
     over = [entry.cell.start in figures for entry in first.entries]
     if len(over) == 4:
-        return over[0] or over[2] or (any(over) and len(rows) > 3)
+        return over[0] or over[2] or (over[3] and not over[1] and len(rows) > 3)
     return len(over) > 2 and any(over)
 
 
@@ -234,11 +234,15 @@ def _subdivides(line: _Line, above: _Line, left: int) -> bool:
     )
     corner = line.entries[0]
     set_apart = line.bold or corner.cell.start > left or corner in above.entries
-    return divided and set_apart and not _has_figures(line)
+    return divided and set_apart and not _has_numbers(line)
 
 
 def _has_figures(line: _Line) -> bool:
     return any(_FIGURE.match(entry.text) for entry in line.entries)
+
+
+def _has_numbers(line: _Line) -> bool:
+    return any(_NUMBER.fullmatch(entry.text) for entry in line.entries)
 
 
 def _name(header: Sequence[_Line], start: int, stop: int) -> str:

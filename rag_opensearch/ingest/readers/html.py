@@ -36,6 +36,11 @@ _BOLD_WEIGHTS: Final = ("bold", "bolder", "600", "700", "800", "900")
 _DEEPEST_TABLE: Final = 6
 # The HTML Standard's limit.
 _WIDEST_CELL: Final = 1000
+# Browsers read a page that declares Latin-1 as Windows-1252. The parser leaves control codes.
+_AS_BROWSERS_SHOW: Final = {
+    ord(PAGE_TURN): " ",
+    **{code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)},
+}
 _UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-8."
 
 
@@ -45,7 +50,7 @@ def read(path: Path, options: Options) -> Extracted:
     outline = Outline()
     grids.write(outline, with_guessed_headings(blocks))
     titles = (
-        *(title.text().strip() for title in page.css("head > title")),
+        *(title.text().translate(_AS_BROWSERS_SHOW).strip() for title in page.css("head > title")),
         *(block.line for block in blocks if isinstance(block, Paragraph) and block.level == 1),
     )
     found = outline.extracted(next(filter(None, titles), ""))
@@ -191,7 +196,7 @@ class _Reader:
         return [e for e in parent.iter() if e.tag in tags and not self._visibility.excludes(e)]
 
     def _text(self, text: str, setting: _Setting) -> None:
-        text = text.replace(PAGE_TURN, " ")
+        text = text.translate(_AS_BROWSERS_SHOW)
         for number, line in enumerate(text.split("\n") if setting.preformatted else [text]):
             if number:
                 self._separate(setting)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import Final
 
@@ -13,12 +15,21 @@ from pptx.oxml.xmlchemy import BaseOxmlElement as Element
 from pptx.slide import Slide
 
 from rag_opensearch.ingest.readers import charts, grids
-from rag_opensearch.ingest.readers.blocks import Block, Cell, Paragraph, Row, Table, superscript
+from rag_opensearch.ingest.readers.blocks import (
+    Block,
+    Cell,
+    Paragraph,
+    Row,
+    Table,
+    numeral,
+    superscript,
+)
 from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.outline import Extracted, Outline
 
 _ON: Final = ("1", "true")
 _TITLES: Final = ("title", "ctrTitle")
+_FIRST_NUMERALS: Final = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 _MARGINS: Final = ("dt", "ftr", "hdr", "sldNum")
 
 
@@ -31,9 +42,8 @@ def read(path: Path, options: Options) -> Extracted:
         if slide.element.get("show") in ("0", "false"):
             hidden.append(number)
             continue
-        tree = slide.element.find("{*}cSld/{*}spTree")
+        tree = _in_order(slide)
         on_slide = (e for e in tree if not _is_beside(e, deck.slide_width, deck.slide_height))
-        # The order of the file is the one that PowerPoint reads aloud.
         shapes = [shape for element in on_slide for shape in _shapes(element)]
         heading = " ".join(_text(shape) for shape in shapes if _role(shape) in _TITLES).strip()
         if number == 1 and any(_role(shape) == "ctrTitle" for shape in shapes):
@@ -52,6 +62,24 @@ def read(path: Path, options: Options) -> Extracted:
         if numbers
     ]
     return outline.extracted(title, notices)
+
+
+def _in_order(slide: Slide) -> list[Element]:
+    """From the top if the shapes are stacked. Else in the order that PowerPoint reads aloud."""
+    stored = list(slide.shapes.element)
+    middles, spans = {}, []
+    for shape in slide.shapes:
+        if shape.top is None or shape.height is None:
+            return stored
+        if _role(shape.element) not in (*_TITLES, *_MARGINS):
+            middles[shape.element] = shape.top + shape.height / 2
+            spans.append((middles[shape.element], shape.top, shape.top + shape.height))
+    # Frames are roomier than their text, so a little overlap is still a stack.
+    if any(
+        upper[0] >= lower[1] or upper[2] >= lower[0] for upper, lower in pairwise(sorted(spans))
+    ):
+        return stored
+    return sorted(stored, key=lambda element: middles.get(element, inf))
 
 
 def _is_beside(shape: Element, width: int | None, height: int | None) -> bool:
@@ -125,10 +153,11 @@ def _text(shape: Element) -> str:
 
 
 def _paragraphs(holder: Element) -> Iterator[Paragraph]:
+    counts: dict[int, int] = {}
     for paragraph in holder.iter(qn("a:p")):
         text, bold = "", True
         for run in paragraph.iterchildren(qn("a:r"), qn("a:fld"), qn("a:br")):
-            look = next((each.attrib for each in run.iterfind(qn("a:rPr"))), {})
+            look = next(run.iterfind(qn("a:rPr")), run)
             if look.get("strike", "noStrike") != "noStrike" or run.get("type") == "slidenum":
                 continue
             words = run.findtext(qn("a:t"), " ")
@@ -136,4 +165,17 @@ def _paragraphs(holder: Element) -> Iterator[Paragraph]:
             text += superscript(words) if raised else words
             bold &= look.get("b") in _ON or not words.strip()
         if text.strip():
-            yield Paragraph(text, bold=bold)
+            yield Paragraph(_next_number(paragraph, counts) + text, bold=bold)
+
+
+def _next_number(paragraph: Element, counts: dict[int, int]) -> str:
+    """`counts` has the last number at each depth. An unnumbered paragraph ends its list."""
+    depth = int(next(paragraph.iterfind(qn("a:pPr")), paragraph).get("lvl", 0))
+    scheme = paragraph.find("{*}pPr/{*}buAutoNum")
+    for ended in [each for each in counts if each > depth or (each == depth and scheme is None)]:
+        del counts[ended]
+    if scheme is None:
+        return ""
+    counts[depth] = counts.get(depth, 0) + 1
+    number = int(scheme.get("startAt", 1)) + counts[depth] - 1
+    return f"{numeral(number, _FIRST_NUMERALS.get(scheme.get('type')[:7], '1'))}. "
