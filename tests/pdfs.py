@@ -40,7 +40,15 @@ class Picture:
     """It covers the page."""
 
 
-Drawn = Text | Picture
+@dataclass(frozen=True)
+class Box:
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+Drawn = Text | Picture | Box
 
 
 def lines(x: float, y: float, texts: Sequence[str], size: float = 10) -> list[Text]:
@@ -141,6 +149,8 @@ def write(
 def _draw(drawn: Drawn, codes: dict[str, int]) -> str:
     if isinstance(drawn, Picture):
         return f"q {WIDTH} 0 0 {HEIGHT} 0 0 cm BI /W 1/H 1/BPC 8/CS/G/F/AHx ID 80> EI Q"
+    if isinstance(drawn, Box):
+        return f"{drawn.x} {HEIGHT - drawn.y} {drawn.width} {-drawn.height} re S"
     shown = bytes(codes.get(c, ord(c)) for c in drawn.text).hex()
     matrix = f"{'0 1 -1 0' if drawn.sideways else '1 0 0 1'} {drawn.x} {HEIGHT - drawn.y}"
     return f"BT /{'B' if drawn.bold else 'R'} {drawn.size} Tf {matrix} Tm <{shown}> Tj ET"

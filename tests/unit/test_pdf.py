@@ -10,7 +10,7 @@ from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.places import place_at
 from tests import pdfs
-from tests.pdfs import Picture, Text, grid, lines, wrapped
+from tests.pdfs import Box, Picture, Text, grid, lines, wrapped
 
 LEAVE = (
     "Staff who have worked here for a year may take unpaid leave of up to three months, provided "
@@ -237,6 +237,44 @@ def test_table_rows_carry_their_column_names(read, by_columns):
     ]
 
 
+@pytest.mark.parametrize("turned", [0, 90])
+def test_rules_part_tight_cells_and_merged_cells_hold_for_all_they_span(read, turned):
+    def cell(x, y, width, height, text, bold=False):
+        parts = text.split("\n")
+        top = y + height / 2 - 6 * len(parts) + 9
+        texts = [Text(x + 2, top + 12 * i, part, bold=bold) for i, part in enumerate(parts)]
+        return [Box(x, y, width, height), *texts]
+
+    cells = [
+        cell(64, 166, 168, 14, "Rates", True),
+        cell(64, 180, 46, 28, "Country", True),
+        cell(110, 180, 122, 14, "Hotel", True),
+        cell(110, 194, 22, 14, "Max", True),
+        cell(132, 194, 100, 14, "Note", True),
+        cell(64, 208, 46, 40, "Norway"),
+        cell(110, 208, 22, 26, "120"),
+        cell(132, 208, 100, 26, "Only in\nOslo"),
+        cell(110, 234, 22, 14, "90"),
+        cell(132, 234, 100, 14, "Elsewhere"),
+    ]
+    table = [each for own in cells for each in own]
+    found = read([*table, *wrapped(72, 100, LEAVE), *wrapped(72, 270, TRAVEL)], turned=turned)
+    assert paragraphs(found) == [
+        LEAVE,
+        "Rates",
+        "Country: Norway; Hotel Max: 120; Hotel Note: Only in Oslo",
+        "Country: Norway; Hotel Max: 90; Hotel Note: Elsewhere",
+        TRAVEL,
+    ]
+
+
+def test_rows_stay_apart_where_only_the_columns_are_ruled(read):
+    rows = [["City", "Status"], *([city, "Open"] for city in ("Oslo", "Rome", "Bonn", "Riga"))]
+    boxes = [Box(x, y, 100, height) for x in (70, 170) for y, height in ((88, 17), (105, 75))]
+    found = read([*boxes, *grid([72, 172], 100, rows, bold_head=True)])
+    assert paragraphs(found) == [f"City: {city}; Status: Open" for city, _ in rows[1:]]
+
+
 def test_a_table_of_long_cells_is_not_read_as_columns(read):
     def cell(text):
         return "\n".join(textwrap.wrap(text, 45))
@@ -292,6 +330,11 @@ def test_a_password_is_refused_but_an_owners_restrictions_are_not(read):
 def test_a_scan_is_refused(read, stamp):
     with pytest.raises(InputError, match=r"scanned.*Run OCR"):
         read([Picture(), *stamp], [Picture(), *stamp])
+
+
+def test_text_in_a_font_without_meanings_counts_as_scanned(read):
+    with pytest.raises(InputError, match=r"cannot be copied.*Run OCR"):
+        read(lines(72, 100, ["\x05\x11\x12\x06\x14\x15\x07\x17" * 5] * 3))
 
 
 def test_scanned_pages_are_named_but_blank_and_recognised_ones_are_not(read):

@@ -62,7 +62,11 @@ def _blank_runs(lines: Sequence[Line], x: float, em: float) -> Iterator[tuple[in
             end -= 1
         # White space across both columns, as for a figure, starts them anew,
         # unless the file itself draws one whole column and then the other.
-        bands = [i for i in range(start + 1, end) if gaps[i] > _BAND_GAP * em]
+        bands = [
+            i
+            for i in range(start + 1, end)
+            if gaps[i] > _BAND_GAP * em and not any(s.table for s in spans_of(lines[i - 1 : i + 1]))
+        ]
         if bands and _crossings(*_sides(lines[start:end], x)) == 1:
             bands = []
         yield from pairwise([start, *bands, end])

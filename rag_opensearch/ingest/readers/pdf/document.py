@@ -114,6 +114,7 @@ def _outline(blocks: Sequence[Block], levels: dict[int, int], spelling: Spelling
         block = blocks[group[0]]
         outline.page(block.page)
         if isinstance(block, Table):
+            outline.paragraph(spelling.unwrapped(block.caption))
             names = [spelling.unwrapped(name) for name in block.names]
             for row in block.rows:
                 outline.row(names, [spelling.unwrapped(cell) for cell in row])

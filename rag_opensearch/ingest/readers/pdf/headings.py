@@ -101,7 +101,9 @@ def _by_type(blocks: Sequence[Block]) -> dict[int, int]:
             heads = rank < ranks[i + 1]
         elif isinstance(below, Paragraph):
             stands_out = block.size >= below.size * _LARGER or not below.bold
-            heads = stands_out and body * 0.8 <= below.size < body * 1.08
+            # A form explains an entry in brackets below it.
+            explained = below.text.startswith("(") and below.text.endswith(")")
+            heads = stands_out and not explained and body * 0.8 <= below.size < body * 1.08
         else:
             heads = True
         if heads:
@@ -129,6 +131,7 @@ def _could_head(paragraph: Paragraph, longest: int) -> bool:
     text = paragraph.text
     return (
         len(text) <= longest
+        and not paragraph.gapped
         and sum(map(str.isalpha, text)) >= max(len(text) / 2, 2)
         and not (text[0].islower() or _NO_HEADING.search(text) or CAPTION.match(text))
     )

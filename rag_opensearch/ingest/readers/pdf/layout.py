@@ -32,6 +32,8 @@ class Span:
     bold: bool
     drawn: int
     """Its turn in the page's content stream."""
+    table: "Table | None" = None
+    """A ruled table, which it stands in for."""
 
 
 class Line:
@@ -66,6 +68,8 @@ class Paragraph:
     opens_column: bool = False
     unfinished: bool = False
     """Its last line is full, and stops within a sentence."""
+    gapped: bool = False
+    """It has a wide gap, as before the page's number in a table of contents."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +78,7 @@ class Table:
     names: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     columns: tuple[tuple[float, float], ...]
+    caption: str = ""
 
 
 Block = Paragraph | Table

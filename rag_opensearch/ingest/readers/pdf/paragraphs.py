@@ -14,6 +14,7 @@ from rag_opensearch.ingest.readers.pdf.layout import (
     Paragraph,
     Table,
     ends_sentence,
+    lines_of,
     same_size,
     usual_size,
 )
@@ -29,6 +30,19 @@ _MOST_BETWEEN: Final = 12
 
 
 def blocks_of(column: Sequence[Line], page: int) -> Iterator[Block]:
+    start = 0
+    for i, line in enumerate(column):
+        if ruled := [span.table for span in line.spans if span.table]:
+            beside = lines_of(span for span in line.spans if not span.table)
+            yield from _unruled([*column[start:i], *beside], page)
+            yield from ruled
+            start = i + 1
+    yield from _unruled(column[start:], page)
+
+
+def _unruled(column: Sequence[Line], page: int) -> Iterator[Block]:
+    if not column:
+        return
     width = max(line.right for line in column) - min(line.left for line in column)
     body, done = usual_size(column), 0
     for start, end, table in tables_in(column, page):
@@ -63,6 +77,7 @@ def _paragraphs(
             all(each.bold for each in own),
             opens_column=opens and not start,
             unfinished=full[i] and not ends_sentence(line.text),
+            gapped=any(b.left - a.right > 4 * line.size for a, b in pairwise(line.spans)),
         )
         start = i + 1
 
@@ -86,11 +101,12 @@ def _wraps(line: Line, below: Line, full: bool, first: bool) -> bool:
     if _ITEM.match(below.text) and (_ITEM.match(line.text) or below.left < line.left - line.size):
         return False
     indented = below.left > line.left + 0.6 * line.size and not _ITEM.match(line.text)
-    if below.text[:1].islower() and not ended and (full or not (indented or line.bold)):
+    listed = indented or line.bold or line.right - line.left < 9 * line.size
+    if below.text[:1].islower() and not ended and (full or not listed):
         return abs(line.size - below.size) < 0.25 * line.size
     if not full or not same_size(line.size, below.size):
         return False
-    if line.bold != below.bold and (ended or (first and line.bold)):
+    if line.bold != below.bold and (ended or (first and line.bold) or below.left < line.left - 1):
         return False
     return not (ended and indented)
 

@@ -23,8 +23,8 @@ _WIDEST_ROW_GAP: Final = 3.5
 _WIDEST_LEADING: Final = 1.6
 _MOST_COLUMNS: Final = 60
 _MARK: Final = re.compile(f"{ITEM_MARK}|{SECTION_NUMBER}|o")
-_QUANTITY: Final = re.compile(r"\W{0,3}\d[\d.,' ]*\W{0,3}")
-_YEAR: Final = re.compile(r"(?:19|20)\d\d")
+QUANTITY: Final = re.compile(r"\W{0,3}\d[-\d.,'/ ]*\W{0,3}")
+_YEAR: Final = re.compile(r"(?:19|20)\d\d(?:[-/]\d{2,4})?")
 _CURRENCY: Final = frozenset("$€£¥")
 
 
@@ -43,7 +43,7 @@ def tables_in(lines: Sequence[Line], page: int) -> Iterator[tuple[int, int, Tabl
 def _has_cells(line: Line) -> bool:
     first, *rest = line.spans
     if rest and _MARK.fullmatch(first.text) and rest[0].left - first.right < 2.5 * line.size:
-        return len(rest) > 1 or bool(_QUANTITY.fullmatch(rest[0].text))
+        return len(rest) > 1 or bool(QUANTITY.fullmatch(rest[0].text))
     return 0 < len(rest) < _MOST_COLUMNS
 
 
@@ -89,7 +89,7 @@ def _table(lines: Sequence[Line], page: int) -> Table | None:
         tuple("\n".join(filter(None, parts)) for parts in zip(*cells[start:end], strict=True))
         for start, end in pairwise(bounds)
     )
-    if len(rows) > 1 and _are_names(rows, lines[: bounds[1]], lines[bounds[1] :]):
+    if len(rows) > 1 and are_names(rows, lines[: bounds[1]], lines[bounds[1] :]):
         return Table(page, rows[0], rows[1:], tuple(columns))
     return Table(page, (), rows, tuple(columns))
 
@@ -157,7 +157,7 @@ def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterat
     row = list(cells[0])
     for i, (gap, own) in enumerate(zip(gaps, cells[1:], strict=True), 1):
         pairs = list(zip(row, own, strict=True))
-        stacked = any(_QUANTITY.fullmatch(a) and _QUANTITY.fullmatch(b) for a, b in pairs)
+        stacked = any(QUANTITY.fullmatch(a) and QUANTITY.fullmatch(b) for a, b in pairs)
         wraps = own[0][:1].islower() and row[0][:1].isupper()
         wraps = wraps and (not all(own) or all(cell[0].islower() for cell in own))
         # The first row may be the columns' names, whatever the case of what follows.
@@ -171,10 +171,10 @@ def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterat
             row = [old or new for old, new in pairs]
 
 
-def _are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
+def are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
     """Only on evidence: a first row of data, taken for names, would mislabel all the others."""
     names = rows[0]
-    if any(_QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
+    if any(QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
         return False
     if all(line.bold for line in head) and not all(line.bold for line in body):
         return True

@@ -11,7 +11,9 @@ from typing import Final, NamedTuple
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
+from rag_opensearch.ingest.readers.pdf.grids import with_grids
 from rag_opensearch.ingest.readers.pdf.layout import Page, Span, Word, lines_of
+from rag_opensearch.ingest.readers.pdf.strokes import frame_of, is_picture, rules_of
 
 # In ems. A fixed-width font's space is 0.6.
 _WIDEST_SPACE: Final = 0.65
@@ -61,13 +63,7 @@ class _Glyphs:
                 "\ufffe" if code == 2 else chr(code if code < 0x110000 else 0) for code in codes
             )
         self.rotation: int = page.get_rotation()
-        left, bottom, right, top = page.get_bbox()
-        self._frame = {
-            0: (1, 0, left, top),
-            90: (0, 1, left, bottom),
-            180: (-1, 0, right, bottom),
-            270: (0, -1, right, top),
-        }[self.rotation]
+        self._frame = frame_of(page)
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._font = ctypes.create_string_buffer(128)
@@ -124,21 +120,9 @@ def _page(page: pdfium.PdfPage, number: int, glyphs: _Glyphs) -> Page:
                 spans.append(span)
             else:
                 aside.append(span.text)
-    scanned = len(glyphs.text) <= _MOST_IN_A_STAMP and _is_picture(page, bool(spans))
+    scanned = len(glyphs.text) <= _MOST_IN_A_STAMP and is_picture(page, bool(spans))
+    spans = with_grids(spans, *rules_of(page), number)
     return Page(number, height, lines_of(spans), " ".join(aside), scanned)
-
-
-def _is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
-    width, height = page.get_size()
-    drawn = 0
-    for each in page.get_objects():
-        drawn += each.type == raw.FPDF_PAGEOBJ_PATH
-        if each.type == raw.FPDF_PAGEOBJ_IMAGE:
-            left, bottom, right, top = each.get_bounds()
-            if not has_text or (right - left) * (top - bottom) > width * height / 2:
-                return True
-    # Letters that were turned into outlines, unlike a blank page's rule or border.
-    return not has_text and drawn > 20
 
 
 def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
