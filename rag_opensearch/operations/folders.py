@@ -56,6 +56,7 @@ class _Run:
         self._stamps: dict[Path, str | None] = {}
         """Of the files that are to be read, from before they are."""
         self._faulty: set[Path] = set()
+        self._in_rows: set[Path] = set()
         self._seen: set[int] = set()
         """Hashes of the ids that the files gave. A collision only spares a document."""
 
@@ -123,6 +124,8 @@ class _Run:
                 yield item
                 continue
             self._seen.add(hash(item.id))
+            if item.id != str(file):
+                self._in_rows.add(file)
             if self._ours(item.id):
                 stamp = self._stamps[file] if item.id == str(file) else None
                 yield FiledDocument(**vars(item), file=_text(file), file_stamp=stamp)
@@ -161,6 +164,9 @@ class _Run:
     def _is_exposed(self, record: Record) -> bool:
         """Whether old text, which this run did not replace, has readers that the run leaves out."""
         file = Path(str(record.file))
+        if file in self._in_rows and record.doc_id == record.file:
+            # It was stored whole, before its rows had permissions of their own.
+            return record.acl != Acl()
         if self._files.ruled:
             return not _is_narrower(record.acl or Acl(), self._granted(file) or Acl())
         # A row may have had an ACL of its own.

@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from rag_opensearch import Acl, Chunking, Document, IngestError, Place, Principal, Rag, RagError
+from rag_opensearch import (
+    Acl,
+    Chunking,
+    Columns,
+    Document,
+    IngestError,
+    Place,
+    Principal,
+    Rag,
+    RagError,
+)
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.ingest.readers.child import Child
 from rag_opensearch.store import Cluster, indices
@@ -118,6 +128,14 @@ def test_prune_removes_gone_files_and_rows_of_these_paths_and_nothing_else(rag, 
 
     write(drive / "rows.jsonl", row("kept")[:-5])
     assert failing(rag, [drive], EVERYONE, prune=True).removed == 0
+
+
+def test_a_table_that_was_stored_whole_is_hidden_once_its_rows_have_their_own_readers(rag, drive):
+    write(table := drive / "table.csv", "Name,Note,Team\nbonus,Notes on pay,hr\n")
+    rag.ingest_files([table], EVERYONE)
+    assert seen(rag, STAFF) == {"table"}
+    rag.ingest_files([table], columns=Columns(id="name", text=["note"], allow_groups=["team"]))
+    assert (seen(rag, STAFF), seen(rag, HR)) == (set(), {"bonus"})
 
 
 def test_nothing_is_pruned_after_a_failed_scan(rag, drive, monkeypatch):
