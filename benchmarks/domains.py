@@ -18,7 +18,8 @@ def main() -> None:
             continue
         every = read_questions(options.data / name / "dev.jsonl.gz")
         asked = [question for question in every if question.answers][:count]
-        decoding = Decoding(abstain=False, length=length)
+        # Uncalibrated, so that every method has the same prompt.
+        decoding = Decoding(abstain=False, calibrated=False, length=length)
         report = evaluate(harness.indexed(options, name), asked, READER, METHODS, decoding=decoding)
         gains = {each.second: each.f1 for each in report.differences if each.first == "sequence"}
         scores = [f"{100 * report.methods[method].f1.value:.1f}" for method in METHODS]

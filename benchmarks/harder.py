@@ -13,11 +13,12 @@ from rag_opensearch.evaluation.intervals import share
 from rag_opensearch.evaluation.metrics import exact_match
 
 ALWAYS = Decoding(abstain=False)
+SAME_PROMPT = Decoding(abstain=False, calibrated=False)
 
 
 def fusion(rag: Rag, asked: Sequence[Question]) -> None:
     methods = {
-        mode: lambda found, mode=mode: rag.answer(found, mode=mode, decoding=ALWAYS).text
+        mode: lambda found, mode=mode: rag.answer(found, mode=mode, decoding=SAME_PROMPT).text
         for mode in ("fusion", "sequence")
     }
     found = [rag.retrieve(question.text, READER) for question in asked]

@@ -20,8 +20,8 @@ PLACES = ("After the best passage's text", "In a passage of its own, after the q
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, questions=60)
-    rag, asked = harness.indexed(options), harness.questions(options)
+    options = harness.arguments(__doc__, questions=60, generator="google/flan-t5-base")
+    rag, asked = harness.indexed(options, generator=options.generator), harness.questions(options)
     outcomes: dict[str, list[tuple[bool, bool, bool]]] = {place: [] for place in PLACES}
     for number, question in enumerate(asked):
         order = ORDERS[number % len(ORDERS)]

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Final
 
-FORMAT: Final = 1
-GATED_FORMAT: Final = 2
+FORMAT: Final = 2
 SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
 
 
@@ -35,19 +34,25 @@ class Calibration(Logistic):
     """The log prior is divided by this."""
     answerable: Logistic | None = None
     """Whether the passages answer the question at all, however well the answer is worded."""
+    one_pass: bool = False
+    """It was fitted on answers from the prompt that lets the generator decline."""
 
     @property
     def stored(self) -> dict[str, Any]:
-        fields = {name: v for name, v in asdict(self).items() if name != "answerable" or v}
-        return {"format": GATED_FORMAT if self.answerable else FORMAT, **fields}
+        """In format 1, unless it needs what format 2 added."""
+        fields = asdict(self)
+        if self.answerable or self.one_pass:
+            return {"format": FORMAT, **fields}
+        del fields["answerable"], fields["one_pass"]
+        return {"format": 1, **fields}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
         """Raises `KeyError` or `TypeError` if it is damaged, or of another format."""
         fields = dict(stored)
-        if (version := fields.pop("format")) not in (FORMAT, GATED_FORMAT):
+        if fields.pop("format") not in (1, FORMAT):
             raise KeyError("format")
-        gate = Logistic(**fields.pop("answerable")) if version == GATED_FORMAT else None
+        gate = Logistic(**given) if (given := fields.pop("answerable", None)) else None
         calibration = cls(**fields, answerable=gate)
         if any(set(each.weights) != set(SIGNALS) for each in (calibration, gate) if each):
             raise KeyError("weights")
@@ -64,7 +69,9 @@ def _shipped(
         return {"bias": bias, "weights": weights, "threshold": rest[-1]}
 
     gate = Logistic(**fields(*answerable))
-    return Calibration(generator=generator, reranker=reranker, answerable=gate, **fields(*right))
+    return Calibration(
+        generator=generator, reranker=reranker, answerable=gate, one_pass=True, **fields(*right)
+    )
 
 
 # Fitted on train splits by `benchmarks/abstention.py --fit 1`, one for each profile.
@@ -72,7 +79,7 @@ _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",
     _ENGLISH,
-    (-1.31, 0.09, 0.81, 0.79, -0.38, 0.05),
+    (-1.31, 0.09, 0.8, 0.79, -0.38, 0.05),
     (-0.82, 0.17, -0.22, -0.11, -0.51, 0.38),
 )
 SHIPPED: Final = (DEFAULT_CALIBRATION,)

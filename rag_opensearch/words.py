@@ -41,6 +41,10 @@ def keywords(text: str) -> list[str]:
     return [_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORD.fullmatch(word)]
 
 
+def numbers(text: str) -> set[str]:
+    return {word for word in words(text) if word[-1].isdigit()}
+
+
 def names_in(sentence: str) -> set[str]:
     """The keywords that have a capital, though they do not open the sentence."""
     return set(keywords(" ".join(word for word in sentence.split()[1:] if word[0].isupper())))

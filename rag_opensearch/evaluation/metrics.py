@@ -9,6 +9,7 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.words import numbers
 
 RIGHT_F1: Final = 0.5
 _BINS: Final = 10
@@ -35,8 +36,20 @@ def f1(prediction: str | None, answers: Sequence[str]) -> float:
 
 
 def is_right(prediction: str | None, answers: Sequence[str]) -> bool:
-    """Whether F1 is at least a half. An abstention is right only where there are no answers."""
-    return f1(prediction, answers) >= RIGHT_F1
+    """Whether F1 is at least a half, with an answer whose numbers it does not contradict.
+
+    An abstention is right only where there are no answers.
+    """
+    if prediction is None or not answers:
+        return exact_match(prediction, answers)
+    agreeing = [answer for answer in answers if not _other_numbers(prediction, answer)]
+    return f1(prediction, agreeing) >= RIGHT_F1
+
+
+def _other_numbers(first: str, second: str) -> bool:
+    """Half of "12 weeks" is in "20 weeks". "2005" only leaves out some of "July 1, 2005"."""
+    ours, theirs = numbers(first), numbers(second)
+    return bool(ours - theirs and theirs - ours)
 
 
 def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:

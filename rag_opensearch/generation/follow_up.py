@@ -1,7 +1,9 @@
 """Makes a follow-up stand alone, with words from the conversation and no others."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Final
 
 import numpy as np
@@ -16,15 +18,20 @@ from rag_opensearch.words import keywords
 
 TURNS_READ: Final = 2
 # A longer question says enough by itself.
-_MAX_WORDS: Final = 25
-_MAX_TURN_CHARACTERS: Final = 200
+_MAX_CHARACTERS: Final = 200
 _MAX_PHRASE_WORDS: Final = 7
-_MAX_CANDIDATES: Final = 48
+_MAX_SCORED_TOKENS: Final = 600
 _PRONOUN: Final = re.compile(
     r"\b(?:(?P<owner>[Ii]ts|[Hh]is|[Tt]heir|[Hh]er(?= \w))|[Ii]t|[Hh]e|[Ss]he|[Tt]hey|him|her|them"
     r"|(?:this|that|these|those)(?=\W*$))\b"
 )
-_ELLIPSIS: Final = re.compile(r"(?:(?:and )?(?:what|how) about|and) (.+?)\W*", re.I | re.S)
+# As in "how long does it take to...", where it stands for nothing said before.
+_EMPTY_IT: Final = re.compile(r"\bit(?: \w+){1,2} (?:to|that|if|whether) \w", re.IGNORECASE)
+_ELLIPSIS: Final = re.compile(
+    r"(?:(?:and )?(?:what|how) about|and(?! (?:wh\w+|how|is|are|was|were|do|does|did|can)\b)) "
+    r"(.+?)[?.!]*",
+    re.IGNORECASE | re.DOTALL,
+)
 _FILLER: Final = frozenset(
     keywords("about he she they him her them his its their this these those")
 )
@@ -47,7 +54,9 @@ def standalone(generator: LanguageModel, question: str, history: Sequence[Turn])
     turns = [(_clipped(t.question), _clipped(t.answer or "")) for t in history[-TURNS_READ:]]
     if not generator.instructable:
         raise InputError(f"{generator.name} cannot rewrite a follow-up. Leave out the history.")
-    if len(question.split()) > _MAX_WORDS:
+    leans = _ELLIPSIS.fullmatch(question.strip()) or _pronoun(question)
+    # A small model would work the conversation into any question.
+    if len(question) > _MAX_CHARACTERS or (generator.terse and not leans):
         return question
     rules = generator.rules_for(Decoding(beams=1))
     source = Source(generator.prompt(question, turns, "rewrite"), 0.0, rules)
@@ -58,14 +67,20 @@ def standalone(generator: LanguageModel, question: str, history: Sequence[Turn])
     candidates = [
         each for each in _rewritings(question, turns) if _is_faithful(each, question, turns)
     ]
-    replies = [(*generator.opening(each), rules.end) for each in candidates[:_MAX_CANDIDATES]]
+    replies = [(*generator.opening(each), rules.end) for each in candidates]
+    replies = replies[: bisect([*accumulate(map(len, replies))], _MAX_SCORED_TOKENS)]
     run(generator, source.score(replies))
     scores = [source.log_probs(reply).mean() for reply in replies]
     return candidates[int(np.argmax(scores))] if np.isfinite(scores).any() else question
 
 
+def _pronoun(question: str) -> re.Match[str] | None:
+    found = _PRONOUN.finditer(question)
+    return next((each for each in found if not _EMPTY_IT.match(question, each.start())), None)
+
+
 def _clipped(text: str) -> str:
-    return " ".join(text.split())[:_MAX_TURN_CHARACTERS]
+    return " ".join(text.split())[:_MAX_CHARACTERS]
 
 
 def _is_faithful(written: str, question: str, turns: Sequence[tuple[str, str]]) -> bool:
@@ -79,7 +94,7 @@ def _rewritings(question: str, turns: Sequence[tuple[str, str]]) -> list[str]:
     if ellipsis := _ELLIPSIS.fullmatch(question.strip()):
         last = turns[-1][0]
         return [last[:start] + ellipsis[1] + last[end:] for start, end in _phrases(last)]
-    if not (pronoun := _PRONOUN.search(question)):
+    if not (pronoun := _pronoun(question)):
         return []
     before, after = question[: pronoun.start()], question[pronoun.end() :]
     texts = [text for turn in reversed(turns) for text in turn]

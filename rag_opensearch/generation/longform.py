@@ -1,5 +1,6 @@
 """An answer in sentences that the generator writes. Each is cited, or else left out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
@@ -43,7 +44,8 @@ def long_answer(reading: Reading, decoding: Decoding) -> Steps[Answer]:
         text=text,
         abstained=False,
         reason=None,
-        confidence=winner.probability ** (1 / len(winner.tokens)),
+        # Its probability mostly says how long it is.
+        confidence=min(math.fsum(e.prior for e in passages if any(map(e.hit.holds, citations))), 1),
         citations=citations,
         passages=passages,
         spans=sources,

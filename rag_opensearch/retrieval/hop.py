@@ -5,7 +5,7 @@ from typing import Final
 from rag_opensearch.retrieval.shortlist import bm25
 from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.types import Hit, Retrieved
-from rag_opensearch.words import keywords
+from rag_opensearch.words import keywords, names_in, numbers
 
 _MAX_BRIDGE_CHARACTERS: Final = 400
 
@@ -19,3 +19,8 @@ def bridge_of(first: Retrieved) -> Hit | None:
             start, end = spans[scores.index(max(scores))]
             return hit.part(start, min(end, start + _MAX_BRIDGE_CHARACTERS))
     return None
+
+
+def leads(question: str, bridge: Hit) -> set[str]:
+    """The names and numbers that the bridge adds. A passage with none of them does not follow."""
+    return (names_in(f"- {bridge.text}") | numbers(bridge.text)) - set(keywords(question))

@@ -9,7 +9,7 @@ from rag_opensearch.models.encoder import Encoder
 from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.retrieval import prior
 from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.hop import bridge_of
+from rag_opensearch.retrieval.hop import bridge_of, leads
 from rag_opensearch.retrieval.reranking import Reranking
 from rag_opensearch.retrieval.shortlist import SHORTLIST, check_results, shortlist
 from rag_opensearch.retrieval.timing import Timings, stage
@@ -18,6 +18,7 @@ from rag_opensearch.softmax import log_softmax
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.types import Document, Filter, Hit, Reader, Retrieval, Retrieved, check_text
+from rag_opensearch.words import keywords
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
@@ -74,7 +75,8 @@ class Retriever:
         That sentence changes only the words that are searched for, never the reader or the filter.
         """
         timings: Timings = {}
-        if (bridge := bridge_of(first)) is None:
+        bridge = bridge_of(first)
+        if bridge is None or not (added := leads(request.question, bridge)):
             return Retrieved(request.question, [], [])
         words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
         wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
@@ -83,6 +85,7 @@ class Retriever:
             hit
             for hit in self._candidates(wider, timings)
             if (hit.doc_id, hit.end) != (source.doc_id, source.end)
+            and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
         ]
         return replace(self._weighed(request, hits, timings, bridge), bridge=bridge)
 

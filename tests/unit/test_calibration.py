@@ -8,6 +8,7 @@ import pytest
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration
 from rag_opensearch.evaluation import fitting
 from rag_opensearch.evaluation.fitting import Example, Point
+from rag_opensearch.evaluation.metrics import is_right
 from rag_opensearch.generation.merging import merged
 from rag_opensearch.generation.sources import Candidate
 
@@ -72,7 +73,8 @@ def test_a_calibration_of_format_1_is_read_and_written_as_it_always_was():
         "threshold": 0.3,
         "temperature": 2.0,
     }
-    assert Calibration.from_stored(stored).stored == stored
+    read = Calibration.from_stored(stored)
+    assert (read.stored, read.one_pass, read.answerable) == (stored, False, None)
 
 
 def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():
@@ -82,3 +84,11 @@ def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():
     assert (first.tokens, np.exp(first.log_probability)) == ((0,), pytest.approx(0.2))
     assert first.posterior == pytest.approx([0.5, 0.5])
     assert [texts[each.tokens[0]] for each in rest] == texts[2:]
+
+
+@pytest.mark.parametrize(
+    ("said", "answer", "right"),
+    [("12 weeks", "20 weeks", False), ("2005", "May 2005", True), ("in 9,000 B", "9000 B", True)],
+)
+def test_half_of_the_words_do_not_make_another_number_right(said, answer, right):
+    assert is_right(said, [answer]) is right

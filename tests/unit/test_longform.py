@@ -31,7 +31,7 @@ def quoted(said, text=TEXT):
     [
         (LEAVE, LEAVE),
         ("In the Bergen office, parental leave is 26 weeks long.", LEAVE),
-        ("The request is approved by managers within five days.", PAY),
+        ("Within five days, managers approve the request.", PAY),
         ("Parental leave lasts 26 weeks, and managers approve the request.", f"{LEAVE} {PAY}"),
         ("26 weeks.", LEAVE),
     ],
@@ -56,6 +56,20 @@ def test_a_sentence_in_other_words_is_cited(said, quote):
 )
 def test_another_number_unit_name_polarity_or_claim_is_not(said):
     assert quoted(said) == []
+
+
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [
+        ("In March the parental leave was approved.", "In March the parental leave was rejected."),
+        ("Managers get 10 days, interns 30 days.", "Managers get 30 days, interns 10 days."),
+        ("Globex acquired Initech in 2019.", "Initech acquired Globex in 2019."),
+        ("Contractors get paid parental leave.", "All except contractors get paid parental leave."),
+        ("Gäste dürfen Hunde mitbringen.", "Gäste dürfen keine Hunde mitbringen."),
+    ],
+)
+def test_the_same_words_do_not_bear_out_the_opposite(said, text):
+    assert (quoted(said, text), quoted(text, text)) == ([], [text])
 
 
 class Reciting(LanguageModel):
@@ -141,4 +155,9 @@ def test_an_excerpt_keeps_what_its_quote_needs_and_no_other_topic(kept):
 def test_an_excerpt_says_a_fact_once_but_draws_a_list_from_each_passage():
     first, second = "Mothers get 26 weeks.", "Fathers get 12 weeks."
     assert excerpt("26 weeks", first, "It is 26 weeks.").text == first
-    assert excerpt("26 weeks and 12 weeks", first, second).text == f"{first} {second}"
+    assert excerpt("26 weeks and 12 weeks", first, second).text == f"{first} […] {second}"
+
+
+def test_an_excerpt_never_gives_a_pronoun_another_antecedent():
+    kept = "The treasurer was in charge. He was fired. He set it at 26 weeks."
+    assert excerpt("26 weeks", f"The auditor took long parental leave. {kept}").text == kept

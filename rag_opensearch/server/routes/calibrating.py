@@ -37,7 +37,7 @@ class Reader(Body):
 
 
 class Calibrate(Body):
-    reader: Reader = Field(description="Who asks the questions that name no reader of their own.")
+    reader: Reader = Field(description="Who asks the questions. The audit log names them.")
     questions: Rows | None = Field(
         default=None, description="Rows as for `eval`. Without them, some are written."
     )
@@ -109,6 +109,10 @@ def _questions(rows: list[dict[str, Any]]) -> list[evaluation.Question]:
         source = f"questions[{number}]"
         try:
             question = question_from_row(Row(source, fields))
+            if question.reader:
+                raise InputError(
+                    "It names a reader, whom the audit log would miss. Leave that out."
+                )
             if max(len(question.answers), len(question.gold)) > MAX_LABELS:
                 raise InputError(f"It has over {MAX_LABELS} `answers` or `gold` ids. Send fewer.")
         except InputError as error:

@@ -114,6 +114,7 @@ def test_it_does_not_start_for_a_tenant_or_without_the_audit_log(serve):
         ({"questions": None, "limit": 5000}, "`limit`"),
         ({"error_rate": 10}, "`error_rate`"),
         ({"reader": None}, "`reader`"),
+        ({"questions": [row | {"reader": STAFF} for row in ROWS]}, "audit log"),
     ],
 )
 def test_bad_input_is_refused_before_it_starts(api, changes, cause):
