@@ -101,7 +101,8 @@ class Files:
         found = scan(self.paths, self._exclude, self.notify)
         if self._rules:
             found.files.pop(self._rules.file, None)
-            self._rules.check_order(found.files)
+            self._rules.check_order(found.files, self.notify)
+            found.files = {f: n for f, n in found.files.items() if not self._rules.closes(f)}
         return found
 
     @property
@@ -112,6 +113,13 @@ class Files:
         """For its documents that have none of their own. `InputError` if the rules refuse it."""
         return narrowed(self._rules.acl_of(file), self._acl) if self._rules else self._acl
 
+    def granted(self, file: Path) -> Acl | None:
+        """The same, but None if nobody is let in."""
+        try:
+            return inherit(self.acl_of(file))
+        except InputError:
+            return None
+
     def stamp(self, file: Path) -> str | None:
         """It changes with the file, and with how it is read. None while that is not certain."""
         try:
@@ -121,14 +129,14 @@ class Files:
         if abs(time.time() - status.st_mtime) < _SETTLING_SECONDS:
             return None
         columns = self._options.columns if ends_with(file, kinds.TABULAR) else None
-        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns, kinds.VERSION
-        return hashlib.sha256(repr((facts, self._options.encoding, columns)).encode()).hexdigest()[
-            :20
-        ]
+        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        reading = kinds.VERSION, self._options.encoding, columns
+        return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
 
     def read(self, files: Sequence[Path]) -> Iterator[tuple[Path, Item]]:
-        """Each item with its file. Tables are read twice, to find the last row of each id."""
-        reading = Path()
+        """Each item with its file. Rows are read twice, to find the last row of each id."""
+        reading, json = Path(), (*kinds.JSON_LINES, *kinds.READERS["json"])
+        in_rows = kinds.TABULAR if self._options.columns.named else json
 
         def items() -> Iterator[Item]:
             nonlocal reading
@@ -136,7 +144,7 @@ class Files:
                 yield from self._items(reading, child, self.notify)
 
         with closing(Child(self._options)) as child:
-            tables = (file for file in files if ends_with(file, kinds.TABULAR) and _is_file(file))
+            tables = (file for file in files if ends_with(file, in_rows) and _is_file(file))
             preview = (item for file in tables for item in self._items(file, child, _unheard))
             for item in last_of_each_id(preview, items(), self.notify):
                 yield reading, item

@@ -28,6 +28,7 @@ class FiledDocument(Document):
 
     file: str
     file_stamp: str | None
+    own_acl: bool
 
 
 def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools) -> list[Plan]:
@@ -60,8 +61,10 @@ def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools) -> list[P
         if isinstance(document, FetchedDocument):
             new = replace(new, origin=document.origin)
         if isinstance(document, FiledDocument) and layout.takes_places:
-            new = replace(new, file=document.file, file_stamp=document.file_stamp)
+            new = replace(
+                new, file=document.file, file_stamp=document.file_stamp, own_acl=document.own_acl
+            )
         elif doc_id not in kept:
-            new = replace(new, file=None, file_stamp=None)
+            new = replace(new, file=None, file_stamp=None, own_acl=False)
         plans.append((document, Change(old, new), spans))
     return plans

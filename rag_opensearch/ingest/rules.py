@@ -13,7 +13,7 @@ import yaml
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.jsonl import describe, fold_keys, unreadable
 from rag_opensearch.ingest.rows import acl_from_json
-from rag_opensearch.types import Acl
+from rag_opensearch.types import Acl, Notify
 
 MAX_BYTES: Final = 5_000_000
 _WILDCARDS: Final = {"*": "[^/]*", "?": "[^/]"}
@@ -61,7 +61,11 @@ class Rules:
             raise InputError("It is a link to a file that has other permissions. Remove the link.")
         return acl
 
-    def check_order(self, files: Iterable[Path]) -> None:
+    def closes(self, file: Path) -> bool:
+        """Whether its rule lets nobody in."""
+        return any(not (rule.acl.allow or rule.acl.public) for rule in self._matching(file)[:1])
+
+    def check_order(self, files: Iterable[Path], notify: Notify) -> None:
         """A broad rule above a narrow one would hand out what the narrow one protects."""
         used: set[int] = set()
         hidden: dict[int, Rule] = {}
@@ -69,6 +73,11 @@ class Rules:
             for rule in (matching := self._matching(file)):
                 hidden.setdefault(rule.number, matching[0])
             used.update(rule.number for rule in matching[:1])
+        for rule in self._rules:
+            if rule.number not in hidden and not _WILDCARDS.keys().isdisjoint(rule.pattern):
+                notify(
+                    f"{rule} matches no file here. `*` stays in one folder, and `**/` enters all."
+                )
         for number in hidden.keys() - used:
             rule, above = self._rules[number - 1], hidden[number]
             # In a run over part of the folder, a broad rule may rightly have nothing left.
@@ -107,8 +116,8 @@ def matcher(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(pieces))
 
 
-def matches(compiled: re.Pattern[str], relative: Path) -> bool:
-    return compiled.match(_folded(relative.as_posix()) + "/") is not None
+def matches(compiled: re.Pattern[str], path: Path) -> bool:
+    return compiled.match(_folded(path.as_posix()).lstrip("/") + "/") is not None
 
 
 def _parts(pattern: str) -> list[str]:
@@ -158,9 +167,9 @@ def _rule(number: int, row: object) -> Rule:
             fields[side] = _entries(fields[side])
         if isinstance(public := fields.get("public"), str):
             fields["public"] = _TRUTH.get(public.lower(), public)
-        if not ((acl := acl_from_json({"allow": [], **fields})).allow or acl.public):
-            raise InputError("It lets nobody in. Give it `allow` or `public`, or use --exclude.")
-        return Rule(number, pattern, matcher(pattern), acl)
+        if not fields.keys() & {"allow", "public"}:
+            raise InputError("It needs `allow` or `public`. `allow: []` lets nobody in.")
+        return Rule(number, pattern, matcher(pattern), acl_from_json(fields))
     except InputError as error:
         raise InputError(f"Rule {number}: {error}") from None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.jsonl import unreadable
 from rag_opensearch.ingest.rules import matcher, matches
 from rag_opensearch.types import Failure, Notify
@@ -30,9 +31,33 @@ def identity(path: Path) -> Path:
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
+class _Exclusions:
+    """A pattern starts from the named folder, or is a path as it was typed or in full."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._matchers = {pattern: matcher(pattern) for pattern in patterns}
+        self._unused = set(patterns)
+
+    def cover(self, path: Path, named: Path) -> bool:
+        if not self._matchers:
+            return False
+        own = Path(path.name) if path == named else path.relative_to(named)
+        forms = own, path, path.absolute()
+        found = {p for p, each in self._matchers.items() if any(matches(each, f) for f in forms)}
+        self._unused -= found
+        return bool(found)
+
+    def check_used(self, notify: Notify) -> None:
+        """A misspelt folder would be stored after all."""
+        for pattern in sorted(self._unused):
+            if "*" not in pattern and "?" not in pattern:
+                raise InputError(f"--exclude {pattern!r} names nothing here. Mend or remove it.")
+            notify(f"--exclude {pattern!r} matches nothing. `**/` before it enters all folders.")
+
+
 def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
-    found, unwanted = Scan(), [matcher(pattern) for pattern in exclude]
-    for path in paths:
+    found, unwanted = Scan(), _Exclusions(exclude)
+    for path in (path for path in paths if not unwanted.cover(path, path)):
         listed: Sequence[Path | Failure]
         try:
             path.stat()
@@ -47,17 +72,17 @@ def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
                 found.failures.append(each)
             else:
                 found.files.setdefault(identity(each), each)
+    if not found.failures:
+        unwanted.check_used(notify)
     return found
 
 
-def _walk(
-    folder: Path, unwanted: Sequence[re.Pattern[str]], notify: Notify
-) -> Iterator[Path | Failure]:
+def _walk(folder: Path, unwanted: _Exclusions, notify: Notify) -> Iterator[Path | Failure]:
     root = folder.resolve()
     pending = [folder]
     while pending:
         path = pending.pop()
-        if path != folder and any(matches(each, path.relative_to(folder)) for each in unwanted):
+        if path != folder and unwanted.cover(path, folder):
             continue
         try:
             link = path != folder and path.is_symlink()

@@ -6,22 +6,26 @@ from itertools import islice
 from pathlib import Path
 from typing import Final, TypeVar
 
-from rag_opensearch.errors import IncompatibleIndexError, InputError
+from rag_opensearch.errors import IncompatibleIndexError
+from rag_opensearch.ingest.batches import Batch
 from rag_opensearch.ingest.files import Files
-from rag_opensearch.ingest.pipeline import MAX_FAILURES, Ingestion, sum_reports
+from rag_opensearch.ingest.pipeline import MAX_FAILURES, Ingestion, Outcomes, sum_reports
 from rag_opensearch.ingest.planning import FiledDocument
 from rag_opensearch.ingest.readers.kinds import TABULAR, ends_with
-from rag_opensearch.ingest.rows import inherit
+from rag_opensearch.operations.leftovers import Leftovers
 from rag_opensearch.operations.workbench import Workbench
 from rag_opensearch.settings import Slice
 from rag_opensearch.store import Cluster
 from rag_opensearch.store.filed import records_under
 from rag_opensearch.store.holdings import whole
-from rag_opensearch.store.records import Record
 from rag_opensearch.store.writer import Change, Outcome
 from rag_opensearch.types import Acl, Document, Failure, IngestError, IngestProgress, IngestReport
 
 _BATCH: Final = 500
+_ROWS_STORED: Final = (
+    "Its rows are stored with permissions of their own, and as one document it would show them "
+    "to others. Name its columns again, or leave it out with --exclude."
+)
 
 T = TypeVar("T")
 
@@ -32,7 +36,7 @@ def ingest_files(
     failures = tuple(files.scan.failures)
     report = IngestReport(failed=len(failures), failures=failures[:MAX_FAILURES])
     # A mistyped path creates no index.
-    if files.scan.files:
+    if files.scan.files or (files.scan.roots and not failures):
         run = _Run(bench.store.cluster, bench.ingestion(), files, part, report)
         report = run.finish(prune, progress)
     if prune and failures:
@@ -53,12 +57,7 @@ class _Run:
     ) -> None:
         self._cluster, self._ingestion, self._files, self._part = cluster, ingestion, files, part
         self._report = report
-        self._stamps: dict[Path, str | None] = {}
-        """Of the files that are to be read, from before they are."""
-        self._faulty: set[Path] = set()
-        self._in_rows: set[Path] = set()
-        self._seen: set[int] = set()
-        """Hashes of the ids that the files gave. A collision only spares a document."""
+        self._left = Leftovers(files)
 
     def finish(self, prune: bool, progress: IngestProgress) -> IngestReport:
         if prune and not self._ingestion.layout.takes_places:
@@ -73,7 +72,9 @@ class _Run:
             if self._report.unchanged:
                 progress(self._report)
         before = self._report
-        read = self._ingestion.run(self._items(), lambda now: progress(sum_reports(before, now)))
+        read = self._ingestion.run(
+            self._items(), lambda now: progress(sum_reports(before, now)), self._note_stored
+        )
         self._report = sum_reports(before, read)
         self._sweep(prune and not self._files.scan.failures)
         return self._report
@@ -93,7 +94,7 @@ class _Run:
         kept = whole(self._cluster, writer.layout, same, old_cuts=False)
         changes, skipped = [], set()
         for file, record in stored.items():
-            if record.doc_id in kept and (acl := self._granted(file)):
+            if record.doc_id in kept and (acl := self._files.granted(file)):
                 skipped.add(file)
                 changes.append(
                     Change(record, record if record.acl == acl else record.with_acl(acl))
@@ -106,43 +107,55 @@ class _Run:
         self._add(
             unchanged=tally.count(Outcome.UNCHANGED), acl_changed=tally.count(Outcome.ACL_CHANGED)
         )
-        self._stamps |= {file: stamps[file] for file in files if file not in skipped}
-
-    def _granted(self, file: Path) -> Acl | None:
-        try:
-            return inherit(self._files.acl_of(file))
-        except InputError:
-            return None
+        self._left.read |= {file: stamps[file] for file in files if file not in skipped}
 
     def _items(self) -> Iterator[Document | Failure]:
-        failed = self._report.failed
-        for file, item in self._files.read(list(self._stamps)):
+        failed, left = self._report.failed, self._left
+        for file, item in self._files.read(list(left.read)):
+            if isinstance(item, Document) and item.id == str(file) and self._has_own_acls(file):
+                item = Failure(str(item.source), _ROWS_STORED)
             if isinstance(item, Failure):
-                self._faulty.add(file)
+                left.faulty.add(file)
                 if (failed := failed + 1) > MAX_FAILURES:  # The report has no room for it.
                     self._files.notify(str(item))
                 yield item
                 continue
-            self._seen.add(hash(item.id))
-            if item.id != str(file):
-                self._in_rows.add(file)
+            left.given.add(hash(item.id))
+            if is_row := item.id != str(file):
+                left.in_rows.add(file)
             if self._ours(item.id):
-                stamp = self._stamps[file] if item.id == str(file) else None
-                yield FiledDocument(**vars(item), file=_text(file), file_stamp=stamp)
+                yield FiledDocument(
+                    **vars(item),
+                    file=_text(file),
+                    file_stamp=None if is_row else left.read[file],
+                    own_acl=is_row and item.acl != self._files.granted(file),
+                )
+
+    def _has_own_acls(self, file: Path) -> bool:
+        if not ends_with(file, TABULAR):
+            return False
+        stored = records_under(self._cluster, self._ingestion.layout, Path(_text(file)))
+        return any(record.own_acl for record in stored)
+
+    def _note_stored(self, _batch: Batch, outcomes: Outcomes) -> None:
+        stored = (doc_id for doc_id, outcome in outcomes.items() if not isinstance(outcome, str))
+        self._left.stored.update(map(hash, stored))
 
     def _sweep(self, prune: bool) -> None:
-        """The documents from these paths that this run did not meet."""
-        layout, gone, hidden = self._ingestion.layout, 0, 0
-        roots = self._files.scan.roots if layout.takes_places else []
-        roots = [root for root in dict.fromkeys(roots) if set(roots).isdisjoint(root.parents)]
+        """The documents from these paths that this run did not store."""
+        layout, left, gone, hidden = self._ingestion.layout, self._left, 0, 0
+        named = set(self._files.scan.roots if layout.takes_places else ())
+        roots = (root for root in named if named.isdisjoint(root.parents))
         records = (each for root in roots for each in records_under(self._cluster, layout, root))
-        unmet = (r for r in records if self._ours(r.doc_id) and hash(r.doc_id) not in self._seen)
+        unmet = (r for r in records if self._ours(r.doc_id) and hash(r.doc_id) not in left.stored)
         for some in _batches(unmet):
-            lost = [record for record in some if self._is_gone(Path(str(record.file)))]
+            lost = [record for record in some if left.is_gone(record)]
             removed = {record.doc_id for record in lost if prune}
-            exposed = [r for r in some if r.doc_id not in removed and self._is_exposed(r)]
+            exposed = [r for r in some if r.doc_id not in removed and left.is_exposed(r)]
             changes = [Change(record, record.tombstone()) for record in lost if prune]
-            outcomes = self._commit(changes + [Change(r, r.with_acl(Acl())) for r in exposed])
+            # Without its stamp, only a reading of its file can show it again.
+            changes += [Change(r, replace(r.with_acl(Acl()), file_stamp=None)) for r in exposed]
+            outcomes = self._commit(changes)
             self._add(removed=[*outcomes.values()].count(Outcome.WRITTEN))
             gone, hidden = gone + len(lost), hidden + len(exposed)
         tell = self._files.notify
@@ -152,28 +165,6 @@ class _Run:
             tell(
                 f"Documents hidden until their file is read under its new permissions: {hidden:,}."
             )
-
-    def _is_gone(self, file: Path) -> bool:
-        if file in self._stamps:
-            return file not in self._faulty
-        try:
-            return not file.is_file()
-        except OSError:
-            return False
-
-    def _is_exposed(self, record: Record) -> bool:
-        """Whether old text, which this run did not replace, has readers that the run leaves out."""
-        file = Path(str(record.file))
-        if file in self._in_rows and record.doc_id == record.file:
-            # It was stored whole, before its rows had permissions of their own.
-            return record.acl != Acl()
-        if self._files.ruled:
-            return not _is_narrower(record.acl or Acl(), self._granted(file) or Acl())
-        # A row may have had an ACL of its own.
-        granted = (
-            self._granted(file) if file in self._faulty and record.doc_id == record.file else None
-        )
-        return granted is not None and not _is_narrower(record.acl or Acl(), granted)
 
     def _commit(self, changes: Sequence[Change]) -> dict[str, Outcome | str]:
         outcomes = self._ingestion.writer().commit(changes, {}) if changes else {}
@@ -185,17 +176,6 @@ class _Run:
     def _add(self, unchanged: int = 0, acl_changed: int = 0, removed: int = 0) -> None:
         counts = IngestReport(unchanged=unchanged, acl_changed=acl_changed, removed=removed)
         self._report = sum_reports(self._report, counts)
-
-
-def _is_narrower(acl: Acl, other: Acl) -> bool:
-    """Whether it is sure that `other` lets in everyone whom `acl` does."""
-    if not (acl.public or acl.allow):
-        return True
-    return (
-        (other.public or (not acl.public and set(acl.allow) <= set(other.allow)))
-        and set(other.deny) <= set(acl.deny)
-        and other.tenant in (None, acl.tenant)
-    )
 
 
 def _text(file: Path) -> str:

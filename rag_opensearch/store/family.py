@@ -28,7 +28,10 @@ from rag_opensearch.types import EncoderIdentity
 TAKEOVER_SECONDS: Final = 20
 POLL_SECONDS: Final = 0.05
 COPY_FIELDS: Final = ("total", "gap", "old_cuts")
-FILE_FIELDS: Final = {"records": ("file", "file_stamp"), "passages": ("heading", "places")}
+FILE_FIELDS: Final = {
+    "records": ("file", "file_stamp", "own_acl"),
+    "passages": ("heading", "places"),
+}
 
 
 def read_family(cluster: Cluster, layout: Layout) -> list[Layout]:

@@ -44,6 +44,8 @@ class Record:
     """The absolute path that it was read from."""
     file_stamp: str | None = None
     """While the file still gives this, it need not be read again."""
+    own_acl: bool = False
+    """It is a row whose ACL is not its file's."""
 
     @property
     def stamp(self) -> str:
@@ -124,6 +126,7 @@ def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
         origin=Origin(**source["origin"]) if "origin" in source else None,
         file=source.get("file"),
         file_stamp=source.get("file_stamp"),
+        own_acl=source.get("own_acl", False),
     )
 
 
@@ -134,6 +137,7 @@ def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) ->
 
 
 def _swap(record: Record) -> bytes:
+    filed = {"file": record.file, "file_stamp": record.file_stamp, "own_acl": record.own_acl}
     source = bulk.compact(
         {
             "doc_id": record.doc_id,
@@ -146,7 +150,7 @@ def _swap(record: Record) -> bytes:
             "passages": record.passages,
         }
         | ({"origin": asdict(record.origin)} if record.origin else {})
-        | ({"file": record.file, "file_stamp": record.file_stamp} if record.file else {})
+        | (filed if record.file else {})
     )
     header = {"_id": record_id(record.doc_id)}
     if record.read_at is None:

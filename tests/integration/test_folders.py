@@ -137,6 +137,31 @@ def test_a_table_that_was_stored_whole_is_hidden_once_its_rows_have_their_own_re
     rag.ingest_files([table], columns=Columns(id="name", text=["note"], allow_groups=["team"]))
     assert (seen(rag, STAFF), seen(rag, HR)) == (set(), {"bonus"})
 
+    write(rules := drive / "rules.yaml", OPEN)
+    report = failing(rag, [drive], rules=rules, prune=True)
+    assert "permissions of their own" in report.failures[0].message
+    assert seen(rag, HR) - seen(rag, STAFF) == {"bonus"}
+    assert "table" not in seen(rag, HR)
+
+
+def test_narrower_permissions_reach_text_that_could_not_be_replaced(rag, drive):
+    row = '{{"id": "{}", "text": "{}"}}\n'.format
+    write(drive / "rows.jsonl", row("emptied", "Notes.") + row("dropped", "Notes."))
+    rag.ingest_files([drive], EVERYONE)
+    write(drive / "rows.jsonl", row("emptied", "") + "{broken")
+    (drive / "team").rename(drive.with_name("outside"))
+    (drive / "team").symlink_to("../outside")
+    report = failing(rag, [drive], Acl(["group:hr"]), prune=True)
+    assert (report.removed, seen(rag, STAFF), seen(rag, HR)) == (1, set(), {"lunch", "pay"})
+
+
+def test_a_rule_that_lets_nobody_in_closes_a_folder(rag, drive):
+    write(rules := drive / "rules.yaml", OPEN)
+    rag.ingest_files([drive], rules=rules)
+    write(rules, "- {path: hr, allow: []}\n" + OPEN)
+    assert rag.ingest_files([drive], rules=rules).unchanged == 2
+    assert seen(rag, HR) == {"lunch", "desks"}
+
 
 def test_nothing_is_pruned_after_a_failed_scan(rag, drive, monkeypatch):
     rag.ingest_files([drive], EVERYONE)

@@ -1,6 +1,7 @@
 """Permissions by folder. Every doubt refuses the file or the rules."""
 
 import unicodedata
+from pathlib import Path
 
 import pytest
 
@@ -85,7 +86,7 @@ def test_a_link_does_not_carry_a_file_into_a_wider_folder(drive):
         (RULES.replace("[user:u7]", "[u7]"), "user:NAME"),
         (RULES.replace('"**"', "**"), "in quotes"),
         (RULES.replace("path: hr", "path: ../hr"), "within the root"),
-        ("- {path: hr, deny: [user:u7]}", "lets nobody in"),
+        ("- {path: hr, deny: [user:u7]}", "needs `allow`"),
         ("- {path: hr, public: maybe}", "true or false"),
         ("hr: [group:hr]", "must have `rules`"),
         ("", "must have `rules`"),
@@ -104,3 +105,23 @@ def test_rules_kept_beside_the_folder_cannot_fall_through_to_the_broad_one(drive
 def test_rules_and_a_grant_for_the_run_exclude_each_other(drive):
     with pytest.raises(RagError, match="Leave out --public"):
         read(drive, RULES, acl=Acl(public=True))
+
+
+def test_a_wildcard_that_matches_nothing_is_told(drive):
+    (drive / "rules.yaml").write_text("- {path: '*.txt', allow: [group:hr]}\n" + RULES)
+    notices = []
+    list(read_documents([drive], rules=drive / "rules.yaml", notify=notices.append))
+    assert [each.partition(" matches no file")[0] for each in notices] == ["Rule 1 ('*.txt')"]
+
+
+@pytest.mark.parametrize("pattern", ["hr", "./drive/HR/", "{}/hr"])
+@pytest.mark.parametrize("named", ["drive", "drive/*"])
+def test_a_folder_is_excluded_however_it_is_typed(drive, monkeypatch, pattern, named):
+    monkeypatch.chdir(drive.parent)
+    found = read_documents(Path().glob(named), STAFF, exclude=[pattern.format(drive)])
+    assert {Path(each.source).stem for each in found} & {"party", "2026"} == {"party"}
+
+
+def test_a_misspelt_exclusion_refuses_the_run(drive):
+    with pytest.raises(RagError, match="names nothing"):
+        list(read_documents([drive], STAFF, exclude=["hrr"]))
