@@ -1,5 +1,6 @@
 import pytest
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.readers import kinds
 from rag_opensearch.places import place_at
 
@@ -138,3 +139,35 @@ TABLES = {
 @pytest.mark.parametrize(("rows", "expected"), TABLES.values(), ids=TABLES)
 def test_a_cell_gets_the_name_of_its_column_and_never_a_false_one(lines, rows, expected):
     assert lines(f"<table>{rows}</table>") == expected.split("|")
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        (
+            "Role|Approves|Signs,Clerk||Yes,Head|Yes|",
+            ["Role: Clerk; Signs: Yes", "Role: Head; Approves: Yes"],
+        ),
+        ("Role|Approves|Signs,Clerk||Bills,Head|Leave|", ["Clerk; (empty); Bills", "Head; Leave"]),
+        ("Chair|Yes|No,Clerk||Yes,Head|Yes|", ["Clerk; (empty); Yes", "Head; Yes"]),
+        ("A||$|1|2,B|||3|4,|||5|6", ["B; 3; 4", "(empty); 5; 6"]),
+    ],
+)
+def test_an_empty_cell_does_not_shift_the_next(lines, rows, said):
+    table = rows.replace(",", "<tr><td>").replace("|", "<td>")
+    assert lines(f"<table><tr><td>{table}</table>")[-2:] == said
+
+
+def test_a_symbol_font_is_read_as_its_signs(read):
+    assert read("50 <span style=\"font-family: 'Symbol'\">m</span>g").text == "50 µg"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_absurd_nesting_is_refused(read, encoding):
+    with pytest.raises(InputError, match="nested over 5,000 deep"):
+        read("<ul><li>" * 5001, encoding)
+
+
+def test_tags_that_end_by_themselves_are_no_nesting(read):
+    script = f"<script>{'<div>' * 5001}</script>"
+    assert read(f"{script}{'<p><span></p><br>' * 5001}End").text == "End"

@@ -150,3 +150,11 @@ def test_a_presentation_with_macros_is_read(deck, tmp_path):
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(*types))
     assert kinds.read(tmp_path / "d.pptm", kinds.Options()).text == "Costs"
+
+
+def test_symbol_fonts_are_read_as_their_signs(deck, read):
+    paragraph = add(deck).shapes.add_textbox(*BOX).text_frame.paragraphs[0]
+    for text, font in (("50 \uf06dg max ", "sym"), ("W", "latin")):
+        (run := paragraph.add_run()).text = text
+        run.font._rPr.append(parse_xml(f'<a:{font} {nsdecls("a")} typeface="Symbol"/>'))
+    assert read().text == "50 µg max Ω"

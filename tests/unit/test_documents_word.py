@@ -283,3 +283,29 @@ def test_damaged_files_are_named_without_their_text_and_the_rest_are_read(tmp_pa
     *failures, document = read_documents([tmp_path], Acl(["group:hr"]))
     assert ["damaged" in f.message and "secret" not in f.message for f in failures] == [True] * 4
     assert document.text == "Fine."
+
+
+@pytest.mark.parametrize(
+    ("font", "character", "shown"),
+    [
+        ("Symbol", "F06D", "µ"),
+        ("Symbol", "F02D", "\u2212"),
+        ("Symbol", "00A3", "≤"),
+        ("Wingdings", "F0FC", "✓"),
+        ("Wingdings 2", "F0A3", "☐"),
+        ("Arial", "2264", "≤"),
+        ("Wingdings", "F021", "\ufffd"),
+        ("House Signs", "F06D", "\ufffd"),
+        ("Symbol", "", "\ufffd"),
+    ],
+)
+def test_a_symbol_is_read_or_leaves_a_mark(read, font, character, shown):
+    symbol = f'<w:r><w:sym w:font="{font}" w:char="{character}"/></w:r>'
+    assert read(p("50 ", symbol, "g")).text == f"50 {shown}g"
+
+
+def test_letters_in_a_symbol_font_are_its_signs(read):
+    font = '<w:rFonts w:ascii="Symbol"/>'
+    styles = style("Sign", "Sign", f"<w:rPr>{font}</w:rPr>")
+    found = read(p(run("\uf0b1 5 m", font), "g, ", run("W", tag("rStyle", "Sign"))), styles=styles)
+    assert found.text == "± 5 µg, Ω"

@@ -363,3 +363,35 @@ def test_a_damaged_page_is_named_and_the_rest_is_read(tmp_path):
 def test_too_many_pages_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"3 pages.*--max-pages"):
         kinds.read(pdfs.handbook(tmp_path / "long.pdf", 3), Options(limits=Limits(pages=2)))
+
+
+@pytest.mark.parametrize(
+    ("font", "text", "shown"),
+    [
+        (b"/SymbolMT ", "\uf0a3 50 \uf06d", "≤ 50 µ"),
+        (b"/Wingdings", "\uf0fc ü \uf0fb", "✓ ✓ ✗"),
+        (b"/Helvetica", "50 \uf06dg ü", "50 \ufffdg ü"),
+    ],
+)
+def test_a_symbol_font_is_read_as_its_signs(tmp_path, font, text, shown):
+    path = pdfs.write(tmp_path / "file.pdf", [[Text(72, 100, text)]])
+    path.write_bytes(path.read_bytes().replace(b"/Helvetica>>", font + b">>"))
+    assert kinds.read(path, Options()).text == shown
+
+
+@pytest.mark.parametrize(
+    ("value", "last"), [("Yes", "Role: Clerk; Signs: Yes"), ("Bills", "Clerk; (empty); Bills")]
+)
+def test_an_empty_cell_does_not_shift_the_next(read, value, last):
+    rows = [["Role", "Approves", "Signs"], ["Head", value, ""], ["Clerk", "", value]]
+    assert paragraphs(read(grid([72, 200, 300], 100, rows)))[-1] == last
+
+
+@pytest.mark.parametrize("shift", [0, 35, 60])
+def test_names_that_repeat_take_the_label_above_them(read, shift):
+    years = [Text(200 + shift, 100, "2025"), Text(320 + shift, 100, "2026")]
+    rows = [["Area", *["Plan", "Actual"] * 2], ["North", *"1234"], ["South", *"5678"]]
+    assert paragraphs(read([*years, *grid([72, 200, 260, 320, 380], 118, rows)])) == [
+        "Area: North; 2025 Plan: 1; 2025 Actual: 2; 2026 Plan: 3; 2026 Actual: 4",
+        "Area: South; 2025 Plan: 5; 2025 Actual: 6; 2026 Plan: 7; 2026 Actual: 8",
+    ]

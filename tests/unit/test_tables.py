@@ -4,8 +4,12 @@ import json
 from datetime import date, datetime, time, timedelta
 
 import pytest
+from openpyxl import load_workbook
+from openpyxl.styles import Font
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.columns import Columns
+from rag_opensearch.ingest.jsonl import Row
 from rag_opensearch.ingest.readers import kinds
 from rag_opensearch.places import place_at
 from tests.tables import write_workbook
@@ -207,3 +211,103 @@ def test_a_file_that_states_permissions_is_never_one_document(read, name, value)
 def test_ordinary_columns_are_no_permissions(read):
     found = read("Group,Role,Allowed,Readers,Visibility,Rule\nA,Chair,Yes,120,Good,allow")
     assert found.text.startswith("Group: A; Role: Chair")
+
+
+@pytest.mark.parametrize(
+    ("first", "between", "second", "last"),
+    [
+        ("Region,2025", "\nForecast\n", "Region,2026", "Region: North; 2026: 11"),
+        ("Region,2025", "Forecast\n", "Region,2026", "Region: North; 2026: 11"),
+        ("Region,2025", "", "Region,2026", "Region: North; 2026: 11"),
+        ("Region,2025", "\n", "Area,2026", "Area: North; 2026: 11"),
+        ("Region,Sales", "\nForecast\n", "Founded,2026", "North; 11"),
+        ("Region,2025", "South,2010\n\nForecast\n", "Area,2026", "Area: North; 2026: 11"),
+        ("Region,FY25", "", "Region,FY26", "Region: North; FY26: 11"),
+        ("Region,2025", "\n", "Region,2026-01-31", "North; 11"),
+        ("Region,2025", "\n", "South,1950", "Region: North; 2025: 11"),
+        ("Region,Sales", "\n", "South,2026", "Region: North; Sales: 11"),
+    ],
+)
+def test_stacked_tables_keep_their_own_years(read, first, between, second, last):
+    assert said(read(f"Actuals\n{first}\nNorth,10\n{between}{second}\nNorth,11"))[-1] == last
+
+
+@pytest.mark.parametrize("corner", ["Region", ""])
+@pytest.mark.parametrize("month", ["20{}-0{}-28", "0{1}/20{0}", "{1}/28/{0}", "20{}-0{}"])
+def test_stacked_tables_keep_their_own_months(read, corner, month):
+    old, new = (f"{corner},{month.format(y, 1)},{month.format(y, 2)}" for y in (25, 26))
+    found = said(read(f"{old}\nNorth,10,20\n\n{new}\nNorth,11,21"))
+    assert found[-1].endswith(f"North; {month.format(26, 1)}: 11; {month.format(26, 2)}: 21")
+
+
+def test_a_workbook_s_stacked_dates_are_names_but_a_column_of_dates_is_not(read):
+    old, new = (["Region", date(year, 1, 1), date(year, 2, 1)] for year in (2025, 2026))
+    found = read([old, ["North", 10, 20], [], ["Plan"], new, ["North", 11, 21]])
+    assert said(found)[-1] == "Region: North; 2026-01-01: 11; 2026-02-01: 21"
+    found = read("Name,City,Start\nBo,Oslo,2025-01-01\n\nAl,Rome,2026-01-01\nCy,Riga,2024-01-01")
+    assert said(found)[-1] == "Name: Cy; City: Riga; Start: 2024-01-01"
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        (",Q1,Q2\nNorth,closed,closed\nSouth,10,20", "South; Q1: 10; Q2: 20"),
+        (",,Q1,Q2\nNorth,A,Shut,Open\nSouth,B,10,20", "South; B; Q1: 10; Q2: 20"),
+        (",Old,New\nCity,2025,2026\nOslo,1,2", "City: Oslo; Old 2025: 1; New 2026: 2"),
+        ("Staff,Updated by Jo\nName,Head,City\nAl,Bo,Bern", "Name: Al; Head: Bo; City: Bern"),
+        ("Staff,,Updated by Jo\nName,Head,City\nAl,Bo,Bern", "Name: Al; Head: Bo; City: Bern"),
+        ("Staff,Draft,\nName,Head,Days\nAl,Bo,30", "Name: Al; Head: Bo; Days: 30"),
+        ("Author,Bo\nTeam,Legal\nName,Head,Days\nAl,Bo,30", "Name: Al; Head: Bo; Days: 30"),
+        (
+            "Name,Days\nBo,3\n\nSites,Draft\nCity,Head,Desks\nOslo,Al,9",
+            "City: Oslo; Head: Al; Desks: 9",
+        ),
+        ("Staff,Draft,\nName,Head,City\nAl,Bo,Bern", "Al; Bo; Bern"),
+        ("Name,City,\nBo,Oslo,new\nAl,Rome,\nCy,Riga,", "Name: Cy; City: Riga"),
+        ("Grade,1,2,3\nA,100,110,120\nB,,210,220", "B; (empty); 210; 220"),
+        ("Artikel;Preis, netto\nSchraube;1,50", "Artikel: Schraube; Preis, netto: 1,50"),
+        ("Name,Team; site\nBo,Legal; Oslo", "Name: Bo; Team; site: Legal; Oslo"),
+        ("Preis\n1,50\n2,75", "2,75"),
+    ],
+)
+def test_a_cell_stands_under_its_own_name_or_in_its_position(read, content, last):
+    assert said(read(content))[-1] == last
+
+
+@pytest.mark.parametrize(
+    ("code", "value", "shown"),
+    [
+        ("#,##0,", 1_500_000, "1500"),
+        ("#,##0,_);(#,##0,)", -1_500_000, "-1500"),
+        ('0.0,,"M"', 1_500_000, "1.5M"),
+        ('[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', 2500, "2.5K"),
+        ('0.0"%"', 12.5, "12.5%"),
+        (r"0.0\%", 12.5, "12.5%"),
+        ('0 "kg, net"', 12, "12 kg, net"),
+        ("General\\ \\m", 12, "12 m"),
+        ("0.0%;[Red](0.0%)", -0.07, "-7%"),
+        ('0%;-0%;"-"', 0, "0%"),
+        ('"No. "0000', 42, "No. 0042"),
+        ('"Yes";;"No"', 0, "No"),
+        ('_("$"* #,##0.00_);_("$"* \\(#,##0.00\\)', -1234.5, "-1234.5"),
+        ("[$€-407] #,##0.00", 1234.5, "1234.5"),
+        ("0.00E+00", 1200, "1200"),
+    ],
+)
+def test_a_number_keeps_the_scale_and_unit_of_its_format(read, code, value, shown):
+    found = read([["Item", "Amount"], ["A", value]], formats={"B2": code})
+    assert found.text == f"Item: A; Amount: {shown}"
+
+
+def test_struck_out_cells_are_left_out_and_ticks_are_read(tmp_path):
+    rows = [["Item", "Old", "Price"], ["Bolt", 4, 5], ["Nut", 6, 7], ["Pin", "ü", 8]]
+    book = load_workbook(path := write_workbook(tmp_path / "d.xlsx", rows))
+    for address in ("A2", "B2", "C2", "B3"):
+        book["Main"][address].font = Font(strike=True)
+    book["Main"]["B4"].font = Font(name="Wingdings")
+    book.save(path)
+    found = kinds.read(path, kinds.Options())
+    assert said(found) == ["Item: Nut; Price: 7", "Item: Pin; Old: ✓; Price: 8"]
+    assert "struck-out" in found.notices[0]
+    entries = kinds.read(path, kinds.Options(columns=Columns(id="Item")))
+    assert [each.fields["Item"] for each in entries if isinstance(each, Row)] == ["Nut", "Pin"]

@@ -20,6 +20,7 @@ from rag_opensearch.ingest.readers.sheets import Book, Line, Sheet
 
 # Excel obeys this first line, and does not count it as a row.
 _DECLARED: Final = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
+_DECIMAL_COMMA: Final = re.compile(r"(?<=\d),(?=\d)")
 _SAMPLE_ROWS: Final = 100
 _SAMPLE_LENGTH: Final = 1_000_000
 
@@ -43,16 +44,24 @@ def read_book(path: Path, options: Options) -> Book:
 
 def _delimiter(text: str, candidates: str) -> str:
     """The one that gives most rows one width. `csv.Sniffer` is misled by titles and prose."""
+    sample = text[:_SAMPLE_LENGTH]
+    without_decimals = _DECIMAL_COMMA.sub("", sample)
 
-    def fit(delimiter: str) -> tuple[int, int]:
+    def fit(delimiter: str) -> tuple[int, int, int]:
         widths: Counter[int] = Counter()
         with suppress(InputError):
-            for line in islice(_lines(text[:_SAMPLE_LENGTH], delimiter), _SAMPLE_ROWS):
+            for line in islice(_lines(sample, delimiter), _SAMPLE_ROWS):
                 widths[line.width or 0] += 1
         fits = ((rows, width) for width, rows in widths.items() if width > 1)
         rows, width = max(fits, default=(0, 0))
-        # One row of a single column may hold any character.
-        return (rows, width) if rows > 1 or widths[1] == 0 else (0, 0)
+        # A single column may hold any character in one row, or decimal commas in all.
+        if widths[1] and rows > 1 and width == 2 and delimiter not in without_decimals:
+            return -1, 0, 0
+        if not rows or (widths[1] and rows == 1):
+            return 0, 0, 0
+        # Punctuation has a space after it.
+        bare = without_decimals.count(delimiter) - without_decimals.count(f"{delimiter} ")
+        return rows, bare, width
 
     return max(candidates, key=fit)
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Final
 
 from rag_opensearch.ingest.readers.blocks import PAGE_TURN, Block, Cell, Paragraph, Row, Table
+from rag_opensearch.ingest.readers.cells import EMPTY, heads_marks
 from rag_opensearch.ingest.readers.outline import Outline
 
 _LONGEST_NAME: Final = 100
@@ -132,9 +133,10 @@ def _named_lines(lines: Sequence[_Line]) -> Iterator[tuple[_Line, list[tuple[str
             if any(all(e.text not in name for name in names.values()) for e in line.entries):
                 yield line, [("", entry.text) for entry in line.entries]
         merged_down = {entry.cell for line in header for entry in line.entries}
+        columns = [] if header else _columns(body)
         for line in body:
             if not header:
-                yield line, None if _is_layout(line) else _with_signs(_labelled(line.entries))
+                yield line, None if _is_layout(line) else _with_signs(_unnamed(line, columns))
             elif _is_banner(line, header):
                 yield line, None
             elif own := [entry for entry in line.entries if entry.cell not in merged_down]:
@@ -202,6 +204,8 @@ def _begins_header(first: _Line, rest: Sequence[_Line], left: int) -> bool:
         return not all(line.bold for line in rest)
     if _has_figures(first):
         return False
+    if _stands_over_marks(first, rest):
+        return True
     if not has_corner:
         return any(_has_figures(line) and line.entries[0].cell.start == left for line in rest)
     return _stands_over_figures(first, rest)
@@ -210,6 +214,13 @@ def _begins_header(first: _Line, rest: Sequence[_Line], left: int) -> bool:
 def _could_be_name(entry: _Entry) -> bool:
     plain = all(isinstance(block, Paragraph) for block in entry.cell.blocks)
     return plain and len(entry.text) <= _LONGEST_NAME and not entry.text.endswith(":")
+
+
+def _stands_over_marks(first: _Line, rest: Sequence[_Line]) -> bool:
+    starts = sorted({entry.cell.start for line in (first, *rest) for entry in line.entries})
+    texts = ({e.cell.start: e.text for e in line.entries} for line in (first, *rest))
+    names, *rows = ([own.get(start, "") for start in starts] for own in texts)
+    return heads_marks(names, rows)
 
 
 def _stands_over_figures(first: _Line, rest: Sequence[_Line]) -> bool:
@@ -253,15 +264,36 @@ def _name(header: Sequence[_Line], start: int, stop: int) -> str:
     return " ".join(dict.fromkeys(filter(None, levels))).removesuffix(":")
 
 
-def _labelled(entries: Sequence[_Entry]) -> Iterator[tuple[str, str]]:
+def _columns(lines: Sequence[_Line]) -> list[Cell]:
+    """A cell of each column, from the fullest rows. Spacers and lone signs make no column."""
+    columns: list[Cell] = []
+    taken: set[int] = set()
+    for line in sorted(lines, key=lambda line: -len(line.entries)):
+        for entry in () if _is_layout(line) else line.entries:
+            is_sign = _OPENS_AMOUNT.fullmatch(entry.text) or _CLOSES_AMOUNT.fullmatch(entry.text)
+            if not is_sign and taken.isdisjoint(_reach(entry.cell)):
+                columns.append(entry.cell)
+                taken.update(_reach(entry.cell))
+    return columns
+
+
+def _reach(cell: Cell) -> range:
+    return range(cell.start, cell.stop)
+
+
+def _unnamed(line: _Line, columns: Sequence[Cell]) -> Iterator[tuple[str, str]]:
     """Without a header, a cell names the next if it ends in a colon, or is bold beside a value."""
+    entries = line.entries
     keys, values = entries[::2], entries[1::2]
     if len(keys) == len(values) and all(
         not value.text.endswith(":") and (key.text.endswith(":") or (key.bold and not value.bold))
         for key, value in zip(keys, values, strict=True)
     ):
         return ((k.text.rstrip(": "), v.text) for k, v in zip(keys, values, strict=True))
-    return (("", entry.text) for entry in entries)
+    filled = {column for entry in entries for column in _reach(entry.cell)}
+    earlier = (cell for cell in columns if cell.start < entries[-1].cell.start)
+    blanks = [(cell.start, EMPTY) for cell in earlier if filled.isdisjoint(_reach(cell))]
+    return (("", text) for _, text in sorted([*blanks, *((e.cell.start, e.text) for e in entries)]))
 
 
 def _with_signs(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

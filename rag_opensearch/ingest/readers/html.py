@@ -20,9 +20,11 @@ from rag_opensearch.ingest.readers.blocks import (
     superscript,
     with_guessed_headings,
 )
+from rag_opensearch.ingest.readers.html_depth import check_depth
 from rag_opensearch.ingest.readers.html_visible import Visibility, declarations
 from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.outline import Extracted, Outline
+from rag_opensearch.ingest.readers.symbols import shown_in
 
 _LEVELS: Final = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS: Final = {
@@ -45,7 +47,8 @@ _UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-
 
 
 def read(path: Path, options: Options) -> Extracted:
-    page = LexborHTMLParser(path.read_bytes(), encoding=True, scripting=True)
+    check_depth(source := path.read_bytes())
+    page = LexborHTMLParser(source, encoding=True, scripting=True)
     blocks = _content(page)
     outline = Outline()
     grids.write(outline, with_guessed_headings(blocks))
@@ -98,6 +101,7 @@ class _Setting:
     preformatted: bool = False
     in_content: bool = False
     tables: int = 0
+    font: str = ""
 
 
 _Visits = Iterator[tuple[LexborNode, _Setting]]
@@ -196,7 +200,7 @@ class _Reader:
         return [e for e in parent.iter() if e.tag in tags and not self._visibility.excludes(e)]
 
     def _text(self, text: str, setting: _Setting) -> None:
-        text = text.translate(_AS_BROWSERS_SHOW)
+        text = shown_in(setting.font, text.translate(_AS_BROWSERS_SHOW))
         for number, line in enumerate(text.split("\n") if setting.preformatted else [text]):
             if number:
                 self._separate(setting)
@@ -230,6 +234,7 @@ def _inside(node: LexborNode, style: dict[str, str], outer: _Setting) -> _Settin
     tag, role = node.tag or "", node.attributes.get("role")
     level = max(_number(node, "aria-level", 2), 1) if role == "heading" else _LEVELS.get(tag)
     bold = outer.bold or tag in ("b", "strong", "th")
+    fonts = style.get("font-family") or node.attributes.get("face") or outer.font
     return _Setting(
         level=outer.level or level,
         bold=style["font-weight"] in _BOLD_WEIGHTS if "font-weight" in style else bold,
@@ -239,6 +244,7 @@ def _inside(node: LexborNode, style: dict[str, str], outer: _Setting) -> _Settin
         or role == "main"
         or tag in ("main", "article", "section", "blockquote", "figure"),
         tables=outer.tables,
+        font=fonts.partition(",")[0],
     )
 
 

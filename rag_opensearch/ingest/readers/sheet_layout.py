@@ -1,7 +1,7 @@
 """Tells a sheet's titles, headers and rows apart, by the shape of their cells."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Final
@@ -12,7 +12,11 @@ _MAX_LEVELS: Final = 3
 _RECENT_ROWS: Final = 200
 _FIGURE: Final = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,:/'\u2019\s-]*([eE][-+]\d+)?[%)$€£¥ ]*")
 _YEAR: Final = re.compile(r"(19|20)\d\d")
-_PERIOD: Final = re.compile(r"(19|20)\d\d([-/]\d\d?){0,2}|\d\d?[./-]\d\d?[./-](19|20)\d\d")
+_PERIOD: Final = re.compile(
+    r"(19|20)\d\d([-/]\d\d?){0,2}|(\d\d?[./-]\d\d?[./-]|(\d\d?|(19|20)\d\d)[-/])(19|20)\d\d"
+    r"|\d\d?/\d\d?/\d\d"
+)
+_NEAR_YEARS: Final = 10
 _NO_VALUE: Final = re.compile(
     r"\W*|n[./]?a\.?|tb[acd]|none|null|nan|unknown|#.*[!?A]", re.IGNORECASE
 )
@@ -47,7 +51,8 @@ def find_tables(lines: Sequence[Line]) -> tuple[list[Table], list[Line]]:
             position += 1
             continue
         if not tables or _begins_table(tables[-1], loose, line, ahead):
-            tables.append(Table(loose, header := _header(line, ahead)))
+            header = [] if tables and _may_be_a_value(line, tables[-1]) else _header(line, ahead)
+            tables.append(Table(loose, header))
         else:
             tables[-1].rows += loose
             header = []
@@ -70,6 +75,9 @@ def _stands_alone(line: Line, ahead: Sequence[Line]) -> bool:
 def _header(line: Line, ahead: Sequence[Line]) -> list[Line]:
     if not _could_name(line) or _is_label_and_value(line):
         return []
+    # In a CSV file, rows with more fields than their header are told of.
+    if _is_too_narrow(line, ahead) and (line.width == ahead[0].width or _is_title(line, ahead)):
+        return []
     levels = [line]
     for lower, below in zip(ahead[: _MAX_LEVELS - 1], [*ahead[1:], None], strict=False):
         upper = levels[-1]
@@ -77,10 +85,46 @@ def _header(line: Line, ahead: Sequence[Line]) -> list[Line]:
         if not (below and divided and lower.number == upper.number + 1 and _could_name(lower)):
             break
         spanned = {column for column, text in upper.merged.items() if text in upper.own.values()}
-        if not (divided & spanned or _labels_figures(lower, below)):
+        # Under an empty corner, any row has a cell that the header lacks.
+        is_level = max(divided) > min(upper.own) or _has_only_periods(lower, upper.own.keys())
+        if not (divided & spanned or (is_level and _labels_figures(lower, below))):
             break
         levels.append(lower)
     return levels
+
+
+def _is_too_narrow(line: Line, ahead: Sequence[Line]) -> bool:
+    """Whether it leaves unnamed a column that all the next lines fill, and groups none."""
+    if len(ahead) < 2 or line.merged or ahead[0].number != line.number + 1:
+        return False
+    lower = ahead[0]
+    unnamed = {column for column in lower.own.keys() - line.own.keys() if column > min(line.own)}
+    return (
+        len(line.own) <= max(2, len(lower.own) / 2)
+        and min(line.own) <= min(lower.own)
+        and line.own.keys() <= lower.own.keys()
+        and len({*lower.own.values()}) == len(lower.own)
+        and _could_name(lower)
+        and bool(unnamed)
+        and all(unnamed & each.own.keys() for each in ahead[1:3])
+    )
+
+
+def _is_title(line: Line, ahead: Sequence[Line]) -> bool:
+    """Of a narrow line: whether the next is the header. If neither is sure to be, neither is."""
+    lower, *rows = ahead
+    if _is_like_the_rows(lower, rows) or _capitals(lower) < _capitals(line):
+        return False
+    wordy = _most_words(line) > max(_most_words(lower), 2)
+    return wordy or _labels_figures(lower, rows[0])
+
+
+def _most_words(line: Line) -> int:
+    return max(len(text.split()) for text in line.own.values())
+
+
+def _has_only_periods(line: Line, columns: Iterable[int]) -> bool:
+    return all(_PERIOD.fullmatch(line.own.get(column, "")) for column in columns)
 
 
 def _begins_table(table: Table, loose: Sequence[Line], line: Line, ahead: Sequence[Line]) -> bool:
@@ -89,13 +133,19 @@ def _begins_table(table: Table, loose: Sequence[Line], line: Line, ahead: Sequen
     gap = line.number - last.number > len(loose) + 1
     if table.header and line.own == table.header[0].own:
         return True
-    if not ((gap or loose or not table.header) and ahead and (header := _header(line, ahead))):
+    if table.header and table.rows and ahead and _names_anew(table, loose, gap, line, ahead):
+        return True
+    wider = len(line.own) > max(len(each.cells) for each in table.header or [last])
+    if not ((gap or loose or wider) and ahead and (header := _header(line, ahead))):
         return False
     below = ahead[len(header) - 1]
     if not table.header:
-        return gap or len(line.own) > len(last.own)
-    if gap and len(line.own) > len(names := table.names) and below.own.keys() - names.keys():
+        return gap or (wider and not _could_be_under_header(last, [line, *ahead]))
+    outgrown = len(line.own) > len(names := table.names) and below.own.keys() - names.keys()
+    if outgrown and (gap or _is_preamble(table, header[-1], below)):
         return True
+    if not (gap or loose):
+        return False
     if not table.rows or _is_like_the_rows(line, table.rows[-_RECENT_ROWS:]):
         return False
     if not gap and line.own.keys() == table.names.keys():
@@ -105,6 +155,76 @@ def _begins_table(table: Table, loose: Sequence[Line], line: Line, ahead: Sequen
     # Where the first row is a label too, such labels divide one table into sections.
     titled = gap and bool(loose) and len(table.rows[0].own) > 1
     return titled and not any(map(_FIGURE.fullmatch, line.own.values()))
+
+
+def _may_be_a_value(line: Line, before: Table) -> bool:
+    """Under "Item | Value", "Founded | 2026" may be a header or one more row."""
+    (_, label), *rest = line.own.items()
+    if len(rest) != 1 or not _YEAR.fullmatch(rest[0][1]) or _PERIOD.fullmatch(label):
+        return False
+    names = before.names
+    is_new = names.keys() == line.own.keys() and label not in names.values()
+    return is_new and not _YEAR.search(names[rest[0][0]])
+
+
+def _is_preamble(table: Table, header: Line, below: Line) -> bool:
+    """As "Author | Bo" and "Team | Legal" are, right above a wider table."""
+    return (
+        0 < len(table.rows) < _MAX_LEVELS
+        and all(max(line.own) < max(header.own) for line in (*table.header, *table.rows))
+        and _capitals(header) >= _capitals(table.header[-1])
+        and _labels_figures(header, below)
+    )
+
+
+def _could_be_under_header(above: Line, lines: Sequence[Line]) -> bool:
+    could_head = _could_name(above) and not _is_label_and_value(above)
+    return could_head and _is_too_narrow(above, lines) and not _is_title(above, lines)
+
+
+def _names_anew(
+    table: Table, loose: Sequence[Line], gap: bool, line: Line, ahead: Sequence[Line]
+) -> bool:
+    """Whether it has the header's own first word, other periods, or a title in a few cells."""
+    column, text = next(iter(line.own.items()))
+    same_corner = any(level.own.get(column) == text for level in table.header)
+    if not (same_corner or gap or loose):
+        return False
+    rows = table.rows[-_RECENT_ROWS:]
+    if _is_like_the_rows(line, rows):
+        return False
+    periods = [at for at, cell in line.own.items() if _PERIOD.fullmatch(cell)]
+    if same_corner and not _FIGURE.fullmatch(text):
+        return bool(gap or loose or periods or _labels_figures(line, ahead[0]))
+    if not _could_name(line):
+        return False
+    if gap and _is_too_narrow(line, ahead) and _labels_figures(ahead[0], ahead[1]):
+        return _capitals(ahead[0]) and not _is_like_the_rows(ahead[0], rows)
+    # Where the first row is a label too, such labels divide one table into sections.
+    titled = gap and bool(loose) and len(table.rows[0].own) > 1
+    names = table.names
+    return bool(periods) and all(
+        _is_period_over(line.own[at], names.get(at, ""), _values(at, [*rows, ahead[0]]), titled)
+        for at in periods
+    )
+
+
+def _values(column: int, rows: Sequence[Line]) -> list[str]:
+    return [row.own[column] for row in rows if column in row.own]
+
+
+def _is_period_over(period: str, name: str, values: Sequence[str], titled: bool) -> bool:
+    """Whether it names the column that was `name`, and is not one more of its values."""
+    figures = [value for value in values if _FIGURE.fullmatch(value)]
+    if not _YEAR.fullmatch(period):
+        dated = any(_PERIOD.fullmatch(v) and not _YEAR.fullmatch(v) for v in values)
+        return bool(figures or _PERIOD.fullmatch(name)) and not dated
+    # 2026 may be an amount.
+    if year := _YEAR.search(name):
+        near = abs(int(year[0]) - int(period)) <= _NEAR_YEARS
+        return near and (titled or not any(map(_YEAR.fullmatch, figures)))
+    alike = any(len(figure) in (3, 4) and figure.isdigit() for figure in figures)
+    return titled and bool(figures) and not alike
 
 
 def _is_like_the_rows(line: Line, rows: Sequence[Line]) -> bool:
@@ -120,7 +240,7 @@ def _could_name(line: Line) -> bool:
 def _is_label_and_value(line: Line) -> bool:
     """As in "Exported: | 2026-01-31"."""
     first, *rest = line.own.values()
-    if len(rest) != 1 or rest[0].endswith(":"):
+    if len(rest) != 1 or rest[0].endswith(":") or _PERIOD.fullmatch(first):
         return False
     return first.endswith(":") or bool(_PERIOD.fullmatch(rest[0]) and not _YEAR.fullmatch(rest[0]))
 

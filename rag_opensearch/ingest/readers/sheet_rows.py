@@ -100,6 +100,8 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
         if fold(next(iter(cells.values()))) in folded and _folded(line) == folded:
             header, names = line, _names(line, wanted)
             continue
+        if line.is_struck:
+            continue
         in_sheet = f", sheet {sheet.name!r}" if sheet.name else ""
         source = f"{path}{in_sheet}, row {line.number}"
         if fault := _misfit(line, header):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rag_opensearch.ingest.columns import Columns
 from rag_opensearch.ingest.jsonl import Entry
+from rag_opensearch.ingest.readers.cells import in_position
 from rag_opensearch.ingest.readers.outline import MAX_HEADING_LENGTH, Extracted, Outline
 from rag_opensearch.ingest.readers.sheet_layout import Table, find_tables
 from rag_opensearch.ingest.readers.sheet_rows import chosen_rows
@@ -60,7 +61,7 @@ def _widest_so_far(lines: Sequence[Line]) -> Iterator[Line]:
 
 def _write_titles(outline: Outline, lines: Sequence[Line], depth: int) -> int:
     """A later table's titles replace the innermost of the `depth` headings that are open."""
-    titles = [line for line in lines if _is_title(*line.own.values())][-3:]
+    titles = [line for line in lines if _is_title(*line.own.values()) and not line.struck][-3:]
     level = max(depth - len(titles), 0)
     for line in lines:
         if line in titles:
@@ -79,18 +80,24 @@ def _write_rows(outline: Outline, table: Table) -> list[int]:
     """Gives the numbers of the rows whose cells may not stand under their columns."""
     names, overlong = table.names, []
     width = table.header[-1].width if table.header else None
+    used = sorted({column for line in table.rows if len(line.own) > 1 for column in line.own})
     for line in table.rows or table.header:
-        cells = line.cells
+        if line.is_struck:
+            continue
+        cells = {column: text for column, text in line.cells.items() if column not in line.struck}
         if width and max(cells) >= width:
             overlong.append(line.number)
-        if not table.rows or overlong[-1:] == [line.number] or line.is_one_merged_cell:
+        if not table.rows or line.is_one_merged_cell:
             _write_plain(outline, line)
+        elif overlong[-1:] == [line.number] or (not names and len(cells) > 1):
+            placed = in_position([cells.get(column, "") for column in sorted({*used, *cells})])
+            outline.row([], placed, line.number)
         else:
             outline.row([names.get(column, "") for column in cells], [*cells.values()], line.number)
     return overlong
 
 
 def _write_plain(outline: Outline, line: Line) -> None:
-    cells = [*line.own.values()]
+    cells = [text for column, text in line.own.items() if column not in line.struck]
     joint = " " if len(cells) == 2 and cells[0].endswith(":") else "; "
     outline.paragraph(joint.join(cells), line.number)

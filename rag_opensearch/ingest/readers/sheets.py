@@ -15,6 +15,12 @@ class Line:
     """The cells that a merged cell covers, with its text."""
     width: int | None = None
     """How many fields a CSV row has."""
+    struck: frozenset[int] = frozenset()
+    """The columns whose cells are struck out."""
+
+    @property
+    def is_struck(self) -> bool:
+        return self.struck.issuperset(self.own)
 
     @property
     def cells(self) -> dict[int, str]:

@@ -26,6 +26,7 @@ from rag_opensearch.ingest.readers.blocks import (
 )
 from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.outline import Extracted, Outline
+from rag_opensearch.ingest.readers.symbols import PRIVATE, private_shown_in, shown_in
 
 _ON: Final = ("1", "true")
 _TITLES: Final = ("title", "ctrTitle")
@@ -160,12 +161,24 @@ def _paragraphs(holder: Element) -> Iterator[Paragraph]:
             look = next(run.iterfind(qn("a:rPr")), run)
             if look.get("strike", "noStrike") != "noStrike" or run.get("type") == "slidenum":
                 continue
-            words = run.findtext(qn("a:t"), " ")
+            words = _as_shown(run.findtext(qn("a:t"), " "), look)
             raised = float(look.get("baseline", "0").removesuffix("%")) > 0
             text += superscript(words) if raised else words
             bold &= look.get("b") in _ON or not words.strip()
         if text.strip():
             yield Paragraph(_next_number(paragraph, counts) + text, bold=bold)
+
+
+def _as_shown(text: str, look: Element) -> str:
+    """A run has one font for its letters, and may have another for its symbols."""
+    fonts = {each.tag: each.get("typeface", "") for each in look}
+    letters, symbols = fonts.get(qn("a:latin"), ""), fonts.get(qn("a:sym"))
+    if not symbols or symbols == letters:
+        return shown_in(letters, text)
+    return "".join(
+        private_shown_in(symbols, each) if PRIVATE.match(each) else shown_in(letters, each)
+        for each in text
+    )
 
 
 def _next_number(paragraph: Element, counts: dict[int, int]) -> str:

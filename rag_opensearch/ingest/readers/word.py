@@ -25,6 +25,7 @@ from rag_opensearch.ingest.readers.blocks import (
 )
 from rag_opensearch.ingest.readers.kinds import Options
 from rag_opensearch.ingest.readers.outline import Extracted, Outline
+from rag_opensearch.ingest.readers.symbols import UNKNOWN, shown_in
 from rag_opensearch.ingest.readers.word_styles import Numbering, Styles, W, find, is_on, value
 
 _CHARACTERS: Final = {"tab": " ", "ptab": " ", "br": " ", "cr": " ", "noBreakHyphen": "-"}
@@ -154,8 +155,8 @@ class _Reader:
                 self._follow_field(element)
             elif not shown or look.hidden or not all(each.shown for each in self._fields):
                 continue
-            elif name == "t":
-                text = element.text or ""
+            elif name in ("t", "sym"):
+                text = shown_in(look.font, element.text or "") if name == "t" else _symbol(element)
                 draft.pieces.append(superscript(text) if look.raised else text)
                 draft.bold &= look.bold or not text.strip()
             elif name in _CHARACTERS:
@@ -233,6 +234,15 @@ class _Reader:
             start = stop
         self.page = last_page
         return cells
+
+
+def _symbol(symbol: Element) -> str:
+    try:
+        character = chr(int(symbol.get(f"{W}char", ""), 16))
+    except (ValueError, OverflowError):
+        return UNKNOWN
+    shown = shown_in(symbol.get(f"{W}font", ""), character)
+    return shown if shown.isprintable() or shown.isspace() else UNKNOWN
 
 
 def _children(

@@ -52,6 +52,7 @@ class Look:
     hidden: bool
     bold: bool
     raised: bool
+    font: str
 
 
 class Styles:
@@ -60,6 +61,7 @@ class Styles:
         self._by_id = {style.get(f"{W}styleId"): style for style in found}
         self._lineage = cache(self._trace)
         self.inherited = cache(self._inherit)
+        self._font = cache(lambda style: _font_of(self._lineage(style)))
 
     def name(self, style: str | None) -> str:
         return (value(self._by_id.get(style), "name") or "").lower()
@@ -88,7 +90,8 @@ class Styles:
 
         # What is struck out no longer holds, and as plain text it would seem to.
         hidden = any(is_on(setting(name)) for name in ("vanish", "strike", "dstrike"))
-        return Look(hidden, is_on(setting("b")), setting("vertAlign") == "superscript")
+        font = _font_of([run]) or self._font(own.get(f"{W}rStyle")) or self._font(paragraph_style)
+        return Look(hidden, is_on(setting("b")), setting("vertAlign") == "superscript", font)
 
     def marks_first_row(self, table: Element) -> bool:
         """Nearly every table asks for a header's look, but only some styles have one."""
@@ -157,6 +160,12 @@ class Numbering:
             if start := value(override, "startOverride"):
                 restarts[int(depth)] = int(start)
         return scheme, levels, restarts
+
+
+def _font_of(sources: Iterable[Element]) -> str:
+    fonts = (find(source, "rPr/rFonts") for source in sources)
+    names = (_attribute(each, name) for each in fonts for name in ("asciiTheme", "ascii"))
+    return next(filter(None, names), "")
 
 
 def _start(level: Element) -> int:

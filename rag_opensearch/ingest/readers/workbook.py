@@ -4,7 +4,6 @@ import zipfile
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from pathlib import Path
 from typing import Final
 
@@ -19,13 +18,14 @@ from python_calamine import (
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.jsonl import Entry
 from rag_opensearch.ingest.readers.kinds import Options
+from rag_opensearch.ingest.readers.number_formats import formatted
 from rag_opensearch.ingest.readers.outline import Extracted
 from rag_opensearch.ingest.readers.sheet_text import content
 from rag_opensearch.ingest.readers.sheets import Book, Line, Sheet
-from rag_opensearch.ingest.readers.workbook_survey import PERCENT, Survey, survey
+from rag_opensearch.ingest.readers.symbols import shown_in
+from rag_opensearch.ingest.readers.workbook_survey import Style, Survey, survey
 
-# Excel keeps this many digits. Any after them are noise.
-_DIGITS: Final = 15
+_PLAIN: Final = Style()
 
 
 def read(path: Path, options: Options) -> Extracted | list[Entry]:
@@ -46,6 +46,11 @@ def read_book(path: Path, options: Options) -> Book:
                 elif each.typ == SheetTypeEnum.WorkSheet:
                     found = survey(path, each.name) if surveyed else Survey()
                     sheets.append(_sheet(workbook.get_sheet_by_name(each.name), found))
+                    if any(line.struck for line in sheets[-1].lines):
+                        notices.append(
+                            f"The sheet {each.name!r} has struck-out cells. "
+                            "A row of only such cells is left out."
+                        )
                     if found.uncalculated:
                         notices.append(
                             f"Formulas in the sheet {each.name!r} have no saved result. "
@@ -64,13 +69,35 @@ def _sheet(sheet: CalamineSheet, found: Survey) -> Sheet:
             rows[row] = {
                 column: text
                 for column, value in enumerate(values, (sheet.start or (0, 0))[1])
-                if (text := _shown(value, found.formats.get((row, column), "")))
+                if (text := _shown(value, found.styles.get((row, column), _PLAIN)))
             }
     for (row, column), error in found.errors.items():
         rows.setdefault(row, {})[column] = error
     rows = {row: cells for row, cells in sorted(rows.items()) if cells}
     merged = _covered(sheet, rows)
-    return Sheet(sheet.name, [Line(n + 1, cells, merged.get(n, {})) for n, cells in rows.items()])
+    struck = _struck(sheet, rows, found)
+    lines = [
+        Line(n + 1, cells, merged.get(n, {}), struck=struck.get(n, frozenset()))
+        for n, cells in rows.items()
+    ]
+    return Sheet(sheet.name, lines)
+
+
+def _struck(
+    sheet: CalamineSheet, rows: Mapping[int, Mapping[int, str]], found: Survey
+) -> dict[int, frozenset[int]]:
+    """Each row's struck-out columns, with those that a struck-out merged cell covers."""
+    if not (places := {at for at, style in found.styles.items() if style.struck}):
+        return {}
+    own = {
+        row: {column: text if (row, column) in places else "" for column, text in cells.items()}
+        for row, cells in rows.items()
+    }
+    covered = _covered(sheet, own)
+    return {
+        row: frozenset(c for c, text in (cells | covered.get(row, {})).items() if text)
+        for row, cells in own.items()
+    }
 
 
 def _covered(
@@ -88,16 +115,14 @@ def _covered(
     return covered
 
 
-def _shown(value: object, number_format: str) -> str:
+def _shown(value: object, style: Style) -> str:
     match value:
         case str():
-            return value.replace("\r\n", "\n").strip()
+            return shown_in(style.font, value.replace("\r\n", "\n")).strip()
         case bool():
             return str(value).upper()
-        case int() | float() if number_format == PERCENT:
-            return f"{_number(value * 100)}%"
         case int() | float():
-            return _number(value).zfill(len(number_format))
+            return formatted(value, style.number_format)
         case datetime():
             rounded = value + timedelta(milliseconds=500)
             return f"{rounded.date()} {_clock(rounded.time())}".removesuffix(" 00:00")
@@ -108,11 +133,6 @@ def _shown(value: object, number_format: str) -> str:
             sign = "-" if value < timedelta() else ""
             return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return str(value)
-
-
-def _number(value: float) -> str:
-    text = f"{value + 0:.{_DIGITS}G}"
-    return f"{Decimal(text):f}" if 1e-9 <= abs(value) < 1 else text
 
 
 def _clock(value: time) -> str:

@@ -1,7 +1,6 @@
-"""What calamine does not tell of an .xlsx sheet: errors, number formats, and its size."""
+"""What calamine does not tell of an .xlsx sheet: errors, styles, and its size."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,12 +10,18 @@ from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.readers.symbols import is_symbol_font
 
-PERCENT: Final = "%"
 # calamine allocates every cell between the outermost ones, at 32 bytes each.
 MAX_EMPTY_CELLS: Final = 15_000_000
 _BUILT_IN_PERCENTS: Final = {"9": "0%", "10": "0.00%"}
-_LITERAL: Final = re.compile(r'"[^"]*"|[\\_*].')
+
+
+@dataclass(frozen=True)
+class Style:
+    number_format: str = ""
+    font: str = ""
+    struck: bool = False
 
 
 @dataclass
@@ -25,8 +30,8 @@ class Survey:
 
     errors: dict[tuple[int, int], str] = field(default_factory=dict)
     """calamine reads them as empty, and an empty deny cell lets people in."""
-    formats: dict[tuple[int, int], str] = field(default_factory=dict)
-    """`PERCENT`, or the zeros that pad a number."""
+    styles: dict[tuple[int, int], Style] = field(default_factory=dict)
+    """Only those that change what a cell says."""
     uncalculated: bool = False
 
 
@@ -34,7 +39,7 @@ def survey(path: Path, sheet: str) -> Survey:
     found, filled = Survey(), 0
     rows, columns = set(), set()
     with ZipFile(path) as package:
-        part, formats = _part_and_formats(package, sheet)
+        part, styles = _part_and_styles(package, sheet)
         with package.open(part) as xml:
             for at, cell in _cells(xml):
                 inside = {child.tag.rpartition("}")[2]: child.text for child in cell}
@@ -42,8 +47,8 @@ def survey(path: Path, sheet: str) -> Survey:
                     found.errors[at] = inside.get("v") or "#N/A"
                 elif "f" in inside and not inside.get("v") and cell.get("t", "n") == "n":
                     found.errors[at], found.uncalculated = "#N/A", True
-                elif number_format := formats.get(cell.get("s", "0")):
-                    found.formats[at] = number_format
+                if style := styles.get(cell.get("s", "0")):
+                    found.styles[at] = style
                 filled += 1
                 rows.add(at[0])
                 columns.add(at[1])
@@ -56,7 +61,7 @@ def survey(path: Path, sheet: str) -> Survey:
     return found
 
 
-def _part_and_formats(package: ZipFile, sheet: str) -> tuple[str, dict[str, str]]:
+def _part_and_styles(package: ZipFile, sheet: str) -> tuple[str, dict[str, Style]]:
     parts = {name.lower().replace("\\", "/"): name for name in package.namelist()}
 
     def elements(part: str, path: str) -> list[Element]:
@@ -73,17 +78,26 @@ def _part_and_formats(package: ZipFile, sheet: str) -> tuple[str, dict[str, str]
         each.get("numFmtId", ""): each.get("formatCode", "")
         for each in elements("xl/styles.xml", "{*}numFmts/{*}numFmt")
     }
-    formats = {
-        str(style): _format(codes.get(each.get("numFmtId", ""), ""))
-        for style, each in enumerate(elements("xl/styles.xml", "{*}cellXfs/{*}xf"))
+    fonts = {str(n): each for n, each in enumerate(elements("xl/styles.xml", "{*}fonts/{*}font"))}
+    styles = {
+        str(number): style
+        for number, each in enumerate(elements("xl/styles.xml", "{*}cellXfs/{*}xf"))
+        if (
+            style := _style(
+                codes.get(each.get("numFmtId", ""), ""), fonts.get(each.get("fontId", ""))
+            )
+        )
+        != Style()
     }
-    return parts[posixpath.normpath(posixpath.join("/xl", target)).lower()[1:]], formats
+    return parts[posixpath.normpath(posixpath.join("/xl", target)).lower()[1:]], styles
 
 
-def _format(code: str) -> str:
-    if PERCENT in _LITERAL.sub("", code):
-        return PERCENT
-    return code if set(code) == {"0"} else ""
+def _style(number_format: str, font: Element | None) -> Style:
+    settings = () if font is None else font
+    said = {each.tag.rpartition("}")[2]: each.get("val", "1") for each in settings}
+    name = said.get("name", "")
+    struck = said.get("strike") in ("1", "true")
+    return Style(number_format, name if is_symbol_font(name) else "", struck)
 
 
 def _cells(xml: IO[bytes]) -> Iterator[tuple[tuple[int, int], Element]]:

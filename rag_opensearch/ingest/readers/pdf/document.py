@@ -11,13 +11,14 @@ import pypdfium2.raw as raw
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.readers.kinds import Options
-from rag_opensearch.ingest.readers.outline import Extracted, Outline
+from rag_opensearch.ingest.readers.outline import Extracted, Outline, tidy
 from rag_opensearch.ingest.readers.pdf.columns import columns_of
 from rag_opensearch.ingest.readers.pdf.headings import Bookmark, levels_of, title_of
 from rag_opensearch.ingest.readers.pdf.hyphens import Spelling
 from rag_opensearch.ingest.readers.pdf.layout import Block, Page, Paragraph, Table
 from rag_opensearch.ingest.readers.pdf.margins import without_margins
 from rag_opensearch.ingest.readers.pdf.paragraphs import blocks_of, rejoined, with_names_carried
+from rag_opensearch.ingest.readers.pdf.tables import with_gaps_marked
 from rag_opensearch.ingest.readers.pdf.words import read_page
 from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
 
@@ -114,16 +115,21 @@ def _outline(blocks: Sequence[Block], levels: dict[int, int], spelling: Spelling
         block = blocks[group[0]]
         outline.page(block.page)
         if isinstance(block, Table):
-            outline.paragraph(spelling.unwrapped(block.caption))
-            names = [spelling.unwrapped(name) for name in block.names]
-            for row in block.rows:
-                outline.row(names, [spelling.unwrapped(cell) for cell in row])
+            _write_table(outline, block, spelling)
         elif group[0] in levels:
             outline.heading(levels[group[0]], spelling.unwrapped(block.text))
         else:
             parts = [part for i in group if isinstance(part := blocks[i], Paragraph)]
             _write_paragraph(outline, parts, spelling)
     return outline
+
+
+def _write_table(outline: Outline, table: Table, spelling: Spelling) -> None:
+    outline.paragraph(spelling.unwrapped(table.caption))
+    names = [spelling.unwrapped(name) for name in table.names]
+    rows = [[tidy(spelling.unwrapped(cell)) for cell in row] for row in table.rows]
+    for row in rows if names else with_gaps_marked(rows):
+        outline.row(names, row)
 
 
 def _write_paragraph(outline: Outline, parts: Sequence[Paragraph], spelling: Spelling) -> None:

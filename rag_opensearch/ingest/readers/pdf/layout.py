@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Final, NamedTuple
 
-BULLET: Final = r"[-*•●○◦▪■□‣∙·\u2013\u2014➢►✓※\ue000-\uf8ff]"
+BULLET: Final = r"[-*•●○◦▪■□‣∙·\u2013\u2014\u2212➢►→✓✗☐☑☒※\ue000-\uf8ff\ufffd]"
 ITEM_MARK: Final = rf"(?:{BULLET}|\(?(?:\d{{1,2}}|[a-z]|[ivx]{{2,4}})[.)]|\[\d{{1,3}}\])"
 SECTION_NUMBER: Final = r"\d{1,2}(?:\.\d{1,2})*\.?"
 _SENTENCE_END: Final = re.compile(r"[.!?:。\uff01\uff1f][\"'”\u2019)」]*[⁰¹²³⁴-⁹]*$")

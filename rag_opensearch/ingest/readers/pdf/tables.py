@@ -1,10 +1,13 @@
 """Finds tables by the white space between their columns, whether or not they are ruled."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import compress, pairwise
 from typing import Final
 
+from rag_opensearch.ingest.readers.cells import heads_marks, in_position
 from rag_opensearch.ingest.readers.pdf.layout import (
     ITEM_MARK,
     SECTION_NUMBER,
@@ -22,6 +25,7 @@ _NARROWEST_GUTTER: Final = 0.4
 _WIDEST_ROW_GAP: Final = 3.5
 _WIDEST_LEADING: Final = 1.6
 _MOST_COLUMNS: Final = 60
+_LONGEST_SHORT_VALUE: Final = 12
 _MARK: Final = re.compile(f"{ITEM_MARK}|{SECTION_NUMBER}|o")
 QUANTITY: Final = re.compile(r"\W{0,3}\d[-\d.,'/ ]*\W{0,3}")
 _YEAR: Final = re.compile(r"(?:19|20)\d\d(?:[-/]\d{2,4})?")
@@ -32,12 +36,57 @@ def tables_in(lines: Sequence[Line], page: int) -> Iterator[tuple[int, int, Tabl
     """Each with the lines that it takes up, as a slice."""
     start = 0
     while start < len(lines):
-        end = _end(lines, start) if _has_cells(lines[start]) else start
-        if end > start + 1 and (table := _table(lines[start:end], page)):
-            yield start, end, table
-            start = end
+        if found := _under_groups(lines, start, page) or _table_at(lines, start, page):
+            yield start, *found
+            start = found[0]
         else:
             start += 1
+
+
+def _table_at(lines: Sequence[Line], start: int, page: int) -> tuple[int, Table] | None:
+    end = _end(lines, start) if _has_cells(lines[start]) else start
+    table = _table(lines[start:end], page) if end > start + 1 else None
+    return (end, table) if table else None
+
+
+def _under_groups(lines: Sequence[Line], start: int, page: int) -> tuple[int, Table] | None:
+    """As "2025" and "2026" over "Plan, Actual, Plan, Actual". What repeats shows their reach."""
+    if start + 2 >= len(lines):
+        return None
+    upper, lower = lines[start : start + 2]
+    close = lower.baseline - upper.baseline < _WIDEST_ROW_GAP * lower.size
+    if not (close and _has_cells(upper) and _groups([span.text for span in lower.spans])):
+        return None
+    if not (found := _table_at(lines, start + 1, page)):
+        return None
+    end, table = found
+    names, columns = list(table.names), table.columns
+    if not (groups := _groups(names)):
+        return None
+    labels = [[s for s in upper.spans if _is_over(s, group, columns)] for group in groups]
+    if any(len(own) != 1 for own in labels):
+        return None
+    reaches = {label: group for [label], group in zip(labels, groups, strict=True)}
+    for span in upper.spans:
+        if not (reach := reaches.get(span) or _under(span, columns)):
+            return None
+        for column in reach:
+            names[column] = f"{span.text} {names[column]}".strip()
+    return end, replace(table, names=tuple(names))
+
+
+def _groups(names: Sequence[str]) -> list[list[int]]:
+    """The columns of each run of two or more names that comes again."""
+    repeated = {name: count for name, count in Counter(names).items() if name and count > 1}
+    columns = [column for column, name in enumerate(names) if name in repeated]
+    if (size := len(repeated)) < 2 or len(set(repeated.values())) > 1:
+        return []
+    groups = [columns[first : first + size] for first in range(0, len(columns), size)]
+    return groups if all(len({names[c] for c in group}) == size for group in groups) else []
+
+
+def _is_over(span: Span, group: Sequence[int], columns: Sequence[_Extent]) -> bool:
+    return columns[group[0]][0] <= (span.left + span.right) / 2 <= columns[group[-1]][1]
 
 
 def _has_cells(line: Line) -> bool:
@@ -171,6 +220,21 @@ def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterat
             row = [old or new for old, new in pairs]
 
 
+def with_gaps_marked(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """For a table without names. A drawing's labels also line up, but seldom fill a row."""
+    used = [any(column) for column in zip(*rows, strict=True)]
+    kept = [[*compress(row, used)] for row in rows]
+    dense = sum(bool(cell) for row in kept for cell in row) >= sum(used) * len(kept) * 2 / 3
+    if sum(used) < 2 or not (dense or all(kept[0][1:])):
+        return kept
+    return [row if _is_indented(row) else in_position(row) for row in kept]
+
+
+def _is_indented(row: Sequence[str]) -> bool:
+    """An indent, as in a table of contents, looks like an empty first column."""
+    return all(row[1:]) and len(row[1]) > _LONGEST_SHORT_VALUE
+
+
 def are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
     """Only on evidence: a first row of data, taken for names, would mislabel all the others."""
     names = rows[0]
@@ -179,6 +243,8 @@ def are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequenc
     if all(line.bold for line in head) and not all(line.bold for line in body):
         return True
     if not any(same_size(head[0].size, span.size) for span in spans_of(body)):
+        return True
+    if heads_marks(names, rows[1:]):
         return True
     for name, *values in zip(*rows, strict=True):
         filled = [value for value in values if value]

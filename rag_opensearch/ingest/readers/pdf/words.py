@@ -14,6 +14,7 @@ import pypdfium2.raw as raw
 from rag_opensearch.ingest.readers.pdf.grids import with_grids
 from rag_opensearch.ingest.readers.pdf.layout import Page, Span, Word, lines_of
 from rag_opensearch.ingest.readers.pdf.strokes import frame_of, is_picture, rules_of
+from rag_opensearch.ingest.readers.symbols import draws_pictures, private_shown_in, shown_in
 
 # In ems. A fixed-width font's space is 0.6.
 _WIDEST_SPACE: Final = 0.65
@@ -24,6 +25,8 @@ _LAST_DIGITS: Final = re.compile(r"[0-9]{1,3}(?=[.,;:)]*$)")
 _LEADER: Final = re.compile(r"\.(?: ?\.){4,}")
 _SUPERSCRIPTS: Final = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _NO_LETTER: Final = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff\ufffd]")
+# A symbol font's own codes. A tick in Wingdings may also come as a lone "ü".
+_MAYBE_SYMBOL: Final = re.compile(r"[\uf020-\uf0ff]|[\xa1-\xff](?<!\S.)(?!\S)")
 # Weights are guessed from stems and often wrong. The last two are TeX's bold faces.
 _BOLD_NAME: Final = re.compile(rb"(?i:bold|black|heavy|demi)|-Medi(?!um)|(?:CM|SF)(?:BX|SX|SSBX)")
 _SAMPLES: Final = 24
@@ -93,6 +96,15 @@ class _Glyphs:
             round(math.degrees(math.atan2(matrix.b * size, matrix.a * size))) % 360,
         )
 
+    def read_symbols(self) -> None:
+        def shown(code: re.Match[str]) -> str:
+            font = self._font
+            length = raw.FPDFText_GetFontInfo(self._handle, code.start(), font, len(font), None)
+            name = font.value.decode("latin-1") if 0 < length <= len(font) else ""
+            return (shown_in if draws_pictures(name) else private_shown_in)(name, code[0])
+
+        self.text = _MAYBE_SYMBOL.sub(shown, self.text)
+
     def usual_rotation(self) -> int:
         turns = Counter(round(self.style(i).degrees / 90) % 4 * 90 for i in self._sample())
         return max(turns, key=turns.__getitem__, default=self.rotation)
@@ -112,6 +124,7 @@ def _page(page: pdfium.PdfPage, number: int, glyphs: _Glyphs) -> Page:
     width, height = page.get_size()
     if glyphs.garbled():
         return Page(number, height, [], scanned=True)
+    glyphs.read_symbols()
     spans, aside = [], []
     for span, degrees in _spans(glyphs):
         # What lies beyond the page's edge was cropped away, and no reader of the file sees it.
