@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from rag_opensearch import Acl, Document, Limits, Place, RagError, read_documents
+from rag_opensearch.ingest.readers.blocks import Paragraph, with_guessed_headings
 from rag_opensearch.ingest.readers.outline import Outline
 from rag_opensearch.ingest.tools import cut
 from rag_opensearch.ingest.validation import validated
@@ -92,3 +93,10 @@ def test_a_byte_order_mark_settles_a_text_files_encoding(tmp_path, encoding):
     (tmp_path / "a.txt").write_text("Café.", encoding)
     (document,) = read_documents([tmp_path], PUBLIC, encoding="cp1252")
     assert document.text == "Café."
+
+
+@pytest.mark.parametrize(("length", "level"), [(100, None), (30_000, 1)])
+def test_a_styled_heading_does_not_claim_a_long_unstyled_rest(length, level):
+    body = Paragraph("w" * length)
+    blocks = [Paragraph("Leave", 1), body, Paragraph("PAY"), body, Paragraph("TRAVEL"), body]
+    assert [each.level for each in with_guessed_headings(blocks)[::2]] == [1, level, level]

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Final
 
 PAGE_TURN: Final = "\f"
 BULLET: Final = "-"
 _LONGEST_HEADING: Final = 250
 _LONGEST_GUESSED_HEADING: Final = 80
+# In characters: some fifteen pages.
+_LONGEST_SECTION: Final = 40_000
 _RAISED: Final = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
 _ROMAN: Final = (
     *((1000, "m"), (900, "cm"), (500, "d"), (400, "cd"), (100, "c"), (90, "xc"), (50, "l")),
@@ -61,10 +64,23 @@ Block = Paragraph | Table
 
 
 def with_guessed_headings(blocks: Sequence[Block]) -> Sequence[Block]:
-    """In a document without headings, short bold or capital lines stand for them."""
+    """Short bold or capital lines stand for headings, where there are none for a long way."""
+    styled = [n for n, each in enumerate(blocks) if isinstance(each, Paragraph) and each.is_heading]
+    if not styled:
+        return _guessed(blocks)
+    found = list(blocks)
+    for heading, stop in pairwise([-1, *styled, len(blocks)]):
+        stretch = blocks[heading + 1 : stop]
+        if (
+            sum(len(each.text) for each in stretch if isinstance(each, Paragraph))
+            > _LONGEST_SECTION
+        ):
+            found[heading + 1 : stop] = _guessed(stretch)
+    return found
+
+
+def _guessed(blocks: Sequence[Block]) -> Sequence[Block]:
     paragraphs = [block for block in blocks if isinstance(block, Paragraph)]
-    if any(paragraph.is_heading for paragraph in paragraphs):
-        return blocks
     guessed = set(filter(_looks_like_heading, paragraphs))
     # One alone would claim the whole rest, and what most lines share marks nothing.
     if not 2 <= len(guessed) <= len(blocks) / 2:
