@@ -82,4 +82,18 @@ DEFAULT_CALIBRATION: Final = _shipped(
     (-1.31, 0.09, 0.8, 0.79, -0.38, 0.05),
     (-0.82, 0.17, -0.22, -0.11, -0.51, 0.38),
 )
-SHIPPED: Final = (DEFAULT_CALIBRATION,)
+SHIPPED: Final = (
+    DEFAULT_CALIBRATION,
+    _shipped(
+        "google/flan-t5-small",
+        _ENGLISH,
+        (-1.14, 0.18, 0.45, 0.08, -0.31, 0.05),
+        (-1.44, 0.24, -0.2, 0.16, -0.37, 0.34),
+    ),
+    _shipped(
+        "google/flan-t5-large",
+        _ENGLISH,
+        (0.05, 0.09, 1.54, -0.14, -0.49, 0.05),
+        (-0.75, 0.11, 0.69, 0.74, -0.49, 0.46),
+    ),
+)
