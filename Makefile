@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/rag-opensearch demo
 
 test: test-java
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-java: $(VENV)/installed
 	$(MAVEN) package

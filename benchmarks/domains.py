@@ -11,7 +11,7 @@ METHODS = ("sequence", "one-prompt", "top-passage")
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, **dict.fromkeys(LENGTHS, 80))
+    options = harness.arguments(__doc__, **dict.fromkeys(LENGTHS, 60))
     rows = []
     for name, length in LENGTHS.items():
         if not (count := getattr(options, name)):

@@ -14,7 +14,7 @@ SETS = {"nq": PROFILES, "xquad-de": ("default", "multilingual")}
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, nq=250, german=120, timed=12, only="")
+    options = harness.arguments(__doc__, nq=250, german=100, timed=12, only="")
     rows = []
     for dataset, count in ("nq", options.nq), ("xquad-de", options.german):
         for profile in (each for each in SETS[dataset] if count and options.only in ("", each)):

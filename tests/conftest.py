@@ -11,6 +11,14 @@ import pytest
 from rag_opensearch.local import LocalNode
 
 IMAGE = "opensearchproject/opensearch:3.5.0"
+LONGEST_FIRST = (
+    "integration-faults",
+    "e2e-page",
+    "integration-plugin",
+    "integration-local_node",
+    "integration-service",
+    "integration-operations",
+)
 
 
 def pytest_configure():
@@ -37,9 +45,16 @@ def keep_to_own_cores():
 def pytest_collection_modifyitems(items):
     """Tests that share a package's fixtures, or a file's, go to the same worker."""
     for item in items:
-        folder = item.path.parent
-        shared = folder if (folder / "__init__.py").exists() else item.path
-        item.add_marker(pytest.mark.xdist_group(f"{shared.parent.name}-{shared.stem}"))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    # The long groups start first, so that neither worker is left alone with one at the end.
+    order = {group: rank for rank, group in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: order.get(group_of(item), len(order)))
+
+
+def group_of(item):
+    folder = item.path.parent
+    shared = folder if (folder / "__init__.py").exists() else item.path
+    return f"{shared.parent.name}-{shared.stem}"
 
 
 def docker_answers():

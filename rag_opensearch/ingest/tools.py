@@ -28,7 +28,9 @@ def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans
     return [
         (begin + start, begin + end)
         for begin, stop in pairwise(sorted({0, *sections, *starts, len(text)}))
-        for start, end in split(context(document.title, place_at(places, begin)), text[begin:stop])
+        for start, end in split(
+            context(document.title, place_at(places, begin)), text[begin:stop].rstrip()
+        )
     ]
 
 

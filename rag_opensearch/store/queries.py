@@ -8,6 +8,8 @@ from rag_opensearch.store.permissions import Query
 from rag_opensearch.types import Hit
 
 MIN_EF_SEARCH: Final = 512
+# A character can be a term, and in three fields more of them would leave a filter too few clauses.
+_MAX_WITH_HEADINGS: Final = 170
 FIELDS: Final = (
     "doc_id",
     "write",
@@ -41,7 +43,7 @@ def exact(vector: list[float], clause: Query, size: int) -> Query:
 def lexical(text: str, clause: Query, size: int) -> Query:
     match = {
         "query": text,
-        "fields": ["title", "heading", "text"],
+        "fields": ["title", "text", *(["heading"] if len(text) <= _MAX_WITH_HEADINGS else [])],
         "tie_breaker": 0.5,
         # English, cut off before a long question can reach Lucene's limit on clauses.
         "analyzer": "question",

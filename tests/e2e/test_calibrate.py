@@ -54,4 +54,5 @@ def test_a_calibration_is_stored_declines_below_its_threshold_and_can_be_removed
     assert (declined.abstained, declined.citations, declined.alternatives) == (True, [], [])
     assert ask(calibrated=False).signals == {}
     cli("calibrate", "--reset")
-    assert ask().signals == {}
+    with Rag(cli.index, url=cli.url, generator=SMALL) as rag:
+        assert stored not in rag.retrieve(how_many("Lima"), STAFF).calibrations

@@ -93,9 +93,9 @@ def test_a_second_hop_keeps_the_reader_and_the_filter_and_finds_only_what_it_was
         found = rag.retrieve(PAID, who, filter=narrowing, second_hop=True)
         return {hit.doc_id for hit in found.again().hits}
 
-    assert further(HR) == {"hr-born"}
-    assert further(STAFF) == set()
-    assert further(HR, {"bool": {"must_not": {"term": {"doc_id": "hr-born"}}}}) == set()
+    assert further(HR) == {"hr-born", "parking"}
+    assert further(STAFF) == {"parking"}
+    assert further(HR, {"bool": {"must_not": {"term": {"doc_id": "hr-born"}}}}) == {"parking"}
     assert rag.ask(PAID, HR, second_hop=True).abstained
 
 

@@ -53,6 +53,9 @@ def test_the_keyboard_reaches_everything_and_shows_where_it_is(page):
     press("Tab", "link", "from passage 1")
     page.keyboard.press("Enter")
     expect(page.locator("#passage-1")).to_be_focused()
+    for whole in page.locator(".passage summary").all():
+        page.keyboard.press("Tab")
+        expect(whole).to_be_focused()
     press("Tab", "link", "API reference")
 
 

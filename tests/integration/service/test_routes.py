@@ -23,7 +23,7 @@ JSON = {"Content-Type": "application/json"}
 
 
 def untimed(answer):
-    return {name: value for name, value in answer.items() if name != "timings"}
+    return json.loads(json.dumps(answer | {"timings": None}))
 
 
 @pytest.mark.parametrize("mode", ["sequence", "token"])

@@ -1,5 +1,6 @@
 """Claims, through the library and the service. The small generator is sure of few."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 
@@ -15,7 +16,7 @@ STAFF = Principal("intern", ["staff"])
 
 
 def untimed(verdict):
-    return {name: value for name, value in verdict.items() if name != "timings"}
+    return json.loads(json.dumps(verdict | {"timings": None}))
 
 
 def test_a_verdict_is_the_librarys_and_is_audited_and_counted(serve, rag):
