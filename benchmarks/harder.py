@@ -67,7 +67,7 @@ def _mention(subject: str) -> re.Pattern[str]:
 
 
 def main() -> None:
-    options = harness.arguments(__doc__, fusion=60, hops=100, conversations=50)
+    options = harness.arguments(__doc__, fusion=40, hops=70, conversations=40)
     rag, folder = harness.indexed(options), options.data / "nq"
     asked = read_questions(folder / "dev.jsonl.gz")
     if options.fusion:
