@@ -41,5 +41,9 @@ class UnsuitedGeneratorError(ModelError):
     """The generator cannot do this task, such as checking a claim."""
 
 
+class RestrictedGeneratorError(ModelError):
+    """The generator was trained on passages that this asker may not have been allowed to see."""
+
+
 class EndpointError(ModelError):
     """The generator's endpoint could not be reached, or refused or failed a request."""

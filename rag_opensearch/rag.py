@@ -1,6 +1,7 @@
 """The facade. It wires the store, the models, retrieval and generation together."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from rag_opensearch.generation.questions import question_for, write_questions
 from rag_opensearch.ingest.batches import share_of
 from rag_opensearch.models.endpoint.settings import Endpoint
 from rag_opensearch.models.library import Library, Name
+from rag_opensearch.models.manifest import Role
 from rag_opensearch.models.runtime import Runtime, usable_cores
 from rag_opensearch.operations.operator import Operator
 from rag_opensearch.operations.status import IndexStatus as IndexStatus
@@ -80,7 +82,8 @@ class Rag(Operator):
 
     Nothing is contacted or loaded until a call needs it. `url` defaults to RAG_OPENSEARCH_URL,
     and then to the local node. A model is a name on the Hugging Face Hub or a folder, and
-    `models` is a folder that `export` wrote. An `endpoint` generates in place of a local model.
+    `models` is a folder that `export` or `train` wrote. An `endpoint` generates in place of a
+    local model. `share_with` says who else a generator trained on restricted passages may answer.
     """
 
     def __init__(
@@ -95,6 +98,7 @@ class Rag(Operator):
         generator: Name = None,
         endpoint: Endpoint | None = None,
         models: Name = None,
+        share_with: Acl | None = None,
         profile: Profile | None = None,
         precision: Precision = "auto",
         device: Device = "cpu",
@@ -117,6 +121,7 @@ class Rag(Operator):
             profile,
             models,
             endpoint,
+            share_with,
             encoder=encoder,
             query_encoder=query_encoder,
             reranker=reranker,
@@ -256,7 +261,8 @@ class Rag(Operator):
         """The second half of `verify`. It does not check permissions again."""
         if not isinstance(retrieved, Retrieved):
             raise InputError("`judge` takes what `retrieve` returned. For a claim, call `verify`.")
-        return judge(ClaimReader(self._models.generator(), cancelled), retrieved)
+        generator = self._models.generator_for(retrieved.reader)
+        return judge(ClaimReader(generator, cancelled), retrieved)
 
     def rank(
         self, question: str, results: Sequence[Sequence[Document]], *, k: int = 5
@@ -282,7 +288,7 @@ class Rag(Operator):
         _check_generating(mode, Mode, decoding)
         check_question(answer, "answer")
         found = self.retrieve(answer, who, k=k, retrieval=retrieval, filter=filter)
-        generator = self._models.generator()
+        generator = self._models.generator_for(who)
         return question_for(generator, found, mode or generator.mode, decoding or Decoding())
 
     def write_questions(
@@ -293,7 +299,7 @@ class Rag(Operator):
         hits, written = some_passages(self._store, who, 2 * count), []
         for start in range(0, len(hits), _WRITTEN_TOGETHER):
             some = hits[start : start + _WRITTEN_TOGETHER]
-            written += write_questions(self._models.generator(), some)
+            written += write_questions(self._models.generator_for(who), some)
             if len(written) >= count:
                 break
             if progress:
@@ -307,7 +313,7 @@ class Rag(Operator):
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""
         generator = self._models.generator()
-        settle(generator, batch, generator.mode)
+        settle(generator, batch, generator.mode, self._models.generator_for)
 
     def encode(self, question: str, fingerprint: str) -> list[float]:
         """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""
@@ -412,7 +418,7 @@ class Rag(Operator):
         asked, timings = request.question, Timings()
         if history:
             with stage(timings, "rewrite"):
-                alone = standalone(self._models.generator(), asked, history)
+                alone = standalone(self._models.generator_for(request.reader), asked, history)
             request = replace(request, question=alone)
         first = self._read(Retriever.retrieve, request, True)
         again = partial(self._read, partial(Retriever.hop, first=first), request, True)
@@ -421,12 +427,14 @@ class Rag(Operator):
             timings=timings | first.timings,
             rewritten=request.question != asked,
             again=again if second_hop else None,
+            reader=request.reader,
         )
         return self._calibrated(retrieved, self._store.known().calibration)
 
     def _calibrated(self, retrieved: Retrieved, own: Calibration | None) -> Retrieved:
         reranker = self._reranker_name()
-        suited = (each for each in (own, *SHIPPED) if each and each.reranker == reranker)
+        known = own, self._models.bundle.calibration, *SHIPPED
+        suited = (each for each in known if each and each.reranker == reranker)
         return replace(retrieved, calibrations=tuple(suited))
 
     def _reranker_name(self) -> str | None:
@@ -450,8 +458,24 @@ class Rag(Operator):
     def _generate(
         self, batch: list[Retrieved], mode: Mode | Baseline | None, decoding: Decoding | None
     ) -> list[Answer]:
-        generator = self._models.generator()
+        for retrieved in batch:
+            generator = self._models.generator_for(retrieved.reader)
         return answer_all(generator, batch, mode or generator.mode, decoding or Decoding())
+
+
+def workbench_of(rag: Rag) -> Workbench:
+    """For training, which works beneath the facade."""
+    return rag._bench
+
+
+def with_models(
+    rag: Rag, folders: Mapping[Role, Path], calibration: Calibration | None = None
+) -> Rag:
+    """The same index on the same connection, with these exported models in place of `rag`'s."""
+    rag._open()
+    other = copy(rag)
+    other._models = rag._models.replaced(folders, calibration)
+    return other
 
 
 def _check_generating(mode: str | None, modes: object, decoding: Decoding | None) -> None:

@@ -289,6 +289,8 @@ class Retrieved:
     """Takes a second hop, as the same reader and with the same filter."""
     bridge: Hit | None = None
     """In a second hop, the sentence of the first that led here. It is read before each hit."""
+    reader: Reader | None = field(default=None, compare=False, repr=False)
+    """Whose passages they are. A trained generator may answer only some readers."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from rag_opensearch.cli import (
     reading,
     reindexing,
     serving,
+    training,
     verifying,
 )
 from rag_opensearch.cli.command import command
@@ -58,6 +59,7 @@ app = _group(
         "export": quality.export,
         "eval": quality.evaluate,
         "calibrate": calibrating.calibrate,
+        "train": training.train,
         "serve": serving.serve,
         "mcp": serving.mcp,
     },

@@ -1,7 +1,7 @@
 """Options that several commands take, in groups, and the library values that they stand for."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -51,7 +51,15 @@ class Setup(Remote):
     ] = None
     generator: Model = None
     models: Annotated[
-        Path | None, Option(metavar="DIR", help="A folder that `export --out` wrote.")
+        Path | None, Option(metavar="DIR", help="A folder that `export` or `train` wrote.")
+    ] = None
+    share_with: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ENTRY",
+            help="Let a generator trained on restricted passages answer user:NAME, group:NAME "
+            "or everyone. Repeatable.",
+        ),
     ] = None
     profile: Annotated[
         Profile | None,
@@ -75,6 +83,7 @@ class Setup(Remote):
             generator=self.generator,
             endpoint=self.chosen_endpoint(self.generator),
             models=self.models,
+            share_with=self._audience(),
             profile=self.profile,
             precision=self.precision,
             device=self.device,
@@ -83,6 +92,12 @@ class Setup(Remote):
             index_settings=settings,
             notify=notify,
         )
+
+    def _audience(self) -> Acl | None:
+        if not self.share_with:
+            return None
+        named = [entry for entry in self.share_with if entry != "everyone"]
+        return replace(Grants(allow=named).acl(), public="everyone" in self.share_with)
 
 
 @dataclass(frozen=True, kw_only=True)

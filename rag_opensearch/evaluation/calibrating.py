@@ -13,10 +13,15 @@ from rag_opensearch.evaluation.metrics import calibration_error, contains, is_ri
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Decoding, check_share
-from rag_opensearch.types import Filter, Hit, Reader, Retrieved
+from rag_opensearch.types import Filter, Hit, Notify, Reader, Retrieved
 
 MIN_ANSWERS: Final = 20
 MIN_KEPT: Final = 10
+REFIT_HIDDEN: Final = 0.5
+REFIT_REFUSALS: Final = 0.1
+
+Askings = list[tuple[int, Retrieved]]
+"""Each with the number of its question."""
 
 
 @dataclass(frozen=True)
@@ -72,14 +77,8 @@ def calibrate(
         raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
     _check_enough(len(asked), "questions")
     askings = _askings(rag, asked, reader, hide, tell)
-    temperature = fitting.best_temperature(
-        [(found.log_prior, [_holds(hit, asked[n]) for hit in found.hits]) for n, found in askings]
-    )
-    start = starting_point(rag, temperature)
-    examples = []
-    for done, (number, found) in enumerate(askings, 1):
-        examples.append(example(rag, number, asked[number], found, start))
-        tell(f"Answered {done:,} of {len(askings):,}")
+    start = starting_point(rag, _temperature(askings, asked))
+    examples = _examples(rag, askings, asked, start, tell)
     _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
 
     confidences = fitting.held_out(examples, start)
@@ -104,12 +103,37 @@ def calibrate(
     )
 
 
-def starting_point(rag: Rag, temperature: float = 1.0) -> Calibration:
+def refit(
+    rag: Rag, asked: Sequence[Question], reader: Reader, start: Calibration, tell: Notify
+) -> Calibration:
+    """A calibration like the shipped ones, for models that have changed since `start`.
+
+    Unlike `calibrate` it aims at no error rate, and so cannot fail. Few questions move it little.
+    """
+    askings = _askings(rag, asked, reader, REFIT_HIDDEN, tell)
+    start = replace(start, temperature=_temperature(askings, asked))
+    examples = _examples(rag, askings, asked, start, tell)
+    fitted = fitting.fit_weights(examples, start)
+    if (gate := start.answerable) is None:
+        return fitted
+    answerable = [
+        replace(each, right=each.right or any(_holds(hit, asked[n]) for hit in found.hits))
+        for each, (n, found) in zip(examples, askings, strict=True)
+    ]
+    chances = zip(fitting.held_out(answerable, gate).tolist(), answerable, strict=True)
+    due = sorted(chance for chance, each in chances if each.right and each.signals)
+    if len(due) >= MIN_ANSWERS:
+        gate = replace(gate, threshold=due[int(REFIT_REFUSALS * len(due))])
+    return replace(fitted, answerable=fitting.fit_weights(answerable, gate))
+
+
+def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:
     generator, reranker = rag.model_names()
     own = (each for each in SHIPPED if (each.generator, each.reranker) == (generator, reranker))
     nearest = replace(next(own, DEFAULT_CALIBRATION), generator=generator, reranker=reranker)
-    # The user's threshold alone then decides, so that their error rate is the one measured.
-    return replace(nearest, temperature=temperature, answerable=None)
+    # Without the gate the user's threshold alone decides, so their error rate is the one measured.
+    gate = nearest.answerable if gated else None
+    return replace(nearest, temperature=temperature, answerable=gate)
 
 
 def example(
@@ -120,9 +144,25 @@ def example(
     return Example(number, answer.signals, right)
 
 
+def _temperature(askings: Askings, asked: Sequence[Question]) -> float:
+    return fitting.best_temperature(
+        [(found.log_prior, [_holds(hit, asked[n]) for hit in found.hits]) for n, found in askings]
+    )
+
+
+def _examples(
+    rag: Rag, askings: Askings, asked: Sequence[Question], start: Calibration, tell: Notify
+) -> list[Example]:
+    examples = []
+    for done, (number, found) in enumerate(askings, 1):
+        examples.append(example(rag, number, asked[number], found, start))
+        tell(f"Answered {done:,} of {len(askings):,}")
+    return examples
+
+
 def _askings(
-    rag: Rag, asked: Sequence[Question], reader: Reader, hide: float, tell: Callable[[str], None]
-) -> list[tuple[int, Retrieved]]:
+    rag: Rag, asked: Sequence[Question], reader: Reader, hide: float, tell: Notify
+) -> Askings:
     askings = []
     for number, question in enumerate(asked):
         who = question.reader or reader

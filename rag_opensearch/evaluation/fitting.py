@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.calibration import SIGNALS, Calibration
+from rag_opensearch.calibration import SIGNALS, Logistic
 
 TEMPERATURES: Final = (1.0, 0.7, 1.4, 0.5, 2.0, 0.35, 3.0)
 # Another temperature must make the right passages this much likelier, in nats over all questions.
@@ -16,6 +16,9 @@ FOLDS: Final = 10
 NEWTON_STEPS: Final = 50
 
 Numbers = NDArray[np.float64]
+Priors = Sequence[tuple[Sequence[float], Sequence[bool]]]
+"""For each question, its passages' log prior and whether each holds the answer."""
+Model = TypeVar("Model", bound=Logistic)
 
 
 @dataclass(frozen=True)
@@ -36,22 +39,25 @@ class Point:
     """The share of those answers that are wrong."""
 
 
-def best_temperature(cases: Sequence[tuple[Sequence[float], Sequence[bool]]]) -> float:
-    """The one under which the prior falls most on the passages that hold the answer."""
-
-    def likelihood(temperature: float) -> float:
-        scaled = [(np.array(prior) / temperature, np.array(good)) for prior, good in cases]
-        logs = (
-            np.logaddexp.reduce(prior[good]) - np.logaddexp.reduce(prior)
-            for prior, good in scaled
-            if good.any()
-        )
-        return float(sum(logs)) + TEMPERATURE_EVIDENCE * (temperature == 1)
-
-    return max(TEMPERATURES, key=likelihood)
+def prior_likelihood(cases: Priors, temperature: float) -> float:
+    """The log of the prior that falls on the passages that hold the answer, over all questions."""
+    scaled = [(np.array(prior) / temperature, np.array(good)) for prior, good in cases]
+    logs = (
+        np.logaddexp.reduce(prior[good]) - np.logaddexp.reduce(prior)
+        for prior, good in scaled
+        if good.any()
+    )
+    return float(sum(logs))
 
 
-def fit_weights(examples: Sequence[Example], start: Calibration) -> Calibration:
+def best_temperature(cases: Priors) -> float:
+    return max(
+        TEMPERATURES,
+        key=lambda each: prior_likelihood(cases, each) + TEMPERATURE_EVIDENCE * (each == 1),
+    )
+
+
+def fit_weights(examples: Sequence[Example], start: Model) -> Model:
     """Logistic regression. A unit Gaussian prior holds it near `start` while examples are few."""
     usable = [each for each in examples if each.signals]
     inputs = np.array([[1.0, *(each.signals[name] for name in SIGNALS)] for each in usable])
@@ -73,7 +79,7 @@ def fit_weights(examples: Sequence[Example], start: Calibration) -> Calibration:
     return replace(start, bias=bias, weights=dict(zip(SIGNALS, rest, strict=True)))
 
 
-def held_out(examples: Sequence[Example], start: Calibration) -> Numbers:
+def held_out(examples: Sequence[Example], start: Logistic) -> Numbers:
     """Each example's confidence under weights that never saw its question. 0 if declined."""
     folds = [
         fit_weights([each for each in examples if each.question % FOLDS != fold], start)

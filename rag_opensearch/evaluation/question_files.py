@@ -21,6 +21,9 @@ from rag_opensearch.ingest.readers.plain import read_text
 from rag_opensearch.ingest.readers.sheet_rows import Wanted, check_blanks, rows_under
 from rag_opensearch.types import Failure
 
+CLAIM: Final = "is claim"
+"""The key that marks a claim's row."""
+_CLAIM: Final = ("claim", "label")
 _READER: Final = ("user", "groups", "tenant")
 _OPTIONAL: Final = ("answer", "answers", "gold", "reader", "forbidden", *_READER)
 _READER_PART: Final = re.compile(r"reader[ ._](?=(user|groups|tenant)$)")
@@ -28,9 +31,9 @@ _BETWEEN_TEXTS: Final = re.compile(r"[|\n]")
 _MAY_SEPARATE: Final = re.compile(r";|(?<!\d),|,(?!\d{3}\b)")
 
 
-def question_rows(path: Path, encoding: str) -> Iterator[Row]:
+def question_rows(path: Path, encoding: str, claims: bool = False) -> Iterator[Row]:
     try:
-        entries = _entries(path, encoding)
+        entries = _entries(path, encoding, claims)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -42,13 +45,14 @@ def question_rows(path: Path, encoding: str) -> Iterator[Row]:
             raise InputError(str(entry))
         if isinstance(entry, Row):
             try:
-                fields = (_from_cells if entry.of_table else _from_json)(entry.fields)
+                claim = _from_claim(entry.fields) if claims else None
+                fields = (_from_cells if entry.of_table else _from_json)(claim or entry.fields)
             except InputError as error:
                 raise InputError(f"{entry.source}: {error}") from None
-            yield replace(entry, fields=fields)
+            yield replace(entry, fields=fields | {CLAIM: True} if claim else fields)
 
 
-def _entries(path: Path, encoding: str) -> Iterable[Entry]:
+def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
     if ends_with(path, READERS["delimited"]):
         book = delimited.read_book(path, Options(encoding))
     elif ends_with(path, READERS["workbook"]):
@@ -59,11 +63,24 @@ def _entries(path: Path, encoding: str) -> Iterable[Entry]:
         return array_rows(path, parse_json(text))
     else:
         return read_rows(path, encoding)
-    entries = rows_under(path, book, Wanted(["question"], _OPTIONAL, one_table=True))
+    cells = {fold(text) for s in book.sheets for line in s.lines for text in line.cells.values()}
+    required = _CLAIM if claims and "claim" in cells and "question" not in cells else ["question"]
+    entries = rows_under(path, book, Wanted(required, _OPTIONAL, one_table=True))
     names = {fold(name) for row in entries if isinstance(row, Row) for name in row.fields}
     if "forbidden" in names:
         check_blanks(book, "forbidden")
     return entries
+
+
+def _from_claim(fields: dict[str, Any]) -> dict[str, Any] | None:
+    """A claim's row with a question's keys, or None if it is no claim's."""
+    keys = {fold(key): key for key in fields}
+    if "claim" not in keys or "question" in keys:
+        return None
+    if not isinstance(label := fields.get(keys.get("label", "")), str) or not label.strip():
+        raise InputError("The claim needs a `label`: SUPPORTS, REFUTES or NOT ENOUGH INFO.")
+    others = {key: value for key, value in fields.items() if fold(key) not in _CLAIM}
+    return others | {"question": fields[keys["claim"]], "answer": label}
 
 
 def _from_json(fields: dict[str, Any]) -> dict[str, Any]:

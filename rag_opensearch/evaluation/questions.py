@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.evaluation.question_files import question_rows
+from rag_opensearch.evaluation.question_files import CLAIM, question_rows
 from rag_opensearch.ingest.jsonl import Row, check_encoding, describe, fold_keys, read_id
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, check_instance
 from rag_opensearch.types import Principal, check_text
@@ -30,6 +30,8 @@ class Question:
     source: str | None = field(default=None, compare=False)
     reader: Principal | None = None
     forbidden: tuple[str, ...] = field(default=(), repr=False)
+    is_claim: bool = field(default=False, compare=False)
+    """Whether its row called it a claim. Its answer is then a label."""
 
     def __post_init__(self) -> None:
         check_instance(self.reader, Principal, "reader")
@@ -55,14 +57,17 @@ class Question:
 
 
 def read_questions(
-    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8"
+    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8", claims: bool = False
 ) -> list[Question]:
-    """The first `limit` questions. One bad row refuses the file: skipping it would bias scores."""
+    """The first `limit` questions. One bad row refuses the file: skipping it would bias scores.
+
+    With `claims`, the keys `claim` and `label` may stand for `question` and `answer`.
+    """
     check_encoding(encoding)
     if limit is not None and limit < 1:
         raise InputError(f"The limit must be 1 or more, not {limit}.")
     questions = []
-    for row in question_rows(Path(path), encoding):
+    for row in question_rows(Path(path), encoding, claims):
         try:
             questions.append(question_from_row(row))
         except InputError as error:
@@ -93,7 +98,10 @@ def question_from_row(row: Row) -> Question:
         raise InputError(f"`gold` must be a list of document ids, not {describe(gold)}.")
     ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
     _refuse_misspelt_keys(fields)
-    return Question(text, tuple(answers), ids, row.source, _reader(fields), _forbidden(fields))
+    is_claim = fields.get(CLAIM) is True
+    return Question(
+        text, tuple(answers), ids, row.source, _reader(fields), _forbidden(fields), is_claim
+    )
 
 
 def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:

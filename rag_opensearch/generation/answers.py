@@ -71,7 +71,8 @@ def _attempt(
         reading = Reading(generator, retrieved, method, rules, "sentences")
         answer = yield from long_answer(reading, decoding)
     else:
-        one_pass = calibration is not None and calibration.one_pass
+        taught = generator.trained is not None and generator.trained.task == "doubt"
+        one_pass = taught or (calibration is not None and calibration.one_pass)
         doubting = one_pass and generator.answers_while_doubting and method != "fusion"
         rules = generator.rules_for(decoding)
         reading = Reading(generator, retrieved, method, rules, "doubt" if doubting else "answer")

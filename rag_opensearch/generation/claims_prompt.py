@@ -20,6 +20,12 @@ _FOLLOWING: Final = 0.5
 _TRIAL: Final = "The door is open."
 
 
+def label_tokens(generator: LanguageModel) -> list[Tokens]:
+    """How a reply starts, for each `Label`."""
+    first = 1 if generator.rules.begin is None else 2
+    return [generator.opening(word)[:first] for word in _LABEL_WORDS]
+
+
 class ClaimReader:
     """Once `cancelled()` is true, it raises `CancelledError` in place of another pass."""
 
@@ -32,8 +38,7 @@ class ClaimReader:
                 f"{generator.name} could not tell a true claim from a false one in a trial, so it "
                 "cannot check claims. Use a larger chat model, or google/flan-t5-base."
             )
-        first = 1 if generator.rules.begin is None else 2
-        self._labels = [generator.opening(word)[:first] for word in _LABEL_WORDS]
+        self._labels = label_tokens(generator)
 
     def fits(self, claim: str, title: str, text: str) -> bool:
         return self._generator.fits(claim, [(title, text)], "claim")

@@ -1,7 +1,7 @@
 """Answers strangers' questions in one batch. Each ends, fails or is given up on its own."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from rag_opensearch.generation.answers import answering, timed
 from rag_opensearch.generation.steps import Steps, run, together
 from rag_opensearch.models.language import LanguageModel
 from rag_opensearch.settings import Decoding
-from rag_opensearch.types import Answer, Mode, Retrieved
+from rag_opensearch.types import Answer, Mode, Reader, Retrieved
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,13 @@ class Pending:
     decoding: Decoding = field(default_factory=Decoding)
 
 
-def settle(generator: LanguageModel, batch: Sequence[Pending], default: Mode) -> None:
+def settle(
+    generator: LanguageModel,
+    batch: Sequence[Pending],
+    default: Mode,
+    admit: Callable[[Reader | None], object],
+) -> None:
+    """`admit` raises for a reader whom the generator must not answer."""
     began = time.perf_counter()
 
     def settling(one: Pending) -> Steps[None]:
@@ -33,6 +39,7 @@ def settle(generator: LanguageModel, batch: Sequence[Pending], default: Mode) ->
         # The future can be cancelled from another thread at any moment.
         with suppress(InvalidStateError):
             try:
+                admit(one.retrieved.reader)
                 while not one.answer.cancelled():
                     rows = yield steps.send(rows)
             except StopIteration as finished:

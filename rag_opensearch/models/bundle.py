@@ -1,55 +1,96 @@
-"""The folder that `export --out` writes: each model's exported folder, and their profile."""
+"""The folder that `export` or `train` writes: each model's exported folder, and their profile."""
 
 import json
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.models.manifest import FORMAT, Role, check_format
+from rag_opensearch.models.manifest import FORMAT, TRAINED_FORMAT, Role, check_format
 from rag_opensearch.profiles import NO_RERANKER
 from rag_opensearch.settings import Profile
 
 _INDEX: Final = "rag-models.json"
 
 
-def read_bundle(folder: Path) -> tuple[Profile, dict[str, str]]:
-    """The profile, and the name to load for each role."""
+@dataclass(frozen=True)
+class Bundle:
+    """What a folder holds besides its models."""
+
+    profile: Profile
+    calibration: Calibration | None = None
+    training: dict[str, Any] | None = None
+    """How it was trained and what came of it, for people to read."""
+
+
+def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
+    """With the name to load for each role."""
     try:
         fields = json.loads((folder / _INDEX).read_bytes())
-        check_format(fields["format"], folder)
+        if fields["format"] == TRAINED_FORMAT:
+            calibration = Calibration.from_stored(fields["calibration"])
+            bundle = Bundle(fields["profile"], calibration, fields["training"])
+        else:
+            check_format(fields["format"], folder)
+            bundle = Bundle(fields["profile"])
         names = {role: str(folder / role) for role in fields["roles"]}
-        return fields["profile"], {"reranker": NO_RERANKER, **names}
+        return bundle, {"reranker": NO_RERANKER, **names}
     except (OSError, ValueError, KeyError, TypeError):
         raise ModelError(
-            f"{folder} has no readable {_INDEX}. Name a folder that `export --out` wrote."
+            f"{folder} has no readable {_INDEX}. Name a folder that `export` or `train` wrote."
         ) from None
 
 
-def check_destination(out: Path) -> None:
-    """An export replaces only an empty folder, or one that holds nothing but an export."""
+def check_destination(out: Path, trained: bool = False) -> None:
+    """Models replace only an empty folder or other models, and untrained ones no trained ones."""
     if not out.exists():
         return
     if out.is_dir():
         held = {entry.name for entry in out.iterdir()}
         if not held or (_INDEX in held and held <= {_INDEX, "encoder", "reranker", "generator"}):
+            if held and not trained and _is_trained(out):
+                raise InputError(f"{out} holds trained models. Delete it, or choose another.")
             return
-    raise InputError(f"{out} holds other files. Export to a new or empty folder.")
+    raise InputError(f"{out} holds other files. Choose a new or empty folder.")
 
 
-def write_bundle(out: Path, profile: Profile, folders: Mapping[Role, Path]) -> None:
+def _is_trained(folder: Path) -> bool:
+    with suppress(ModelError):
+        return read_bundle(folder)[0].training is not None
+    return False
+
+
+def write_bundle(out: Path, bundle: Bundle, folders: Mapping[Role, Path]) -> None:
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as work:
             built = Path(work, "new")
             for role, folder in folders.items():
                 shutil.copytree(folder, built / role)
-            fields = {"format": FORMAT, "profile": profile, "roles": list(folders)}
+            fields: dict[str, Any] = {
+                "format": FORMAT,
+                "profile": bundle.profile,
+                "roles": list(folders),
+            }
+            if bundle.calibration:
+                fitted = {"calibration": bundle.calibration.stored, "training": bundle.training}
+                fields |= {"format": TRAINED_FORMAT, **fitted}
             (built / _INDEX).write_text(json.dumps(fields, indent=2))
-            if out.exists():
-                out.rename(Path(work, "old"))
-            built.rename(out)
+            _swap(built, out, Path(work, "old"))
     except OSError as error:
         raise ModelError(f"Could not write {out} ({error}). Choose another folder.") from None
+
+
+def _swap(built: Path, out: Path, old: Path) -> None:
+    try:
+        if out.exists():
+            out.rename(old)
+        built.rename(out)
+    finally:
+        if old.exists() and not out.exists():
+            old.rename(out)

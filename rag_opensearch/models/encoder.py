@@ -20,7 +20,10 @@ def titled(title: str, text: str) -> str:
 
 class Encoder:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.folder = folder
         self.manifest = manifest = EncoderManifest.read(folder)
+        self.weight = float((manifest.trained or {}).get("weight", 0))
+        """How much its own prior counts beside a reranker's. 0 unless it was trained."""
         self.identity = EncoderIdentity(
             manifest.name, manifest.fingerprint, manifest.dimension, manifest.query_encoder
         )
@@ -32,9 +35,11 @@ class Encoder:
             self._query_tokenizer = TextTokenizer(folder / "query.tokenizer.json")
 
     def encode_questions(self, questions: Sequence[str]) -> NDArray[np.float32]:
+        return self.model.run(self._query_graph, list(map(self.question_tokens, questions)))
+
+    def question_tokens(self, question: str) -> Encoding:
         limit, prefix = self.manifest.max_input_tokens, self.manifest.query_prefix
-        inputs = [self._query_tokenizer.framed(limit, prefix + text) for text in questions]
-        return self.model.run(self._query_graph, inputs)
+        return self._query_tokenizer.framed(limit, prefix + question)
 
     def encode_passages(self, passages: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
         """One vector for each (title, text)."""

@@ -9,11 +9,13 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.models.decoder import BLOCK_PASSAGES, Block, Context, predict_by_block
 from rag_opensearch.models.language import LanguageModel
-from rag_opensearch.models.manifest import GeneratorManifest
+from rag_opensearch.models.manifest import GeneratorManifest, damaged
 from rag_opensearch.models.prompts import prompt_format
 from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Tokens
@@ -24,10 +26,15 @@ _SEAM: Final = -1
 
 class OnnxGenerator(LanguageModel):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.folder = folder
         self.manifest = manifest = GeneratorManifest.read(folder)
         self.name, self.mode = manifest.name, manifest.mode
         self.instructable = self.terse = self.answers_while_doubting = not manifest.paper_format
         self.rules = TokenRules(**manifest.rules)
+        try:
+            self.trained = Trained.from_stored(manifest.trained) if manifest.trained else None
+        except (KeyError, TypeError, InputError) as error:
+            raise damaged(folder, error) from None
         self._format = prompt_format(folder, manifest)
         self.tokenizer = self._format.tokenizer
         self._sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, RagError
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.models.wording import Passages, Task
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Baseline, Method, Mode, Tokens
@@ -25,6 +26,7 @@ class LanguageModel(ABC):
     """Whether it stops after a few words even when it is asked for sentences."""
     answers_while_doubting: bool = False
     """Whether it answers as well from the `doubt` prompt, which then serves for both."""
+    trained: Trained | None = None
 
     @abstractmethod
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:

@@ -1,11 +1,14 @@
 """The three models of one `Rag`, each exported and loaded when it is first needed."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import Final, get_args
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.models.bundle import check_destination, read_bundle, write_bundle
+from rag_opensearch.calibration import Calibration
+from rag_opensearch.errors import InputError, RestrictedGeneratorError
+from rag_opensearch.models.bundle import Bundle, check_destination, read_bundle, write_bundle
 from rag_opensearch.models.cache import exported, is_exported
 from rag_opensearch.models.chat import ChatGenerator
 from rag_opensearch.models.encoder import Encoder
@@ -17,7 +20,7 @@ from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.runtime import Runtime
 from rag_opensearch.profiles import NO_RERANKER, PROFILES
 from rag_opensearch.settings import Profile, check_choice, check_instance
-from rag_opensearch.types import EncoderIdentity
+from rag_opensearch.types import Acl, EncoderIdentity, Reader
 
 Name = str | Path | None
 
@@ -34,24 +37,26 @@ class Library:
         profile: Profile | None,
         bundle: Name,
         endpoint: Endpoint | None = None,
+        share_with: Acl | None = None,
         **named: Name,
     ) -> None:
         check_instance(endpoint, Endpoint, "endpoint")
+        check_instance(share_with, Acl, "share_with")
         if endpoint and named.get("generator") is not None:
             raise InputError("An endpoint takes the generator's place. Name only one of them.")
-        self._endpoint = endpoint
+        self.endpoint, self._share_with = endpoint, share_with
         for role, name in {**named, "models": bundle}.items():
             if not isinstance(name, Name):
                 raise InputError(f"`{role}` must be a name or a folder, not {type(name).__name__}.")
         self._names: dict[str, str] = {}
+        bundled = Bundle("default")
         if bundle is not None:
-            bundled_profile, self._names = read_bundle(Path(bundle).expanduser().absolute())
-            profile = profile or bundled_profile
-        self._profile: Profile = profile or "default"
-        check_choice(self._profile, Profile, "profile")
-        self.defaults = PROFILES[self._profile]
+            bundled, self._names = read_bundle(Path(bundle).expanduser().absolute())
+        self.bundle = replace(bundled, profile=profile or bundled.profile)
+        check_choice(self.bundle.profile, Profile, "profile")
+        self.defaults = PROFILES[self.bundle.profile]
         self._names |= {role: str(name) for role, name in named.items() if name is not None}
-        self._runtime, self.notify = runtime, runtime.notify
+        self.runtime, self.notify = runtime, runtime.notify
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
         self._encoders: dict[Path, Encoder] = {}
@@ -89,7 +94,7 @@ class Library:
             return loaded
         for name in filter(None, (self._name("encoder"), folder)):
             if is_exported(name):
-                found = exported("encoder", name, self._runtime.notify)
+                found = exported("encoder", name, self.runtime.notify)
                 if EncoderManifest.read(found).fingerprint == identity.fingerprint:
                     return self._load_encoder(found)
         return self.named_encoder(identity.name, identity.query_encoder)
@@ -97,10 +102,10 @@ class Library:
     def exported_encoder(self, name: str | None) -> str | None:
         """The folder that `name`, or else the chosen encoder, stands for if it is exported."""
         name = name or self._name("encoder")
-        return str(exported("encoder", name, self._runtime.notify)) if is_exported(name) else None
+        return str(exported("encoder", name, self.runtime.notify)) if is_exported(name) else None
 
     def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
-        return self._load_encoder(exported("encoder", name, self._runtime.notify, query_encoder))
+        return self._load_encoder(exported("encoder", name, self.runtime.notify, query_encoder))
 
     def loaded_encoder(self, fingerprint: str) -> Encoder | None:
         loaded = self._encoders.values()
@@ -110,7 +115,7 @@ class Library:
         if (encoder := self._encoders.get(folder)) is not None:
             return encoder
         with self._locks["encoder"]:
-            encoder = self._encoders.get(folder) or Encoder(folder, self._runtime)
+            encoder = self._encoders.get(folder) or Encoder(folder, self.runtime)
             # Replaced whole, so that questions read it without waiting for a load.
             self._encoders = dict([*(self._encoders | {folder: encoder}).items()][-KEPT_ENCODERS:])
             return encoder
@@ -118,36 +123,57 @@ class Library:
     def reranker(self) -> Reranker | None:
         with self._locks["reranker"]:
             if self._reranker is None and self._name("reranker") != NO_RERANKER:
-                self._reranker = Reranker(self._folder("reranker"), self._runtime)
+                self._reranker = Reranker(self._folder("reranker"), self.runtime)
             return self._reranker
 
     def generator(self) -> LanguageModel:
         with self._locks["generator"]:
-            if self._generator is None and self._endpoint:
+            if self._generator is None and self.endpoint:
                 # Here, so that other generators do not pay for loading the HTTP client.
                 from rag_opensearch.models.endpoint.generator import EndpointGenerator
 
-                self._generator = EndpointGenerator(self._endpoint, self._runtime.notify)
+                self._generator = EndpointGenerator(self.endpoint, self.runtime.notify)
             if self._generator is None:
                 folder = self._folder("generator")
                 kind = ChatGenerator if holds_chat_model(folder) else OnnxGenerator
-                self._generator = kind(folder, self._runtime)
+                self._generator = kind(folder, self.runtime)
             return self._generator
 
+    def generator_for(self, asker: Reader | None) -> LanguageModel:
+        """Weights can repeat what they were trained on, whatever passages they are shown."""
+        generator = self.generator()
+        if generator.trained and not generator.trained.serves(asker, self._share_with):
+            raise RestrictedGeneratorError(
+                "The generator was trained on restricted passages, and answers only the user who "
+                "trained it. The operator can allow others with --share-with."
+            )
+        return generator
+
+    def replaced(self, folders: Mapping[Role, Path], calibration: Calibration | None) -> "Library":
+        """The same models, but for those in these exported folders."""
+        names = self._names | {role: str(folder) for role, folder in folders.items()}
+        names.pop("query_encoder", None)
+        other = Library(self.runtime, self.bundle.profile, None, None, self._share_with, **names)
+        other.bundle = replace(other.bundle, calibration=calibration)
+        return other
+
     def export(self, out: Path) -> None:
-        check_destination(out)
-        folders: dict[Role, Path] = {"encoder": self._encoder_folder(None)}
+        check_destination(out, trained=self.bundle.training is not None)
+        write_bundle(out, self.bundle, self.folders(self._encoder_folder(None)))
+
+    def folders(self, encoder: Path) -> dict[Role, Path]:
+        folders: dict[Role, Path] = {"encoder": encoder}
         if self._name("reranker") != NO_RERANKER:
             folders["reranker"] = self._folder("reranker")
-        if self._endpoint is None:
+        if self.endpoint is None:
             folders["generator"] = self._folder("generator")
-        write_bundle(out, self._profile, folders)
+        return folders
 
     def _name(self, role: Role) -> str:
         return self._names.get(role, getattr(self.defaults, role))
 
     def _folder(self, role: Role) -> Path:
-        return exported(role, self._name(role), self._runtime.notify)
+        return exported(role, self._name(role), self.runtime.notify)
 
     def _encoder_folder(self, of_index: EncoderIdentity | None) -> Path:
         name, partner = self._name("encoder"), None
@@ -156,4 +182,4 @@ class Library:
         elif of_index is not None and "encoder" not in self._names:
             name, partner = of_index.name, of_index.query_encoder
         partner = self._names.get("query_encoder", partner)
-        return exported("encoder", name, self._runtime.notify, partner)
+        return exported("encoder", name, self.runtime.notify, partner)

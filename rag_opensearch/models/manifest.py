@@ -10,6 +10,8 @@ from rag_opensearch.types import Mode
 
 FORMAT: Final = 1
 CHAT_FORMAT: Final = 2
+TRAINED_FORMAT: Final = 3
+"""Format 1 with `trained`, which no earlier release may ignore."""
 MANIFEST: Final = "rag-model.json"
 
 Role = Literal["encoder", "reranker", "generator"]
@@ -25,9 +27,14 @@ class Manifest:
     graphs: list[str]
     int8_drift: float = 0.0
     """How far int8 moved the outputs at export. `precision.MAX_DRIFT` gives the units."""
+    trained: dict[str, Any] | None = None
+    """What `train` recorded: a generator's `Trained`, or a query encoder's `weight`."""
 
     def write(self, folder: Path) -> None:
-        fields = {"format": self.format, "role": self.role, **asdict(self)}
+        fields = {"format": TRAINED_FORMAT, "role": self.role, **asdict(self)}
+        if self.trained is None:
+            fields["format"] = self.format
+            del fields["trained"]
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2))
 
     @classmethod
@@ -36,7 +43,10 @@ class Manifest:
             fields = json.loads((folder / MANIFEST).read_bytes())
             if (role := fields.pop("role")) != cls.role:
                 raise ModelError(f"{folder} holds the {role}. Name a folder with the {cls.role}.")
-            check_format(fields.pop("format"), folder, cls.format)
+            if (version := fields.pop("format")) != TRAINED_FORMAT:
+                check_format(version, folder, cls.format)
+            elif not fields["trained"]:
+                raise KeyError("trained")
             return cls(**fields)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(folder, error) from None

@@ -10,7 +10,7 @@ from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.store import Cluster, Layout
 from rag_opensearch.store.holdings import sample_passages
-from rag_opensearch.store.search import search
+from rag_opensearch.store.search import Legs, search
 from rag_opensearch.types import UNRESTRICTED, Hit
 
 K: Final = 10
@@ -78,7 +78,8 @@ def compare(
     def found(layout: Layout) -> int:
         vectors = (encoder_of(layout).encode_questions([each.text])[0] for each in asked)
         direct = replace(layout, name=layout.passages)
-        results = (search(cluster, direct, UNRESTRICTED, v.tolist(), None, K, []) for v in vectors)
+        legs = (Legs(vector.tolist(), None) for vector in vectors)
+        results = (search(cluster, direct, UNRESTRICTED, leg, K, []) for leg in legs)
         return sum(_answers(q, result.dense) for q, result in zip(asked, results, strict=True))
 
     return Comparison(len(asked), questions is None, found(old), found(new))

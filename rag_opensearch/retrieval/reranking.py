@@ -1,6 +1,6 @@
 """The cross-encoder's order, and its verdict on what a question's passages are worth."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 from rag_opensearch.models.reranker import Reranker
@@ -25,19 +25,19 @@ class Reranking:
     timings: Timings
     bridge: Hit | None = None
     """It goes before each passage, as it will for the generator."""
+    lifts: prior.Lifts = field(default_factory=dict)
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
-        return _top(self._scored(hits), k)
+        return [replace(hit, score=self._lifted(hit)) for hit in self._top(self._scored(hits), k)]
 
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
         hits = self._scored(hits)
         if all(hit.score < _CONVINCING for hit in hits):
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
-        hits = _top(hits, k)
-        logits = [hit.score for hit in hits]
-        log_prior = log_softmax(logits, prior.RERANKER_TEMPERATURE)
-        relevant = any(logit >= prior.RELEVANCE_FLOOR for logit in logits)
+        hits = self._top(hits, k)
+        log_prior = log_softmax(list(map(self._lifted, hits)), prior.RERANKER_TEMPERATURE)
+        relevant = any(hit.score >= prior.RELEVANCE_FLOOR for hit in hits)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
     def _read_again(self, hit: Hit) -> Hit:
@@ -65,6 +65,8 @@ class Reranking:
             logits = self.reranker.score(self.question, [(h.context, lead + h.text) for h in hits])
         return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
 
+    def _lifted(self, hit: Hit) -> float:
+        return hit.score + self.lifts.get((hit.doc_id, hit.end), 0.0)
 
-def _top(hits: list[Hit], k: int) -> list[Hit]:
-    return sorted(hits, key=lambda hit: -hit.score)[:k]
+    def _top(self, hits: list[Hit], k: int) -> list[Hit]:
+        return sorted(hits, key=lambda hit: -self._lifted(hit))[:k]

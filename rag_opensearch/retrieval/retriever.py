@@ -60,14 +60,14 @@ class Retriever:
     reranker: Reranker | None
 
     def search(self, request: Request) -> list[Hit]:
-        hits = self._candidates(request, {})
+        hits, lifts = self._candidates(request, {})
         if self.reranker is None:
             return hits[: request.k]
-        return Reranking(self.reranker, request.question, {}).best(hits, request.k)
+        return Reranking(self.reranker, request.question, {}, lifts=lifts).best(hits, request.k)
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
-        return self._weighed(request, self._candidates(request, timings), timings)
+        return self._weighed(request, *self._candidates(request, timings), timings)
 
     def hop(self, request: Request, first: Retrieved) -> Retrieved:
         """Other passages than the first search's best, found with its best sentence's words too.
@@ -81,30 +81,35 @@ class Retriever:
         words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
         wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
         source = first.hits[0]
+        found, lifts = self._candidates(wider, timings)
         hits = [
             hit
-            for hit in self._candidates(wider, timings)
+            for hit in found
             if (hit.doc_id, hit.end) != (source.doc_id, source.end)
             and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
         ]
-        return replace(self._weighed(request, hits, timings, bridge), bridge=bridge)
+        return replace(self._weighed(request, hits, lifts, timings, bridge), bridge=bridge)
 
     def _weighed(
-        self, request: Request, hits: list[Hit], timings: Timings, bridge: Hit | None = None
+        self,
+        request: Request,
+        hits: list[Hit],
+        lifts: prior.Lifts,
+        timings: Timings,
+        bridge: Hit | None = None,
     ) -> Retrieved:
         if self.reranker is not None:
-            reranking = Reranking(self.reranker, request.question, timings, bridge)
+            reranking = Reranking(self.reranker, request.question, timings, bridge, lifts)
             return reranking.judged(hits, request.k)
         hits = hits[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
-            cosines = self.encoder.manifest.unit_vectors
-            temperature = prior.COSINE_TEMPERATURE if cosines else prior.INNER_PRODUCT_TEMPERATURE
+            temperature = prior.dense_temperature(self.encoder.manifest.unit_vectors)
             log_prior = log_softmax([hit.score for hit in hits], temperature)
         else:
             log_prior = prior.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)
 
-    def _candidates(self, request: Request, timings: Timings) -> list[Hit]:
+    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], prior.Lifts]:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -119,9 +124,13 @@ class Retriever:
                 k=max(request.k + RERANK_MARGIN, CANDIDATES) if hybrid else request.k,
                 filter=request.filter,
             )
+        lifts = {}
+        if self.encoder is not None and self.encoder.weight:
+            temperature = prior.dense_temperature(self.encoder.manifest.unit_vectors)
+            lifts = prior.lifts(found.dense, self.encoder.weight / temperature)
         if not hybrid:
-            return found.dense or found.lexical
-        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN]
+            return found.dense or found.lexical, lifts
+        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN], lifts
 
 
 def rank(

@@ -33,6 +33,7 @@ _TYPES: Final = {
 }
 _CALLERS_FAULTS: Final = {
     errors.InputError: 422,
+    errors.RestrictedGeneratorError: 403,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.IncompatibleIndexError: 409,

@@ -28,19 +28,29 @@ class IndexMovedError(ConflictError):
 
 
 @dataclass(frozen=True)
+class Legs:
+    """What to search by, and whether to fetch each hit's stored vector."""
+
+    vector: list[float] | None
+    text: str | None
+    with_vectors: bool = False
+
+
+@dataclass(frozen=True)
 class Found:
     """Dense scores are inner products. Lexical ones are 1/rank, as BM25's reveal hidden text."""
 
     dense: list[Hit] = field(default_factory=list)
     lexical: list[Hit] = field(default_factory=list)
+    vectors: dict[tuple[str, int], list[float]] = field(default_factory=dict)
+    """By the hit's document and start, if they were asked for."""
 
 
 def search(
     cluster: Cluster,
     layout: Layout,
     reader: Reader,
-    vector: list[float] | None,
-    text: str | None,
+    wanted: Legs,
     k: int,
     narrowing: Sequence[Query],
 ) -> Found:
@@ -52,7 +62,7 @@ def search(
     size = k
     for _ in range(MAX_ROUNDS):
         clause = permission_clause(reader, *narrowing, *_without(excluded))
-        legs = _fetch(cluster, layout, vector, text, clause, size)
+        legs = _fetch(cluster, layout, wanted, clause, size)
         seen = excluded | {_write(hit) for leg in legs for hit in leg}
         records = read_records(cluster, layout, {doc_id for doc_id, _ in seen})
         current = {(r.doc_id, r.write) for r in records.values() if r.write and readable(r.acl)}
@@ -68,6 +78,7 @@ def search(
             return Found(
                 _hits(dense, lambda hit, _: queries.inner_product(hit["_score"])),
                 _hits(lexical, lambda _, rank: 1 / rank),
+                _vectors([*dense, *lexical]),
             )
         excluded, previous = seen - current, records
         if short:
@@ -117,23 +128,24 @@ def _hits(leg: list[RawHit], score: Callable[[RawHit, int], float]) -> list[Hit]
     return [queries.to_hit(hit["_source"], score(hit, rank)) for rank, hit in enumerate(leg, 1)]
 
 
+def _vectors(hits: list[RawHit]) -> dict[tuple[str, int], list[float]]:
+    sources = (hit["_source"] for hit in hits)
+    return {(each["doc_id"], each["start"]): each["vector"] for each in sources if "vector" in each}
+
+
 def _fetch(
-    cluster: Cluster,
-    layout: Layout,
-    vector: list[float] | None,
-    text: str | None,
-    clause: Query,
-    size: int,
+    cluster: Cluster, layout: Layout, wanted: Legs, clause: Query, size: int
 ) -> tuple[list[RawHit], list[RawHit]]:
-    bodies = {}
+    vector, text, bodies = wanted.vector, wanted.text, {}
+    fields = {"_source": (*queries.FIELDS, "vector")} if wanted.with_vectors else {}
     if vector is not None:
-        bodies["dense"] = queries.approximate(vector, clause, size)
+        bodies["dense"] = queries.approximate(vector, clause, size) | fields
     if text is not None:
-        bodies["lexical"] = queries.lexical(text, clause, size)
+        bodies["lexical"] = queries.lexical(text, clause, size) | fields
     legs = _msearch(cluster, layout, bodies)
     # The graph can miss visible passages; only an exact search shows that there are no more.
     if vector is not None and len(legs["dense"]) < size:
-        legs |= _msearch(cluster, layout, {"dense": queries.exact(vector, clause, size)})
+        legs |= _msearch(cluster, layout, {"dense": queries.exact(vector, clause, size) | fields})
     return legs.get("dense", []), legs.get("lexical", [])
 
 

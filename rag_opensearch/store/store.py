@@ -18,7 +18,7 @@ from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.store.records import Record
 from rag_opensearch.store.replies import IncompleteReplyError
 from rag_opensearch.store.retries import attempts
-from rag_opensearch.store.search import Found, IndexMovedError, search
+from rag_opensearch.store.search import Found, IndexMovedError, Legs, search
 from rag_opensearch.store.source.check import current_acls
 from rag_opensearch.store.texts import read_text
 from rag_opensearch.store.writer import Writer
@@ -87,6 +87,7 @@ class Store:
         text: str | None,
         k: int,
         filter: Filter | None = None,
+        with_vectors: bool = False,
     ) -> Found:
         """The best `k` passages by `vector`, which `encoder` made, and the best `k` by `text`."""
         check_reader(reader)
@@ -95,7 +96,7 @@ class Store:
             raise InputError("A search needs a vector, a text or both.")
         if text is not None:
             check_text(text, "The question")
-        numbers = None if vector is None else _numbers(vector, encoder)
+        wanted = Legs(None if vector is None else _numbers(vector, encoder), text, with_vectors)
         narrowing = [] if filter is None else [translate_filter(filter)]
 
         layout = self._known
@@ -103,7 +104,7 @@ class Store:
             layout = self.require(encoder)
         for _ in attempts():
             try:
-                return search(self.cluster, layout, reader, numbers, text, k, narrowing)
+                return search(self.cluster, layout, reader, wanted, k, narrowing)
             except IndexMovedError:
                 # The node that searched may have heard of the move before the one asked here.
                 layout = self.require(encoder)
@@ -112,7 +113,7 @@ class Store:
                 tried, layout = layout, self.require(encoder)
                 if layout == tried:
                     raise
-        return search(self.cluster, layout, reader, numbers, text, k, narrowing)
+        return search(self.cluster, layout, reader, wanted, k, narrowing)
 
     def counts(self, reader: Reader) -> Counts:
         """The documents and passages that `reader` may see."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
@@ -36,7 +37,7 @@ _UNDECLARED_PREFIXES: Final = {
 
 
 @dataclass(frozen=True)
-class _Side:
+class Side:
     """The encoder of questions or of passages. `reference` holds torch's vectors for the probes."""
 
     model: Any
@@ -81,10 +82,33 @@ def export_encoder(out: str, name: str, query_encoder: str | None = None) -> Non
         title_as_pair=is_dpr,
         unit_vectors=passage.unit_vectors,
     )
-    manifest.write(folder)
+    _check(folder, manifest, np.concatenate([query.reference, passage.reference]))
 
+
+def question_side(manifest: EncoderManifest) -> Side:
+    """In torch, the query encoder that an exported encoder was made from."""
+    name = manifest.query_encoder or manifest.name
+    checkpoints.load_config(name)
+    return _dpr_questions(name) if manifest.title_as_pair else _sentence_transformer(name, True)
+
+
+def write_query_encoder(folder: Path, base: Path, manifest: EncoderManifest, query: Side) -> None:
+    """`base` with another query encoder. The passage encoder's files are copied as they are."""
+    shutil.copytree(base, folder, ignore=shutil.ignore_patterns("query.*"))
+    texts = [manifest.query_prefix + text for text in QUESTIONS]
+    with torch.no_grad(), recording(query.model) as ranges:
+        probes = query.tokenizer(texts, padding=True, return_tensors="pt")
+        reference = query.compute(dict(probes)).numpy()
+    checkpoints.save_tokenizer(query.tokenizer, folder / "query.tokenizer.json")
+    write_sequence_graph(folder, "query", query.model, query.tokenizer, query.compute, ranges)
+    _check(folder, replace(manifest, graphs=["passage", "query"]), reference)
+
+
+def _check(folder: Path, manifest: EncoderManifest, reference: NDArray[np.float32]) -> None:
+    """`reference` has torch's vectors of the questions, and perhaps then of the passages."""
+    manifest.write(folder)
     exact, rounded = _vectors(folder, "fp32"), _vectors(folder, "int8")
-    check_against_torch(exact, np.concatenate([query.reference, passage.reference]))
+    check_against_torch(exact[: len(reference)], reference)
     moved = ((rounded - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))
     replace(manifest, int8_drift=float(moved.max())).write(folder)
 
@@ -94,7 +118,7 @@ def _vectors(folder: Path, precision: Precision) -> NDArray[np.float32]:
     return np.concatenate([encoder.encode_questions(QUESTIONS), encoder.encode_passages(PASSAGES)])
 
 
-def _sentence_transformer(name: str, questions: bool) -> _Side:
+def _sentence_transformer(name: str, questions: bool) -> Side:
     model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}).eval()
     similarity = model.similarity_fn_name
     unit_vectors = similarity == "cosine" or type(model[-1]).__name__ == "Normalize"
@@ -117,7 +141,7 @@ def _sentence_transformer(name: str, questions: bool) -> _Side:
         reference = model.encode(texts, prompt=prefix, normalize_embeddings=unit_vectors)
     limit = model.max_seq_length
     recipe = [[step["pooling_mode"] for step in steps], skipped, unit_vectors]
-    return _Side(
+    return Side(
         model, model.tokenizer, compute, reference, ranges, limit, prefix, unit_vectors, recipe
     )
 
@@ -140,13 +164,13 @@ def _dpr_partner(name: str) -> str:
     return name.replace("ctx_encoder", "question_encoder")
 
 
-def _dpr_passages(name: str) -> _Side:
+def _dpr_passages(name: str) -> Side:
     model = checkpoints.load_weights(DPRContextEncoder, name)
     titles, texts = map(list, zip(*PASSAGES, strict=True))
     return _dpr(model, AutoTokenizer.from_pretrained(name), titles, texts)
 
 
-def _dpr_questions(name: str) -> _Side:
+def _dpr_questions(name: str) -> Side:
     if checkpoints.load_config(name).model_type == "rag":
         model, tokenizer = checkpoints.load_rag(name)
         return _dpr(model.question_encoder, tokenizer.question_encoder, QUESTIONS)
@@ -154,7 +178,7 @@ def _dpr_questions(name: str) -> _Side:
     return _dpr(model, AutoTokenizer.from_pretrained(name), QUESTIONS)
 
 
-def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> _Side:
+def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> Side:
     def compute(features: dict[str, Tensor]) -> Tensor:
         # DPR was trained with all token types zero, also in the second half of a pair.
         ids, mask = features["input_ids"], features["attention_mask"]
@@ -165,10 +189,10 @@ def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> _Side:
     probes = tokenizer(*texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
     with torch.no_grad(), recording(model) as ranges:
         reference = compute(probes).numpy()
-    return _Side(model, tokenizer, compute, reference, ranges, limit)
+    return Side(model, tokenizer, compute, reference, ranges, limit)
 
 
-def _fingerprint(side: _Side) -> str:
+def _fingerprint(side: Side) -> str:
     """The same for the same model under any name, on any machine and at any precision."""
     vocabulary = sorted(side.tokenizer.get_vocab().items())
     digest = hashlib.sha256(json.dumps([side.prefix, side.recipe, vocabulary]).encode())

@@ -66,8 +66,19 @@ def export_generator(out: str, name: str) -> None:
     )
     if is_rag:
         manifest = _with_paper_format(manifest, config, tokenizers.question_encoder, folder)
-    manifest.write(folder)
+    write_generator(folder, manifest, model)
 
+
+def trainable_generator(name: str) -> Any:
+    if checkpoints.load_config(name).model_type == "rag":
+        return checkpoints.load_rag(name)[0].generator
+    return checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
+
+
+def write_generator(folder: Path, manifest: GeneratorManifest, model: Any) -> None:
+    """The graphs and the manifest, into a folder that has the tokenizers."""
+    manifest.write(folder)
+    architecture: Architecture = _ARCHITECTURES[model.config.model_type](model)
     prompt = prompt_format(folder, manifest).prompt
     prompts = [prompt(question, [(title, text)]) for question, title, text in PROBES]
     with recording(model) as ranges:

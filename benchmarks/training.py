@@ -1,0 +1,123 @@
+"""What `train` gains on dev with flan-t5-small: in full, by distillation, and in the ablation."""
+
+import json
+import resource
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import harness
+from harness import READER, log, percent, table
+
+from rag_opensearch import Decoding, Rag
+from rag_opensearch.evaluation import Question, read_questions
+from rag_opensearch.evaluation.intervals import mean, paired_difference
+from rag_opensearch.evaluation.metrics import f1
+from rag_opensearch.training import Training, train
+from rag_opensearch.training.scores import Scorer, Scores, changes
+
+USUAL = Training(epochs=1, k=3)
+ABLATIONS = {
+    "BM25": replace(USUAL, retrieval="bm25"),
+    "Frozen": replace(USUAL, retrieval="dense", learn="generator"),
+    "Learned": replace(USUAL, retrieval="dense"),
+}
+KS = (1, 2, 5, 10)
+
+
+def opened(options: Namespace, **models: object) -> Rag:
+    return Rag(f"benchmark-{options.set}", url=options.url, profile="fast", notify=log, **models)
+
+
+def rows(options: Namespace, split: str, count: int) -> list[Question]:
+    return read_questions(options.data / options.set / f"{split}.jsonl.gz", count or None)
+
+
+def trained(options: Namespace, name: str, count: int, how: Training, **models: object) -> Path:
+    """A folder that is there already is used again."""
+    out = Path(options.work, f"{options.set}-{name}")
+    if not out.exists():
+        began, how = time.monotonic(), replace(how, bf16=bool(options.bf16))
+        report = train(opened(options, **models), rows(options, "train", count), READER, out, how)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(
+            f"{out.name}: {report.examples} examples, {(time.monotonic() - began) / 60:.1f} min, "
+            f"{peak:.1f} GB, encoder weight {report.encoder_weight}, {report.checks}",
+            flush=True,
+        )
+    return out
+
+
+def scored(options: Namespace, folder: Path | None) -> list[Scores]:
+    """As served by default: hybrid and reranked. The scores are kept beside the folders."""
+    name = folder.name if folder else options.set
+    memo = Path(options.work, f"{name}-{options.dev}.json")
+    if not memo.exists():
+        score = partial(Scorer(READER, False, "sequence").score, opened(options, models=folder))
+        memo.write_text(json.dumps([*map(score, rows(options, "dev", options.dev))]))
+    return json.loads(memo.read_text())
+
+
+def compare(options: Namespace, folder: Path) -> None:
+    before = scored(options, None)
+    table(
+        [f"{folder.name}, {len(before)} questions", "Before", "After", "Gain"],
+        [
+            [name, f"{100 * each.before:.1f}", f"{100 * each.after:.1f}", percent(each.gain)]
+            for name, each in changes(before, scored(options, folder)).items()
+        ],
+    )
+
+
+def f1s(rag: Rag, asked: Sequence[Question], **how: object) -> list[float]:
+    always = Decoding(abstain=False)
+    return [f1(rag.ask(q.text, READER, decoding=always, **how).text, q.answers) for q in asked]
+
+
+def ablation(options: Namespace, mode: str) -> None:
+    """As in the paper: one kind of search, for training and for answers, and no reranker."""
+    asked, scores = rows(options, "dev", options.dev), {}
+    for name, how in ABLATIONS.items():
+        how = replace(how, mode=mode)
+        folder = trained(options, f"{name}-{mode}", options.examples, how, reranker="none")
+        rag = opened(options, models=folder)
+        scores[name] = f1s(rag, asked, mode=mode, retrieval=how.retrieval)
+    for k in KS:
+        own = scores["Learned"] if k == 5 else f1s(rag, asked, mode=mode, retrieval="dense", k=k)
+        scores[f"Learned, k = {k}"] = own
+    table(
+        [f"{mode}, {len(asked)} questions", "F1", "Less the learned one's at k = 5"],
+        [
+            [name, percent(mean(own)), percent(paired_difference(own, scores["Learned"]))]
+            for name, own in scores.items()
+        ],
+    )
+
+
+def main() -> None:
+    options = harness.arguments(
+        __doc__, set="covidqa", part="both", work="trained", examples=0, dev=0, bf16=1
+    )
+    Path(options.work).mkdir(exist_ok=True)
+    harness.indexed(options, options.set, profile="fast").close()
+    match options.part:
+        case "both":
+            compare(options, trained(options, "both", options.examples, USUAL))
+        case "encoder":
+            # That run's encoder with the untrained generator, to show what it alone adds.
+            both = trained(options, "both", options.examples, USUAL)
+            alone = Path(options.work, f"{options.set}-encoder")
+            compare(options, opened(options, encoder=both / "encoder").export(alone))
+        case "distil":
+            compare(options, trained(options, "distil", 64, Training(objective="distil")))
+        case "sequence" | "token":
+            ablation(options, options.part)
+        case _:
+            raise SystemExit("--part is one of both, encoder, distil, sequence and token.")
+
+
+if __name__ == "__main__":
+    main()

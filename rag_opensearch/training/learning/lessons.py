@@ -1,0 +1,106 @@
+"""One example's loss and gradients: retrieve, weigh the passages, and score the answer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.retrieval.prior import rank_prior
+from rag_opensearch.training.candidates import Candidates, Finder
+from rag_opensearch.training.learning.encoder import FrozenEncoder, LearningEncoder
+from rag_opensearch.training.learning.generator import FrozenGenerator, LearningGenerator
+from rag_opensearch.training.learning.loss import distillation_loss, marginal_loss
+from rag_opensearch.training.wording import Wording
+from rag_opensearch.training_options import Training
+from rag_opensearch.types import Hit, Tokens
+
+# A passage whose posterior is below this at every token adds next to nothing to the gradient.
+NEGLIGIBLE: Final = 0.01
+
+
+def backward(loss_of: Callable[[Tensor], Tensor], groups: Sequence[Tensor]) -> float:
+    """Gives the loss of the groups' log-probabilities, and adds its gradient to the weights'.
+
+    Going back through the generator costs twice the way forward, and most passages explain none
+    of the answer.
+    """
+    log_probs = torch.cat(list(groups)).detach().requires_grad_()
+    loss = loss_of(log_probs)
+    if loss.requires_grad:
+        torch.autograd.backward(loss)
+    if log_probs.grad is not None:
+        for group, slope in zip(
+            groups, torch.split(log_probs.grad, [*map(len, groups)]), strict=True
+        ):
+            if group.requires_grad and slope.abs().max() > NEGLIGIBLE:
+                torch.autograd.backward(group, slope)
+    return loss.item()
+
+
+@dataclass
+class Lessons:
+    encoder: FrozenEncoder | LearningEncoder | None
+    """BM25 needs none."""
+    generator: FrozenGenerator | LearningGenerator
+    finder: Finder
+    wording: Wording
+    temperature: float
+    options: Training
+    restricted: bool = False
+    """Whether the generator has learnt from a passage that is hidden from someone."""
+
+    def retrieve(self, example: Question) -> tuple[Candidates, Tensor]:
+        """With log p(z|x), computed anew from the stored vectors so that it has a gradient."""
+        vector = self.encoder.vector(example.text) if self.encoder else None
+        found = self.finder.find(example.text, None if vector is None else vector.detach().numpy())
+        if vector is None or not found.hits:
+            return found, torch.tensor(rank_prior(len(found.hits)))
+        return found, (torch.from_numpy(found.vectors) @ vector / self.temperature).log_softmax(0)
+
+    def learn(self, example: Question, random: np.random.Generator) -> float | None:
+        """The loss, or None if the example has no answer or no passage."""
+        found, log_prior = self.retrieve(example)
+        if not found.hits:
+            return None
+        holding = self._holding(example, found)
+        # Where no passage has the answer's words, any of them may have it in others.
+        if not example.answers or (holding and random.random() < self.options.hide):
+            lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
+            self._learn_to_decline(example, next(lacking, None))
+        if not example.answers:
+            return None
+        read = found.to_read(holding, self.options.k)
+        target = self.wording.target(example, int(random.integers(len(example.answers))))
+        groups = self._shown(example, [found.hits[n] for n in read], target)
+        if self.options.objective == "distil":
+            return backward(partial(distillation_loss, log_prior[read]), groups)
+        return backward(partial(marginal_loss, log_prior[read], mode=self.options.mode), groups)
+
+    @torch.no_grad()
+    def examine(self, example: Question) -> tuple[float | None, Candidates]:
+        """The marginal loss, whatever the objective. Nothing is learnt."""
+        found, log_prior = self.retrieve(example)
+        if not (found.hits and example.answers):
+            return None, found
+        read = found.to_read(self._holding(example, found), self.options.k)
+        prompts = self.wording.prompts(example, [found.hits[n] for n in read])
+        log_probs = torch.cat(self.generator.log_probs(prompts, self.wording.target(example)))
+        return marginal_loss(log_prior[read], log_probs, self.options.mode).item(), found
+
+    def _holding(self, example: Question, found: Candidates) -> list[int]:
+        return [] if self.wording.are_claims else found.holding(example.answers)
+
+    def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
+        """Taught only answers, a generator would forget to say that a passage has none."""
+        if hit and self.options.learns_generator and self.wording.task == "doubt":
+            backward(lambda rows: -rows.sum(), self._shown(example, [hit], self.wording.way_out()))
+
+    def _shown(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:
+        if self.options.learns_generator and not self.restricted:
+            self.restricted = self.finder.any_restricted(hits)
+        return self.generator.log_probs(self.wording.prompts(example, hits), target)

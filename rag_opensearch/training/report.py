@@ -1,0 +1,52 @@
+"""What came of a training run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from rag_opensearch.evaluation.intervals import Estimate
+
+_COLLAPSE: Final = 0.5
+
+
+@dataclass(frozen=True)
+class Check:
+    """One validation."""
+
+    epoch: float
+    loss: float
+    passages: int
+    """How many different ones the validation questions find among their best five."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A score of the served models on the validation examples."""
+
+    before: float
+    after: float
+    gain: Estimate
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    out: Path
+    examples: int
+    held_out: int
+    checks: list[Check]
+    """The first is of the start."""
+    kept: Check
+    """The validation whose weights were exported."""
+    stopped_early: bool
+    collapsed: bool
+    scores: dict[str, Change]
+    """The first is the main one: `f1`, or `accuracy` for claims."""
+    worse: bool
+    """Whether the main score fell, or the validation loss never did."""
+    encoder_weight: float | None
+    restricted: bool
+    """Whether the generator answers only the training reader, unless it is shared."""
+
+
+def collapsed(start: Check, now: Check) -> bool:
+    return now.passages < _COLLAPSE * start.passages

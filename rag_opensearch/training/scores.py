@@ -1,0 +1,49 @@
+"""Served models' scores, example by example, so that two sets of models can be paired."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from rag_opensearch.evaluation.intervals import paired_difference
+from rag_opensearch.evaluation.metrics import exact_match, f1
+from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.rag import Rag
+from rag_opensearch.settings import Decoding
+from rag_opensearch.training.examples import holds, label_of
+from rag_opensearch.training.report import Change
+from rag_opensearch.types import Filter, Mode, Reader, Retrieval
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    reader: Reader
+    are_claims: bool
+    mode: Mode
+    retrieval: Retrieval | None = None
+    filter: Filter | None = None
+
+    def score(self, rag: Rag, example: Question) -> Scores:
+        """With abstention off, as another threshold would blur the comparison."""
+        text, who = example.text, self.reader
+        found = rag.retrieve(text, who, retrieval=self.retrieval, filter=self.filter)
+        if self.are_claims:
+            scores = {"accuracy": float(rag.judge(found).label == label_of(example))}
+        else:
+            said = rag.answer(found, mode=self.mode, decoding=Decoding(abstain=False)).text
+            answers = example.answers
+            scores = {"f1": f1(said, answers), "exact_match": float(exact_match(said, answers))}
+        if example.gold or not self.are_claims:
+            dense = rag.search(text, who, k=5, retrieval="dense", filter=self.filter)
+            for name, hits in ("recall", found.hits), ("dense_recall", dense):
+                scores[name] = float(any(holds(hit, example) for hit in hits))
+        return scores
+
+
+def changes(before: Sequence[Scores], after: Sequence[Scores]) -> dict[str, Change]:
+    def change(name: str) -> Change:
+        old, new = ([each[name] for each in side if name in each] for side in (before, after))
+        return Change(fmean(old), fmean(new), paired_difference(new, old))
+
+    return {name: change(name) for name in dict.fromkeys(name for each in before for name in each)}
