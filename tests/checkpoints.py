@@ -110,3 +110,12 @@ def exported(export, folder, name, **options):
     folder.mkdir(parents=True)
     export(str(folder), str(name), **options)
     return folder
+
+
+def assert_same_gradients(ours, reference, tolerance=1e-3):
+    """As a share of the reference's whole gradient, which must not be zero."""
+    found, expected = (
+        torch.cat([(0 * p if p.grad is None else p.grad).flatten() for p in model.parameters()])
+        for model in (ours, reference)
+    )
+    assert (found - expected).norm() < tolerance * expected.norm()

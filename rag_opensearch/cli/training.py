@@ -93,10 +93,10 @@ def train(
             restart=restart,
             progress=update,
         )
-    show(report, _render(report), json)
+    show(report, render(report), json)
 
 
-def _render(report: "TrainingReport") -> str:
+def render(report: "TrainingReport") -> str:
     start, kept = report.checks[0], report.kept
     rows = [
         [

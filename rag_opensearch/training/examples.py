@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Final
 
@@ -64,8 +66,10 @@ def split(
     are_claims = _are_claims([*given, *(own_validation or ())])
     if own_validation is None:
         size = min(max(round(share * len(given)), MIN_VALIDATION), MAX_VALIDATION)
+        counts = Counter(_wording(each) for each in given if each.answers)
         texts = sorted({*map(_wording, given)}, key=lambda text: _shuffled(text, seed))
-        held = set(texts[:size])
+        reached = accumulate((counts[text] for text in texts), initial=0)
+        held = {text for text, before in zip(texts, reached, strict=False) if before < size}
         own_validation = [each for each in given if _wording(each) in held]
     held = {*map(_wording, own_validation)}
     training = [each for each in given if _wording(each) not in held]
@@ -83,13 +87,17 @@ def split(
 
 def _are_claims(examples: Sequence[Question]) -> bool:
     """Also refuses the first row that training cannot use."""
-    labelled = sum(label_of(each) is not None for each in examples)
-    are_claims = 2 * labelled > len(examples) or any(each.is_claim for each in examples)
+    labelled = sum(each.is_claim or label_of(each) is not None for each in examples)
+    are_claims = 2 * labelled > len(examples)
     for number, each in enumerate(examples, 1):
         if each.reader is not None:
             raise InputError(
                 f"{each.place(number)}: The row names its own reader, but training reads as one "
                 "principal. Remove it."
+            )
+        if each.is_claim and not are_claims:
+            raise InputError(
+                f"{each.place(number)}: The row is a claim among questions. Train on them apart."
             )
         if are_claims and label_of(each) is None:
             raise InputError(

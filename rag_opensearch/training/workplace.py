@@ -52,7 +52,7 @@ def workplace(out: Path, key: str, restart: bool) -> Iterator[Workplace]:
         _claim(place, json.dumps({"format": FORMAT, "key": key}).encode(), restart)
         try:
             yield place
-            place.state.unlink()
+            place.state.unlink(missing_ok=True)
         finally:
             if not place.state.exists():
                 shutil.rmtree(place.folder)

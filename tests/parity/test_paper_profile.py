@@ -4,15 +4,23 @@ import json
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
 
 from rag_opensearch import Acl, Decoding, Document, Principal, Rag
+from rag_opensearch.evaluation import Question
 from rag_opensearch.models import cache
 from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.models.generator import OnnxGenerator
 from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.rag import workbench_of
+from rag_opensearch.training import Training, train
+from rag_opensearch.training.examples import Examples
+from rag_opensearch.training.job import prepare
+from rag_opensearch.training.learning import lessons
+from rag_opensearch.training.learning.session import lessons_for
 from tests import checkpoints
 from tests.checkpoints import BEGIN, END, PAD
 
@@ -61,14 +69,14 @@ def paper(tmp_path_factory):
         )
 
 
-def reference_inputs(paper, titles):
+def reference_inputs(paper, titles, model=None):
     """What transformers' retriever would hand to its generator."""
     question = paper.tokenizer.question_encoder(QUESTION, return_tensors="pt").input_ids
     texts = [DOCUMENTS[title] for title in titles]
     pairs = paper.passage_tokenizer(titles, texts, padding=True, return_tensors="pt")
     with torch.no_grad():
         vectors = paper.passages(pairs.input_ids, pairs.attention_mask).pooler_output
-        scores = paper.model.question_encoder(question).pooler_output @ vectors.T
+    scores = (model or paper.model).question_encoder(question).pooler_output @ vectors.T
     retriever = SimpleNamespace(
         config=paper.model.config, generator_tokenizer=paper.tokenizer.generator
     )
@@ -79,13 +87,9 @@ def reference_inputs(paper, titles):
 
 
 def test_the_profile_gives_transformers_prior_and_answer_also_from_an_exported_folder(
-    paper, opensearch_url, index_name, tmp_path
+    paper, indexed, opensearch_url, index_name, tmp_path
 ):
-    options = {"url": opensearch_url, "precision": "fp32"}
-    rag = Rag(
-        index_name, profile="paper", encoder=paper.encoder, generator=paper.generator, **options
-    )
-    rag.ingest(Document(name, text, name, acl=Acl(public=True)) for name, text in DOCUMENTS.items())
+    rag, options = indexed, {"url": opensearch_url, "precision": "fp32"}
     answer = rag.ask(QUESTION, WHO, decoding=READ_ALL)
 
     inputs = reference_inputs(paper, [passage.hit.title for passage in answer.passages])
@@ -99,6 +103,53 @@ def test_the_profile_gives_transformers_prior_and_answer_also_from_an_exported_f
 
     offline = Rag(index_name, models=rag.export(tmp_path / "models"), **options)
     assert offline.ask(QUESTION, WHO, decoding=READ_ALL).passages == answer.passages
+
+
+@pytest.mark.parametrize(
+    ("mode", "kind"),
+    [("sequence", hf.RagSequenceForGeneration), ("token", hf.RagTokenForGeneration)],
+)
+def test_training_from_the_live_index_has_transformers_loss_and_gradients(
+    paper, indexed, monkeypatch, mode, kind
+):
+    monkeypatch.setattr(lessons, "NEGLIGIBLE", 0)
+    example = Question(QUESTION, ("Anne",))
+    options = Training(mode=mode, k=3, candidates=3)
+    job = prepare(workbench_of(indexed), Examples([example], [], False), WHO, options, None)
+    ours = lessons_for(job)
+    loss = ours.learn(example, np.random.default_rng(0))
+
+    reference = kind.from_pretrained(paper.generator).eval()
+    inputs = reference_inputs(paper, list(DOCUMENTS), reference)
+    labels = torch.tensor([[END, *paper.tokenizer.generator("Anne").input_ids]])
+    expected = reference(**inputs, labels=labels).loss
+    expected.backward()
+    assert loss == pytest.approx(expected.item(), abs=1e-3)
+    checkpoints.assert_same_gradients(ours.generator.model, reference.generator)
+    checkpoints.assert_same_gradients(ours.encoder.model, reference.question_encoder)
+
+
+def test_trained_checkpoints_keep_the_papers_prompt(paper, indexed, opensearch_url, tmp_path):
+    examples = [Question(f"Where is place {number}?", ("Norway",)) for number in range(8)]
+    options = Training(epochs=1, encoder_rate=1e-3, generator_rate=1e-2, mode="token")
+    report = train(indexed, examples, WHO, tmp_path / "out", options)
+    assert report.kept.loss < report.checks[0].loss
+    assert not report.restricted, "every passage is public"
+
+    served = Rag(indexed.index, url=opensearch_url, precision="fp32", models=report.out)
+    before, after = (each.retrieve(QUESTION, Principal("other")) for each in (indexed, served))
+    assert after.log_prior != pytest.approx(before.log_prior, abs=1e-3)
+    assert served.answer(after, decoding=READ_ALL).method == "token"
+    old, new = (workbench_of(each).models.generator() for each in (indexed, served))
+    assert new.prompt(QUESTION, [("A", "b")]) == old.prompt(QUESTION, [("A", "b")])
+
+
+@pytest.fixture
+def indexed(paper, opensearch_url, index_name):
+    models = {"encoder": paper.encoder, "generator": paper.generator}
+    rag = Rag(index_name, profile="paper", url=opensearch_url, precision="fp32", **models)
+    rag.ingest(Document(name, text, name, acl=Acl(public=True)) for name, text in DOCUMENTS.items())
+    return rag
 
 
 @pytest.fixture(scope="module")

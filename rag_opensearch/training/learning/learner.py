@@ -1,9 +1,9 @@
 """A torch model whose weights change, in full or through LoRA."""
 
-import warnings
 from typing import Any
 
 import torch
+from peft import LoraConfig, LoraModel
 from torch import Tensor, nn
 
 from rag_opensearch.errors import ModelError
@@ -46,10 +46,6 @@ class Learner:
 
 
 def _adapted(model: Any, rank: int) -> Any:
-    # peft warns of its next major release, which the dependencies leave out.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        from peft import LoraConfig, LoraModel
-
     layers = [
         name
         for name, layer in model.named_modules()

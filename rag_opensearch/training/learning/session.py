@@ -39,8 +39,8 @@ class Learnt:
 
 def learn(job: Job, place: Workplace, progress: Notify) -> Learnt:
     runtime = job.models.runtime
-    with _torch_set_up(job.options.seed, runtime.threads):
-        lessons = _lessons(job)
+    with torch_set_up(job.options.seed, runtime.threads):
+        lessons = lessons_for(job)
         checks = Loop(lessons, job.examples, place.state, progress, runtime.notify).run()
         folders: dict[Role, Path] = {}
         progress("Exporting to ONNX")
@@ -60,7 +60,7 @@ def learn(job: Job, place: Workplace, progress: Notify) -> Learnt:
     return Learnt(folders, checks, lessons.restricted)
 
 
-def _lessons(job: Job) -> Lessons:
+def lessons_for(job: Job) -> Lessons:
     options, device, served = job.options, job.models.runtime.device, job.wording.generator
     encoder: FrozenEncoder | LearningEncoder | None = None
     generator: FrozenGenerator | LearningGenerator = FrozenGenerator(served)
@@ -78,7 +78,7 @@ def _lessons(job: Job) -> Lessons:
 
 
 @contextmanager
-def _torch_set_up(seed: int, threads: int) -> Iterator[None]:
+def torch_set_up(seed: int, threads: int) -> Iterator[None]:
     """The caller's own settings come back afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -1,0 +1,15 @@
+import uuid
+
+import pytest
+
+from rag_opensearch import Rag, read_documents
+from rag_opensearch.cli.demo import HANDBOOK
+from tests.integration.training.support import MODELS
+
+
+@pytest.fixture(scope="package")
+def rag(opensearch_url):
+    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url, **MODELS) as rag:
+        rag.ingest(read_documents([HANDBOOK]))
+        yield rag
+        rag.drop()

@@ -1,0 +1,113 @@
+"""The course of a run with real models: what it reads, resuming, stopping and warning."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from rag_opensearch import Acl, Document, Principal, Rag, RagError, read_documents
+from rag_opensearch.cli.demo import HANDBOOK
+from rag_opensearch.cli.training import render
+from rag_opensearch.evaluation import Question
+from rag_opensearch.generation.claims_prompt import ClaimReader
+from rag_opensearch.rag import workbench_of
+from rag_opensearch.training import Training, train
+from rag_opensearch.training.examples import Examples, split
+from rag_opensearch.training.job import prepare
+from rag_opensearch.training.learning.loop import Loop
+from rag_opensearch.training.learning.session import lessons_for, torch_set_up
+from tests.integration.training.support import EXAMPLES, MODELS, TRAINER
+
+DISTIL = Training(objective="distil", lora=2, k=2, epochs=2)
+
+
+def job_for(rag, options, examples=None, reader=TRAINER):
+    examples = examples or split(EXAMPLES, None, 0.1, options.seed)
+    return prepare(workbench_of(rag), examples, reader, options, None)
+
+
+def looped(rag, options, file, progress=lambda _: None):
+    """The validations, the notices and the encoder's final weights."""
+    job, notices = job_for(rag, options), []
+    with torch_set_up(options.seed, 1):
+        lessons = lessons_for(job)
+        checks = Loop(lessons, job.examples, file, progress, notices.append).run()
+    weights = torch.cat([each.flatten() for each in lessons.encoder.weights().values()])
+    return checks, notices, weights
+
+
+def test_a_resumed_run_ends_exactly_as_an_unbroken_one(rag, tmp_path):
+    def kill(message):
+        if "step 3 of 4" in message and "min left" in message:
+            raise KeyboardInterrupt
+
+    checks, _, weights = looped(rag, DISTIL, tmp_path / "whole")
+    assert checks[2].loss < checks[1].loss < checks[0].loss
+    with pytest.raises(KeyboardInterrupt):
+        looped(rag, DISTIL, tmp_path / "broken", kill)
+    resumed, notices, again = looped(rag, DISTIL, tmp_path / "broken")
+    assert notices[0] == "Resuming at step 2 of 4"
+    assert resumed == checks
+    assert torch.equal(again, weights)
+
+
+def test_a_ruinous_rate_stops_early_and_is_reported_as_collapse_and_as_worse(
+    index_name, opensearch_url, tmp_path
+):
+    filler = [f"Room {n} is on floor {n % 7}. Its key is kept in box {n * 3}." for n in range(12)]
+    notices = []
+    wide = Rag(index_name, url=opensearch_url, notify=notices.append, **MODELS)
+    wide.ingest(read_documents([HANDBOOK]))
+    wide.ingest(Document(text, text, acl=Acl(public=True)) for text in filler)
+    held = [Question(f"Where is the key to room {n}?", (f"box {n * 3}",)) for n in (1, 5)]
+    options = replace(DISTIL, retrieval="dense", encoder_rate=0.3, epochs=9, patience=1, lora=8)
+    out = tmp_path / "out"
+    report = train(wide, EXAMPLES[:7], TRAINER, out, options, validation=[*held, *EXAMPLES[9:]])
+    assert (report.stopped_early, len(report.checks)) == (True, 2)
+    assert report.collapsed
+    assert any("collapsing" in notice for notice in notices)
+    assert report.worse
+    assert all(word in render(report) for word in ("WORSE", "COLLAPSED", "stopped early"))
+    assert not report.restricted, "the generator was frozen"
+
+
+def test_only_the_readers_passages_are_read_and_only_hidden_ones_restrict(rag):
+    bonus = Question("How large is the signing bonus?", ("9,000 euros",))
+    lessons = lessons_for(job_for(rag, Training(learn="generator", lora=2), reader=Principal("u")))
+    found, _ = lessons.retrieve(bonus)
+    assert [hit.doc_id for hit in found.hits] == ["welcome"]
+    lessons.learn(bonus, np.random.default_rng(0))
+    assert not lessons.restricted
+    lessons.finder.reader = TRAINER
+    lessons.learn(bonus, np.random.default_rng(0))
+    assert lessons.restricted
+
+
+def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
+    # Against the handbook, so that only learning can make these labels likely.
+    claims = [Question(f"{each.answers[0]}.", ("REFUTES",)) for each in EXAMPLES[:8]]
+    options = Training(retrieval="bm25", lora=4, k=1, candidates=1, epochs=2, batch_size=1)
+    job = job_for(rag, options, Examples(claims[:4], claims[4:], True))
+    lessons = lessons_for(job)
+    loss, found = lessons.examine(claims[0])
+    passage = found.hits[0].context, found.hits[0].text
+    (_, refutes, _), *_ = ClaimReader(job.wording.generator, bool).read(claims[0].text, [passage])
+    assert math.exp(-loss) == pytest.approx(refutes, rel=1e-3)
+    checks = Loop(lessons, job.examples, tmp_path / "state", print, print).run()
+    assert checks[-1].loss < 0.8 * checks[0].loss
+
+
+def test_what_cannot_be_trained_is_refused_and_leaves_nothing(rag, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    wordy = Question("é " * 900, ("no",), source="rows.jsonl:13")
+    with pytest.raises(RagError, match="holds other files"):
+        train(rag, EXAMPLES, TRAINER, tmp_path)
+    with pytest.raises(RagError, match=r"rows.jsonl:13: .*no room"):
+        train(rag, [*EXAMPLES, wordy], TRAINER, tmp_path / "out")
+    with pytest.raises(RagError, match="needs a Principal"):
+        train(rag, EXAMPLES, None, tmp_path / "out")
+    with pytest.raises(RagError, match="this reader may see"):
+        train(rag, EXAMPLES, TRAINER, tmp_path / "out", DISTIL, filter={"term": {"doc_id": "pay"}})
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
