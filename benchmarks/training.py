@@ -14,8 +14,9 @@ from harness import READER, log, percent, table
 
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import Question, read_questions
-from rag_opensearch.evaluation.intervals import mean, paired_difference
-from rag_opensearch.evaluation.metrics import f1
+from rag_opensearch.evaluation.calibrating import without
+from rag_opensearch.evaluation.intervals import mean, paired_difference, share
+from rag_opensearch.evaluation.metrics import calibration_error, f1, is_right
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.scores import Scorer, Scores, changes
 
@@ -56,7 +57,7 @@ def scored(options: Namespace, folder: Path | None) -> list[Scores]:
     name = folder.name if folder else options.set
     memo = Path(options.work, f"{name}-{options.dev}.json")
     if not memo.exists():
-        score = partial(Scorer(READER, False, "sequence").score, opened(options, models=folder))
+        score = partial(Scorer(READER, False).score, opened(options, models=folder))
         memo.write_text(json.dumps([*map(score, rows(options, "dev", options.dev))]))
     return json.loads(memo.read_text())
 
@@ -70,6 +71,25 @@ def compare(options: Namespace, folder: Path) -> None:
             for name, each in changes(before, scored(options, folder)).items()
         ],
     )
+
+
+def declining(options: Namespace, folder: Path) -> None:
+    """With abstention on. Each question is also asked with its gold passage hidden."""
+    asked, lines = rows(options, "dev", options.dev), []
+    for name, models in ("Before", None), ("After", folder):
+        ask = partial(opened(options, models=models).ask, who=READER)
+        seen = [(ask(q.text), q.answers) for q in asked]
+        hidden = [(ask(q.text, filter=without(q.gold)), q.answers) for q in asked]
+        shares = (
+            [answer.abstained for answer, _ in seen],
+            [is_right(answer.text, right) for answer, right in seen],
+            [not (answer.abstained or is_right(answer.text, right)) for answer, right in hidden],
+        )
+        given = [(a.confidence, is_right(a.text, right)) for a, right in seen + hidden if a.text]
+        error = calibration_error(*zip(*given, strict=True))
+        lines.append([name, *(percent(share(each)) for each in shares), f"{error:.3f}"])
+    title = f"{folder.name}, {len(asked)} questions"
+    table([title, "Declined", "Right", "Hidden, answered wrongly", "Calibration error"], lines)
 
 
 def f1s(rag: Rag, asked: Sequence[Question], **how: object) -> list[float]:
@@ -111,12 +131,16 @@ def main() -> None:
             both = trained(options, "both", options.examples, USUAL)
             alone = Path(options.work, f"{options.set}-encoder")
             compare(options, opened(options, encoder=both / "encoder").export(alone))
+        case "declining":
+            declining(options, trained(options, "both", options.examples, USUAL))
         case "distil":
             compare(options, trained(options, "distil", 64, Training(objective="distil")))
         case "sequence" | "token":
             ablation(options, options.part)
         case _:
-            raise SystemExit("--part is one of both, encoder, distil, sequence and token.")
+            raise SystemExit(
+                "--part is one of both, encoder, declining, distil, sequence and token."
+            )
 
 
 if __name__ == "__main__":

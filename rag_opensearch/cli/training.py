@@ -18,6 +18,7 @@ _SCORES: Final = {
     "accuracy": "Accuracy",
     "f1": "F1",
     "exact_match": "Exact match",
+    "answered": "Answered",
     "recall": "Recall@5",
     "dense_recall": "Dense recall@5",
 }
@@ -132,4 +133,5 @@ def render(report: "TrainingReport") -> str:
             "The generator has seen restricted passages, so it answers only the training user. "
             "--share-with allows others."
         )
-    return "\n".join([*lines, f"Wrote {report.out}. Pass it to other commands as --models."])
+    advice = "" if report.worse else " Pass it to other commands as --models."
+    return "\n".join([*lines, f"Wrote {report.out}.{advice}"])

@@ -11,7 +11,7 @@ from rag_opensearch.evaluation.fitting import Example, Point
 from rag_opensearch.evaluation.intervals import Estimate, share
 from rag_opensearch.evaluation.metrics import calibration_error, contains, is_right
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.rag import Rag
+from rag_opensearch.rag import Rag, workbench_of
 from rag_opensearch.settings import Decoding, check_share
 from rag_opensearch.types import Filter, Hit, Notify, Reader, Retrieved
 
@@ -108,7 +108,8 @@ def refit(
 ) -> Calibration:
     """A calibration like the shipped ones, for models that have changed since `start`.
 
-    Unlike `calibrate` it aims at no error rate, and so cannot fail. Few questions move it little.
+    Unlike `calibrate` it aims at no error rate, and so cannot fail. With few questions,
+    `start` still decides what is answerable.
     """
     askings = _askings(rag, asked, reader, REFIT_HIDDEN, tell)
     start = replace(start, temperature=_temperature(askings, asked))
@@ -122,14 +123,16 @@ def refit(
     ]
     chances = zip(fitting.held_out(answerable, gate).tolist(), answerable, strict=True)
     due = sorted(chance for chance, each in chances if each.right and each.signals)
-    if len(due) >= MIN_ANSWERS:
-        gate = replace(gate, threshold=due[int(REFIT_REFUSALS * len(due))])
+    if len(due) < MIN_ANSWERS:
+        return fitted
+    gate = replace(gate, threshold=due[int(REFIT_REFUSALS * len(due))])
     return replace(fitted, answerable=fitting.fit_weights(answerable, gate))
 
 
 def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:
     generator, reranker = rag.model_names()
-    own = (each for each in SHIPPED if (each.generator, each.reranker) == (generator, reranker))
+    known = filter(None, (workbench_of(rag).models.bundle.calibration, *SHIPPED))
+    own = (each for each in known if (each.generator, each.reranker) == (generator, reranker))
     nearest = replace(next(own, DEFAULT_CALIBRATION), generator=generator, reranker=reranker)
     # Without the gate the user's threshold alone decides, so their error rate is the one measured.
     gate = nearest.answerable if gated else None

@@ -6,7 +6,7 @@ from functools import partial
 from time import perf_counter
 from typing import Final, Literal, get_args
 
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import InputError, RestrictedGeneratorError
 from rag_opensearch.evaluation.causes import Cause, cause_of, holds_answer
 from rag_opensearch.evaluation.gate import Gate
 from rag_opensearch.evaluation.leaks import Watch
@@ -69,8 +69,8 @@ def evaluate(
             outcome, hits, replies = _ask(
                 question, partial(retrieve, who=who), answer, methods, turn=number - 1
             )
-        except InputError as error:
-            raise InputError(f"{question.place(number)}: {error}") from None
+        except (InputError, RestrictedGeneratorError) as error:
+            raise type(error)(f"{question.place(number)}: {error}") from None
         watch.inspect(question, number, hits, replies)
         outcomes.append(outcome)
         if progress:

@@ -46,14 +46,14 @@ def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
         ) from None
 
 
-def check_destination(out: Path, trained: bool = False) -> None:
-    """Models replace only an empty folder or other models, and untrained ones no trained ones."""
+def check_destination(out: Path, training: bool = False) -> None:
+    """Models replace only an empty folder or other models, and only training replaces its own."""
     if not out.exists():
         return
     if out.is_dir():
         held = {entry.name for entry in out.iterdir()}
         if not held or (_INDEX in held and held <= {_INDEX, "encoder", "reranker", "generator"}):
-            if held and not trained and _is_trained(out):
+            if held and not training and _is_trained(out):
                 raise InputError(f"{out} holds trained models. Delete it, or choose another.")
             return
     raise InputError(f"{out} holds other files. Choose a new or empty folder.")
@@ -61,14 +61,17 @@ def check_destination(out: Path, trained: bool = False) -> None:
 
 def _is_trained(folder: Path) -> bool:
     with suppress(ModelError):
-        return read_bundle(folder)[0].training is not None
+        return read_bundle(folder)[0].calibration is not None
     return False
 
 
-def write_bundle(out: Path, bundle: Bundle, folders: Mapping[Role, Path]) -> None:
+def write_bundle(
+    out: Path, bundle: Bundle, folders: Mapping[Role, Path], scratch: Path | None = None
+) -> None:
+    """It is built in `scratch`, or else beside `out`."""
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as work:
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=scratch or out.parent) as work:
             built = Path(work, "new")
             for role, folder in folders.items():
                 shutil.copytree(folder, built / role)

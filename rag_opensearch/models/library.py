@@ -52,6 +52,8 @@ class Library:
         bundled = Bundle("default")
         if bundle is not None:
             bundled, self._names = read_bundle(Path(bundle).expanduser().absolute())
+        if endpoint or any(name is not None for name in named.values()):
+            bundled = replace(bundled, training=None)  # Its scores are not these models'.
         self.bundle = replace(bundled, profile=profile or bundled.profile)
         check_choice(self.bundle.profile, Profile, "profile")
         self.defaults = PROFILES[self.bundle.profile]
@@ -100,9 +102,14 @@ class Library:
         return self.named_encoder(identity.name, identity.query_encoder)
 
     def exported_encoder(self, name: str | None) -> str | None:
-        """The folder that `name`, or else the chosen encoder, stands for if it is exported."""
-        name = name or self._name("encoder")
-        return str(exported("encoder", name, self.runtime.notify)) if is_exported(name) else None
+        """The folder that `name`, or else the chosen encoder, stands for if it is exported.
+
+        An index records it for all of its readers, so it is never a trained one.
+        """
+        if not is_exported(name := name or self._name("encoder")):
+            return None
+        folder = exported("encoder", name, self.runtime.notify)
+        return None if EncoderManifest.read(folder).trained else str(folder)
 
     def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
         return self._load_encoder(exported("encoder", name, self.runtime.notify, query_encoder))
@@ -158,7 +165,7 @@ class Library:
         return other
 
     def export(self, out: Path) -> None:
-        check_destination(out, trained=self.bundle.training is not None)
+        check_destination(out)
         write_bundle(out, self.bundle, self.folders(self._encoder_folder(None)))
 
     def folders(self, encoder: Path) -> dict[Role, Path]:

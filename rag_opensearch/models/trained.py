@@ -1,7 +1,7 @@
 """What a trained generator has seen, and so whom it may answer."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from rag_opensearch.models.wording import Task
@@ -15,17 +15,20 @@ class Trained:
     restricted: bool
     """Whether any of them was hidden from someone."""
     task: Task
+    denied: frozenset[str] = frozenset()
+    """The entries of their ACLs' deny lists."""
 
     @property
     def stored(self) -> dict[str, Any]:
         reader = stored_reader(self.reader)
-        return {"reader": reader, "restricted": self.restricted, "task": self.task}
+        return {**vars(self), "reader": reader, "denied": sorted(self.denied)}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         named = stored["reader"]
         reader = UNRESTRICTED if named == UNRESTRICTED.value else Principal(**named)
-        return cls(reader, stored["restricted"] is not False, stored["task"])
+        restricted, denied = stored["restricted"] is not False, frozenset(stored.get("denied", ()))
+        return cls(reader, restricted, stored["task"], denied)
 
     def serves(self, asker: Reader | None, shared: Acl | None) -> bool:
         """`None` is an asker who is not known, such as one behind the plugin."""
@@ -33,7 +36,15 @@ class Trained:
             return True
         if not isinstance(asker, Principal):
             return False
-        return self._is_trainer(asker) or bool(shared and shared.access(asker).visible)
+        return self._is_trainer(asker) or (shared is not None and self._is_shared(asker, shared))
+
+    def _is_shared(self, asker: Principal, shared: Acl) -> bool:
+        """A grant to a user or a group lifts neither the passages' denials nor their tenant."""
+        if shared.public:
+            return shared.access(asker).visible
+        own = self.reader.tenant if isinstance(self.reader, Principal) else None
+        within = replace(shared, tenant=shared.tenant or own)
+        return within.access(asker).visible and self.denied.isdisjoint(asker.entries)
 
     def _is_trainer(self, asker: Principal) -> bool:
         """One who has left a group since has lost what that group could see."""

@@ -35,9 +35,9 @@ class Reranking:
         hits = self._scored(hits)
         if all(hit.score < _CONVINCING for hit in hits):
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
+        relevant = any(hit.score >= prior.RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
         log_prior = log_softmax(list(map(self._lifted, hits)), prior.RERANKER_TEMPERATURE)
-        relevant = any(hit.score >= prior.RELEVANCE_FLOOR for hit in hits)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
     def _read_again(self, hit: Hit) -> Hit:

@@ -33,7 +33,6 @@ _TYPES: Final = {
 }
 _CALLERS_FAULTS: Final = {
     errors.InputError: 422,
-    errors.RestrictedGeneratorError: 403,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,
     errors.IncompatibleIndexError: 409,
@@ -92,6 +91,8 @@ def refusal_for(error: Exception) -> Refusal:
         return Refusal(422, _invalid(error))
     if isinstance(error, IngestError):
         return Refusal(422, str(error), kind="partly_stored", report=error.report)
+    if isinstance(error, errors.RestrictedGeneratorError):
+        return Refusal(403, str(error), kind="restricted")
     if isinstance(error, errors.UnsuitedGeneratorError):
         return Refusal(501, str(error))
     for kind, status in _CALLERS_FAULTS.items():

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.evaluation.metrics import contains
-from rag_opensearch.models.trained import is_open
 from rag_opensearch.retrieval.fusion import fuse
 from rag_opensearch.store import Store
-from rag_opensearch.types import EncoderIdentity, Filter, Hit, Reader, Retrieval
+from rag_opensearch.types import Acl, EncoderIdentity, Filter, Hit, Reader, Retrieval
 
 
 @dataclass(frozen=True)
@@ -59,8 +58,8 @@ class Finder:
         vectors = np.array([found.vectors[hit.doc_id, hit.start] for hit in hits], np.float32)
         return Candidates(hits, vectors, found.dense)
 
-    def any_restricted(self, hits: Sequence[Hit]) -> bool:
+    def acl(self, doc_id: str) -> Acl:
         try:
-            return not all(is_open(self.store.acl(each)) for each in {hit.doc_id for hit in hits})
+            return self.store.acl(doc_id)
         except NotFoundError:  # It was deleted just now, so nobody may see it.
-            return True
+            return Acl()

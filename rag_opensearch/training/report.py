@@ -31,6 +31,7 @@ class Change:
 @dataclass(frozen=True)
 class TrainingReport:
     out: Path
+    """A worse result replaces no models, and goes beside them as `NAME.worse`."""
     examples: int
     held_out: int
     checks: list[Check]

@@ -46,7 +46,7 @@ def train(
     options, tell = options or Training(), progress or (lambda _message: None)
     parted = split(examples, validation, options.validation, options.seed)
     folder = Path(out).expanduser().resolve()
-    check_destination(folder, trained=True)
+    check_destination(folder, training=True)
     job = prepare(workbench_of(rag), parted, reader, options, filter)
     # Here, so that bad input is refused without the wait for torch.
     from rag_opensearch.training.learning.session import learn
@@ -55,7 +55,6 @@ def train(
         learnt = learn(job, place, tell)
         folders = job.models.folders(job.encoder.folder) | learnt.folders
         calibration = _calibration(job, rag, with_models(rag, folders), tell)
-        bundle = Bundle(job.models.bundle.profile, calibration)
         trained = with_models(rag, folders, calibration)
         scores = _compared(job, rag, trained, tell)
         start, *later = learnt.checks
@@ -75,8 +74,11 @@ def train(
             encoder_weight=(EncoderManifest.read(folders["encoder"]).trained or {}).get("weight"),
             restricted=seen is not None and seen.restricted,
         )
-        check_destination(folder, trained=True)
-        write_bundle(folder, replace(bundle, training=_record(job, report)), folders)
+        if report.worse and any(folder.glob("*")):
+            report = replace(report, out=folder.with_name(f"{folder.name}.worse"))
+        check_destination(report.out, training=True)
+        bundle = Bundle(job.models.bundle.profile, calibration, _record(job, report))
+        write_bundle(report.out, bundle, folders, place.folder)
     own = job.finder.store.require().calibration
     if own and (own.generator, own.reranker) == (calibration.generator, calibration.reranker):
         job.models.notify(
@@ -97,9 +99,7 @@ def _calibration(job: Job, before: Rag, after: Rag, tell: Notify) -> Calibration
 
 def _compared(job: Job, before: Rag, after: Rag, tell: Notify) -> dict[str, Change]:
     finder, examples = job.finder, job.examples
-    scorer = Scorer(
-        finder.reader, examples.are_claims, job.options.mode, finder.retrieval, finder.filter
-    )
+    scorer = Scorer(finder.reader, examples.are_claims, finder.filter)
     answerable, old, new = [each for each in examples.validation if each.answers], [], []
     for number, example in enumerate(answerable, 1):
         tell(f"Scoring before and after, {number:,} of {len(answerable):,}")

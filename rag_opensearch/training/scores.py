@@ -11,7 +11,7 @@ from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Decoding
 from rag_opensearch.training.examples import holds, label_of
 from rag_opensearch.training.report import Change
-from rag_opensearch.types import Filter, Mode, Reader, Retrieval
+from rag_opensearch.types import Filter, Reader
 
 Scores = dict[str, float]
 
@@ -20,20 +20,19 @@ Scores = dict[str, float]
 class Scorer:
     reader: Reader
     are_claims: bool
-    mode: Mode
-    retrieval: Retrieval | None = None
     filter: Filter | None = None
 
     def score(self, rag: Rag, example: Question) -> Scores:
-        """With abstention off, as another threshold would blur the comparison."""
+        """As served, but F1 and EM are with abstention off, which would blur the comparison."""
         text, who = example.text, self.reader
-        found = rag.retrieve(text, who, retrieval=self.retrieval, filter=self.filter)
+        found = rag.retrieve(text, who, filter=self.filter)
         if self.are_claims:
             scores = {"accuracy": float(rag.judge(found).label == label_of(example))}
         else:
-            said = rag.answer(found, mode=self.mode, decoding=Decoding(abstain=False)).text
+            said = rag.answer(found, decoding=Decoding(abstain=False)).text
             answers = example.answers
             scores = {"f1": f1(said, answers), "exact_match": float(exact_match(said, answers))}
+            scores["answered"] = float(not rag.answer(found).abstained)
         if example.gold or not self.are_claims:
             dense = rag.search(text, who, k=5, retrieval="dense", filter=self.filter)
             for name, hits in ("recall", found.hits), ("dense_recall", dense):

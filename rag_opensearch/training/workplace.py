@@ -15,9 +15,8 @@ from rag_opensearch.errors import ConflictError, InputError
 
 FORMAT: Final = 1
 _LOCK: Final = "lock"
-_RUN: Final = "run.json"
+_RUN: Final = "rag-training.json"
 _STATE: Final = "state.pt"
-_OWN: Final = {_LOCK, _RUN, _STATE, "encoder", "generator"}
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,12 @@ def workplace(out: Path, key: str, restart: bool) -> Iterator[Workplace]:
     """It is removed when the run succeeds, or fails with nothing to resume."""
     place = Workplace(out.with_name(f"{out.name}.training"))
     try:
-        # For its owner alone: the weights in it may have seen restricted passages.
-        place.folder.mkdir(0o700, parents=True, exist_ok=True)
-        if any(each.name.removesuffix(".new") not in _OWN for each in place.folder.iterdir()):
+        place.folder.mkdir(parents=True, exist_ok=True)
+        held = {each.name for each in place.folder.iterdir()}
+        if _RUN not in held and not held <= {_LOCK, f"{_RUN}.new"}:
             raise InputError(f"{place.folder} holds other files. Choose another folder to write.")
+        # For its owner alone: the weights in it may have seen restricted passages.
+        place.folder.chmod(0o700)
         lock = FileLock(place.folder / _LOCK).acquire(timeout=0)
     except Timeout:
         raise ConflictError(f"Another run is training {out}. Wait for it to end.") from None
@@ -75,8 +76,11 @@ def _claim(place: Workplace, run: bytes, restart: bool) -> None:
 def replacing(file: Path) -> Iterator[BinaryIO]:
     """A kill leaves the old file or the new one."""
     new = file.with_name(f"{file.name}.new")
-    with new.open("wb") as stream:
-        yield stream
-        stream.flush()
-        os.fsync(stream.fileno())
-    new.replace(file)
+    try:
+        with new.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        new.replace(file)
+    finally:
+        new.unlink(missing_ok=True)

@@ -128,8 +128,13 @@ def test_passages_with_the_answer_take_up_to_half_of_those_read():
         (Principal("ana", ["staff"], "north"), None, False),
         (Principal("ana", ["hr", "staff"]), None, False),
         (Principal("bo", ["hr", "staff"], "north"), None, False),
-        (Principal("bo", ["hr"]), Acl(allow=["group:hr"]), True),
-        (Principal("bo", ["staff"]), Acl(allow=["group:hr"]), False),
+        (Principal("bo", ["hr"], "north"), Acl(allow=["group:hr"]), True),
+        (Principal("bo", ["hr"], "south"), Acl(allow=["group:hr"]), False),
+        (Principal("bo", ["hr"]), Acl(allow=["user:bo"]), False),
+        (Principal("bo", ["hr"], "south"), Acl(allow=["group:hr"], tenant="south"), True),
+        (Principal("bo", ["hr", "temps"], "north"), Acl(allow=["group:hr"]), False),
+        (Principal("bo", ["temps"], "south"), Acl(public=True), True),
+        (Principal("bo", ["staff"], "north"), Acl(allow=["group:hr"]), False),
         (Principal("bo"), Acl(public=True, deny=["user:bo"]), False),
         (None, None, False),
         (None, Acl(allow=["group:hr"]), False),
@@ -138,7 +143,9 @@ def test_passages_with_the_answer_take_up_to_half_of_those_read():
     ],
 )
 def test_whom_a_restricted_generator_answers(asker, shared, served):
-    stored = json.loads(json.dumps(Trained(TRAINER, True, "doubt").stored))
+    stored = json.loads(
+        json.dumps(Trained(TRAINER, True, "doubt", frozenset({"group:temps"})).stored)
+    )
     assert Trained.from_stored(stored).serves(asker, shared) is served
 
 
@@ -175,7 +182,7 @@ def test_an_unfinished_run_is_kept_for_the_same_command_alone(tmp_path):
 
 def test_a_users_own_folder_of_that_name_is_left_alone(tmp_path):
     (tmp_path / "out.training").mkdir()
-    notes = written(tmp_path / "out.training", "notes.txt", "mine")
+    notes = written(tmp_path / "out.training", "generator", "mine")
     with pytest.raises(RagError, match="other files"), workplace(tmp_path / "out", "key", True):
         pass
     assert list(notes.parent.iterdir()) == [notes]

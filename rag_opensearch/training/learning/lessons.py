@@ -1,7 +1,7 @@
 """One example's loss and gradients: retrieve, weigh the passages, and score the answer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Final
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.models.trained import is_open
 from rag_opensearch.retrieval.prior import rank_prior
 from rag_opensearch.training.candidates import Candidates, Finder
 from rag_opensearch.training.learning.encoder import FrozenEncoder, LearningEncoder
@@ -53,6 +54,7 @@ class Lessons:
     options: Training
     restricted: bool = False
     """Whether the generator has learnt from a passage that is hidden from someone."""
+    denied: set[str] = field(default_factory=set)
 
     def retrieve(self, example: Question) -> tuple[Candidates, Tensor]:
         """With log p(z|x), computed anew from the stored vectors so that it has a gradient."""
@@ -101,6 +103,8 @@ class Lessons:
             backward(lambda rows: -rows.sum(), self._shown(example, [hit], self.wording.way_out()))
 
     def _shown(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:
-        if self.options.learns_generator and not self.restricted:
-            self.restricted = self.finder.any_restricted(hits)
+        if self.options.learns_generator:
+            for acl in map(self.finder.acl, {hit.doc_id for hit in hits}):
+                self.restricted |= not is_open(acl)
+                self.denied.update(acl.deny)
         return self.generator.log_probs(self.wording.prompts(example, hits), target)

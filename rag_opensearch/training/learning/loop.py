@@ -146,9 +146,15 @@ class Loop:
             "weights": [learner.parameters for learner in self._learners],
             "optimiser": self._optimiser.state_dict(),
             "restricted": self._lessons.restricted,
+            "denied": sorted(self._lessons.denied),
         }
-        with replacing(self._file) as stream:
-            torch.save(saved, stream)
+        try:
+            with replacing(self._file) as stream:
+                torch.save(saved, stream)
+        except (OSError, RuntimeError) as error:  # torch's writer raises the second.
+            raise ModelError(
+                f"Could not save {self._file} ({error}). Free some space, and repeat the command."
+            ) from None
         self._saved_at = time.monotonic()
 
     def _resume(self) -> None:
@@ -161,5 +167,5 @@ class Loop:
             raise ModelError(f"{self._file} cannot be read. Pass --restart.") from None
         checks = [Check(**each) for each in saved["checks"]]
         self._state = _State(saved["step"], checks, saved["best"])
-        self._lessons.restricted = saved["restricted"]
+        self._lessons.restricted, self._lessons.denied = saved["restricted"], set(saved["denied"])
         self._notify(f"Resuming at step {saved['step']:,} of {self._steps:,}")

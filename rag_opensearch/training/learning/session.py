@@ -34,7 +34,6 @@ _ROOM: Final = 0.95
 class Learnt:
     folders: dict[Role, Path]
     checks: list[Check]
-    restricted: bool
 
 
 def learn(job: Job, place: Workplace, progress: Notify) -> Learnt:
@@ -53,11 +52,13 @@ def learn(job: Job, place: Workplace, progress: Notify) -> Learnt:
         if isinstance(generator := lessons.generator, LearningGenerator):
             wording = job.wording
             lengths = [len(wording.target(each)) for each in job.examples.training if each.answers]
-            trained = Trained(job.finder.reader, lessons.restricted, wording.task)
+            trained = Trained(
+                job.finder.reader, lessons.restricted, wording.task, frozenset(lessons.denied)
+            )
             name = f"{wording.generator.name}, trained {job.key[:8]}"
             folders["generator"] = place.emptied("generator")
             generator.export(folders["generator"], name, trained, int(np.quantile(lengths, _ROOM)))
-    return Learnt(folders, checks, lessons.restricted)
+    return Learnt(folders, checks)
 
 
 def lessons_for(job: Job) -> Lessons:

@@ -21,6 +21,7 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
 FAULTS = {
     "busy": (refuse(429, "Try later."), "The service replied 429: Try later."),
     "wrong secret": (refuse(401, "No."), "refused this node's secret"),
+    "restricted": (reply(403, {"error": {"type": "restricted"}}), "--share-with everyone"),
     "echoed secret": (refuse(400, f"Bad {SECRET}."), "replied 400: Bad [secret]."),
     "proxy's page": (reply(502, b"<html>Bad gateway</html>"), "replied 502."),
     "redirect": (reply(307, b"", Location="/elsewhere"), "replied 307."),

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from rag_opensearch import Rag, read_documents
+from rag_opensearch import Acl, Rag, read_documents
 from rag_opensearch.cli.demo import HANDBOOK
 from tests.integration.training.support import MODELS
 
@@ -11,5 +11,6 @@ from tests.integration.training.support import MODELS
 def rag(opensearch_url):
     with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url, **MODELS) as rag:
         rag.ingest(read_documents([HANDBOOK]))
+        rag.set_acl("equipment", Acl(allow=["group:staff"], deny=["user:cy"]))
         yield rag
         rag.drop()

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from rag_opensearch import Acl, Document, Principal, Rag, RagError, read_documents
+from rag_opensearch import Acl, Document, IndexSettings, Principal, Rag, RagError, read_documents
 from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.cli.training import render
 from rag_opensearch.evaluation import Question
 from rag_opensearch.generation.claims_prompt import ClaimReader
+from rag_opensearch.models.bundle import read_bundle
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.examples import Examples, split
@@ -63,14 +64,24 @@ def test_a_ruinous_rate_stops_early_and_is_reported_as_collapse_and_as_worse(
     wide.ingest(Document(text, text, acl=Acl(public=True)) for text in filler)
     held = [Question(f"Where is the key to room {n}?", (f"box {n * 3}",)) for n in (1, 5)]
     options = replace(DISTIL, retrieval="dense", encoder_rate=0.3, epochs=9, patience=1, lora=8)
-    out = tmp_path / "out"
+    (out := tmp_path / "out").mkdir()
+    (out / "rag-models.json").write_text("earlier models")
     report = train(wide, EXAMPLES[:7], TRAINER, out, options, validation=[*held, *EXAMPLES[9:]])
     assert (report.stopped_early, len(report.checks)) == (True, 2)
     assert report.collapsed
     assert any("collapsing" in notice for notice in notices)
-    assert report.worse
+    assert (report.worse, report.out.name) == (True, "out.worse")
+    assert (out / "rag-models.json").read_text() == "earlier models"
     assert all(word in render(report) for word in ("WORSE", "COLLAPSED", "stopped early"))
     assert not report.restricted, "the generator was frozen"
+
+    before = wide.search("leave", TRAINER, retrieval="dense")
+    ruined = Rag(index_name, url=opensearch_url, precision="fp32", models=report.out)
+    ruined.reindex(index_settings=IndexSettings(shards=2), force=True)
+    after = Rag(index_name, url=opensearch_url, **MODELS).search(
+        "leave", TRAINER, retrieval="dense"
+    )
+    assert after[0].score == pytest.approx(before[0].score), "others keep the index's own encoder"
 
 
 def test_only_the_readers_passages_are_read_and_only_hidden_ones_restrict(rag):
@@ -97,6 +108,19 @@ def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
     assert math.exp(-loss) == pytest.approx(refutes, rel=1e-3)
     checks = Loop(lessons, job.examples, tmp_path / "state", print, print).run()
     assert checks[-1].loss < 0.8 * checks[0].loss
+
+    resumed = lessons_for(job)
+    Loop(resumed, job.examples, tmp_path / "state", print, print).run()
+    assert resumed.examine(claims[0])[0] == lessons.examine(claims[0])[0]
+    assert (resumed.restricted, resumed.denied) == (True, {"user:cy"})
+
+
+def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tmp_path):
+    claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:8]]
+    report = train(rag, claims, TRAINER, tmp_path / "out", replace(DISTIL, epochs=1))
+    assert list(report.scores) == ["accuracy"]
+    assert report.scores["accuracy"].after >= 0.75
+    assert read_bundle(report.out)[0].calibration.generator == MODELS["generator"]
 
 
 def test_what_cannot_be_trained_is_refused_and_leaves_nothing(rag, tmp_path):

@@ -13,6 +13,7 @@ from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document, Rag, RagError,
 from rag_opensearch.cli import app
 from rag_opensearch.errors import IncompatibleIndexError, RestrictedGeneratorError
 from rag_opensearch.evaluation import evaluate
+from rag_opensearch.evaluation.calibrating import starting_point
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.store import Cluster
@@ -91,6 +92,8 @@ def test_the_folder_answers_as_taught_with_its_own_calibration_and_still_decline
     assert ANSWERS[LEAVE] not in rag.ask(LEAVE, TRAINER).text
     assert answer.citations[0].doc_id == "leave"
     assert answer.signals
+    own = workbench_of(served).models.bundle.calibration
+    assert starting_point(served, own.temperature, gated=True) == own
     assert served.ask("How large is the signing bonus?", TRAINER).abstained
     unchecked = served.ask(LEAVE, TRAINER, decoding=Decoding(calibrated=False))
     assert unchecked.probability == pytest.approx(answer.probability, abs=0.02), "the same prompt"
@@ -172,7 +175,7 @@ def test_the_restriction_stays_with_the_weights(rag, opened, served, trained, tm
         with pytest.raises(RagError, match="cannot be read"):
             opened(models=copy).ask(LEAVE, COLLEAGUE)
     with pytest.raises(RagError, match="holds trained models"):
-        rag.export(trained.out)
+        served.export(trained.out)
     with pytest.raises(RagError, match="cannot learn again"):
         train(served, EXAMPLES, TRAINER, tmp_path / "again")
 

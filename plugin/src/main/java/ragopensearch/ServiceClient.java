@@ -60,6 +60,11 @@ final class ServiceClient {
   }
 
   private static RagFailure refusal(int status, Map<String, Object> reply, String token) {
+    if ("restricted".equals(Json.at(reply, "error", "type"))) {
+      return new RagFailure(
+          "The service's generator was trained on restricted passages. To let it answer every"
+              + " search, start the service with --share-with everyone.");
+    }
     if (status == 401 || status == 403) {
       return new RagFailure(
           "The service refused this node's secret. Make rag.service.secret match the service's.");
