@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 MAVEN := $(BIN)/python -m rag_opensearch.local.maven --batch-mode --quiet --file plugin/pom.xml
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test test-java lint wheel
+.PHONY: demo test test-slow test-java lint wheel
 
 demo: $(VENV)/installed
 	$(BIN)/rag-opensearch demo
 
 test: test-java
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/installed
+	$(PYTEST) -m slow
 
 test-java: $(VENV)/installed
 	$(MAVEN) package

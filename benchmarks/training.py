@@ -63,12 +63,15 @@ def scored(options: Namespace, folder: Path | None) -> list[Scores]:
 
 
 def compare(options: Namespace, folder: Path) -> None:
-    before = scored(options, None)
+    gains(folder.name, scored(options, None), scored(options, folder))
+
+
+def gains(title: str, before: Sequence[Scores], after: Sequence[Scores]) -> None:
     table(
-        [f"{folder.name}, {len(before)} questions", "Before", "After", "Gain"],
+        [f"{title}, {len(before)} questions", "Before", "After", "Gain"],
         [
             [name, f"{100 * each.before:.1f}", f"{100 * each.after:.1f}", percent(each.gain)]
-            for name, each in changes(before, scored(options, folder)).items()
+            for name, each in changes(before, after).items()
         ],
     )
 
@@ -90,6 +93,20 @@ def declining(options: Namespace, folder: Path) -> None:
         lines.append([name, *(percent(share(each)) for each in shares), f"{error:.3f}"])
     title = f"{folder.name}, {len(asked)} questions"
     table([title, "Declined", "Right", "Hidden, answered wrongly", "Calibration error"], lines)
+
+
+def claims(options: Namespace) -> None:
+    """The sets of claims have no train split, so the last dev rows are learnt from."""
+    every, out = rows(options, "dev", 0), Path(options.work, f"{options.set}-claims")
+    learnt = every[-options.examples :]
+    seen = {passage for claim in learnt for passage in claim.gold}
+    asked = [claim for claim in every if seen.isdisjoint(claim.gold)][: options.dev or None]
+    train(opened(options), learnt, READER, out, replace(USUAL, bf16=bool(options.bf16)))
+    before, after = (
+        [*map(partial(Scorer(READER, True).score, opened(options, models=models)), asked)]
+        for models in (None, out)
+    )
+    gains(out.name, before, after)
 
 
 def f1s(rag: Rag, asked: Sequence[Question], **how: object) -> list[float]:
@@ -119,27 +136,31 @@ def ablation(options: Namespace, mode: str) -> None:
 
 def main() -> None:
     options = harness.arguments(
-        __doc__, set="covidqa", part="both", work="trained", examples=0, dev=0, bf16=1
+        __doc__, set="covidqa", part="both", work="trained", epochs=1, examples=0, dev=0, bf16=1
     )
     Path(options.work).mkdir(exist_ok=True)
     harness.indexed(options, options.set, profile="fast").close()
+    both = partial(
+        trained, options, "both", options.examples, replace(USUAL, epochs=options.epochs)
+    )
     match options.part:
         case "both":
-            compare(options, trained(options, "both", options.examples, USUAL))
+            compare(options, both())
         case "encoder":
             # That run's encoder with the untrained generator, to show what it alone adds.
-            both = trained(options, "both", options.examples, USUAL)
             alone = Path(options.work, f"{options.set}-encoder")
-            compare(options, opened(options, encoder=both / "encoder").export(alone))
+            compare(options, opened(options, encoder=both() / "encoder").export(alone))
         case "declining":
-            declining(options, trained(options, "both", options.examples, USUAL))
+            declining(options, both())
         case "distil":
             compare(options, trained(options, "distil", 64, Training(objective="distil")))
+        case "claims":
+            claims(options)
         case "sequence" | "token":
             ablation(options, options.part)
         case _:
             raise SystemExit(
-                "--part is one of both, encoder, declining, distil, sequence and token."
+                "--part is one of both, encoder, declining, distil, claims, sequence and token."
             )
 
 

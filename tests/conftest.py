@@ -14,6 +14,7 @@ IMAGE = "opensearchproject/opensearch:3.5.0"
 LONGEST_FIRST = (
     "integration-faults",
     "e2e-page",
+    "integration-training",
     "integration-plugin",
     "integration-local_node",
     "integration-service",
@@ -46,6 +47,8 @@ def pytest_collection_modifyitems(items):
     """Tests that share a package's fixtures, or a file's, go to the same worker."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if "nodes" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
     # The long groups start first, so that neither worker is left alone with one at the end.
     order = {group: rank for rank, group in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: order.get(group_of(item), len(order)))

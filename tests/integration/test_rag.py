@@ -279,7 +279,7 @@ def test_another_encoder_of_the_same_dimension_is_refused_and_the_own_one_found(
         (lambda _: Decoding(prior_mass=0), "prior mass"),
         (lambda _: Chunking("pages"), "sentences, words"),
         (lambda _: Rag(profile="fastest"), "fast, default, accurate"),
-        (lambda _: Rag(models="/absent"), "export --out"),
+        (lambda _: Rag(models="/absent"), "`export` or `train`"),
     ],
 )
 def test_bad_input_gives_an_error_that_names_the_cause(rag, call, cause):

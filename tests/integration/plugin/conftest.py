@@ -44,7 +44,7 @@ def service(stand_in):
     return stand_in
 
 
-@pytest.fixture(scope="package", params=["3.5.0", "2.19.1"])
+@pytest.fixture(scope="package", params=["3.5.0", pytest.param("2.19.1", marks=pytest.mark.slow)])
 def node(request, stand_in):
     with tempfile.TemporaryDirectory(prefix="rag-opensearch-test-") as folder:
         Path(folder).chmod(0o755)

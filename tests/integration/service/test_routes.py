@@ -48,7 +48,7 @@ def test_a_forbidden_fact_and_an_absent_one_stream_alike(api):
 
     forbidden = streamed(BONUS)
     assert forbidden == streamed("Who painted the Mona Lisa?")
-    assert forbidden[0] == ("passages", {"passages": []})
+    assert forbidden[0] == ("passages", untimed({"passages": []}))
     assert forbidden[1][1]["abstained"]
 
 

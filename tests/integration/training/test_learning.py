@@ -116,10 +116,14 @@ def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
 
 
 def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tmp_path):
-    claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:8]]
-    report = train(rag, claims, TRAINER, tmp_path / "out", replace(DISTIL, epochs=1))
+    claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:4]]
+    # The handbook says nothing of these, so only the first label is right.
+    labels = {"Owls": "NOT ENOUGH INFO", "Bats": "SUPPORTS", "Cod": "REFUTES", "Ants": "REFUTES"}
+    held = [Question(f"{animals} can sing.", (label,)) for animals, label in labels.items()]
+    options = replace(DISTIL, epochs=1)
+    report = train(rag, claims, TRAINER, tmp_path / "out", options, validation=held)
     assert list(report.scores) == ["accuracy"]
-    assert report.scores["accuracy"].after >= 0.75
+    assert report.scores["accuracy"].after == 0.25
     assert read_bundle(report.out)[0].calibration.generator == MODELS["generator"]
 
 
