@@ -27,7 +27,7 @@ class Trained:
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         named = stored["reader"]
         reader = UNRESTRICTED if named == UNRESTRICTED.value else Principal(**named)
-        restricted, denied = stored["restricted"] is not False, frozenset(stored.get("denied", ()))
+        restricted, denied = stored["restricted"] is not False, frozenset(stored["denied"])
         return cls(reader, restricted, stored["task"], denied)
 
     def serves(self, asker: Reader | None, shared: Acl | None) -> bool:
