@@ -108,12 +108,14 @@ def refit(
 ) -> Calibration:
     """A calibration like the shipped ones, for models that have changed since `start`.
 
-    Unlike `calibrate` it aims at no error rate, and so cannot fail. With few questions,
-    `start` still decides what is answerable.
+    Unlike `calibrate` it aims at no error rate, and so cannot fail. What too few answers
+    would overfit stays as in `start`.
     """
     askings = _askings(rag, asked, reader, REFIT_HIDDEN, tell)
     start = replace(start, temperature=_temperature(askings, asked))
     examples = _examples(rag, askings, asked, start, tell)
+    if sum(bool(each.signals) for each in examples) < MIN_ANSWERS:
+        return start
     fitted = fitting.fit_weights(examples, start)
     if (gate := start.answerable) is None:
         return fitted

@@ -13,7 +13,7 @@ from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document, Rag, RagError,
 from rag_opensearch.cli import app
 from rag_opensearch.errors import IncompatibleIndexError, RestrictedGeneratorError
 from rag_opensearch.evaluation import evaluate
-from rag_opensearch.evaluation.calibrating import starting_point
+from rag_opensearch.evaluation.calibrating import MIN_ANSWERS, refit, starting_point
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.store import Cluster
@@ -97,6 +97,13 @@ def test_the_folder_answers_as_taught_with_its_own_calibration_and_still_decline
     assert served.ask("How large is the signing bonus?", TRAINER).abstained
     unchecked = served.ask(LEAVE, TRAINER, decoding=Decoding(calibrated=False))
     assert unchecked.probability == pytest.approx(answer.probability, abs=0.02), "the same prompt"
+
+
+def test_a_handful_of_held_out_questions_does_not_move_what_is_declined(rag):
+    start = starting_point(rag, gated=True)
+    few = refit(rag, EXAMPLES[:4], TRAINER, start, print)
+    assert (few.weights, few.bias, few.answerable) == (start.weights, start.bias, start.answerable)
+    assert refit(rag, EXAMPLES[:1] * MIN_ANSWERS, TRAINER, start, print).weights != start.weights
 
 
 def test_only_the_questions_vectors_change(rag, served, trained, opensearch_url):
