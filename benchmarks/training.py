@@ -4,7 +4,7 @@ import json
 import resource
 import time
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -52,14 +52,18 @@ def trained(options: Namespace, name: str, count: int, how: Training, **models: 
     return out
 
 
-def scored(options: Namespace, folder: Path | None) -> list[Scores]:
-    """As served by default: hybrid and reranked. The scores are kept beside the folders."""
-    name = folder.name if folder else options.set
+def kept(options: Namespace, name: str, measure: Callable[[Question], object]) -> list:
+    """Each dev question's measure, saved beside the folders so that a stopped run goes on."""
     memo = Path(options.work, f"{name}-{options.dev}.json")
     if not memo.exists():
-        score = partial(Scorer(READER, False).score, opened(options, models=folder))
-        memo.write_text(json.dumps([*map(score, rows(options, "dev", options.dev))]))
+        memo.write_text(json.dumps([*map(measure, rows(options, "dev", options.dev))]))
     return json.loads(memo.read_text())
+
+
+def scored(options: Namespace, folder: Path | None) -> list[Scores]:
+    """As served by default: hybrid and reranked."""
+    score = partial(Scorer(READER, False).score, opened(options, models=folder))
+    return kept(options, folder.name if folder else options.set, score)
 
 
 def compare(options: Namespace, folder: Path) -> None:
@@ -109,27 +113,32 @@ def claims(options: Namespace) -> None:
     gains(out.name, before, after)
 
 
-def f1s(rag: Rag, asked: Sequence[Question], **how: object) -> list[float]:
-    always = Decoding(abstain=False)
-    return [f1(rag.ask(q.text, READER, decoding=always, **how).text, q.answers) for q in asked]
+def f1s(options: Namespace, folder: Path, how: Training, k: int) -> list[float]:
+    ask = partial(
+        opened(options, models=folder).ask,
+        who=READER,
+        decoding=Decoding(abstain=False),
+        mode=how.mode,
+        retrieval=how.retrieval,
+        k=k,
+    )
+    return kept(options, f"{folder.name}-k{k}", lambda q: f1(ask(q.text).text, q.answers))
 
 
 def ablation(options: Namespace, mode: str) -> None:
     """As in the paper: one kind of search, for training and for answers, and no reranker."""
-    asked, scores = rows(options, "dev", options.dev), {}
+    scores = {}
     for name, how in ABLATIONS.items():
         how = replace(how, mode=mode)
         folder = trained(options, f"{name}-{mode}", options.examples, how, reranker="none")
-        rag = opened(options, models=folder)
-        scores[name] = f1s(rag, asked, mode=mode, retrieval=how.retrieval)
-    for k in KS:
-        own = scores["Learned"] if k == 5 else f1s(rag, asked, mode=mode, retrieval="dense", k=k)
-        scores[f"Learned, k = {k}"] = own
+        for k in KS if name == "Learned" else (5,):
+            scores[name, k] = f1s(options, folder, how, k)
+    learned = scores["Learned", 5]
     table(
-        [f"{mode}, {len(asked)} questions", "F1", "Less the learned one's at k = 5"],
+        [f"{mode}, {len(learned)} questions", "k", "F1", "Less the learned one's at k = 5"],
         [
-            [name, percent(mean(own)), percent(paired_difference(own, scores["Learned"]))]
-            for name, own in scores.items()
+            [name, k, percent(mean(own)), percent(paired_difference(own, learned))]
+            for (name, k), own in scores.items()
         ],
     )
 
