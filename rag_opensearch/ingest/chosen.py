@@ -83,6 +83,10 @@ def document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | 
     return Document(doc_id, text, heading, metadata, acl, row.source, places=places)
 
 
+def named_value(row: Row, columns: Columns, name: str) -> object:
+    return _Fields(row, columns).value(name)
+
+
 def _id(file: Path, row: Row, fields: _Fields, columns: Columns) -> str:
     if name := columns.id or fields.default("id"):
         if (value := fields.value(name)) in ("", None):

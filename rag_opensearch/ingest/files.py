@@ -16,6 +16,7 @@ from rag_opensearch.ingest.readers.child import Child
 from rag_opensearch.ingest.readers.kinds import Options, ends_with
 from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.ingest.readers.outline import Extracted
+from rag_opensearch.ingest.refused import OnRefusal
 from rag_opensearch.ingest.repeats import last_of_each_id
 from rag_opensearch.ingest.row_documents import documents_from_rows
 from rag_opensearch.ingest.rows import inherit, narrowed
@@ -58,7 +59,7 @@ def read_documents(
                 files.notify(f"Passed over {named}: not a supported type of file.")
         if files.scan.files and not wanted:
             yield Failure(str(files.paths[0]), f"No file in this folder can be read. {_GIVE}")
-        yield from (item for _, item in files.read(wanted))
+        yield from (item for _, item in files.read(wanted, _unheard))
 
     return items()
 
@@ -133,7 +134,7 @@ class Files:
         reading = kinds.VERSION, self._options.encoding, columns
         return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
 
-    def read(self, files: Sequence[Path]) -> Iterator[tuple[Path, Item]]:
+    def read(self, files: Sequence[Path], on_refusal: OnRefusal) -> Iterator[tuple[Path, Item]]:
         """Each item with its file. Rows are read twice, to find the last row of each id."""
         reading, json = Path(), (*kinds.JSON_LINES, *kinds.READERS["json"])
         in_rows = kinds.TABULAR if self._options.columns.named else json
@@ -141,15 +142,19 @@ class Files:
         def items() -> Iterator[Item]:
             nonlocal reading
             for reading in files:
-                yield from self._items(reading, child, self.notify)
+                yield from self._items(reading, child, self.notify, on_refusal)
 
         with closing(Child(self._options)) as child:
             tables = (file for file in files if ends_with(file, in_rows) and _is_file(file))
-            preview = (item for file in tables for item in self._items(file, child, _unheard))
+            preview = (
+                item for file in tables for item in self._items(file, child, _unheard, _unheard)
+            )
             for item in last_of_each_id(preview, items(), self.notify):
                 yield reading, item
 
-    def _items(self, file: Path, child: Child, notify: Notify) -> Iterator[Item]:
+    def _items(
+        self, file: Path, child: Child, notify: Notify, on_refusal: OnRefusal
+    ) -> Iterator[Item]:
         named, options = self.scan.files[file], self._options
         try:
             acl = self.acl_of(file)
@@ -157,7 +162,9 @@ class Files:
             if isinstance(found, Extracted):
                 yield _whole(file, named, found, inherit(acl), notify)
             else:
-                yield from documents_from_rows(named, found, acl, options.columns, notify)
+                yield from documents_from_rows(
+                    named, found, acl, options.columns, notify, on_refusal
+                )
         except InputError as error:
             yield Failure(str(named), str(error))
         except OSError as error:
@@ -203,5 +210,5 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _unheard(_message: str) -> None:
+def _unheard(_news: object) -> None:
     pass

@@ -7,12 +7,18 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.chosen import document_from_columns
 from rag_opensearch.ingest.columns import Columns
 from rag_opensearch.ingest.jsonl import Entry, Notice, Row
+from rag_opensearch.ingest.refused import OnRefusal, refused_row
 from rag_opensearch.ingest.rows import ROW_KEYS, document_from_row
 from rag_opensearch.types import Acl, Document, Failure, Notify
 
 
 def documents_from_rows(
-    path: Path, rows: Iterable[Entry], shared: Acl | None, columns: Columns, notify: Notify
+    path: Path,
+    rows: Iterable[Entry],
+    shared: Acl | None,
+    columns: Columns,
+    notify: Notify,
+    on_refusal: OnRefusal,
 ) -> Iterator[Document | Failure]:
     file, chosen = path.parent.resolve() / path.name, bool(columns.named)
     empty, told = True, False
@@ -31,6 +37,8 @@ def documents_from_rows(
             else:
                 document = document_from_row(row, shared)
         except InputError as error:
+            if refused := refused_row(row, columns):
+                on_refusal(refused)
             yield Failure(row.source, str(error))
             continue
         if not told and (remark := _unseen(document) if chosen else _other_keys(row)):

@@ -111,7 +111,7 @@ class _Run:
 
     def _items(self) -> Iterator[Document | Failure]:
         failed, left = self._report.failed, self._left
-        for file, item in self._files.read(list(left.read)):
+        for file, item in self._files.read(list(left.read), left.note_refused):
             if isinstance(item, Document) and item.id == str(file) and self._has_own_acls(file):
                 item = Failure(str(item.source), _ROWS_STORED)
             if isinstance(item, Failure):
@@ -120,15 +120,16 @@ class _Run:
                     self._files.notify(str(item))
                 yield item
                 continue
-            left.given.add(hash(item.id))
             if is_row := item.id != str(file):
                 left.in_rows.add(file)
+            own_acl = is_row and item.acl != self._files.granted(file)
+            left.note_given(item.id, own_acl)
             if self._ours(item.id):
                 yield FiledDocument(
                     **vars(item),
                     file=_text(file),
                     file_stamp=None if is_row else left.read[file],
-                    own_acl=is_row and item.acl != self._files.granted(file),
+                    own_acl=own_acl,
                 )
 
     def _has_own_acls(self, file: Path) -> bool:
@@ -147,7 +148,7 @@ class _Run:
         named = set(self._files.scan.roots if layout.takes_places else ())
         roots = (root for root in named if named.isdisjoint(root.parents))
         records = (each for root in roots for each in records_under(self._cluster, layout, root))
-        unmet = (r for r in records if self._ours(r.doc_id) and hash(r.doc_id) not in left.stored)
+        unmet = (r for r in records if self._ours(r.doc_id) and not left.is_current(r))
         for some in _batches(unmet):
             lost = [record for record in some if left.is_gone(record)]
             removed = {record.doc_id for record in lost if prune}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rag_opensearch.ingest.files import Files
+from rag_opensearch.ingest.refused import RefusedRow
 from rag_opensearch.ingest.scan import identity
 from rag_opensearch.store.records import Record
 from rag_opensearch.types import Acl
@@ -11,7 +12,7 @@ from rag_opensearch.types import Acl
 
 @dataclass
 class Leftovers:
-    """Ids are kept as hashes. A collision only spares a document."""
+    """Ids are kept as hashes. A collision is too rare to count."""
 
     files: Files
     read: dict[Path, str | None] = field(default_factory=dict)
@@ -20,6 +21,24 @@ class Leftovers:
     in_rows: set[Path] = field(default_factory=set)
     given: set[int] = field(default_factory=set)
     stored: set[int] = field(default_factory=set)
+    guarded: set[int] = field(default_factory=set)
+    """Ids of which a row states permissions of its own."""
+    refused: set[int] = field(default_factory=set)
+    """Ids whose last row was refused as it was read."""
+
+    def note_given(self, doc_id: str, own_acl: bool) -> None:
+        self.given.add(hash(doc_id))
+        self.refused.discard(hash(doc_id))
+        if own_acl:
+            self.guarded.add(hash(doc_id))
+
+    def note_refused(self, row: RefusedRow) -> None:
+        self.note_given(row.id, row.states_permissions)
+        self.refused.add(hash(row.id))
+
+    def is_current(self, record: Record) -> bool:
+        """Whether this run stored its last version."""
+        return hash(record.doc_id) in self.stored and hash(record.doc_id) not in self.refused
 
     def is_gone(self, record: Record) -> bool:
         file = Path(str(record.file))
@@ -38,6 +57,9 @@ class Leftovers:
         file, acl = Path(str(record.file)), record.acl or Acl()
         if file in self.in_rows and record.doc_id == record.file:
             # It was stored whole, before its rows had permissions of their own.
+            return acl != Acl()
+        if (key := hash(record.doc_id)) in self.guarded or (record.own_acl and key in self.given):
+            # The row that was to replace it may have been a revocation.
             return acl != Acl()
         if (granted := self.files.granted(file)) is None:
             return self.files.ruled and acl != Acl()

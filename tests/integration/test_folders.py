@@ -1,5 +1,6 @@
 """An index that follows a folder, and the text that citations refer to."""
 
+import json
 import os
 import shutil
 from contextlib import closing
@@ -153,6 +154,60 @@ def test_narrower_permissions_reach_text_that_could_not_be_replaced(rag, drive):
     (drive / "team").symlink_to("../outside")
     report = failing(rag, [drive], Acl(["group:hr"]), prune=True)
     assert (report.removed, seen(rag, STAFF), seen(rag, HR)) == (1, set(), {"lunch", "pay"})
+
+
+def lines(*rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+OPEN_ROW = {"id": "pay", "text": "Notes.", "acl": {"allow": ["group:staff"]}}
+SHARED_ROW = {"id": "pay", "text": "Notes."}
+REVOKED = OPEN_ROW | {"acl": {"allow": ["group:hr"]}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (OPEN_ROW, [REVOKED | {"text": ""}]),
+        (OPEN_ROW, [REVOKED | {"title": 7}]),
+        (OPEN_ROW, [OPEN_ROW | {"acl": {"alow": ["group:hr"]}}]),
+        (OPEN_ROW, [{"ID": "pay"}]),
+        (OPEN_ROW, [OPEN_ROW, REVOKED | {"title": 7}]),
+        (SHARED_ROW, [REVOKED | {"text": ""}]),
+        (SHARED_ROW, [SHARED_ROW | {"deny": ["user:s"]}]),
+    ],
+)
+def test_a_refused_row_that_may_be_a_revocation_hides_the_stored_one(rag, tmp_path, before, after):
+    other, file = OPEN_ROW | {"id": "other"}, tmp_path / "rows.jsonl"
+    shared = Acl(["group:staff", "group:guests"])
+    write(file, lines(before, other))
+    rag.ingest_files([file], shared)
+    write(file, lines(*after, other))
+    assert failing(rag, [file], shared, prune=True).removed == 0
+    assert seen(rag, HR) == {"other"}
+    assert "hidden" in rag.notices[-1]
+    write(file, lines({"id": "pay"}, REVOKED, other))
+    assert failing(rag, [file], shared).passages == 0
+    assert (seen(rag, STAFF), seen(rag, HR)) == ({"other"}, {"pay", "other"})
+
+
+def test_an_ambiguous_deny_cell_hides_its_stored_row(rag, tmp_path):
+    table = "Key,Note,Team,Not\npay,Notes,staff,{}\nother,Notes,staff,\n".format
+    columns = Columns(id="key", text=["note"], allow_groups=["team"], deny_users=["not"])
+    write(file := tmp_path / "table.csv", table(""))
+    rag.ingest_files([file], columns=columns)
+    write(file, table('"Smith, Jo"'))
+    failing(rag, [file], columns=columns)
+    assert seen(rag, STAFF) == {"other"}
+
+
+def test_a_refused_row_without_permissions_of_its_own_stays_as_it_was(rag, tmp_path):
+    write(file := tmp_path / "rows.jsonl", lines(SHARED_ROW))
+    rag.ingest_files([file], EVERYONE)
+    failing(rag, [file])
+    write(file, lines({"id": "pay", "metadata": {"group": "a"}}))
+    failing(rag, [file], EVERYONE)
+    assert seen(rag, STAFF) == {"pay"}
 
 
 def test_a_rule_that_lets_nobody_in_closes_a_folder(rag, drive):

@@ -1,0 +1,32 @@
+"""What can still be told of a refused row, so that its stored version can be hidden."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.chosen import named_value
+from rag_opensearch.ingest.columns import Columns, fold
+from rag_opensearch.ingest.jsonl import Row, read_id
+from rag_opensearch.ingest.rows import permission_like
+from rag_opensearch.ingest.stated import pairs
+
+
+@dataclass(frozen=True)
+class RefusedRow:
+    id: str
+    states_permissions: bool
+
+
+OnRefusal = Callable[[RefusedRow], None]
+
+
+def refused_row(row: Row, columns: Columns) -> RefusedRow | None:
+    """None if it has no usable id."""
+    beside = {key: value for key, value in row.fields.items() if fold(key) != "metadata"}
+    # A table's other columns were found to be data when its header was read.
+    keys = () if row.of_table else (key for key, _ in pairs(beside))
+    with suppress(InputError):
+        doc_id = read_id(named_value(row, columns, columns.id or "id"), "The id")
+        return RefusedRow(doc_id, bool(columns.permissions or permission_like(keys)))
+    return None
