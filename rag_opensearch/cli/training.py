@@ -125,7 +125,7 @@ def render(report: "TrainingReport") -> str:
     if report.worse:
         lines.append("The result is WORSE than its start. Keep serving the models that you had.")
     elif main.gain.low <= 0:
-        lines.append("The answers' gain could be chance. Check it with `eval` on other questions.")
+        lines.append("The answers show no clear gain. Check with `eval` on other questions.")
     if report.collapsed:
         lines.append("Retrieval COLLAPSED: different questions now find the same passages.")
     if report.restricted:
