@@ -100,17 +100,21 @@ def declining(options: Namespace, folder: Path) -> None:
 
 
 def claims(options: Namespace) -> None:
-    """The sets of claims have no train split, so the last dev rows are learnt from."""
+    """The sets of claims have no train split, so the last dev rows are learnt from.
+
+    Only this part takes `--generator`.
+    """
     every, out = rows(options, "dev", 0), Path(options.work, f"{options.set}-claims")
     learnt = every[-options.examples :]
     seen = {passage for claim in learnt for passage in claim.gold}
     asked = [claim for claim in every if seen.isdisjoint(claim.gold)][: options.dev or None]
-    train(opened(options), learnt, READER, out, replace(USUAL, bf16=bool(options.bf16)))
+    start = opened(options, generator=options.generator or None)
+    report = train(start, learnt, READER, out, replace(USUAL, bf16=bool(options.bf16)))
     before, after = (
-        [*map(partial(Scorer(READER, True).score, opened(options, models=models)), asked)]
-        for models in (None, out)
+        [*map(partial(Scorer(READER, True).score, rag), asked)]
+        for rag in (start, opened(options, models=report.out))
     )
-    gains(out.name, before, after)
+    gains(f"{report.examples} examples, said to be worse: {report.worse}", before, after)
 
 
 def f1s(options: Namespace, folder: Path, how: Training, k: int) -> list[float]:
@@ -145,7 +149,15 @@ def ablation(options: Namespace, mode: str) -> None:
 
 def main() -> None:
     options = harness.arguments(
-        __doc__, set="covidqa", part="both", work="trained", epochs=1, examples=0, dev=0, bf16=1
+        __doc__,
+        set="covidqa",
+        part="both",
+        work="trained",
+        generator="",
+        epochs=1,
+        examples=0,
+        dev=0,
+        bf16=1,
     )
     Path(options.work).mkdir(exist_ok=True)
     harness.indexed(options, options.set, profile="fast").close()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _SCORES: Final = {
     "accuracy": "Accuracy",
+    "wrong_verdicts": "Wrong verdicts",
     "f1": "F1",
     "exact_match": "Exact match",
     "answered": "Answered",
@@ -98,6 +99,8 @@ def train(
 
 
 def render(report: "TrainingReport") -> str:
+    from rag_opensearch.training.report import harms
+
     start, kept = report.checks[0], report.kept
     rows = [
         [
@@ -124,6 +127,7 @@ def render(report: "TrainingReport") -> str:
     ]
     if report.worse:
         lines.append("The result is WORSE than its start. Keep serving the models that you had.")
+        lines += harms(report.scores)
     elif main.gain.low <= 0:
         lines.append("The answers show no clear gain. Check with `eval` on other questions.")
     if report.collapsed:

@@ -60,7 +60,7 @@ def _verdict(reader: Reader, retrieved: Retrieved) -> Verdict:
     claim = retrieved.question
     order = np.argsort(np.negative(retrieved.log_prior), kind="stable")
     hits, prior = [retrieved.hits[z] for z in order], np.exp(retrieved.log_prior)[order]
-    read = _worth_reading(claim, hits, prior, reranked=retrieved.relevant is not None)
+    read = worth_reading(claim, hits, prior, reranked=retrieved.relevant is not None)
     if not read:
         # The same whether the fact is forbidden, absent, or the index is empty for this reader.
         return Verdict(_LABELS[_UNSETTLED], Probabilities(0.0, 0.0, 1.0))
@@ -93,7 +93,7 @@ def _verdict(reader: Reader, retrieved: Retrieved) -> Verdict:
     return Verdict(_LABELS[label], _named(marginal), citations, opposing, passages)
 
 
-def _worth_reading(
+def worth_reading(
     claim: str, hits: list[Hit], prior: NDArray[np.float64], reranked: bool
 ) -> list[int]:
     """The relevant passages that hold most of the prior, and any other that may contradict them.

@@ -7,6 +7,8 @@ from typing import Final
 from rag_opensearch.evaluation.intervals import Estimate
 
 _COLLAPSE: Final = 0.5
+# In right verdicts. At 1, a model that only learnt to guess would break even.
+_COST_OF_WRONG: Final = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class TrainingReport:
     scores: dict[str, Change]
     """The first is the main one: `f1`, or `accuracy` for claims."""
     worse: bool
-    """Whether the main score fell, or the validation loss never did."""
+    """Whether `harms` finds any in the scores, or the validation loss never fell."""
     encoder_weight: float | None
     restricted: bool
     """Whether the generator answers only the training reader, unless it is shared."""
@@ -51,3 +53,16 @@ class TrainingReport:
 
 def collapsed(start: Check, now: Check) -> bool:
     return now.passages < _COLLAPSE * start.passages
+
+
+def harms(scores: dict[str, Change]) -> list[str]:
+    """Why these scores are worse than at the start, if they are."""
+    main, recall = next(iter(scores.values())), scores.get("recall")
+    wrong, found = scores.get("wrong_verdicts"), []
+    if main.after < main.before:
+        found.append("Its answers are right less often.")
+    elif wrong and main.gain.value < _COST_OF_WRONG * wrong.gain.value:
+        found.append("Too many of its new verdicts are wrong.")
+    if recall and recall.gain.high < 0:
+        found.append("Its search finds less. --learn generator leaves the search as it is.")
+    return found

@@ -16,7 +16,7 @@ from rag_opensearch.settings import check_instance
 from rag_opensearch.store.permissions import check_reader
 from rag_opensearch.training.examples import split
 from rag_opensearch.training.job import Job, prepare
-from rag_opensearch.training.report import Change, TrainingReport, collapsed
+from rag_opensearch.training.report import Change, TrainingReport, collapsed, harms
 from rag_opensearch.training.scores import Scorer, changes
 from rag_opensearch.training.workplace import workplace
 from rag_opensearch.training_options import Training
@@ -59,7 +59,6 @@ def train(
         scores = _compared(job, rag, trained, tell)
         start, *later = learnt.checks
         kept = min(later, key=lambda check: check.loss)
-        main = next(iter(scores.values()))
         seen = workbench_of(trained).models.generator().trained
         report = TrainingReport(
             folder,
@@ -70,7 +69,7 @@ def train(
             stopped_early=later[-1].epoch < options.epochs,
             collapsed=collapsed(start, kept),
             scores=scores,
-            worse=main.after < main.before or kept.loss > start.loss,
+            worse=bool(harms(scores)) or kept.loss > start.loss,
             encoder_weight=(EncoderManifest.read(folders["encoder"]).trained or {}).get("weight"),
             restricted=seen is not None and seen.restricted,
         )

@@ -27,7 +27,9 @@ class Scorer:
         text, who = example.text, self.reader
         found = rag.retrieve(text, who, filter=self.filter)
         if self.are_claims:
-            scores = {"accuracy": float(rag.judge(found).label == label_of(example))}
+            label, right = rag.judge(found).label, label_of(example)
+            wrong = label not in (right, "not_enough_information")
+            scores = {"accuracy": float(label == right), "wrong_verdicts": float(wrong)}
         else:
             said = rag.answer(found, decoding=Decoding(abstain=False)).text
             answers = example.answers

@@ -12,6 +12,8 @@ from rag_opensearch.models.trained import Trained, is_open
 from rag_opensearch.training import Training, read_examples
 from rag_opensearch.training.candidates import Candidates
 from rag_opensearch.training.examples import label_of, split
+from rag_opensearch.training.report import harms
+from rag_opensearch.training.scores import changes
 from rag_opensearch.training.workplace import workplace
 
 TRAINER = Principal("ana", ["hr", "staff"], "north")
@@ -204,3 +206,23 @@ def test_a_failed_write_leaves_the_old_folder_whole(tmp_path, monkeypatch):
     with pytest.raises(RagError, match="No space left"):
         write_bundle(tmp_path / "out", Bundle("fast"), {"encoder": model})
     assert (tmp_path / "out" / "encoder" / "weights").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("after", "causes"),
+    [
+        ({"accuracy": 60, "wrong_verdicts": 15, "recall": 79}, []),
+        ({"accuracy": 40, "wrong_verdicts": 10, "recall": 80}, []),
+        ({"accuracy": 39, "wrong_verdicts": 10, "recall": 80}, ["right less often"]),
+        ({"accuracy": 60, "wrong_verdicts": 25, "recall": 80}, ["verdicts are wrong"]),
+        ({"accuracy": 60, "wrong_verdicts": 10, "recall": 65}, ["finds less"]),
+    ],
+)
+def test_a_gain_that_comes_from_guessing_or_costs_recall_is_a_harm(after, causes):
+    before = {"accuracy": 40, "wrong_verdicts": 10, "recall": 80}
+    rows = [
+        [{name: float(n < count) for name, count in side.items()} for n in range(100)]
+        for side in (before, after)
+    ]
+    for harm, cause in zip(harms(changes(*rows)), causes, strict=True):
+        assert cause in harm

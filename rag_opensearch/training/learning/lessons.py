@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.models.reranker import Reranker
 from rag_opensearch.models.trained import is_open
 from rag_opensearch.retrieval.prior import rank_prior
 from rag_opensearch.training.candidates import Candidates, Finder
+from rag_opensearch.training.evidence import evidence_among
+from rag_opensearch.training.examples import label_of
 from rag_opensearch.training.learning.encoder import FrozenEncoder, LearningEncoder
 from rag_opensearch.training.learning.generator import FrozenGenerator, LearningGenerator
 from rag_opensearch.training.learning.loss import distillation_loss, marginal_loss
@@ -52,6 +55,8 @@ class Lessons:
     wording: Wording
     temperature: float
     options: Training
+    reranker: Reranker | None
+    """It chooses a claim's passages. Questions need none."""
     restricted: bool = False
     """Whether the generator has learnt from a passage that is hidden from someone."""
     denied: set[str] = field(default_factory=set)
@@ -65,18 +70,20 @@ class Lessons:
         return found, (torch.from_numpy(found.vectors) @ vector / self.temperature).log_softmax(0)
 
     def learn(self, example: Question, random: np.random.Generator) -> float | None:
-        """The loss, or None if the example has no answer or no passage."""
+        """The loss, or None if the example has no answer or no passage to read."""
         found, log_prior = self.retrieve(example)
         if not found.hits:
             return None
-        holding = self._holding(example, found)
+        holding = [] if self.wording.are_claims else found.holding(example.answers)
         # Where no passage has the answer's words, any of them may have it in others.
         if not example.answers or (holding and random.random() < self.options.hide):
             lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
             self._learn_to_decline(example, next(lacking, None))
-        if not example.answers:
+        if not (example.answers and (read := self._to_read(example, found))):
             return None
-        read = found.to_read(holding, self.options.k)
+        if self.wording.are_claims and label_of(example) == "not_enough_information":
+            # The least relevant passage explains this label best, and must not rise for it.
+            log_prior = log_prior.detach()
         target = self.wording.target(example, int(random.integers(len(example.answers))))
         groups = self._shown(example, [found.hits[n] for n in read], target)
         if self.options.objective == "distil":
@@ -89,13 +96,16 @@ class Lessons:
         found, log_prior = self.retrieve(example)
         if not (found.hits and example.answers):
             return None, found
-        read = found.to_read(self._holding(example, found), self.options.k)
+        # No claim is left out, so that two validations' losses can be compared.
+        read = self._to_read(example, found) or [0]
         prompts = self.wording.prompts(example, [found.hits[n] for n in read])
         log_probs = torch.cat(self.generator.log_probs(prompts, self.wording.target(example)))
         return marginal_loss(log_prior[read], log_probs, self.options.mode).item(), found
 
-    def _holding(self, example: Question, found: Candidates) -> list[int]:
-        return [] if self.wording.are_claims else found.holding(example.answers)
+    def _to_read(self, example: Question, found: Candidates) -> list[int]:
+        if self.wording.are_claims:
+            return evidence_among(found.hits, example.text, self.options.k, self.reranker)
+        return found.to_read(found.holding(example.answers), self.options.k)
 
     def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
         """Taught only answers, a generator would forget to say that a passage has none."""

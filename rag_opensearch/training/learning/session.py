@@ -75,7 +75,8 @@ def lessons_for(job: Job) -> Lessons:
     except ModelError as error:
         raise ModelError(f"Could not load a model's weights to train them: {error}") from None
     temperature = dense_temperature(job.encoder.manifest.unit_vectors)
-    return Lessons(encoder, generator, job.finder, job.wording, temperature, options)
+    reranker = job.models.reranker() if job.examples.are_claims else None
+    return Lessons(encoder, generator, job.finder, job.wording, temperature, options, reranker)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from rag_opensearch.generation.claims_prompt import ClaimReader
 from rag_opensearch.models.bundle import read_bundle
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training, train
+from rag_opensearch.training.evidence import evidence_among
 from rag_opensearch.training.examples import Examples, split
 from rag_opensearch.training.job import prepare
 from rag_opensearch.training.learning.loop import Loop
@@ -115,6 +116,26 @@ def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
     assert (resumed.restricted, resumed.denied) == (True, {"user:cy"})
 
 
+@pytest.mark.parametrize("reranked", [True, False])
+def test_only_a_passage_that_bears_on_a_claim_can_rise_for_its_label(rag, reranked):
+    leave, owls = "Parental leave lasts 3 weeks.", "Owls can sing."
+    claims = [Question(leave, ("REFUTES",))]
+    job = job_for(rag, Training(learn="encoder", lora=2), Examples(claims, claims, True))
+    lessons = lessons_for(job)
+    lessons.reranker = lessons.reranker if reranked else None
+    hits = lessons.retrieve(claims[0])[0].hits
+    assert len(hits) > 3
+    assert [hits[n].doc_id for n in evidence_among(hits, leave, 5, lessons.reranker)] == ["leave"]
+
+    def moves_the_encoder(claim, label):
+        lessons.learn(Question(claim, (label,)), np.random.default_rng(0))
+        return any(each.grad.any() for each in lessons.encoder.parameters.values())
+
+    assert not moves_the_encoder(owls, "REFUTES")
+    assert not moves_the_encoder(leave, "NOT ENOUGH INFO")
+    assert moves_the_encoder(leave, "REFUTES")
+
+
 def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tmp_path):
     claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:4]]
     # The handbook says nothing of these, so only the first label is right.
@@ -122,7 +143,8 @@ def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tm
     held = [Question(f"{animals} can sing.", (label,)) for animals, label in labels.items()]
     options = replace(DISTIL, epochs=1)
     report = train(rag, claims, TRAINER, tmp_path / "out", options, validation=held)
-    assert list(report.scores) == ["accuracy"]
+    assert list(report.scores) == ["accuracy", "wrong_verdicts"]
+    assert report.scores["wrong_verdicts"].after == 0
     assert report.scores["accuracy"].after == 0.25
     assert read_bundle(report.out)[0].calibration.generator == MODELS["generator"]
 
