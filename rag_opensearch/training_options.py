@@ -38,7 +38,9 @@ class Training:
     patience: int = 2
     """Training stops after this many validations in a row without a lower loss."""
     hide: float = 0.25
-    """The share of questions also shown a passage without their answer, to learn to decline."""
+    """The share of questions also shown a passage without their answer, to learn to decline.
+
+    Claims are, twice as often."""
     bf16: bool = False
     seed: int = 0
 

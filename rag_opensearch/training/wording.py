@@ -38,7 +38,7 @@ class Wording:
         return self._reply(example.answers[which % len(example.answers)])
 
     def way_out(self) -> Tokens:
-        return self._reply(WAY_OUT)
+        return label_tokens(self.generator)[-1] if self.are_claims else self._reply(WAY_OUT)
 
     def check(self, examples: Sequence[Question]) -> None:
         for number, example in enumerate(examples, 1):

@@ -25,6 +25,8 @@ from rag_opensearch.types import Hit, Tokens
 
 # A passage whose posterior is below this at every token adds next to nothing to the gradient.
 NEGLIGIBLE: Final = 0.01
+# A label can be guessed, as an answer cannot, so claims need more lessons in declining.
+_HIDE_FOR_CLAIMS: Final = 2
 
 
 def backward(loss_of: Callable[[Tensor], Tensor], groups: Sequence[Tensor]) -> float:
@@ -74,12 +76,16 @@ class Lessons:
         found, log_prior = self.retrieve(example)
         if not found.hits:
             return None
-        holding = [] if self.wording.are_claims else found.holding(example.answers)
+        read = self._to_read(example, found)
+        if self.wording.are_claims:
+            holding, hide = read, _HIDE_FOR_CLAIMS * self.options.hide
+        else:
+            holding, hide = found.holding(example.answers), self.options.hide
         # Where no passage has the answer's words, any of them may have it in others.
-        if not example.answers or (holding and random.random() < self.options.hide):
+        if not example.answers or (holding and random.random() < hide):
             lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
             self._learn_to_decline(example, next(lacking, None))
-        if not (example.answers and (read := self._to_read(example, found))):
+        if not (example.answers and read):
             return None
         if self.wording.are_claims and label_of(example) == "not_enough_information":
             # The least relevant passage explains this label best, and must not rise for it.
@@ -109,7 +115,7 @@ class Lessons:
 
     def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
         """Taught only answers, a generator would forget to say that a passage has none."""
-        if hit and self.options.learns_generator and self.wording.task == "doubt":
+        if hit and self.options.learns_generator and self.wording.task != "answer":
             backward(lambda rows: -rows.sum(), self._shown(example, [hit], self.wording.way_out()))
 
     def _shown(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:

@@ -136,6 +136,24 @@ def test_only_a_passage_that_bears_on_a_claim_can_rise_for_its_label(rag, rerank
     assert moves_the_encoder(leave, "REFUTES")
 
 
+def test_claims_with_only_two_labels_still_teach_the_third(rag):
+    claim = Question("Parental leave lasts 3 weeks.", ("REFUTES",))
+
+    def taught(hide):
+        options = Training(learn="generator", lora=2, hide=hide)
+        lessons = lessons_for(job_for(rag, options, Examples([claim], [claim], True)))
+        shown, forward = [], lessons.generator.log_probs
+        lessons.generator.log_probs = lambda *given: shown.append(given) or forward(*given)
+        lessons.learn(claim, np.random.default_rng(0))
+        return shown, lessons.wording
+
+    (evidence,), wording = taught(0)
+    declined, same = taught(0.5)[0]
+    assert same == evidence
+    assert declined[1] == wording.target(Question(claim.text, ("NOT ENOUGH INFO",)))
+    assert declined[0][0] not in evidence[0]
+
+
 def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tmp_path):
     claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:4]]
     # The handbook says nothing of these, so only the first label is right.
