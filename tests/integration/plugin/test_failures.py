@@ -91,9 +91,12 @@ def test_a_stalled_service_holds_only_the_pool_and_only_until_the_deadline(node,
     }
     service.answer = lambda handler: behaviours[handler.call.body["question"]](handler)
     with ThreadPoolExecutor(THREADS + QUEUE + 1) as pool:
-        encoding = pool.submit(node.ask, passages)
-        stalled = [pool.submit(node.ask, articles, question=each) for each in list(behaviours)[:3]]
-        running = [service.arrivals.get(timeout=PATIENCE) for _ in range(THREADS)]
+        encoding, stalled = pool.submit(node.ask, passages), []
+        running = [service.arrivals.get(timeout=PATIENCE)]
+        # One by one: an idle thread takes its call from the queue, which a burst would overflow.
+        for each in list(behaviours)[: THREADS - 1]:
+            stalled.append(pool.submit(node.ask, articles, question=each))
+            running.append(service.arrivals.get(timeout=PATIENCE))
         queued = [pool.submit(node.ask, articles, question="queued") for _ in range(QUEUE + 1)]
 
         refused = next(as_completed(queued))
