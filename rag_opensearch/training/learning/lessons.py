@@ -76,11 +76,8 @@ class Lessons:
         found, log_prior = self.retrieve(example)
         if not found.hits:
             return None
-        read = self._to_read(example, found)
-        if self.wording.are_claims:
-            holding, hide = read, _HIDE_FOR_CLAIMS * self.options.hide
-        else:
-            holding, hide = found.holding(example.answers), self.options.hide
+        holding, read = self._choose(example, found)
+        hide = self.options.hide * (_HIDE_FOR_CLAIMS if self.wording.are_claims else 1)
         # Where no passage has the answer's words, any of them may have it in others.
         if not example.answers or (holding and random.random() < hide):
             lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
@@ -102,16 +99,20 @@ class Lessons:
         found, log_prior = self.retrieve(example)
         if not (found.hits and example.answers):
             return None, found
+        _, read = self._choose(example, found)
         # No claim is left out, so that two validations' losses can be compared.
-        read = self._to_read(example, found) or [0]
+        read = read or [0]
         prompts = self.wording.prompts(example, [found.hits[n] for n in read])
         log_probs = torch.cat(self.generator.log_probs(prompts, self.wording.target(example)))
         return marginal_loss(log_prior[read], log_probs, self.options.mode).item(), found
 
-    def _to_read(self, example: Question, found: Candidates) -> list[int]:
+    def _choose(self, example: Question, found: Candidates) -> tuple[list[int], list[int]]:
+        """The candidates that may hold the answer, and those that the generator reads."""
         if self.wording.are_claims:
-            return evidence_among(found.hits, example.text, self.options.k, self.reranker)
-        return found.to_read(found.holding(example.answers), self.options.k)
+            evidence = evidence_among(found.hits, example.text, self.options.k, self.reranker)
+            return evidence, evidence
+        holding = found.holding(example.answers)
+        return holding, found.to_read(holding, self.options.k)
 
     def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
         """Taught only answers, a generator would forget to say that a passage has none."""
