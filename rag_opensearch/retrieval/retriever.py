@@ -143,6 +143,13 @@ def rank(
     timings: Timings = {}
     with stage(timings, "select"):
         hits = shortlist(question, results, max(k + RERANK_MARGIN, SHORTLIST))
+    return rank_hits(question, hits, k, reranker, timings)
+
+
+def rank_hits(
+    question: str, hits: list[Hit], k: int, reranker: Reranker | None, timings: Timings
+) -> Retrieved:
+    """The best k of hits that come in their search's order, and their prior."""
     if reranker is None:
         return Retrieved(question, hits[:k], prior.rank_prior(len(hits[:k])), None, timings)
     return Reranking(reranker, question, timings).judged(hits, k)
