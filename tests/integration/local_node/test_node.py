@@ -130,7 +130,7 @@ def test_an_ordinary_user_runs_the_node_in_their_cache_without_sharing_secrets(
 ):
     # Under root, the child imports first: the interpreter may lie where only root can read.
     script = """
-import encodings.idna, json, os, filelock, psutil
+import encodings.idna, json, os, filelock, platformdirs, psutil
 from rag_opensearch import local
 if os.geteuid() == 0:
     os.setgroups([]); os.setgid(54321); os.setuid(54321)
