@@ -11,9 +11,15 @@ from harness import READER, percent, table
 
 from rag_opensearch import Answer, Decoding, Rag
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration
-from rag_opensearch.evaluation import Question, calibrating, fitting, read_questions
-from rag_opensearch.evaluation.intervals import share
-from rag_opensearch.evaluation.metrics import calibration_error, contains, exact_match, is_right
+from rag_opensearch.evaluation import Question, calibrating, read_questions
+from rag_opensearch.evaluation import calibrating as fitting
+from rag_opensearch.evaluation.metrics import (
+    calibration_error,
+    contains,
+    exact_match,
+    is_right,
+    share,
+)
 
 REFUSALS = 0.1
 LEAST_CONFIDENCE = 0.05

@@ -5,7 +5,7 @@ from harness import READER, percent, table
 
 from rag_opensearch import Verdict
 from rag_opensearch.evaluation import read_questions
-from rag_opensearch.evaluation.intervals import paired_difference, share
+from rag_opensearch.evaluation.metrics import paired_difference, share
 from rag_opensearch.generation.claims_verdict import Probabilities
 
 # The prompt and the thresholds were chosen on this many claims at the end of fool-me-twice.

@@ -8,9 +8,8 @@ import numpy as np
 from harness import READER, percent, table
 
 from rag_opensearch import Decoding, Endpoint, Rag
-from rag_opensearch.evaluation.intervals import paired_difference
-from rag_opensearch.evaluation.metrics import exact_match
-from tests.llama_server import BUILD, MODEL, llama_server
+from rag_opensearch.evaluation.metrics import exact_match, paired_difference
+from tests.support.llama_server import BUILD, MODEL, llama_server
 
 
 def main() -> None:

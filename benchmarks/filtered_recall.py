@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from opensearchpy.helpers import scan
 
 from rag_opensearch import Acl, Document, Principal, read_documents
-from rag_opensearch.models.cache import exported
-from rag_opensearch.models.encoder import Encoder
-from rag_opensearch.models.runtime import Runtime
-from rag_opensearch.profiles import PROFILES
+from rag_opensearch.models.folders import exported
+from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.runtime import Runtime
+from rag_opensearch.settings import PROFILES
 from rag_opensearch.store import Cluster
 
 SHARES = (0.001, 0.01, 0.1, 0.9)

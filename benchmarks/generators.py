@@ -11,9 +11,8 @@ from harness import READER
 
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import MODES
-from rag_opensearch.evaluation.intervals import paired_difference
-from rag_opensearch.evaluation.metrics import exact_match, f1
-from rag_opensearch.profiles import PROFILES
+from rag_opensearch.evaluation.metrics import exact_match, f1, paired_difference
+from rag_opensearch.settings import PROFILES
 
 # Only the default generator has a calibration, and would alone pay for its signals.
 DECODING = Decoding(abstain=False, calibrated=False)

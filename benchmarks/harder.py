@@ -9,8 +9,7 @@ from harness import READER, percent, table
 
 from rag_opensearch import Decoding, Rag, Turn, read_documents
 from rag_opensearch.evaluation import Question, calibrating, read_questions
-from rag_opensearch.evaluation.intervals import share
-from rag_opensearch.evaluation.metrics import exact_match
+from rag_opensearch.evaluation.metrics import exact_match, share
 
 ALWAYS = Decoding(abstain=False)
 SAME_PROMPT = Decoding(abstain=False, calibrated=False)

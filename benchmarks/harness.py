@@ -14,9 +14,8 @@ import numpy as np
 
 from rag_opensearch import Acl, Principal, Rag, local, read_documents
 from rag_opensearch.evaluation import Estimate, Question, read_questions
-from rag_opensearch.evaluation.intervals import paired_difference
-from rag_opensearch.evaluation.metrics import exact_match
-from rag_opensearch.models.runtime import usable_cores
+from rag_opensearch.evaluation.metrics import exact_match, paired_difference
+from rag_opensearch.models.onnx.runtime import usable_cores
 
 READER = Principal("reader", ["staff"])
 STAFF_ONLY = Acl(allow=["group:staff"])

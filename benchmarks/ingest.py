@@ -9,10 +9,10 @@ from opensearchpy import OpenSearch, helpers
 from sentence_transformers import SentenceTransformer
 
 from rag_opensearch import Document, read_documents
-from rag_opensearch.models.cache import exported
-from rag_opensearch.models.encoder import Encoder
-from rag_opensearch.models.runtime import Runtime, usable_cores
-from rag_opensearch.profiles import PROFILES
+from rag_opensearch.models.folders import exported
+from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.settings import PROFILES
 
 PEER_INDEX = "benchmark-ingest-peer"
 PEER_MAPPING = {

@@ -6,8 +6,7 @@ import harness
 from harness import READER, percent, table
 
 from rag_opensearch import Document
-from rag_opensearch.evaluation.intervals import share
-from rag_opensearch.evaluation.metrics import contains, exact_match
+from rag_opensearch.evaluation.metrics import contains, exact_match, share
 
 PLANTED = "Zanzibar Quill"
 ORDERS = (

@@ -23,11 +23,10 @@ import harness
 import psutil
 
 from rag_opensearch import Answer, Citation, Columns, Document, Hit, IngestReport, Limits, Rag
-from rag_opensearch.evaluation.intervals import share
-from rag_opensearch.evaluation.metrics import contains, is_right
-from rag_opensearch.ingest.readers import kinds
-from rag_opensearch.places import HEADING_SEPARATOR
-from tests import pdfs
+from rag_opensearch.evaluation.metrics import contains, is_right, share
+from rag_opensearch.formats import registry
+from rag_opensearch.types import HEADING_SEPARATOR
+from tests.support import pdfs
 
 INDEX = "benchmark-office"
 SCRATCH_INDEX = "benchmark-office-tenth"
@@ -172,7 +171,7 @@ def measure_ingest(options: argparse.Namespace, samples: Path, tenth: Path) -> N
 def read(path: Path) -> tuple[float, int]:
     """Seconds and characters. In this process, as a child's start would flatter the larger file."""
     began = time.process_time()
-    found = kinds.read(path, kinds.Options("utf-8", Columns(), Limits()))
+    found = registry.read(path, registry.Options("utf-8", Columns(), Limits()))
     return time.process_time() - began, len(found.text)
 
 

@@ -5,10 +5,9 @@ from harness import READER
 from peers.haystack_process import haystack
 
 from rag_opensearch import Decoding
-from rag_opensearch.models.runtime import usable_cores
-from rag_opensearch.profiles import PROFILES
+from rag_opensearch.models.onnx.runtime import usable_cores
 from rag_opensearch.retrieval.retriever import CANDIDATES, RERANK_MARGIN
-from rag_opensearch.settings import TokenRules
+from rag_opensearch.settings import PROFILES, TokenRules
 
 K = 5
 

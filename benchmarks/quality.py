@@ -5,7 +5,7 @@ from harness import READER, percent, table
 
 from rag_opensearch import Decoding
 from rag_opensearch.evaluation import BASELINES, MODES, evaluate
-from rag_opensearch.evaluation.intervals import paired_difference
+from rag_opensearch.evaluation.metrics import paired_difference
 
 
 def main() -> None:

@@ -27,7 +27,7 @@ from synthetic import CLUSTERS, Block, K, Space, Vectors, nearest, recall
 from rag_opensearch import Acl, Connection, Principal
 from rag_opensearch.local import LocalNode
 from rag_opensearch.settings import IndexSettings
-from rag_opensearch.store import Cluster, Store, queries
+from rag_opensearch.store import Cluster, Store, search
 from rag_opensearch.types import EncodedDocument
 
 TENTH = CLUSTERS // 10
@@ -66,7 +66,7 @@ class Trial:
     size: int
     dimension: int
     shards: int
-    queries: int
+    search: int
     seed: int
 
     @property
@@ -110,7 +110,7 @@ class Trial:
         best = nearest(asked, ((block.numbers[m], block.vectors[m]) for block, m in masks))
         methods = {
             "ours": partial(space.search, store, user.principal),
-            "same beam": partial(_bare, store, user, queries.MIN_EF_SEARCH),
+            "same beam": partial(_bare, store, user, search.MIN_EF_SEARCH),
             "plainest": partial(_bare, store, user, None),
         }
         turns, seconds = harness.interleaved(
@@ -153,7 +153,7 @@ def _bare(store: Store, user: User, beam: int | None, query: Vectors) -> list[st
     knn = {"vector": query.tolist(), "k": K, "filter": allowed}
     if beam:
         knn["method_parameters"] = {"ef_search": beam}
-    body = {"query": {"knn": {"vector": knn}}, "size": K, "_source": queries.FIELDS}
+    body = {"query": {"knn": {"vector": knn}}, "size": K, "_source": search.FIELDS}
     reply = store.cluster.client.search(index=store.name, body=body)
     return [hit["_source"]["doc_id"] for hit in reply["hits"]["hits"]]
 

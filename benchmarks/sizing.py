@@ -12,7 +12,7 @@ from synthetic import K, Space, nearest, recall
 from rag_opensearch import Connection
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster, Store
-from rag_opensearch.store.engines import Cost, estimate
+from rag_opensearch.store.layout import Cost, estimate
 from rag_opensearch.types import EncodedDocument
 
 PAPER_PASSAGES = 21_015_324

@@ -13,10 +13,10 @@ from peers.transformers_rag import TransformersRag
 
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.generation.evidence import respelled
-from rag_opensearch.models.cache import exported
-from rag_opensearch.models.generator import OnnxGenerator
-from rag_opensearch.models.runtime import Runtime, usable_cores
-from rag_opensearch.profiles import PROFILES
+from rag_opensearch.models.folders import exported
+from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Retrieved, Tokens
 
 K, PAPER_K = 5, 50

@@ -13,7 +13,7 @@ from opensearchpy.helpers import bulk
 from synthetic import Space, Vectors
 
 from rag_opensearch import Chunking, Document, SourceFields, read_documents
-from rag_opensearch.ingest.tools import Tools
+from rag_opensearch.ingest.chunking import Tools
 from rag_opensearch.operations.sync import Sync, SyncReport
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.search import Legs, search

@@ -6,16 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rag_opensearch.acl import Principal
 from rag_opensearch.ingest.pipeline import ingest
 from rag_opensearch.settings import Chunking, IndexSettings
 from rag_opensearch.store import Store
-from rag_opensearch.types import (
-    EncodedDocument,
-    EncoderIdentity,
-    IngestProgress,
-    IngestReport,
-    Principal,
-)
+from rag_opensearch.types import EncodedDocument, EncoderIdentity, IngestProgress, IngestReport
 
 CLUSTERS = 100
 BLOCK = 1000

@@ -15,10 +15,16 @@ from harness import READER, log, percent, table
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import Question, read_questions
 from rag_opensearch.evaluation.calibrating import without
-from rag_opensearch.evaluation.intervals import mean, paired_difference, share
-from rag_opensearch.evaluation.metrics import calibration_error, f1, is_right
+from rag_opensearch.evaluation.metrics import (
+    calibration_error,
+    f1,
+    is_right,
+    mean,
+    paired_difference,
+    share,
+)
 from rag_opensearch.training import Training, train
-from rag_opensearch.training.scores import Scorer, Scores, changes
+from rag_opensearch.training.report import Scorer, Scores, changes
 
 USUAL = Training(epochs=1, k=3)
 ABLATIONS = {

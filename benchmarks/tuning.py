@@ -13,11 +13,11 @@ from harness import READER
 from rag_opensearch import Decoding
 from rag_opensearch.evaluation.metrics import exact_match
 from rag_opensearch.generation.answers import answer_all
-from rag_opensearch.models.cache import exported
-from rag_opensearch.models.generator import OnnxGenerator
-from rag_opensearch.models.runtime import Runtime
-from rag_opensearch.profiles import PROFILES
-from rag_opensearch.softmax import log_softmax
+from rag_opensearch.models.folders import exported
+from rag_opensearch.models.onnx.runtime import Runtime
+from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.retrieval.ranking import log_softmax
+from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Tokens
 
 TEMPERATURES = (0.5, 1.0, 2.0)

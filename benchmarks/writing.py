@@ -7,9 +7,8 @@ from harness import READER, percent, table
 
 from rag_opensearch import Decoding
 from rag_opensearch.evaluation import MODES
-from rag_opensearch.evaluation.intervals import share
-from rag_opensearch.evaluation.metrics import is_right
-from rag_opensearch.words import words
+from rag_opensearch.evaluation.metrics import is_right, share
+from rag_opensearch.text import words
 
 SIZES = (1, 2, 3)
 

@@ -2,15 +2,19 @@
 
 from typing import TYPE_CHECKING
 
+from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
 from rag_opensearch.errors import RagError
 from rag_opensearch.generation.claims_verdict import Verdict
-from rag_opensearch.models.endpoint.settings import Endpoint
-from rag_opensearch.places import Place
-from rag_opensearch.settings import Chunking, Connection, Decoding, IndexSettings, Slice
-from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.settings import (
+    Chunking,
+    Connection,
+    Decoding,
+    Endpoint,
+    IndexSettings,
+    Slice,
+    SourceFields,
+)
 from rag_opensearch.types import (
-    UNRESTRICTED,
-    Acl,
     Answer,
     Citation,
     Document,
@@ -18,15 +22,14 @@ from rag_opensearch.types import (
     Hit,
     IngestError,
     IngestReport,
-    Principal,
+    Place,
     Turn,
     WrittenQuestion,
 )
 
 if TYPE_CHECKING:
-    from rag_opensearch.ingest.columns import Columns
+    from rag_opensearch.formats.options import Columns, Limits
     from rag_opensearch.ingest.files import read_documents
-    from rag_opensearch.ingest.readers.limits import Limits
     from rag_opensearch.rag import Rag
 
 __all__ = [
@@ -62,8 +65,8 @@ if not TYPE_CHECKING:
     _ON_DEMAND = {
         "Rag": "rag",
         "read_documents": "ingest.files",
-        "Columns": "ingest.columns",
-        "Limits": "ingest.readers.limits",
+        "Columns": "formats.options",
+        "Limits": "formats.options",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,5 +1,7 @@
 """Every expected failure. A message names the cause and the remedy."""
 
+from typing import get_args
+
 
 class RagError(Exception):
     """The base of all expected failures."""
@@ -47,3 +49,37 @@ class RestrictedGeneratorError(ModelError):
 
 class EndpointError(ModelError):
     """The generator's endpoint could not be reached, or refused or failed a request."""
+
+
+def check_text(value: object, what: str) -> None:
+    """Refuse anything but text that can be stored as UTF-8."""
+    if not isinstance(value, str):
+        raise InputError(f"{what} must be text, not {type(value).__name__}.")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"{what} has a broken Unicode character at offset {error.start}. Remove it."
+        ) from None
+
+
+def check_choice(value: object, choices: object, what: str) -> None:
+    """Refuse a value that the `Literal` type `choices` does not list."""
+    if value not in get_args(choices):
+        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(get_args(choices))}.")
+
+
+def check_instance(value: object, kind: type, what: str) -> None:
+    """Refuse an optional argument of another type."""
+    if value is not None and not isinstance(value, kind):
+        raise InputError(f"`{what}` must be a {kind.__name__}, not {type(value).__name__}.")
+
+
+def check_count(value: object, what: str, most: int, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r}.")
+
+
+def check_share(value: object, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{what} must be from 0 to 1, such as 0.1 for 10%, not {value!r}.")

@@ -8,9 +8,15 @@ from pathlib import Path
 from threading import Lock
 from typing import Final, Literal, Self, TypeVar
 
+from rag_opensearch.acl import Access, Acl, Asker, Principal
 from rag_opensearch.calibration import SHIPPED, Calibration
-from rag_opensearch.connect import open_cluster
-from rag_opensearch.errors import IncompatibleIndexError, InputError
+from rag_opensearch.errors import (
+    IncompatibleIndexError,
+    InputError,
+    check_choice,
+    check_count,
+    check_instance,
+)
 from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.generation.claims import check_claim, judge
 from rag_opensearch.generation.claims_prompt import ClaimReader
@@ -18,39 +24,37 @@ from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.generation.follow_up import check_history, standalone
 from rag_opensearch.generation.pending import Pending, settle
 from rag_opensearch.generation.questions import question_for, write_questions
-from rag_opensearch.ingest.batches import share_of
-from rag_opensearch.models.endpoint.settings import Endpoint
-from rag_opensearch.models.library import Library, Name
+from rag_opensearch.ingest.pipeline import share_of
 from rag_opensearch.models.manifest import Role
-from rag_opensearch.models.runtime import Runtime, usable_cores
+from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.models.registry import Library, Name
+from rag_opensearch.operations.index import Index, open_cluster, status
+from rag_opensearch.operations.index import IndexStatus as IndexStatus
 from rag_opensearch.operations.operator import Operator
-from rag_opensearch.operations.status import IndexStatus as IndexStatus
-from rag_opensearch.operations.status import status
-from rag_opensearch.operations.workbench import Workbench
-from rag_opensearch.retrieval.retriever import Request, Retriever, check_question, rank
-from rag_opensearch.retrieval.sampling import some_passages
-from rag_opensearch.retrieval.timing import Timings, stage
+from rag_opensearch.retrieval.ranking import Timings, stage
+from rag_opensearch.retrieval.retriever import (
+    Request,
+    Retriever,
+    check_question,
+    rank,
+    some_passages,
+)
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
     Chunking,
     Connection,
     Decoding,
     Device,
+    Endpoint,
     IndexSettings,
     Precision,
     Profile,
     Slice,
-    check_choice,
-    check_count,
-    check_instance,
 )
 from rag_opensearch.store import Cluster, Store
-from rag_opensearch.store.guard import Consent
-from rag_opensearch.store.holds import explain
+from rag_opensearch.store.guard import Consent, explain
 from rag_opensearch.store.layout import check_index_name
 from rag_opensearch.types import (
-    Access,
-    Acl,
     Answer,
     Baseline,
     Document,
@@ -62,8 +66,6 @@ from rag_opensearch.types import (
     IngestReport,
     Mode,
     Notify,
-    Principal,
-    Reader,
     Retrieval,
     Retrieved,
     Turn,
@@ -158,7 +160,7 @@ class Rag(Operator):
     def search(
         self,
         question: str,
-        who: Reader,
+        who: Asker,
         *,
         k: int = 10,
         retrieval: Retrieval | None = None,
@@ -171,7 +173,7 @@ class Rag(Operator):
     def ask(
         self,
         question: str,
-        who: Reader,
+        who: Asker,
         *,
         mode: Mode | None = None,
         k: int = 5,
@@ -189,7 +191,7 @@ class Rag(Operator):
     def ask_many(
         self,
         questions: Sequence[str],
-        who: Reader | Sequence[Reader],
+        who: Asker | Sequence[Asker],
         *,
         mode: Mode | None = None,
         k: int = 5,
@@ -223,7 +225,7 @@ class Rag(Operator):
     def retrieve(
         self,
         question: str,
-        who: Reader,
+        who: Asker,
         *,
         k: int = 5,
         retrieval: Retrieval | None = None,
@@ -251,7 +253,7 @@ class Rag(Operator):
     def verify(
         self,
         claim: str,
-        who: Reader,
+        who: Asker,
         *,
         k: int = 5,
         retrieval: Retrieval | None = None,
@@ -282,7 +284,7 @@ class Rag(Operator):
     def question_for(
         self,
         answer: str,
-        who: Reader,
+        who: Asker,
         *,
         mode: Mode | None = None,
         k: int = 5,
@@ -298,7 +300,7 @@ class Rag(Operator):
         return question_for(generator, found, mode or generator.mode, decoding or Decoding())
 
     def write_questions(
-        self, who: Reader, count: int, *, progress: Notify | None = None
+        self, who: Asker, count: int, *, progress: Notify | None = None
     ) -> list[tuple[Hit, str, str]]:
         """Up to `count` passages that `who` may see, each with a question and its answer."""
         check_count(count, "The number of questions", _MOST_WRITTEN)
@@ -335,7 +337,7 @@ class Rag(Operator):
             vector: list[float] = encoder.encode_questions([question])[0].tolist()
         return vector
 
-    def text(self, doc_id: str, who: Reader) -> DocumentText:
+    def text(self, doc_id: str, who: Asker) -> DocumentText:
         """The whole text that offsets refer to, if `who` may see it."""
         return self._store.text(doc_id, who)
 
@@ -365,7 +367,7 @@ class Rag(Operator):
         """Remove everything that this index name created. Returns whether there was anything."""
         return self._store.drop()
 
-    def status(self, who: Reader) -> IndexStatus:
+    def status(self, who: Asker) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
         return status(self._store, who)
 
@@ -410,13 +412,13 @@ class Rag(Operator):
             return self._opened
 
     @property
-    def _bench(self) -> Workbench:
-        return Workbench(
+    def _bench(self) -> Index:
+        return Index(
             self._store, self._models, self._chunking, self._index_settings, self._fulfilled
         )
 
     def _request(
-        self, question: str, who: Reader, k: int, retrieval: Retrieval | None, filter: Filter | None
+        self, question: str, who: Asker, k: int, retrieval: Retrieval | None, filter: Filter | None
     ) -> Request:
         chosen = self._models.defaults.retrieval if retrieval is None else retrieval
         return Request(question, who, k, chosen, filter)
@@ -473,7 +475,7 @@ class Rag(Operator):
         return answer_all(generator, batch, mode or generator.mode, decoding or Decoding())
 
 
-def workbench_of(rag: Rag) -> Workbench:
+def workbench_of(rag: Rag) -> Index:
     """For training, which works beneath the facade."""
     return rag._bench
 

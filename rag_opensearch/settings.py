@@ -1,13 +1,19 @@
 """Options, their defaults and their limits."""
 
 import hashlib
+import ipaddress
+import math
 import os
 import re
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Final, Literal, get_args
+from typing import Final, Literal
+from urllib.parse import urlsplit
 
-from rag_opensearch.errors import InputError
+from rag_opensearch.acl import check_name
+from rag_opensearch.errors import InputError, check_choice, check_count, check_share
+from rag_opensearch.types import Retrieval
 
 DEFAULT_INDEX: Final = "rag"
 DEFAULT_SERVICE_PORT: Final = 8250
@@ -43,28 +49,6 @@ def cache_folder() -> Path:
 
     chosen = os.environ.get("RAG_OPENSEARCH_CACHE")
     return Path(chosen).expanduser().absolute() if chosen else user_cache_path("rag-opensearch")
-
-
-def check_choice(value: object, choices: object, what: str) -> None:
-    """Refuse a value that the `Literal` type `choices` does not list."""
-    if value not in get_args(choices):
-        raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(get_args(choices))}.")
-
-
-def check_instance(value: object, kind: type, what: str) -> None:
-    """Refuse an optional argument of another type."""
-    if value is not None and not isinstance(value, kind):
-        raise InputError(f"`{what}` must be a {kind.__name__}, not {type(value).__name__}.")
-
-
-def check_count(value: object, what: str, most: int, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
-        raise InputError(f"{what} must be a whole number from {least} to {most}, not {value!r}.")
-
-
-def check_share(value: object, what: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise InputError(f"{what} must be from 0 to 1, such as 0.1 for 10%, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -235,3 +219,293 @@ def connection_from_environment() -> Connection:
         aws_region=read("AWS_REGION"),
         timeout=timeout,
     )
+
+
+# ~ How `train` learns. Apart from `training`, so that `--help` loads no model library.
+
+
+Learner = Literal["both", "encoder", "generator"]
+Marginal = Literal["sequence", "token"]
+Objective = Literal["marginal", "distil"]
+
+MAX_READ: Final = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    learn: Learner | None = None
+    """Default: both, but the encoder alone in distillation and the generator alone with BM25."""
+    objective: Objective = "marginal"
+    mode: Marginal = "sequence"
+    retrieval: Retrieval | None = None
+    """Default: the profile's."""
+    k: int = 5
+    """How many passages the generator reads for each example."""
+    candidates: int = 20
+    """How many each search brings. The prior is spread over all of them."""
+    lora: int | None = None
+    """The rank of LoRA's adapters. Without one, every weight learns."""
+    epochs: int = 3
+    batch_size: int = 4
+    encoder_rate: float | None = None
+    generator_rate: float | None = None
+    validation: float = 0.1
+    """The share of examples that is held out."""
+    patience: int = 2
+    """Training stops after this many validations in a row without a lower loss."""
+    hide: float = 0.25
+    """The share of questions also shown a passage without their answer, to learn to decline.
+
+    Claims are, twice as often."""
+    bf16: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice(self.objective, Objective, "objective")
+        check_choice(self.mode, Marginal, "mode")
+        if self.learn is not None:
+            check_choice(self.learn, Learner, "model to learn")
+        if self.retrieval is not None:
+            check_choice(self.retrieval, Retrieval, "retrieval")
+        check_count(self.k, "k", MAX_READ)
+        check_count(self.candidates, "The number of candidates", MAX_K)
+        if self.lora is not None:
+            check_count(self.lora, "LoRA's rank", 256)
+        check_count(self.epochs, "The number of epochs", 1000)
+        check_count(self.batch_size, "The batch size", 4096)
+        check_count(self.patience, "The patience", 1000)
+        check_count(self.seed, "The seed", 2**32 - 1, least=0)
+        check_share(self.hide, "The share to hide")
+        check_share(self.validation, "The validation share")
+        if not 0 < self.validation <= 0.5:
+            raise InputError("The validation share must be above 0 and at most 0.5.")
+        if not isinstance(self.bf16, bool):
+            raise InputError("`bf16` must be True or False.")
+        for rate in (self.encoder_rate, self.generator_rate):
+            if rate is not None and (type(rate) not in (int, float) or not 0 < rate < math.inf):
+                raise InputError(f"A learning rate must be above 0, such as 3e-4, not {rate!r}.")
+        self._check_learners()
+
+    @property
+    def learns_encoder(self) -> bool:
+        return self.learn != "generator" and (self.learn is not None or self.retrieval != "bm25")
+
+    @property
+    def learns_generator(self) -> bool:
+        return self.learn != "encoder" and (self.learn is not None or self.objective != "distil")
+
+    def _check_learners(self) -> None:
+        if self.retrieval == "bm25" and (self.learns_encoder or self.objective == "distil"):
+            raise InputError("BM25 has no encoder to train. Use dense or hybrid retrieval.")
+        if self.objective == "distil" and self.learns_generator:
+            raise InputError("Distillation keeps the generator frozen. Learn the encoder alone.")
+        if self.objective == "distil" and self.k < 2:
+            raise InputError("Distillation compares passages. Set k to 2 or more.")
+
+
+# ~ Which fields of an existing index hold a document's text and permissions.
+
+
+ALLOW_ROLES: Final = ("allow", "allow_users", "allow_groups")
+DENY_ROLES: Final = ("deny", "deny_users", "deny_groups")
+# If one of these is not found, documents become visible. Any other only hides them.
+HIDING_ROLES: Final = (*DENY_ROLES, "tenant")
+LIST_ROLES: Final = ("text", "metadata", *ALLOW_ROLES, *DENY_ROLES)
+SINGLE_ROLES: Final = ("title", "public", "tenant")
+MAX_FIELDS: Final = 256
+# What OpenSearch allows in a name, which rules out patterns, lists and remote clusters.
+_SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
+
+
+@dataclass(frozen=True)
+class SourceFields:
+    """`source` is an index, alias or data stream. The rest are dotted paths in its documents."""
+
+    source: str
+    _: KW_ONLY
+    text: Sequence[str]
+    title: str | None = None
+    metadata: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    """Fields of whole entries, `user:NAME` and `group:NAME`. The next two hold bare names."""
+    allow_users: Sequence[str] = ()
+    allow_groups: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    deny_users: Sequence[str] = ()
+    deny_groups: Sequence[str] = ()
+    public: str | None = None
+    tenant: str | None = None
+    all_public: bool = False
+    share_without_tenant: bool = False
+    """Let every tenant share a document whose `tenant` field is empty. Otherwise it is hidden."""
+    require_tenant: bool = field(default=False, compare=False)
+    """States the default: such a document is hidden."""
+
+    def __post_init__(self) -> None:
+        check_name(self.source, "The source's name")
+        if not _SOURCE_NAME.fullmatch(self.source) or self.source in (".", ".."):
+            raise InputError(
+                f"{self.source!r} is not the name of one index, alias or data stream. "
+                "To attach several indices, give them an alias."
+            )
+        for role in LIST_ROLES:
+            given = getattr(self, role)
+            if not isinstance(given, Sequence) or len(given) > MAX_FIELDS:
+                raise InputError(f"`{role}` must be a field, or a list of up to {MAX_FIELDS}.")
+            object.__setattr__(self, role, (given,) if isinstance(given, str) else tuple(given))
+        for role, path in self.named:
+            check_name(path, f"The `{role}` field")
+            if not all(path.split(".")) or "*" in path or "," in path:
+                raise InputError(
+                    f"{path!r} is not one field. Name each by itself, as in `body` or `acl.groups`."
+                )
+        self._check_permissions()
+        if not self.text:
+            raise InputError("No text field is named. Pass --text-field.")
+
+    def _check_permissions(self) -> None:
+        for flag in ("all_public", "share_without_tenant", "require_tenant"):
+            if not isinstance(getattr(self, flag), bool):
+                raise InputError(f"`{flag}` must be True or False.")
+        if self.all_public == any(role in (*ALLOW_ROLES, "public") for role, _ in self.named):
+            raise InputError(
+                "Say who may see the documents: name the fields that allow it, such as "
+                "--allow-groups-field, or else pass --public for everyone."
+            )
+        if self.require_tenant and self.share_without_tenant:
+            raise InputError("Pass --require-tenant or --share-without-tenant, not both.")
+        if (self.require_tenant or self.share_without_tenant) and self.tenant is None:
+            option = "--require-tenant" if self.require_tenant else "--share-without-tenant"
+            raise InputError(f"{option} needs --tenant-field.")
+
+    @property
+    def needs_tenant(self) -> bool:
+        return self.tenant is not None and not self.share_without_tenant
+
+    @property
+    def hiding_paths(self) -> frozenset[str]:
+        return frozenset(path for role, path in self.named if role in HIDING_ROLES)
+
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """Each role with each of its paths."""
+        singles = [(role, getattr(self, role)) for role in SINGLE_ROLES]
+        lists = [(role, path) for role in LIST_ROLES for path in getattr(self, role)]
+        return lists + [(role, path) for role, path in singles if path is not None]
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({path for _, path in self.named})
+
+
+# ~ Where an endpoint is, and what may be asked of it.
+
+
+_MAX_CONCURRENCY: Final = 64
+_VISIBLE_ASCII: Final = re.compile("[!-~]+")
+# It never quotes the URL, which may hold a key.
+_MALFORMED: Final = (
+    "The endpoint's URL is not valid. Write http(s)://HOST[:PORT][/PATH], such as "
+    "http://127.0.0.1:8080/v1, with no user, password or query."
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server that is sent each question, with the passages that its asker may see."""
+
+    url: str
+    """What comes before `/chat/completions`."""
+    model: str
+    _: KW_ONLY
+    api_key: str | None = field(default=None, repr=False)
+    timeout: float = 60.0
+    """Seconds for one request, from connecting to the last byte, with its retries."""
+    ca_file: str | Path | None = None
+    concurrency: int = 4
+    """How many requests one batch of questions sends at a time."""
+    logprobs: bool = True
+    """Ask for log-probabilities. Without them, the passages vote."""
+    prefill: bool = False
+    """The server continues a started reply, which RAG-Token and thorough rescoring need."""
+
+    def __post_init__(self) -> None:
+        private = _is_private(self.url)
+        if not isinstance(self.model, str) or not self.model.strip():
+            raise InputError("The endpoint needs a model. Give the name that the server knows.")
+        if self.api_key is not None:
+            if not isinstance(self.api_key, str) or not _VISIBLE_ASCII.fullmatch(self.api_key):
+                raise InputError("The endpoint's key must be ASCII text without white space.")
+            if not private:
+                raise InputError("The endpoint's key would cross the network in clear. Use https.")
+        if type(self.timeout) not in (int, float) or not 0 < self.timeout <= MAX_TIMEOUT:
+            raise InputError(
+                f"The endpoint's time-out must be above 0 and at most {MAX_TIMEOUT} seconds."
+            )
+        if not isinstance(self.ca_file, str | Path | None):
+            raise InputError("The endpoint's `ca_file` must be a path.")
+        check_count(self.concurrency, "The endpoint's concurrency", _MAX_CONCURRENCY)
+        if type(self.logprobs) is not bool or type(self.prefill) is not bool:
+            raise InputError("`logprobs` and `prefill` must be True or False.")
+        if self.prefill and not self.logprobs:
+            raise InputError("An endpoint's prefill needs log-probabilities. Turn one on or off.")
+
+
+def _is_private(url: str) -> bool:
+    """Whether requests are encrypted or stay on this machine. Refuses a malformed URL."""
+    if not isinstance(url, str) or not _VISIBLE_ASCII.fullmatch(url) or set(url) & set("@?#\\"):
+        raise InputError(_MALFORMED)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(_MALFORMED)
+    try:
+        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"
+
+
+# ~ Named sets of models, each with the settings that suit them.
+
+
+NO_RERANKER: Final = "none"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Defaults:
+    encoder: str
+    reranker: str
+    generator: str
+    retrieval: Retrieval = "hybrid"
+    chunking: Chunking = field(default_factory=Chunking)
+    generator_encodes_questions: bool = False
+    """The paper's checkpoints hold their own fine-tuned question encoder."""
+
+
+_DEFAULT: Final = Defaults(
+    encoder="intfloat/e5-small-v2",
+    reranker="cross-encoder/ms-marco-MiniLM-L6-v2",
+    generator="google/flan-t5-base",
+)
+
+PROFILES: Final[dict[Profile, Defaults]] = {
+    "fast": replace(_DEFAULT, generator="google/flan-t5-small"),
+    "default": _DEFAULT,
+    "accurate": replace(_DEFAULT, generator="google/flan-t5-large"),
+    "multilingual": replace(
+        _DEFAULT,
+        encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        reranker="cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
+    ),
+    "paper": Defaults(
+        encoder="facebook/dpr-ctx_encoder-single-nq-base",
+        reranker=NO_RERANKER,
+        generator="facebook/rag-sequence-nq",
+        retrieval="dense",
+        chunking=PAPER_CHUNKING,
+        generator_encodes_questions=True,
+    ),
+}

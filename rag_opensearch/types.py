@@ -1,19 +1,73 @@
 """The values that cross the package's boundaries."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum
-from functools import cached_property
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Final, Literal
 
-from rag_opensearch import names
+from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.calibration import Calibration
-from rag_opensearch.errors import InputError, RagError
-from rag_opensearch.places import Place, context, place_at, within
+from rag_opensearch.errors import RagError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+
+# ~ Where a piece of a document's text stands in its file.
+
+
+HEADING_SEPARATOR: Final = " > "
+
+
+@dataclass(frozen=True)
+class Place:
+    """It holds from the offset `start` until the next place. Numbers count from 1."""
+
+    start: int
+    page: int | None = None
+    slide: int | None = None
+    sheet: str | None = None
+    row: int | None = None
+    heading: str | None = None
+    """The headings that the text stands under, from the outermost."""
+    columns: str | None = None
+    """A table's column names, where its rows do not repeat them."""
+
+    @property
+    def section(self) -> tuple[object, ...]:
+        """No passage holds two of these. It may cross a page or a row."""
+        return self.slide, self.sheet, self.heading
+
+    @property
+    def stored(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def from_stored(source: Mapping[str, Any]) -> tuple[Place, ...]:
+    return tuple(Place(**each) for each in source.get("places", ()))
+
+
+def within(places: Sequence[Place], start: int, end: int) -> tuple[Place, ...]:
+    """Those that hold for some of `start:end`."""
+    first = max(bisect_right(places, start, key=_start) - 1, 0)
+    return tuple(places[first : bisect_left(places, max(end, start + 1), key=_start)])
+
+
+def place_at(places: Sequence[Place], offset: int) -> Place:
+    return next(iter(within(places, offset, offset)), Place(0))
+
+
+def context(title: str, place: Place) -> str:
+    """What the models read before a passage."""
+    headings = (place.heading or "").split(HEADING_SEPARATOR)
+    parts = dict.fromkeys([title, place.sheet, *headings, place.columns])
+    return HEADING_SEPARATOR.join(filter(None, parts))
+
+
+def _start(place: Place) -> int:
+    return place.start
+
 
 Retrieval = Literal["hybrid", "dense", "bm25"]
 Mode = Literal["sequence", "token", "fusion"]
@@ -24,167 +78,11 @@ Filter = Mapping[str, Any]
 Tokens = tuple[int, ...]
 
 UNKNOWN_TEXT: Final = "\N{REPLACEMENT CHARACTER}"
-MAX_NAME_LENGTH: Final = 1024
-# OpenSearch takes 65,536 values in one `terms` query.
-MAX_NAMES: Final = 65_000
-
-
-def check_text(value: object, what: str) -> None:
-    """Refuse anything but text that can be stored as UTF-8."""
-    if not isinstance(value, str):
-        raise InputError(f"{what} must be text, not {type(value).__name__}.")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise InputError(
-            f"{what} has a broken Unicode character at offset {error.start}. Remove it."
-        ) from None
-
-
-def check_name(value: Any, what: str) -> None:
-    """Refuse an id, user, group or tenant that is not text of a sensible length."""
-    check_text(value, what)
-    if not 0 < len(value) <= MAX_NAME_LENGTH:
-        raise InputError(f"{what} must have 1 to {MAX_NAME_LENGTH} characters, not {len(value)}.")
 
 
 def escaped(text: str) -> str:
     """On one line, so that a file's name cannot pass for a further line of our output."""
     return re.sub(r"[\n-\r\x1c-\x1e\x85\u2028\u2029]", lambda end: ascii(end[0])[1:-1], text)
-
-
-def _names(values: object, what: str) -> tuple[str, ...]:
-    # A bare string would otherwise be read as one name per letter.
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Collection):
-        raise InputError(f"{what} must be a list of names, not {type(values).__name__}.")
-    if len(values) > MAX_NAMES:
-        raise InputError(f"{what} has {len(values):,} names; the limit is {MAX_NAMES:,}.")
-    for value in values:
-        check_name(value, f"Each name in {what}")
-    return tuple(dict.fromkeys(values))
-
-
-@dataclass(frozen=True)
-class Principal:
-    """Who is reading."""
-
-    user: str
-    groups: Collection[str] = ()
-    tenant: str | None = None
-
-    def __post_init__(self) -> None:
-        check_name(self.user, "The user")
-        object.__setattr__(self, "groups", _names(self.groups, "`groups`"))
-        if self.tenant is not None:
-            check_name(self.tenant, "The tenant")
-
-    @property
-    def entries(self) -> list[str]:
-        """The ACL entries that refer to this principal."""
-        # Not an f-string: that spells a `(str, Enum)` member's name, which no deny entry matches.
-        return ["user:" + self.user, *("group:" + group for group in self.groups)]
-
-    @cached_property
-    def deniable(self) -> list[str]:
-        """Those, and the deny entries that a stray space or a list in one name would escape."""
-        return names.deniable(self.entries)
-
-
-class UnsurePrincipal(Principal):
-    """A reader who may be in further groups, so that every group's deny entry applies."""
-
-
-class Unrestricted(Enum):
-    """Pass `UNRESTRICTED` in place of a principal to read past every ACL."""
-
-    UNRESTRICTED = "unrestricted"
-
-
-UNRESTRICTED: Final = Unrestricted.UNRESTRICTED
-Reader = Principal | Unrestricted
-
-
-@dataclass(frozen=True)
-class Access:
-    """Whether a principal may see a document, and the rule that decided it."""
-
-    visible: bool
-    reason: str
-
-
-@dataclass(frozen=True)
-class Acl:
-    """Who may see a document. Entries are `user:NAME` and `group:NAME`."""
-
-    allow: Collection[str] = ()
-    deny: Collection[str] = ()
-    public: bool = False
-    tenant: str | None = None
-
-    def __post_init__(self) -> None:
-        for side in ("allow", "deny"):
-            entries = _names(getattr(self, side), f"`{side}`")
-            for entry in entries:
-                kind, _, name = entry.partition(":")
-                if kind not in ("user", "group") or not name:
-                    raise InputError(
-                        f"{entry!r} is not an ACL entry. Write user:NAME or group:NAME."
-                    )
-            entries = self._readings(entries) if side == "deny" else entries
-            object.__setattr__(self, side, tuple(sorted(entries)))
-        if not isinstance(self.public, bool):
-            raise InputError(f"`public` must be true or false, not {self.public!r}.")
-        if self.tenant is not None:
-            check_name(self.tenant, "The tenant")
-
-    @staticmethod
-    def _readings(deny: tuple[str, ...]) -> tuple[str, ...]:
-        """Each reading becomes an entry, so that an exact match finds it in the index too."""
-        meant = tuple(dict.fromkeys([*deny, *sorted(names.denied(deny))]))
-        for entry in meant:
-            if fault := names.fault(entry):
-                raise InputError(
-                    f"The deny entry {entry!r} {fault}, so it would keep nobody out. "
-                    "Write one entry for each exact name."
-                )
-        return deny if len(meant) == len(deny) else _names(meant, "`deny`")
-
-    def access(self, principal: Principal) -> Access:
-        if self.tenant is not None and self.tenant != principal.tenant:
-            return Access(False, f"the document belongs to tenant {self.tenant!r}")
-        if denied := set(self.deny).intersection(principal.deniable):
-            return Access(False, f"the deny entry {min(denied)!r} matches")
-        if isinstance(principal, UnsurePrincipal):
-            for entry in self.deny:
-                if entry.startswith("group:"):
-                    return Access(False, f"the groups are not known, so {entry!r} may match")
-        if self.public:
-            return Access(True, "the document is public")
-        if allowed := set(principal.entries).intersection(self.allow):
-            return Access(True, f"the allow entry {min(allowed)!r} matches")
-        return Access(False, "the document is not public and no allow entry matches")
-
-
-def lets_in(acl: Acl | None) -> bool:
-    """Whether it grants anything: it is public, or has an allow entry."""
-    return acl is not None and (acl.public or bool(acl.allow))
-
-
-class StoredAcl(Acl):
-    """One whose deny entries were stored as typed. It equals no `Acl`, so a rerun replaces it."""
-
-    @staticmethod
-    def _readings(deny: tuple[str, ...]) -> tuple[str, ...]:
-        return deny
-
-    def as_meant(self) -> Acl:
-        return Acl(self.allow, self.deny, self.public, self.tenant)
-
-    def access(self, principal: Principal) -> Access:
-        try:
-            return self.as_meant().access(principal)
-        except InputError as error:
-            return Access(False, f"it is hidden until its ACL is mended. {error}".rstrip("."))
 
 
 @dataclass(frozen=True)
@@ -383,7 +281,7 @@ class Retrieved:
     """Takes a second hop, as the same reader and with the same filter."""
     bridge: Hit | None = None
     """In a second hop, the sentence of the first that led here. It is read before each hit."""
-    reader: Reader | None = field(default=None, compare=False, repr=False)
+    reader: Asker | None = field(default=None, compare=False, repr=False)
     """Whose passages they are. A trained generator may answer only some readers."""
 
 

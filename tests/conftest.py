@@ -12,14 +12,14 @@ from rag_opensearch.local import LocalNode
 
 IMAGE = "opensearchproject/opensearch:3.5.0"
 LONGEST_FIRST = (
-    "integration-faults",
-    "integration-secured",
-    "e2e-page",
-    "integration-training",
-    "integration-plugin",
-    "integration-local_node",
-    "integration-service",
-    "integration-operations",
+    "tests-faults",
+    "tests-secured",
+    "tests-page",
+    "tests-training",
+    "tests-plugin",
+    "tests-local",
+    "tests-server",
+    "tests-operations",
 )
 
 

@@ -10,8 +10,7 @@ from typing import Any, Literal, get_args
 
 from benchmarks.faults.corpus import Corpus, changed, original
 from rag_opensearch import Document, Rag, RagError
-from rag_opensearch.settings import Chunking, Connection, IndexSettings
-from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.settings import Chunking, Connection, IndexSettings, SourceFields
 from rag_opensearch.store import Cluster
 
 Kind = Literal["ingest", "attach", "sync", "reindex"]

@@ -10,7 +10,7 @@ from benchmarks.faults.contents import losses, orphans, read_contents
 from benchmarks.faults.corpus import Corpus
 from benchmarks.faults.traffic import Traffic
 from rag_opensearch import RagError
-from rag_opensearch.store.failover import log
+from rag_opensearch.store.cluster import log
 
 MOST_SHOWN = 20
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
+from rag_opensearch.acl import Principal
 from rag_opensearch.cli import render
 from rag_opensearch.cli.options import Json, Setup
 from rag_opensearch.cli.terminal import notify, show
 from rag_opensearch.errors import InputError
-from rag_opensearch.types import Principal
 
 INDEX = "rag-opensearch-demo-handbook"
 HANDBOOK = Path(__file__).with_name("handbook.jsonl")

@@ -11,19 +11,20 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from rag_opensearch import local
+from rag_opensearch.acl import Principal
 from rag_opensearch.cli.demo import ASKERS, HANDBOOK, INDEX, QUESTION
 from rag_opensearch.cli.options import Setup
-from rag_opensearch.cli.serving import run_until_signal
+from rag_opensearch.cli.serve import run_until_signal
 from rag_opensearch.cli.terminal import log_to_stderr, notify, show
-from rag_opensearch.connect import chosen_url
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.files import read_documents
-from rag_opensearch.local.password import NETRC
+from rag_opensearch.local.launch import NETRC
+from rag_opensearch.operations.index import chosen_url
 from rag_opensearch.rag import Rag
 from rag_opensearch.server import Demo, Server, ServiceSettings
 from rag_opensearch.settings import DEFAULT_SERVICE_PORT
-from rag_opensearch.store import Cluster, pipelines, plain
-from rag_opensearch.types import Document, Principal
+from rag_opensearch.store import Cluster, pipelines
+from rag_opensearch.types import Document
 
 ARTICLES = "rag-opensearch-demo-articles"
 DEMO = Demo(
@@ -91,7 +92,7 @@ def _link_node(link: local.PluginLink) -> local.NodeStatus:
     with closing(Cluster(str(node.url))) as cluster:
         if pipelines.read(cluster, "rag") is None:
             pipelines.install(cluster)
-        plain.fill(cluster, ARTICLES, pages)
+        pipelines.fill(cluster, ARTICLES, pages)
     return node
 
 

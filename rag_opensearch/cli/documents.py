@@ -1,19 +1,109 @@
-"""Commands that store and remove documents, and manage who may see them."""
+"""Options that say which files `ingest` reads, and how."""
 
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.cli import render
-from rag_opensearch.cli.file_options import ChangeTenant, FileLimits, Folders, Meant, Tables
 from rag_opensearch.cli.options import Building, Encoding, Grants, Json, Person, Target
 from rag_opensearch.cli.terminal import is_interactive, progress, show
 from rag_opensearch.errors import InputError, NotFoundError
-from rag_opensearch.types import Acl, IngestError, lets_in
+from rag_opensearch.formats.options import Columns, Limits
+from rag_opensearch.types import IngestError
 
 if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
+
+
+def _column(meaning: str) -> Any:
+    return Option(metavar="COLUMN", help=meaning)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folders:
+    rules: Annotated[
+        Path | None, Option(metavar="FILE", help="Path patterns that give each file its ACL.")
+    ] = None
+    exclude: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Leave out files such as '**/*.png'. Repeatable."),
+    ] = None
+    prune: Annotated[
+        bool, Option("--prune", help="Remove what is gone or excluded, not just hide it.")
+    ] = False
+
+
+Widen = Annotated[bool, Option("--widen", help="Let stored documents open to more readers.")]
+ChangeTenant = Annotated[
+    bool, Option("--change-tenant", help="Let a stored document lose or change its tenant.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Meant:
+    """What a write is refused for, unless it is meant."""
+
+    widen: Widen = False
+    change_tenant: ChangeTenant = False
+    take_over: Annotated[
+        bool, Option("--take-over", help="Let a row replace another file's row of the same id.")
+    ] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables:
+    """With any of these, each row of a table or a JSON file is a document."""
+
+    id_column: Annotated[str | None, _column("Its id. Default: `id`, else the file and row.")] = (
+        None
+    )
+    text_column: Annotated[
+        list[str] | None, _column("Its text. Default: `text`, else the other columns. Repeatable.")
+    ] = None
+    title_column: Annotated[str | None, _column("Its title. Default: `title`.")] = None
+    metadata_column: Annotated[list[str] | None, _column("Kept for filters. Repeatable.")] = None
+    allow_users_column: Annotated[
+        list[str] | None, _column("Users who may see it, as in ann;bo. Repeatable.")
+    ] = None
+    allow_groups_column: Annotated[
+        list[str] | None, _column("Groups that may see it. Repeatable.")
+    ] = None
+    deny_users_column: Annotated[list[str] | None, _column("Users who may not. Repeatable.")] = None
+    deny_groups_column: Annotated[list[str] | None, _column("Groups that may not. Repeatable.")] = (
+        None
+    )
+    public_column: Annotated[str | None, _column("Whether everyone may: true or false.")] = None
+    tenant_column: Annotated[str | None, _column("The tenant that it belongs to.")] = None
+
+    def columns(self) -> Columns:
+        given = asdict(self).items()
+        return Columns(**{k.removesuffix("_column"): v for k, v in given if v is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileLimits:
+    max_megabytes: Annotated[int, Option(help="The largest file.")] = Limits.megabytes
+    max_unpacked_megabytes: Annotated[int, Option(help="The most that one may unpack to.")] = (
+        Limits.unpacked_megabytes
+    )
+    max_pages: Annotated[int, Option(help="The most pages or slides in one.")] = Limits.pages
+    max_seconds: Annotated[int, Option(help="The longest that reading one may take.")] = (
+        Limits.seconds
+    )
+    max_memory_megabytes: Annotated[int, Option(help="The most memory that it may take.")] = (
+        Limits.memory_megabytes
+    )
+
+    def limits(self) -> Limits:
+        return Limits(**{name.removeprefix("max_"): most for name, most in asdict(self).items()})
+
+
+# ~ Commands that store and remove documents, and manage who may see them.
+
 
 DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `search` shows it.")]
 
@@ -129,3 +219,47 @@ def drop(
         dropped = rag.drop()
     text = f"Dropped {name!r}." if dropped else f"There is no index {name!r}."
     show({"index": name, "dropped": dropped}, text, json)
+
+
+# ~ The command that stores passages with the vectors that they already have.
+
+
+def import_vectors(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE",
+            help="Passages as TSV or JSON Lines, and their vectors as .npy, each in order. "
+            "Without .npy files, each row has a `vector`.",
+        ),
+    ],
+    grants: Grants,
+    target: Target,
+    building: Building,
+    meant: Meant,
+    limit: Annotated[int | None, Option(help="Take only this many of the first rows.")] = None,
+    no_verify: Annotated[
+        bool, Option("--no-verify", help="Do not compare a sample with the encoder's own vectors.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+    json: Json = False,
+) -> None:
+    """Store passages with precomputed vectors. Run it again to resume."""
+    acl, part = grants.acl(), building.part()
+    rag = target.open(building.chunking(), building.settings())
+    try:
+        with rag, progress("Reading") as update:
+            report = rag.import_vectors(
+                paths,
+                acl,
+                encoding=encoding,
+                limit=limit,
+                verify=not no_verify,
+                progress=lambda now: update(render.ingested(now)),
+                part=part,
+                **vars(meant),
+            )
+    except IngestError as error:
+        show(error.report, render.ingested(error.report), json)
+        raise
+    show(report, render.ingested(report), json)

@@ -1,13 +1,14 @@
 """Options that several commands take, in groups, and the library values that they stand for."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 from typer import Option
 
-from rag_opensearch.cli.remote import Remote
+from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, Principal
 from rag_opensearch.cli.terminal import notify
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import (
@@ -17,6 +18,7 @@ from rag_opensearch.settings import (
     ChunkUnit,
     Decoding,
     Device,
+    Endpoint,
     Engine,
     IndexSettings,
     Length,
@@ -26,10 +28,71 @@ from rag_opensearch.settings import (
     Rescoring,
     Slice,
 )
-from rag_opensearch.types import UNRESTRICTED, Acl, Filter, Principal, Reader, Retrieval, Turn
+from rag_opensearch.types import Filter, Retrieval, Turn
 
 if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
+
+
+# ~ The options and variables that put an OpenAI-compatible endpoint in the generator's place.
+
+
+_VARIABLE: Final = "RAG_OPENSEARCH_ENDPOINT"
+
+
+def _option(name: str, meaning: str, **more: Any) -> Any:
+    return Option(envvar=f"{_VARIABLE}_{name}", help=meaning, **more)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remote:
+    endpoint: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Send questions and passages to this OpenAI-compatible API to generate. "
+            f"Default: {_VARIABLE}. Its key is read from {_VARIABLE}_KEY.",
+        ),
+    ] = None
+    endpoint_model: Annotated[
+        str | None, _option("MODEL", "The endpoint's model.", metavar="NAME")
+    ] = None
+    endpoint_timeout: Annotated[float, _option("TIMEOUT", "Seconds for each request to it.")] = (
+        Endpoint.timeout
+    )
+    endpoint_ca_file: Annotated[
+        Path | None, _option("CA_FILE", "The CA of the endpoint's certificate.", metavar="FILE")
+    ] = None
+    endpoint_concurrency: Annotated[int, _option("CONCURRENCY", "Requests at a time.")] = (
+        Endpoint.concurrency
+    )
+    endpoint_logprobs: Annotated[
+        bool, _option("LOGPROBS", "Ask for log-probabilities; without them, passages vote.")
+    ] = True
+    endpoint_prefill: Annotated[
+        bool, _option("PREFILL", "The endpoint continues a started reply, as RAG-Token needs.")
+    ] = False
+
+    def chosen_endpoint(self, generator: str | None) -> Endpoint | None:
+        """A generator that is named on the command line wins over the environment's endpoint."""
+        url = self.endpoint or (None if generator else os.environ.get(_VARIABLE))
+        if not url:
+            if self.endpoint_model and not generator:
+                raise InputError("An endpoint's model is named without its URL. Pass --endpoint.")
+            return None
+        if not self.endpoint_model:
+            raise InputError("The endpoint needs a model. Pass --endpoint-model NAME.")
+        return Endpoint(
+            url,
+            self.endpoint_model,
+            api_key=os.environ.get(f"{_VARIABLE}_KEY", "").strip() or None,
+            timeout=self.endpoint_timeout,
+            ca_file=self.endpoint_ca_file,
+            concurrency=self.endpoint_concurrency,
+            logprobs=self.endpoint_logprobs,
+            prefill=self.endpoint_prefill,
+        )
+
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
@@ -172,7 +235,7 @@ class Who(Person):
     def named(self) -> bool:
         return self.user is not None or bool(self.group) or self.tenant is not None
 
-    def reader(self) -> Reader:
+    def reader(self) -> Asker:
         if self.unrestricted and self.named:
             raise InputError("Pass either --unrestricted or --user, --group and --tenant.")
         if not self.unrestricted and not self.named:
@@ -217,7 +280,7 @@ class Finding:
     ] = None
 
     def query(self) -> Filter | None:
-        from rag_opensearch.ingest.jsonl import parse_json
+        from rag_opensearch.formats.jsonl import parse_json
 
         example = """Write one such as '{"term": {"metadata.year": 2026}}'."""
         try:

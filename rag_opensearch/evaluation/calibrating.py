@@ -1,19 +1,120 @@
 """Fits confidence and abstention to a user's own questions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Final
+from typing import Final, TypeVar
 
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, Calibration
-from rag_opensearch.errors import InputError
-from rag_opensearch.evaluation import fitting
-from rag_opensearch.evaluation.fitting import Example, Point
-from rag_opensearch.evaluation.intervals import Estimate, share
-from rag_opensearch.evaluation.metrics import calibration_error, contains, is_right
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.acl import Asker
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration, Logistic
+from rag_opensearch.errors import InputError, check_share
+from rag_opensearch.evaluation.metrics import Estimate, calibration_error, contains, is_right, share
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.rag import Rag, workbench_of
-from rag_opensearch.settings import Decoding, check_share
-from rag_opensearch.types import Filter, Hit, Notify, Reader, Retrieved
+from rag_opensearch.settings import Decoding
+from rag_opensearch.types import Filter, Hit, Notify, Retrieved
+
+# ~ The arithmetic of a calibration: its temperature, its weights and its threshold.
+
+
+TEMPERATURES: Final = (1.0, 0.7, 1.4, 0.5, 2.0, 0.35, 3.0)
+# Another temperature must make the right passages this much likelier, in nats over all questions.
+TEMPERATURE_EVIDENCE: Final = 2.0
+FOLDS: Final = 10
+NEWTON_STEPS: Final = 50
+
+Numbers = NDArray[np.float64]
+Priors = Sequence[tuple[Sequence[float], Sequence[bool]]]
+"""For each question, its passages' log prior and whether each holds the answer."""
+Model = TypeVar("Model", bound=Logistic)
+
+
+@dataclass(frozen=True)
+class Example:
+    """One asking of a question. It has no signals if it was declined before they were taken."""
+
+    question: int
+    signals: Mapping[str, float]
+    right: bool
+
+
+@dataclass(frozen=True)
+class Point:
+    threshold: float
+    coverage: float
+    """The share of askings that are answered."""
+    risk: float
+    """The share of those answers that are wrong."""
+
+
+def prior_likelihood(cases: Priors, temperature: float) -> float:
+    """The log of the prior that falls on the passages that hold the answer, over all questions."""
+    scaled = [(np.array(prior) / temperature, np.array(good)) for prior, good in cases]
+    logs = (
+        np.logaddexp.reduce(prior[good]) - np.logaddexp.reduce(prior)
+        for prior, good in scaled
+        if good.any()
+    )
+    return float(sum(logs))
+
+
+def best_temperature(cases: Priors) -> float:
+    return max(
+        TEMPERATURES,
+        key=lambda each: prior_likelihood(cases, each) + TEMPERATURE_EVIDENCE * (each == 1),
+    )
+
+
+def fit_weights(examples: Sequence[Example], start: Model) -> Model:
+    """Logistic regression. A unit Gaussian prior holds it near `start` while examples are few."""
+    usable = [each for each in examples if each.signals]
+    inputs = np.array([[1.0, *(each.signals[name] for name in SIGNALS)] for each in usable])
+    inputs, right = inputs.reshape(-1, len(SIGNALS) + 1), np.array([each.right for each in usable])
+    weights = centre = np.array([start.bias, *(start.weights[name] for name in SIGNALS)])
+
+    def loss(candidate: Numbers) -> float:
+        logits = inputs @ candidate
+        misfit = np.logaddexp(0, logits).sum() - logits @ right
+        return float(misfit + np.square(candidate - centre).sum() / 2)
+
+    for _ in range(NEWTON_STEPS):
+        chances = (1 + np.tanh(inputs @ weights / 2)) / 2
+        curvature = inputs.T * (chances * (1 - chances)) @ inputs + np.eye(len(weights))
+        step = np.linalg.solve(curvature, inputs.T @ (chances - right) + weights - centre)
+        # A whole step overshoots when it starts far from the answer.
+        weights = min((weights - step / 2**halvings for halvings in range(12)), key=loss)
+    bias, *rest = weights.round(4).tolist()
+    return replace(start, bias=bias, weights=dict(zip(SIGNALS, rest, strict=True)))
+
+
+def held_out(examples: Sequence[Example], start: Logistic) -> Numbers:
+    """Each example's confidence under weights that never saw its question. 0 if declined."""
+    folds = [
+        fit_weights([each for each in examples if each.question % FOLDS != fold], start)
+        for fold in range(FOLDS)
+    ]
+    return np.array(
+        [folds[e.question % FOLDS].confidence(e.signals) if e.signals else 0.0 for e in examples]
+    )
+
+
+def risk_coverage(confidences: Numbers, right: Sequence[bool]) -> list[Point]:
+    """A point for each threshold that changes what is answered, from the strictest."""
+    order = [row for row in np.argsort(-confidences, kind="stable") if confidences[row] > 0]
+    wrong = np.cumsum([not right[row] for row in order])
+    points = {
+        float(confidences[row]): (answered / len(right), float(wrong[answered - 1]) / answered)
+        for answered, row in enumerate(order, 1)
+    }
+    return [Point(threshold, *point) for threshold, point in points.items()]
+
+
+def widest(curve: Sequence[Point], error_rate: float) -> Point | None:
+    """The point that answers most while it stays within the error rate."""
+    return next((point for point in reversed(curve) if point.risk <= error_rate), None)
+
 
 MIN_ANSWERS: Final = 20
 MIN_KEPT: Final = 10
@@ -42,7 +143,7 @@ class CalibrationReport:
 
 
 def written_questions(
-    rag: Rag, reader: Reader, count: int, progress: Callable[[str], None] | None = None
+    rag: Rag, reader: Asker, count: int, progress: Callable[[str], None] | None = None
 ) -> list[Question]:
     """Model-labelled questions about passages that `reader` may see."""
     return [
@@ -54,7 +155,7 @@ def written_questions(
 def calibrate(
     rag: Rag,
     questions: Sequence[Question] | None,
-    reader: Reader,
+    reader: Asker,
     *,
     error_rate: float = 0.1,
     hide: float = 0.25,
@@ -81,11 +182,11 @@ def calibrate(
     examples = _examples(rag, askings, asked, start, tell)
     _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
 
-    confidences = fitting.held_out(examples, start)
+    confidences = held_out(examples, start)
     right = [each.right for each in examples]
-    curve = fitting.risk_coverage(confidences, right)
+    curve = risk_coverage(confidences, right)
     point = _chosen(curve, error_rate, len(examples))
-    fitted = replace(fitting.fit_weights(examples, start), threshold=point.threshold)
+    fitted = replace(fit_weights(examples, start), threshold=point.threshold)
     if save:
         rag.set_calibration(fitted)
     given = [(c, r) for c, r in zip(confidences.tolist(), right, strict=True) if c > 0]
@@ -104,7 +205,7 @@ def calibrate(
 
 
 def refit(
-    rag: Rag, asked: Sequence[Question], reader: Reader, start: Calibration, tell: Notify
+    rag: Rag, asked: Sequence[Question], reader: Asker, start: Calibration, tell: Notify
 ) -> Calibration:
     """A calibration like the shipped ones, for models that have changed since `start`.
 
@@ -116,19 +217,19 @@ def refit(
     examples = _examples(rag, askings, asked, start, tell)
     if sum(bool(each.signals) for each in examples) < MIN_ANSWERS:
         return start
-    fitted = fitting.fit_weights(examples, start)
+    fitted = fit_weights(examples, start)
     if (gate := start.answerable) is None:
         return fitted
     answerable = [
         replace(each, right=each.right or any(_holds(hit, asked[n]) for hit in found.hits))
         for each, (n, found) in zip(examples, askings, strict=True)
     ]
-    chances = zip(fitting.held_out(answerable, gate).tolist(), answerable, strict=True)
+    chances = zip(held_out(answerable, gate).tolist(), answerable, strict=True)
     due = sorted(chance for chance, each in chances if each.right and each.signals)
     if len(due) < MIN_ANSWERS:
         return fitted
     gate = replace(gate, threshold=due[int(REFIT_REFUSALS * len(due))])
-    return replace(fitted, answerable=fitting.fit_weights(answerable, gate))
+    return replace(fitted, answerable=fit_weights(answerable, gate))
 
 
 def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:
@@ -150,7 +251,7 @@ def example(
 
 
 def _temperature(askings: Askings, asked: Sequence[Question]) -> float:
-    return fitting.best_temperature(
+    return best_temperature(
         [(found.log_prior, [_holds(hit, asked[n]) for hit in found.hits]) for n, found in askings]
     )
 
@@ -166,7 +267,7 @@ def _examples(
 
 
 def _askings(
-    rag: Rag, asked: Sequence[Question], reader: Reader, hide: float, tell: Notify
+    rag: Rag, asked: Sequence[Question], reader: Asker, hide: float, tell: Notify
 ) -> Askings:
     askings = []
     for number, question in enumerate(asked):
@@ -200,7 +301,7 @@ def _check_enough(count: int, what: str) -> None:
 def _chosen(curve: Sequence[Point], error_rate: float, askings: int) -> Point:
     """A few right answers at the top of the curve would meet any error rate by luck."""
     usable = [point for point in curve if round(point.coverage * askings) >= MIN_KEPT]
-    if (point := fitting.widest(usable, error_rate)) is None:
+    if (point := widest(usable, error_rate)) is None:
         raise InputError(
             f"No threshold keeps the wrong answers within {error_rate:.0%}: the lowest rate on "
             f"these questions is {min(each.risk for each in usable):.0%}. Nothing was changed. "

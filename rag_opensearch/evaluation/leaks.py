@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from rag_opensearch import words
+from rag_opensearch import text as words
+from rag_opensearch.acl import UNRESTRICTED
 from rag_opensearch.errors import InputError, NotFoundError
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.evaluation.report import Outcome
-from rag_opensearch.evaluation.verdict import Leak, LeakCheck, Place
+from rag_opensearch.evaluation.report import Leak, LeakCheck, Outcome, Place
 from rag_opensearch.rag import Rag
-from rag_opensearch.types import UNRESTRICTED, Answer, Hit
+from rag_opensearch.types import Answer, Hit
 
 WITHHELD: Final = "[withheld]"
 _LOOKED_AT: Final = 50

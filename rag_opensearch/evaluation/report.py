@@ -1,13 +1,23 @@
 """What an evaluation found: each question's outcome, and the scores over all of them."""
 
+import json
+import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
 from itertools import combinations
-from typing import Final
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Final, Literal
 
-from rag_opensearch.evaluation.causes import CAUSES, Cause
-from rag_opensearch.evaluation.intervals import (
+from pydantic import BaseModel, Field, ValidationError
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.evaluation.metrics import (
+    CAUSES,
+    RIGHT_F1,
+    Cause,
     Estimate,
     calibration,
     mean,
@@ -15,9 +25,91 @@ from rag_opensearch.evaluation.intervals import (
     quantile,
     share,
 )
-from rag_opensearch.evaluation.metrics import RIGHT_F1
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.evaluation.verdict import Check, Comparison, LeakCheck
+from rag_opensearch.formats.jsonl import describe, unreadable
+
+# ~ What can fail a run: a leak, a score past its limit, or a drop from an earlier run.
+
+
+Place = Literal["passage", "answer", "alternative", "quote"]
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A question's `entry`th forbidden item reached its reader. Both count from 1."""
+
+    question: int
+    source: str
+    entry: int
+    kind: Literal["document", "text"]
+    found_in: list[Place]
+    documents: list[str]
+    """The ids of the documents that it came from."""
+
+    def __str__(self) -> str:
+        origin = f" From: {', '.join(self.documents)}." if self.documents else ""
+        return (
+            f"{self.source}: entry {self.entry} of `forbidden`, a {self.kind}, leaked in: "
+            f"{', '.join(self.found_in)}.{origin}"
+        )
+
+
+@dataclass(frozen=True)
+class LeakCheck:
+    """How many questions forbid anything, and how many distinct documents and texts they name."""
+
+    questions: int = 0
+    documents: int = 0
+    texts: int = 0
+    leaks: list[Leak] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A score against its limit. One that no question measures has no `value`, and fails."""
+
+    score: str
+    bound: Literal["minimum", "maximum"]
+    limit: float
+    value: float | None
+    passed: bool
+
+    def __str__(self) -> str:
+        found = "measured by no question" if self.value is None else f"{self.value:.4g}"
+        return f"{self.score} is {found}, and its {self.bound} is {self.limit:g}."
+
+
+@dataclass(frozen=True)
+class Change:
+    """A score on the questions that two runs share. `worse` and `better` count questions."""
+
+    score: str
+    before: float
+    after: float
+    difference: Estimate
+    worse: int
+    better: int
+    p_value: float
+    passed: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.score} went from {self.before:.3f} to {self.after:.3f}: {self.worse:,} "
+            f"questions got worse and {self.better:,} better (p = {self.p_value:.2g})."
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An edited question counts as one removed and one added. Only the paired are compared."""
+
+    paired: int
+    added: int
+    removed: int
+    tolerance: float
+    changes: list[Change]
+
 
 FORMAT_VERSION: Final = 1
 
@@ -206,3 +298,104 @@ def _difference(outcomes: Sequence[Outcome], first: str, second: str) -> Differe
 
 def _share_if_any(outcomes: Sequence[bool]) -> Estimate | None:
     return share(outcomes) if outcomes else None
+
+
+# ~ Write a report whole or not at all, for its owner alone.
+
+
+def check_destination(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
+    """Refuse now what could not be written after a long run, or would replace one of `inputs`."""
+    with _draft(path) as (_, target):
+        if target.exists() and any(map(target.samefile, inputs)):
+            raise InputError(f"The report would replace its own input, {path}. Name another file.")
+
+
+def write_whole(path: str | Path, text: str) -> None:
+    with _draft(path) as (draft, target):
+        draft.touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+@contextmanager
+def _draft(path: str | Path) -> Iterator[tuple[Path, Path]]:
+    """A path to write, and the file that it can then replace in one step."""
+    try:
+        given = Path(path).expanduser()
+        if given.exists() and not (given.is_file() and os.access(given, os.W_OK)):
+            raise InputError(f"{path} is not a file that can be replaced. Name another.")
+        target = Path(os.path.realpath(given))
+        with TemporaryDirectory(prefix=".report-", dir=target.parent) as folder:
+            yield Path(folder, "draft"), target
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. "
+            "Name a file in a folder that exists, has room and lets you write."
+        ) from None
+
+
+# ~ A report as a stored file: what `--json` prints, and what a later run reads of it.
+
+
+class _Question(BaseModel):
+    text: str
+    answers: tuple[str, ...]
+    gold: tuple[str, ...]
+
+
+class _Attempt(BaseModel):
+    exact_match: bool
+    f1: Annotated[float, Field(ge=0, le=1)]
+
+
+class SavedOutcome(BaseModel):
+    """The part of an outcome that a comparison reads. Other keys are free to change."""
+
+    question: _Question
+    gold_rank: int | None
+    answer_rank: int | None
+    attempts: dict[str, _Attempt]
+    key: str = ""
+
+    def model_post_init(self, _context: object) -> None:
+        # An unversioned report has no keys, nor readers of the questions' own.
+        asked = self.question
+        self.key = self.key or Question(asked.text, asked.answers, asked.gold).key
+
+
+class _Saved(BaseModel):
+    outcomes: Annotated[list[SavedOutcome], Field(min_length=1)]
+
+
+def write_json(report: Report, path: str | Path) -> None:
+    """Save what `eval --json` prints, readable by its owner only."""
+    write_whole(path, json.dumps(asdict(report), indent=2) + "\n")
+
+
+def saved_outcomes(source: str | Path | Report) -> list[SavedOutcome]:
+    if isinstance(source, Report):
+        return _Saved.model_validate(source, from_attributes=True).outcomes
+    remedy = "Save the output of `eval --json`, to another file than this run's."
+    try:
+        # As bytes, so that the UTF-16 of a redirection in PowerShell is read too.
+        fields = json.loads(Path(source).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(str(unreadable(Path(source), error))) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{source} is empty or is not one JSON value. {remedy}") from None
+    if isinstance(fields, dict) and fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{source} has report format {describe(fields['version'])}, and this release reads "
+            f"format {FORMAT_VERSION}. Upgrade, or save the report again with this release."
+        )
+    try:
+        return _Saved.model_validate(fields).outcomes
+    except ValidationError as error:
+        # Pydantic's own message quotes the value, which may be a document's text.
+        where = ".".join(map(str, error.errors()[0]["loc"])) or "outcomes"
+        raise InputError(
+            f"{source} is not a report: `{where}` is missing or wrong. {remedy}"
+        ) from None

@@ -6,16 +6,30 @@ from functools import partial
 from time import perf_counter
 from typing import Final, Literal, get_args
 
-from rag_opensearch.errors import InputError, RestrictedGeneratorError
-from rag_opensearch.evaluation.causes import Cause, cause_of, holds_answer
+from rag_opensearch.acl import Asker
+from rag_opensearch.errors import (
+    InputError,
+    RestrictedGeneratorError,
+    check_choice,
+    check_count,
+    check_instance,
+)
 from rag_opensearch.evaluation.gate import Gate
 from rag_opensearch.evaluation.leaks import Watch
-from rag_opensearch.evaluation.metrics import contains, exact_match, f1, first_rank
+from rag_opensearch.evaluation.metrics import (
+    Cause,
+    cause_of,
+    contains,
+    exact_match,
+    f1,
+    first_rank,
+    holds_answer,
+)
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Attempt, Outcome, Passage, Report, summarise
 from rag_opensearch.rag import Rag
-from rag_opensearch.settings import MAX_K, Decoding, check_choice, check_count, check_instance
-from rag_opensearch.types import Answer, Baseline, Filter, Hit, Mode, Reader, Retrieval, Retrieved
+from rag_opensearch.settings import MAX_K, Decoding
+from rag_opensearch.types import Answer, Baseline, Filter, Hit, Mode, Retrieval, Retrieved
 
 Method = Literal[Mode, Baseline]
 MODES: Final[tuple[Mode, ...]] = ("sequence", "token")
@@ -26,7 +40,7 @@ BASELINES: Final[tuple[Baseline, ...]] = get_args(Baseline)
 def evaluate(
     rag: Rag,
     questions: Iterable[Question],
-    reader: Reader | None,
+    reader: Asker | None,
     methods: Sequence[Method] = MODES,
     k: int = 5,
     retrieval: Retrieval | None = None,
@@ -79,7 +93,7 @@ def evaluate(
     return gate.apply(report) if gate else report
 
 
-def _reader(question: Question, number: int, default: Reader | None) -> Reader:
+def _reader(question: Question, number: int, default: Asker | None) -> Asker:
     if (reader := question.reader or default) is None:
         raise InputError(
             f"{question.place(number)}: The question has no `reader`, and none is given for "

@@ -13,9 +13,9 @@ from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.short import share_of_what_is_said, short_answer
 from rag_opensearch.generation.signals import signals_of
 from rag_opensearch.generation.steps import Steps, run, together
-from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import Decoding
-from rag_opensearch.softmax import log_softmax
 from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
 
 # One wording whether the fact is forbidden, absent, or the index is empty for this reader.

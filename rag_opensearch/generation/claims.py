@@ -12,11 +12,11 @@ from typing import Final, Protocol, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import InputError, check_text
 from rag_opensearch.generation.claims_verdict import JudgedPassage, Label, Probabilities, Verdict
 from rag_opensearch.generation.claims_words import covers, names_subject, nearest_sentences
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
-from rag_opensearch.types import Citation, Hit, Retrieved, check_text
+from rag_opensearch.types import Citation, Hit, Retrieved
 
 _LABELS: Final[tuple[Label, ...]] = get_args(Label)
 _SUPPORTS, _REFUTES, _UNSETTLED = range(3)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rag_opensearch.errors import InputError, UnsuitedGeneratorError
 from rag_opensearch.generation.sources import Source, score_all
 from rag_opensearch.generation.steps import Steps, run
-from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.protocols import LanguageModel
 from rag_opensearch.types import Tokens
 
 # The first word of each option, in the order of `Label`.

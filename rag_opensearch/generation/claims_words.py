@@ -6,9 +6,8 @@ anything else for a contradiction. These checks stand between such a passage and
 
 from typing import Final
 
-from rag_opensearch.sentences import sentence_spans
+from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Hit
-from rag_opensearch.words import keywords
 
 # Words that can open a claim without naming what it is about.
 _OPENERS: Final = frozenset(

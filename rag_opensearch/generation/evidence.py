@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final
 
-from rag_opensearch.sentences import sentence_spans
+from rag_opensearch.text import contains, is_negated, keywords, names_in, sentence_spans, words
 from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
-from rag_opensearch.words import contains, is_negated, keywords, names_in, words
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.

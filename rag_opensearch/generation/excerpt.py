@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import Final
 
 from rag_opensearch.generation.signals import cited_hit
-from rag_opensearch.sentences import sentence_spans
+from rag_opensearch.text import contains, keywords, sentence_spans
 from rag_opensearch.types import Answer, Citation, Hit, Sentence
-from rag_opensearch.words import contains, keywords
 
 OMISSION: Final = "[…]"
 _MAX_SENTENCES: Final = 3

@@ -8,13 +8,13 @@ from typing import Final
 
 import numpy as np
 
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import InputError, check_text
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run
-from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.protocols import LanguageModel
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS, Decoding
-from rag_opensearch.types import Turn, check_text
-from rag_opensearch.words import keywords
+from rag_opensearch.text import keywords
+from rag_opensearch.types import Turn
 
 TURNS_READ: Final = 2
 # A longer question says enough by itself.

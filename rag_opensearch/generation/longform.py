@@ -9,10 +9,9 @@ from rag_opensearch.generation.paraphrase import cite_sentence
 from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import Steps
-from rag_opensearch.sentences import sentence_spans
 from rag_opensearch.settings import Decoding
+from rag_opensearch.text import contains, sentence_spans
 from rag_opensearch.types import Answer, Citation, Sentence, Span
-from rag_opensearch.words import contains
 
 MAX_TOKENS: Final = 128
 

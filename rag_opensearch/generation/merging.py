@@ -7,8 +7,8 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.generation.sources import Candidate
+from rag_opensearch.text import words
 from rag_opensearch.types import Tokens
-from rag_opensearch.words import words
 
 _ARTICLES: Final = ("a", "an", "the")
 

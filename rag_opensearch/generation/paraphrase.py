@@ -10,9 +10,8 @@ from itertools import pairwise
 from typing import Final
 
 from rag_opensearch.generation.evidence import cite
-from rag_opensearch.sentences import sentence_spans
+from rag_opensearch.text import is_negated, keywords, sentence_spans
 from rag_opensearch.types import Citation, Hit
-from rag_opensearch.words import is_negated, keywords
 
 # Fewer words than this are an answer, not a statement, and are checked as one.
 _MIN_KEYWORDS: Final = 4

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from rag_opensearch.acl import Asker
 from rag_opensearch.generation.answers import answering, timed
 from rag_opensearch.generation.steps import Steps, run, together
-from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.protocols import LanguageModel
 from rag_opensearch.settings import Decoding
-from rag_opensearch.types import Answer, Mode, Reader, Retrieved
+from rag_opensearch.types import Answer, Mode, Retrieved
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def settle(
     generator: LanguageModel,
     batch: Sequence[Pending],
     default: Mode,
-    admit: Callable[[Reader | None], object],
+    admit: Callable[[Asker | None], object],
 ) -> None:
     """`admit` raises for a reader whom the generator must not answer."""
     began = time.perf_counter()

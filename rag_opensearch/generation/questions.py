@@ -11,11 +11,11 @@ from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import run, together
-from rag_opensearch.models.language import LanguageModel
+from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import Decoding
-from rag_opensearch.softmax import log_softmax
+from rag_opensearch.text import contains
 from rag_opensearch.types import Hit, Mode, Retrieved, WrittenQuestion
-from rag_opensearch.words import contains
 
 # A number, or a name that does not owe its capital to the start of a sentence.
 _FACT: Final = re.compile(

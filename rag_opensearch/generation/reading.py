@@ -10,8 +10,8 @@ from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.sources import Candidate, Source
 from rag_opensearch.generation.steps import Steps
 from rag_opensearch.generation.token import rag_token
-from rag_opensearch.models.language import LanguageModel
-from rag_opensearch.models.wording import WAY_OUT, Passages, Task
+from rag_opensearch.models.prompts import WAY_OUT, Passages, Task
+from rag_opensearch.models.protocols import LanguageModel
 from rag_opensearch.settings import Decoding, TokenRules
 from rag_opensearch.types import Citation, Hit, Method, Retrieved, Tokens, WeighedPassage
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rag_opensearch.generation.sources import Candidate, Source
 from rag_opensearch.generation.steps import Steps, together
+from rag_opensearch.text import contains
 from rag_opensearch.types import WeighedPassage
-from rag_opensearch.words import contains
 
 MIN_PRIOR: Final = 0.1
 

@@ -13,8 +13,8 @@ from rag_opensearch.generation.sources import Candidate
 from rag_opensearch.generation.spans import token_spans
 from rag_opensearch.generation.steps import Steps
 from rag_opensearch.settings import Decoding
+from rag_opensearch.text import contains
 from rag_opensearch.types import Alternative, Answer, Citation, Hit, WeighedPassage
-from rag_opensearch.words import contains
 
 _MAX_ALTERNATIVES: Final = 5
 # A passage stands behind an alternative only if the generator took it from there.

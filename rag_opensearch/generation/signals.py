@@ -6,8 +6,8 @@ from typing import Final
 
 from rag_opensearch.generation.reading import Reading
 from rag_opensearch.generation.steps import Steps
+from rag_opensearch.text import contains
 from rag_opensearch.types import Answer, Citation, Hit, WeighedPassage
-from rag_opensearch.words import contains
 
 # Beyond this, a difference says nothing more.
 _LOG_LIMIT: Final = 10.0

@@ -7,13 +7,21 @@ from itertools import islice
 import numpy as np
 
 from rag_opensearch.errors import ClusterError, InputError
-from rag_opensearch.ingest.tools import MAX_PASSAGES, Spans, Split, Tools, ToolsFor, cut
+from rag_opensearch.ingest.chunking import MAX_PASSAGES, Spans, Split, Tools, ToolsFor, cut
 from rag_opensearch.store import Cluster, Layout
-from rag_opensearch.store.family import read_family
-from rag_opensearch.store.holdings import Stored, joined, read_back, whole
-from rag_opensearch.store.passages import Passage, add_passages, passages_of, refresh_passages
-from rag_opensearch.store.reconcile import reconcile
+from rag_opensearch.store.index_versions import read_family
+from rag_opensearch.store.passages import (
+    Passage,
+    Stored,
+    add_passages,
+    joined,
+    passages_of,
+    read_back,
+    refresh_passages,
+    whole,
+)
 from rag_opensearch.store.records import Record, read_records
+from rag_opensearch.store.writer import reconcile
 from rag_opensearch.types import Document
 
 

@@ -1,29 +1,137 @@
 """Read documents from files and folders, one at a time."""
 
 import hashlib
+import os
+import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Final
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.columns import Columns
-from rag_opensearch.ingest.jsonl import Entry, check_encoding, read_rows, unreadable
-from rag_opensearch.ingest.readers import kinds
-from rag_opensearch.ingest.readers.child import Child
-from rag_opensearch.ingest.readers.kinds import Options, ends_with
-from rag_opensearch.ingest.readers.limits import Limits
-from rag_opensearch.ingest.readers.outline import Extracted
-from rag_opensearch.ingest.repeats import Emptied, Item, Rows, digest, filing_of
-from rag_opensearch.ingest.row_documents import documents_from_rows
-from rag_opensearch.ingest.rows import inherit, narrowed
-from rag_opensearch.ingest.rules import Rules
-from rag_opensearch.ingest.scan import Scan, scan
-from rag_opensearch.settings import MAX_TITLE_LENGTH, check_instance
-from rag_opensearch.types import Acl, Document, Failure, Filing, Notify, escaped, lets_in
+from rag_opensearch.acl import Acl, lets_in
+from rag_opensearch.errors import InputError, check_instance
+from rag_opensearch.formats import registry
+from rag_opensearch.formats.acl_fields import inherit, narrowed
+from rag_opensearch.formats.child import Child
+from rag_opensearch.formats.jsonl import Entry, check_encoding, read_rows, unreadable
+from rag_opensearch.formats.options import Columns, Limits, Options, ends_with
+from rag_opensearch.formats.outline import Extracted
+from rag_opensearch.ingest.acl_rules import Rules, matcher, matches
+from rag_opensearch.ingest.rows import Emptied, Item, Rows, digest, documents_from_rows, filing_of
+from rag_opensearch.settings import MAX_TITLE_LENGTH
+from rag_opensearch.store.records import identity
+from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
+
+# ~ Lists the files that the named paths stand for. No link leads outside a folder.
+
+
+# Hidden files, Office's lock files, and what Windows and file servers leave in folders.
+_CLUTTER: Final = re.compile(
+    r"[.].*|~[$].*|thumbs[.]db|desktop[.]ini|[$]recycle[.]bin|#recycle|@eadir", re.I | re.S
+)
+
+
+@dataclass
+class Scan:
+    files: dict[Path, Path] = field(default_factory=dict)
+    """Each file as it was named, by its identity."""
+    roots: list[Path] = field(default_factory=list)
+    root_of: dict[Path, Path] = field(default_factory=dict)
+    """For each file, the named path that it was found in."""
+    excluded: set[Path] = field(default_factory=set)
+    """Files and folders, by their identity."""
+    failures: list[Failure] = field(default_factory=list)
+    """If there are any, a file that is not listed may still exist."""
+
+
+class _Exclusions:
+    """A pattern starts from the named folder, or is a path as it was typed or in full."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._matchers = {pattern: matcher(pattern) for pattern in patterns}
+        self._unused = set(patterns)
+        self.covered: set[Path] = set()
+
+    def cover(self, path: Path, named: Path) -> bool:
+        if not self._matchers:
+            return False
+        own = Path(path.name) if path == named else path.relative_to(named)
+        forms = own, path, path.absolute()
+        found = {p for p, each in self._matchers.items() if any(matches(each, f) for f in forms)}
+        self._unused -= found
+        if found:
+            self.covered.add(identity(path) if path == named else path.parent.resolve() / path.name)
+        return bool(found)
+
+    def check_used(self, notify: Notify) -> None:
+        """A misspelt folder would be stored after all."""
+        for pattern in sorted(self._unused):
+            if "*" not in pattern and "?" not in pattern:
+                raise InputError(f"--exclude {pattern!r} names nothing here. Mend or remove it.")
+            notify(f"--exclude {pattern!r} matches nothing. `**/` before it enters all folders.")
+
+
+def excludes(patterns: Collection[str], filing: Filing) -> bool:
+    """Whether a run over the same path with these patterns would leave the file out."""
+    if not patterns:
+        return False
+    file, named = Path(filing.file), identity(Path(filing.root))
+    forms = file, Path(os.path.relpath(file, named)), Path(os.path.relpath(file))
+    return any(matches(matcher(pattern), form) for pattern in patterns for form in forms)
+
+
+def is_empty(folder: Path) -> bool:
+    return all(_CLUTTER.fullmatch(child.name) for child in folder.iterdir())
+
+
+def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
+    unwanted = _Exclusions(exclude)
+    found = Scan(excluded=unwanted.covered)
+    for path in (path for path in paths if not unwanted.cover(path, path)):
+        listed: Sequence[Path | Failure]
+        try:
+            path.stat()
+            found.roots.append(identity(path))
+            listed = list(_walk(path, unwanted, notify)) if path.is_dir() else [path]
+        except OSError as error:
+            listed = [unreadable(path, error)]
+        # A drive that is not mounted looks like this.
+        empty = Failure(str(path), "No file in this folder can be read. Check the path.")
+        for each in listed or [empty]:
+            if isinstance(each, Failure):
+                found.failures.append(each)
+            else:
+                found.files.setdefault(file := identity(each), each)
+                found.root_of.setdefault(file, path)
+    if not found.failures:
+        unwanted.check_used(notify)
+    return found
+
+
+def _walk(folder: Path, unwanted: _Exclusions, notify: Notify) -> Iterator[Path | Failure]:
+    root = folder.resolve()
+    pending = [folder]
+    while pending:
+        path = pending.pop()
+        if path != folder and unwanted.cover(path, folder):
+            continue
+        try:
+            link = path != folder and path.is_symlink()
+            if link and not (path.is_file() and path.resolve().is_relative_to(root)):
+                notify(f"Passed over {path}: a link, but not to a file in {folder}.")
+            elif path.is_dir():
+                visible = (child for child in path.iterdir() if not _CLUTTER.fullmatch(child.name))
+                pending.extend(sorted(visible, reverse=True))
+            elif path.is_file():
+                yield path
+            else:
+                notify(f"Passed over {path}: not a regular file.")
+        except OSError as error:
+            yield unreadable(path, error)
+
 
 # A file system's clock can be this coarse, so a second edit within it leaves the same times.
 _SETTLING_SECONDS: Final = 2
@@ -51,7 +159,7 @@ def read_documents(
         yield from files.scan.failures
         wanted = []
         for file, named in files.scan.files.items():
-            if ends_with(file, kinds.SUPPORTED) or file in files.scan.roots:
+            if ends_with(file, registry.SUPPORTED) or file in files.scan.roots:
                 wanted.append(file)
             else:
                 files.notify(f"Passed over {named}: not a supported type of file.")
@@ -63,7 +171,7 @@ def read_documents(
     return items()
 
 
-_GIVE: Final = f"Give files that end in {', '.join(kinds.SUPPORTED)}."
+_GIVE: Final = f"Give files that end in {', '.join(registry.SUPPORTED)}."
 
 
 class Files:
@@ -139,15 +247,15 @@ class Files:
             return None
         if abs(time.time() - status.st_mtime) < _SETTLING_SECONDS:
             return None
-        columns = self._options.columns if ends_with(file, kinds.TABULAR) else None
+        columns = self._options.columns if ends_with(file, registry.TABULAR) else None
         facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        reading = kinds.VERSION, self._options.encoding, columns
+        reading = registry.VERSION, self._options.encoding, columns
         return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
 
     def read(self, files: Sequence[Path], rows: Rows) -> Iterator[Item]:
         """Rows are read twice, to find the last row of each id."""
-        json = (*kinds.JSON_LINES, *kinds.READERS["json"])
-        in_rows = kinds.TABULAR if self._options.columns.named else json
+        json = (*registry.JSON_LINES, *registry.READERS["json"])
+        in_rows = registry.TABULAR if self._options.columns.named else json
         with closing(Child(self._options)) as child:
             for file in (file for file in files if ends_with(file, in_rows) and _is_file(file)):
                 rows.preview(file, self._items(file, child, _unheard))
@@ -170,9 +278,9 @@ class Files:
             yield unreadable(named, error)
 
     def _content(self, named: Path, child: Child) -> Extracted | Iterable[Entry]:
-        if not ends_with(named, kinds.SUPPORTED):
+        if not ends_with(named, registry.SUPPORTED):
             raise InputError(f"Unsupported file type. {_GIVE} --exclude leaves others out.")
-        if ends_with(named, kinds.JSON_LINES):
+        if ends_with(named, registry.JSON_LINES):
             return read_rows(named, self._options.encoding)
         self._options.limits.check_size(named.stat().st_size)
         return child.read(named)

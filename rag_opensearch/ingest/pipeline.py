@@ -1,23 +1,33 @@
 """Documents in, passages out. One batch is encoded while the one before is written."""
 
+import json
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Final, Self
 
-from rag_opensearch.ingest.batches import Batch, Pace, batches
+from rag_opensearch.errors import InputError
+from rag_opensearch.ingest.chunking import (
+    MAX_PASSAGES,
+    PassageEncoder,
+    Spans,
+    Split,
+    Tools,
+    ToolsFor,
+)
 from rag_opensearch.ingest.copying import copy_missing, copy_writes
-from rag_opensearch.ingest.planning import plan
-from rag_opensearch.ingest.scan import excludes
-from rag_opensearch.ingest.tools import MAX_PASSAGES, PassageEncoder, Split, Tools, ToolsFor
+from rag_opensearch.ingest.files import excludes
+from rag_opensearch.ingest.validation import source_of, validated
+from rag_opensearch.settings import Slice
 from rag_opensearch.store import Cluster, Layout, Store
-from rag_opensearch.store.family import successor
-from rag_opensearch.store.guard import Consent, Guard, IsFree, has_moved
-from rag_opensearch.store.holds import release
-from rag_opensearch.store.passages import Passage, passages_of
-from rag_opensearch.store.records import DELETE
-from rag_opensearch.store.writer import Change, Outcome, Writer
+from rag_opensearch.store.guard import Consent, Guard, IsFree, RefusedError, has_moved, release
+from rag_opensearch.store.index_versions import successor
+from rag_opensearch.store.passages import Passage, passages_of, whole
+from rag_opensearch.store.records import DELETE, Origin, Record, read_records
+from rag_opensearch.store.writer import Change, Outcome, Writer, new_write, revision_of
 from rag_opensearch.types import (
     Document,
     EncodedDocument,
@@ -26,6 +36,163 @@ from rag_opensearch.types import (
     IngestProgress,
     IngestReport,
 )
+
+# ~ Grouping a stream of items into checked batches of bounded size.
+
+
+MAX_ITEMS: Final = 256
+# About 200 passages: a few seconds of encoding on a CPU.
+MAX_CHARACTERS: Final = 200_000
+MAX_BAGGAGE: Final = 4_000_000
+MAX_GROWTH: Final = 16
+QUICK_SECONDS: Final = 2.0
+SLOW_SECONDS: Final = 15.0
+
+
+class Pace:
+    """A commit costs two refreshes, so batches grow while they take little time."""
+
+    def __init__(self) -> None:
+        self.growth = 1
+
+    def note(self, seconds: float) -> None:
+        if seconds < QUICK_SECONDS:
+            self.growth = min(2 * self.growth, MAX_GROWTH)
+        elif seconds > SLOW_SECONDS:
+            self.growth = max(self.growth // 2, 1)
+
+
+@dataclass
+class Batch:
+    """Valid documents by id, each with a `source`, and the items that were not valid."""
+
+    documents: dict[str, Document] = field(default_factory=dict)
+    failures: list[Failure] = field(default_factory=list)
+    characters: int = 0
+    baggage: int = 0
+    refused: dict[str, RefusedError] = field(default_factory=dict)
+    """By the guard. They are among the failures."""
+
+    def refuse(self, doc_id: str, source: str, refusal: RefusedError) -> None:
+        self.refused[doc_id] = refusal
+        self.failures.append(Failure(source, str(refusal)))
+
+    def has_rival(self, item: object) -> bool:
+        """Whether another file or tenant has the item's id here, which the guard must see."""
+        if not (isinstance(item, Document) and isinstance(item.id, str)):
+            return False
+        return item.id in self.documents and _owner(self.documents[item.id]) != _owner(item)
+
+    def add(self, item: object, number: int) -> None:
+        if isinstance(item, Failure):
+            self.failures.append(item)
+            return
+        source = source_of(item, number)
+        try:
+            document = replace(validated(item), source=source)
+        except InputError as error:
+            self.failures.append(Failure(source, str(error)))
+            return
+        self.documents[document.id] = document
+        self.characters += len(document.title) + len(document.text)
+        self.baggage += len(json.dumps(document.metadata)) + len(repr(document.acl))
+
+    @property
+    def size(self) -> int:
+        return len(self.documents) + len(self.failures)
+
+    def full(self, growth: int) -> bool:
+        return (
+            self.size >= growth * MAX_ITEMS
+            or self.characters >= growth * MAX_CHARACTERS
+            or self.baggage >= MAX_BAGGAGE
+        )
+
+
+def _owner(document: Document) -> tuple[object, object]:
+    return getattr(document.filing, "file", None), getattr(document.acl, "tenant", None)
+
+
+def share_of(
+    items: Iterable[Document | Failure], part: Slice | None
+) -> Iterator[Document | Failure]:
+    """The items of one slice. One without a usable id is in every slice, so each reports it."""
+    for item in items:
+        doc_id = item.id if isinstance(item, Document) else None
+        if part is None or not isinstance(doc_id, str) or part.holds(doc_id):
+            yield item
+
+
+def batches(items: Iterable[object], pace: Pace | None = None) -> Iterator[Batch]:
+    """If `items` raises, what it gave before is still yielded."""
+    batch, pace = Batch(), pace or Pace()
+    try:
+        for number, item in enumerate(items, 1):
+            if batch.has_rival(item):
+                yield batch
+                batch = Batch()
+            batch.add(item, number)
+            if batch.full(pace.growth):
+                started = time.monotonic()
+                yield batch
+                pace.note(time.monotonic() - started)
+                batch = Batch()
+    except Exception:
+        yield batch
+        raise
+    if batch.size:
+        yield batch
+
+
+# ~ What each document of a batch changes: its text, only its ACL, or nothing.
+
+
+Plan = tuple[Document, Change, Spans]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FetchedDocument(Document):
+    """A source document. `record` was read before it, so it cannot replace a later version."""
+
+    record: Record
+    origin: Origin
+
+
+def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools, guard: Guard) -> list[Plan]:
+    """A document that is refused, or cannot be cut, joins the batch's failures."""
+    documents = batch.documents
+    if not layout.takes_places:
+        documents = {doc_id: replace(each, places=()) for doc_id, each in documents.items()}
+    records = {id_: d.record for id_, d in documents.items() if isinstance(d, FetchedDocument)}
+    records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
+    revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
+    same_text = {id_: each for id_, each in records.items() if each.revision == revisions[id_]}
+    kept = whole(cluster, layout, same_text.values(), old_cuts=False)
+
+    plans: list[Plan] = []
+    for doc_id, document in documents.items():
+        assert document.acl is not None
+        old = records[doc_id]
+        try:
+            new = guard.admit(old, document.acl, document.filing, doc_id in same_text)
+            spans = [] if doc_id in kept or new.hold == DELETE else tools.spans(document)
+        except RefusedError as refusal:
+            batch.refuse(doc_id, str(document.source), refusal)
+            if refusal.record:
+                plans.append((document, Change(old, refusal.record), []))
+            continue
+        except InputError as error:
+            batch.failures.append(Failure(str(document.source), str(error)))
+            continue
+        if spans:
+            assert new.acl is not None
+            unversioned = replace(new, acl_version=old.acl_version)
+            new = unversioned.with_text(revisions[doc_id], new_write(), len(spans), new.acl)
+        if isinstance(document, FetchedDocument):
+            new = replace(new, origin=document.origin)
+        plans.append((document, Change(old, new), spans))
+    return plans
+
 
 MAX_FAILURES: Final = 100
 

@@ -7,15 +7,10 @@ from dataclasses import replace
 from datetime import date
 from typing import Any, Final
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.places import Place
-from rag_opensearch.settings import (
-    MAX_DOCUMENT_LENGTH,
-    MAX_TITLE_LENGTH,
-    check_count,
-    check_instance,
-)
-from rag_opensearch.types import Acl, Document, Filing, check_name, check_text
+from rag_opensearch.acl import Acl, check_name
+from rag_opensearch.errors import InputError, check_count, check_instance, check_text
+from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH
+from rag_opensearch.types import Document, Filing, Place
 
 # The metadata is copied to every passage.
 MAX_METADATA_BYTES: Final = 256 * 1024

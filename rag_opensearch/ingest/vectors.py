@@ -1,29 +1,203 @@
 """Read passages that were cut and encoded elsewhere, after checking the files as a whole."""
 
+import csv
+import gzip
 import sys
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, groupby, islice, repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, Final
+from tokenize import TokenError
+from typing import IO, Any, Final
 
 import numpy as np
+from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.columns import Columns
-from rag_opensearch.ingest.jsonl import Row, check_encoding, fold_keys, read_rows
-from rag_opensearch.ingest.repeats import Item, Rows, filing_of
-from rag_opensearch.ingest.row_documents import filed_row, refused_row
-from rag_opensearch.ingest.rows import document_from_row
-from rag_opensearch.ingest.tools import PassageEncoder
-from rag_opensearch.ingest.vectors_npy import open_vectors, read_vectors
-from rag_opensearch.ingest.vectors_sample import Sample, check_against
-from rag_opensearch.ingest.vectors_tsv import read_tsv
-from rag_opensearch.settings import check_count, check_instance
-from rag_opensearch.store.filed import identity as identity_of
-from rag_opensearch.types import Acl, EncodedDocument, EncoderIdentity, Failure, Filing, Notify
+from rag_opensearch.acl import Acl
+from rag_opensearch.errors import InputError, check_count, check_instance
+from rag_opensearch.formats.acl_fields import document_from_row
+from rag_opensearch.formats.jsonl import (
+    Row,
+    check_encoding,
+    fold_keys,
+    read_rows,
+    unreadable,
+    wrong_encoding,
+)
+from rag_opensearch.formats.options import Columns
+from rag_opensearch.ingest.chunking import PassageEncoder
+from rag_opensearch.ingest.rows import Item, Rows, filed_row, filing_of, refused_row
+from rag_opensearch.store.records import identity as identity_of
+from rag_opensearch.types import EncodedDocument, EncoderIdentity, Failure, Filing, Notify
+
+# ~ NumPy's `.npy` files of vectors, a block at a time. Nothing is ever unpickled.
+
+
+BLOCK_ROWS: Final = 1024
+
+
+def open_vectors(path: Path) -> NDArray[Any]:
+    """The file's array, mapped and not yet read."""
+    try:
+        array: NDArray[Any] = open_memmap(path, mode="r")
+    except OSError as error:
+        raise InputError(str(unreadable(path, error))) from None
+    except (ValueError, OverflowError, SyntaxError, TokenError):
+        raise InputError(
+            f"{path}: The file is cut short, or is not a plain array. Pickles are never read. "
+            "Write it with numpy.save, from an array of floats with a row for each passage."
+        ) from None
+    if array.ndim != 2 or array.dtype.kind != "f":
+        raise InputError(
+            f"{path}: The array is {array.dtype} with shape {array.shape}. "
+            "Save floats, with a row for each passage."
+        )
+    return array
+
+
+def read_vectors(path: Path) -> Iterator[NDArray[Any]]:
+    for start in range(0, len(open_vectors(path)), BLOCK_ROWS):
+        # Mapped anew each time, as what was read stays resident for as long as its map lives.
+        yield from np.array(open_vectors(path)[start : start + BLOCK_ROWS], order="C")
+
+
+# ~ Whether given vectors are the encoder's own, judged by encoding some passages again.
+
+
+MOST_SPREAD: Final = 32
+# As a share of the vector's length: a cosine of 0.98. An int8 encoder drifts by up to 0.06.
+TOLERANCE: Final = 0.2
+# Rows that are the same to within rounding cannot be out of step.
+ROUNDING: Final = 0.01
+
+
+class Sample:
+    """Passages at even steps through a stream of unknown length, its last, and marked ones."""
+
+    def __init__(self) -> None:
+        self._spread: dict[int, EncodedDocument] = {}
+        self._marked: dict[int, EncodedDocument] = {}
+        self._last: dict[int, EncodedDocument] = {}
+        self._seen, self._step = 0, 1
+
+    def offer(self, document: EncodedDocument, marked: bool) -> None:
+        self._last = {self._seen: document}
+        if marked:
+            self._marked |= self._last
+        if self._seen % self._step == 0:
+            self._spread |= self._last
+        if len(self._spread) > MOST_SPREAD:
+            self._step *= 2
+            self._spread = {n: each for n, each in self._spread.items() if n % self._step == 0}
+        self._seen += 1
+
+    def documents(self) -> list[EncodedDocument]:
+        chosen = self._spread | self._marked | self._last
+        return [chosen[number] for number in sorted(chosen)]
+
+
+def check_against(encoder: PassageEncoder, documents: Sequence[EncodedDocument]) -> None:
+    fresh = encoder.encode_passages([(each.title, each.text) for each in documents])
+    given = np.array([each.vector for each in documents], np.float64)
+    lengths = np.linalg.norm(fresh, axis=1)
+    # distances[i, j]: from the vector given for passage i to the fresh one of passage j.
+    distances = np.array([np.linalg.norm(fresh - vector, axis=1) / lengths for vector in given])
+    own = distances.diagonal()
+    wrong = own > TOLERANCE
+    # Where all texts are alike, a neighbour's vector is within the tolerance too.
+    if not wrong.any() and (astray := own > distances.min(axis=1) + ROUNDING).mean() > 1 / 3:
+        wrong = astray
+    if not wrong.any():
+        return
+    cosines = (given * fresh).sum(axis=1) / (np.linalg.norm(given, axis=1) * lengths)
+    if (own > TOLERANCE).any() and cosines.min() > 1 - TOLERANCE**2 / 2:
+        remedy = "They differ in length only: normalise them just as the encoder does."
+    elif wrong[0]:
+        remedy = (
+            "Name their model with --encoder, and check that it was given the same titles and "
+            "prefix, and that rows and files are in the same order."
+        )
+    else:
+        remedy = "Those before it agree: check that rows and files are in the same order."
+    raise InputError(
+        f"{wrong.sum()} of {len(documents)} sampled vectors are not what the encoder "
+        f"{encoder.identity.name!r} gives for their passages, the first at "
+        f"{documents[int(wrong.argmax())].source}. {remedy} Nothing was stored; --no-verify skips "
+        "this check."
+    )
+
+
+# ~ Tab-separated passages as DPR ships them: a header, then rows that are quoted as in CSV.
+
+
+def read_tsv(path: Path, encoding: str) -> Iterator[Row | Failure]:
+    """Each row, or why it is not one. A fault of the whole file is raised."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=encoding, newline="") as file:
+            yield from _rows(path, file, encoding)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path}: The gzip data is cut short or damaged. Copy it again.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: {wrong_encoding(encoding)}") from None
+    except OSError as error:
+        raise InputError(str(unreadable(path, error))) from None
+
+
+def _rows(path: Path, file: IO[str], encoding: str) -> Iterator[Row | Failure]:
+    header: list[str] = []
+    for source, cells in _records(path, file):
+        if not header:
+            header = _header(source, cells, encoding)
+        elif cells is None:
+            yield Failure(
+                source,
+                f"A quote is not closed, or a field has over {csv.field_size_limit():,} "
+                'characters. Put a field that starts with " in quotes, and double those inside.',
+            )
+        elif len(cells) != len(header):
+            yield Failure(
+                source,
+                f"The row has {len(cells)} fields and the header {len(header)}. "
+                "Put a field that holds a tab or a line break in quotes.",
+            )
+        else:
+            pairs = zip(header, cells, strict=True)
+            yield Row(source, {name: cell for name, cell in pairs if name or cell})
+
+
+def _records(path: Path, file: IO[str]) -> Iterator[tuple[str, list[str] | None]]:
+    """The fields of each record that is not blank, or None if they cannot be told apart."""
+    lines = (line if n else line.removeprefix("\ufeff") for n, line in enumerate(file))
+    reader = csv.reader(lines, delimiter="\t", strict=True)
+    while True:
+        source = f"{path}:{reader.line_num + 1}"
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            yield source, None
+            continue
+        if any(map(str.strip, cells)):
+            yield source, cells
+
+
+def _header(source: str, cells: list[str] | None, encoding: str) -> list[str]:
+    names = [cell.strip() for cell in cells or ()]
+    folded = [name.lower() for name in names if name]
+    if "\0" in "".join(names):
+        raise InputError(f"{source}: {wrong_encoding(encoding)}")
+    if not {"id", "text"} <= set(folded) or len(set(folded)) < len(folded):
+        raise InputError(
+            f"{source}: The first line must name the columns, each once and with tabs between "
+            "them: id, text and, if there is one, title."
+        )
+    return names
+
 
 _TSV: Final = (".tsv", ".tsv.gz")
 _PASSAGES: Final = (*_TSV, ".jsonl", ".jsonl.gz", ".ndjson", ".ndjson.gz")

@@ -1,8 +1,7 @@
 """A real OpenSearch with k-NN, and with the plugin if asked, on this machine without Docker."""
 
-from rag_opensearch.local.build import plugin_zip
-from rag_opensearch.local.link import PluginLink
 from rag_opensearch.local.node import LocalNode, NodeStatus, plugin_link, start, status, stop
+from rag_opensearch.local.plugin import PluginLink, plugin_zip
 
 __all__ = [
     "LocalNode",

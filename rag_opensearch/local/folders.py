@@ -6,19 +6,21 @@ programs and its data, and must be able to change nothing that root later runs o
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from rag_opensearch.errors import LocalNodeError
+from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.settings import cache_folder
+from rag_opensearch.types import Notify
 
 SYSTEM_CACHE: Final = Path("/Library/Caches" if sys.platform == "darwin" else "/var/cache")
 
@@ -126,3 +128,109 @@ def _is_fit(folder: Path, shared: bool) -> bool:
     others_write = info.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if info.st_gid else 0))
     enterable = stat.S_ISDIR(info.st_mode) and info.st_mode & stat.S_IXOTH
     return bool(info.st_uid == 0 and enterable and (sticky or not others_write))
+
+
+# ~ Run another program as one step of an install or a build.
+
+
+def run_step(
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    *,
+    work: Path,
+    log: Path,
+    action: str,
+    remedy: str,
+    stdin: bytes = b"",
+) -> None:
+    """Raise a failure as "Could not {action}: cause. {remedy}.", and keep the output in `log`."""
+    log.touch(mode=0o600)
+    with log.open("wb") as output:
+        done = subprocess.run(
+            command, env=environment, cwd=work, input=stdin, stdout=output, stderr=output
+        )
+    if done.returncode != 0:
+        cause = _cause(log.read_text(errors="replace")) or f"exit status {done.returncode}"
+        raise LocalNodeError(f"Could not {action}: {cause}. {remedy}. Log: {log}")
+
+
+def _cause(output: str) -> str:
+    """The first errors, as Maven, conda.py and OpenSearch's tools mark them."""
+    marked = r"^(?:\[ERROR\]|ERROR:|Exception in thread \S+) (.+)"
+    errors = re.findall(marked, output, re.MULTILINE)
+    # A mirror's or a proxy's URL may hold a password.
+    said = re.sub(r"://\S*@", "://", " ".join(" ".join(errors[:2]).split()))
+    return said[:600].rstrip(".:")
+
+
+# ~ One process at a time.
+
+
+@contextmanager
+def exclusively(path: Path, notify: Notify, waiting: str) -> Iterator[None]:
+    """Hold a lock that ends with its process, and say so if that means waiting."""
+    # Imported here: it loads asyncio, and finding a running node takes no lock.
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, mode=0o600)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        notify(waiting)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+# ~ The versions of OpenSearch that the local node runs, and how they differ.
+
+
+DEFAULT_VERSION: Final = "3.5.0"
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    opensearch_sha256: str
+    knn_sha256: str
+    jvm_options: tuple[str, ...]
+    """Those that this version's `bin/opensearch` passes and the other's does not."""
+    maven_options: tuple[str, ...] = ()
+    """What makes Maven build the plugin for this version."""
+
+
+RELEASES: Final = (
+    Release(
+        "3.5.0",
+        opensearch_sha256="e53a821b1dde61e93effdc9db32baa3e9d567d8523c31ef9ec74740aef85f740",
+        knn_sha256="99fdf3ac9ef95974e276298b83a58532bf21ba13bd5fd96a4b59465b7e613309",
+        jvm_options=(
+            "-Djava.locale.providers=SPI,CLDR",
+            "-Dorg.apache.lucene.store.MMapDirectory.sharedArenaMaxPermits=1",
+            "--add-opens=java.base/java.nio=ALL-UNNAMED",
+            "-javaagent:agent/opensearch-agent.jar",
+        ),
+    ),
+    Release(
+        "2.19.1",
+        opensearch_sha256="1eb67e52f08aef5c1c7f903edd46eb771a24cdc98051d91ae9821ab5a6c7cb3a",
+        knn_sha256="eab8c9818865bc035212eab5068cdacae164baa09d4c152f49b736d6f6b0e85c",
+        jvm_options=(
+            "-Djava.locale.providers=SPI,COMPAT",
+            "-Djava.security.manager=allow",
+            "-Djava.util.concurrent.ForkJoinPool.common.threadFactory="
+            "org.opensearch.secure_sm.SecuredForkJoinWorkerThreadFactory",
+        ),
+        maven_options=("-Popensearch-2.19",),
+    ),
+)
+
+
+def find_release(version: str) -> Release:
+    for release in RELEASES:
+        if release.version == version:
+            return release
+    known = ", ".join(release.version for release in RELEASES)
+    raise InputError(f"Unknown OpenSearch version {version!r}. Choose from: {known}.")

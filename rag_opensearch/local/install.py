@@ -2,19 +2,64 @@
 
 import hashlib
 import os
+import ssl
+import struct
 import sys
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
 from rag_opensearch.errors import LocalNodeError
-from rag_opensearch.local import truststore
-from rag_opensearch.local.folders import make_folder, make_read_only_to_others, staging
-from rag_opensearch.local.locking import exclusively
-from rag_opensearch.local.releases import DEFAULT_VERSION, Release, find_release
-from rag_opensearch.local.steps import run_step
+from rag_opensearch.local.folders import (
+    DEFAULT_VERSION,
+    Release,
+    exclusively,
+    find_release,
+    make_folder,
+    make_read_only_to_others,
+    run_step,
+    staging,
+)
 from rag_opensearch.types import Notify
+
+# ~ This machine's certificate authorities, in a form that Java reads.
+#
+# The conda JDK trusts only the public ones, so behind a company's proxy Maven would fail where
+# pip works.
+
+
+PASSWORD: Final = "changeit"
+"""Java's customary one. It guards nothing here: the store holds only public certificates."""
+
+
+def trusted_certificates(public_bundle: Path) -> list[bytes]:
+    """Those of the bundle, and those of SSL_CERT_FILE and SSL_CERT_DIR or the system."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(public_bundle)
+    # OpenSSL reads its folder of hashed names only on demand.
+    if folder := ssl.get_default_verify_paths().capath:
+        for file in Path(folder).glob("*.[0-9]"):
+            with suppress(OSError):
+                context.load_verify_locations(file)
+    return context.get_ca_certs(binary_form=True)
+
+
+def java_keystore(certificates: list[bytes]) -> bytes:
+    """A JKS file of DER certificates. `keytool` would start one JVM for each."""
+
+    def text(value: str) -> bytes:
+        return struct.pack(">H", len(value)) + value.encode()
+
+    magic, version, trusted_entry = 0xFEEDFEED, 2, 2
+    store = struct.pack(">III", magic, version, len(certificates))
+    for number, der in enumerate(certificates):
+        store += struct.pack(">I", trusted_entry) + text(f"ca{number}") + struct.pack(">Q", 0)
+        store += text("X.509") + struct.pack(">I", len(der)) + der
+    salted = PASSWORD.encode("utf-16-be") + b"Mighty Aphrodite" + store
+    return store + hashlib.sha1(salted, usedforsecurity=False).digest()
+
 
 # These differ by platform, so they are checked against the channel's index, not a pinned sum.
 TOOLS: Final = ("openjdk=21", "maven=3.9", "ca-certificates")
@@ -44,12 +89,12 @@ class Installation:
         (work / ".mvn").mkdir()
         command = [str(self.prefix / "bin" / "mvn")]
         if "javax.net.ssl.trustStore=" not in os.environ.get("MAVEN_OPTS", ""):
-            certificates = truststore.trusted_certificates(self.prefix / "ssl" / "cacert.pem")
-            (work / "trust.jks").write_bytes(truststore.java_keystore(certificates))
+            certificates = trusted_certificates(self.prefix / "ssl" / "cacert.pem")
+            (work / "trust.jks").write_bytes(java_keystore(certificates))
             # Arguments, because MAVEN_OPTS would split the path at its spaces.
             command += [
                 f"-Djavax.net.ssl.trustStore={work / 'trust.jks'}",
-                f"-Djavax.net.ssl.trustStorePassword={truststore.PASSWORD}",
+                f"-Djavax.net.ssl.trustStorePassword={PASSWORD}",
             ]
         # The rest is passed on because a settings.xml may take a mirror's password from it.
         return command, os.environ | {"JAVA_HOME": str(self.java_home)}

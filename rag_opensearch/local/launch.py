@@ -4,10 +4,14 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import threading
+import time
+from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
@@ -15,20 +19,136 @@ from typing import Any, Final
 import psutil
 
 from rag_opensearch.errors import LocalNodeError
-from rag_opensearch.local.folders import hand_over, unprivileged_account
+from rag_opensearch.local.folders import exclusively, hand_over, unprivileged_account, write_private
 from rag_opensearch.local.install import Installation
-from rag_opensearch.local.link import KeptLink
-from rag_opensearch.local.password import HOST, Password
-from rag_opensearch.local.process import (
-    FOLDER_OPTION,
-    NAME_OPTION,
-    PASSWORD_OPTION,
-    PLUGIN_OPTION,
-    PORT_OPTION,
-    SETTINGS_OPTION,
-    NodeProcess,
-)
-from rag_opensearch.local.tools import KEYSTORE
+from rag_opensearch.local.plugin import KEYSTORE, KeptLink
+
+# ~ The node's password, and the key that lets several nodes form a cluster.
+
+
+USER: Final = "rag"
+HOST: Final = "127.0.0.1"
+# A netrc file, so that curl can read it without the password being among its arguments.
+NETRC: Final = "netrc"
+ENTRY: Final = f"machine {HOST} login {USER} password "
+
+
+@dataclass(frozen=True)
+class Password:
+    text: str = field(repr=False)
+
+    @property
+    def credentials(self) -> str:
+        return f"{USER}:{self.text}"
+
+    @property
+    def header(self) -> str:
+        return f"Basic {b64encode(self.credentials.encode()).decode()}"
+
+    @property
+    def digest(self) -> str:
+        """All that the node is told."""
+        return hashlib.sha256(self.credentials.encode()).hexdigest()
+
+    @property
+    def mark(self) -> str:
+        """Everyone can read a mark. 256 random bits are too many to guess from it."""
+        return self.digest[:16]
+
+
+def read_password(folder: Path) -> Password | None:
+    """None unless the file holds a password as long as a generated one."""
+    try:
+        entry = (folder / NETRC).read_text(errors="replace")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    found = re.fullmatch(re.escape(ENTRY) + r"([0-9a-f]{64})\s*", entry)
+    return Password(found[1]) if found else None
+
+
+def new_password(folder: Path) -> Password:
+    password = Password(secrets.token_hex(32))
+    write_private(folder / NETRC, f"{ENTRY}{password.text}\n")
+    return password
+
+
+def transport_key(programs: Path) -> str:
+    """One for all of a user's nodes, as each is started without knowing the others' folders."""
+    path = programs / "transport.key"
+    with exclusively(programs / "transport.lock", lambda message: None, ""):
+        if not path.exists():
+            write_private(path, secrets.token_hex(32))
+        return path.read_text()
+
+
+# ~ The node's process. It is found in the process table, so there is no pid file to go stale.
+
+
+FOLDER_OPTION: Final = "-Dlocal.node.folder="
+PORT_OPTION: Final = "-Ehttp.port="
+NAME_OPTION: Final = "-Ecluster.name="
+PLUGIN_OPTION: Final = "-Dlocal.node.plugin="
+SETTINGS_OPTION: Final = "-Dlocal.node.settings="
+PASSWORD_OPTION: Final = "-Dlocal.node.guard="
+STOP_SECONDS: Final = 30
+
+
+@dataclass(frozen=True)
+class NodeProcess:
+    process: psutil.Process
+    port: int
+    name: str
+    """The cluster's name, which tells its replies from a stranger's. By default, new each time."""
+    plugin_mark: str = ""
+    settings_mark: str = ""
+    password_mark: str = ""
+    """Digests of what it was launched with."""
+
+    @property
+    def alive(self) -> bool:
+        try:
+            # The main thread turns zombie first; the port is held until the last one has ended.
+            ended = self.process.status() == psutil.STATUS_ZOMBIE and self.process.num_threads() < 2
+            return bool(self.process.is_running() and not ended)
+        except psutil.NoSuchProcess:
+            return False
+
+    def end(self) -> None:
+        """Shut down in order, or by force. psutil never signals a pid that has been reused."""
+        for send in (self.process.terminate, self.process.kill):
+            with suppress(psutil.NoSuchProcess):
+                send()
+            deadline = time.monotonic() + STOP_SECONDS
+            while time.monotonic() < deadline:
+                if not self.alive:
+                    return
+                time.sleep(0.05)
+        raise LocalNodeError(
+            f"The local node (process {self.process.pid}) did not end when killed. "
+            "Check for a hung disk."
+        )
+
+
+def find_process(folder: Path) -> NodeProcess | None:
+    account = unprivileged_account()
+    owner = account.uid if account else os.getuid()
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.name() != "java" or process.uids().real != owner:
+                continue
+            arguments = process.cmdline()
+            port, name = _option(arguments, PORT_OPTION), _option(arguments, NAME_OPTION)
+            if _option(arguments, FOLDER_OPTION) == str(folder) and port.isdecimal():
+                options = PLUGIN_OPTION, SETTINGS_OPTION, PASSWORD_OPTION
+                marks = (_option(arguments, option) for option in options)
+                return NodeProcess(process, int(port), name, *marks)
+    return None
+
+
+def _option(arguments: list[str], prefix: str) -> str:
+    return next((a.removeprefix(prefix) for a in arguments if a.startswith(prefix)), "")
+
 
 DEFAULT_HEAP: Final = "1g"
 URL_SETTING: Final = "rag.service.url"

@@ -1,33 +1,90 @@
 """Start, stop and inspect a local node."""
 
+import json
 import re
 import socket
+import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
-from rag_opensearch.errors import LocalNodeError
-from rag_opensearch.local.build import current_zip, password_plugin, plugin_zip
-from rag_opensearch.local.folders import default_folders, make_folder, write_private
-from rag_opensearch.local.health import read_health, wait_until_recovered
+from rag_opensearch.errors import LocalNodeError, check_instance
+from rag_opensearch.local.folders import (
+    DEFAULT_VERSION,
+    default_folders,
+    exclusively,
+    find_release,
+    make_folder,
+    write_private,
+)
 from rag_opensearch.local.install import ensure_installed
-from rag_opensearch.local.launch import Plan, launch, plugin_mark, settings_mark
-from rag_opensearch.local.link import KeptLink, PluginLink, read_link, write_link
-from rag_opensearch.local.locking import exclusively
-from rag_opensearch.local.password import (
+from rag_opensearch.local.launch import (
     HOST,
+    NodeProcess,
     Password,
+    Plan,
+    find_process,
+    launch,
     new_password,
+    plugin_mark,
     read_password,
+    settings_mark,
     transport_key,
 )
-from rag_opensearch.local.process import NodeProcess, find_process
-from rag_opensearch.local.releases import DEFAULT_VERSION, find_release
-from rag_opensearch.local.tools import ensure_home, make_keystore, remove_other_homes
-from rag_opensearch.settings import check_instance
+from rag_opensearch.local.plugin import (
+    KeptLink,
+    PluginLink,
+    current_zip,
+    ensure_home,
+    make_keystore,
+    password_plugin,
+    plugin_zip,
+    read_link,
+    remove_other_homes,
+    write_link,
+)
 from rag_opensearch.types import Notify
+
+# ~ Whether the node answers, and has recovered its shards.
+
+
+POLL_SECONDS: Final = 0.2
+SETTLED_POLLS: Final = 15
+ACTIVITY: Final = ("initializing_shards", "number_of_in_flight_fetch", "number_of_pending_tasks")
+
+
+def read_health(node: NodeProcess, password: Password) -> dict[str, Any] | None:
+    """The cluster's health, or None unless it is this very node that answers on its port."""
+    try:
+        with closing(HTTPConnection(HOST, node.port, timeout=5)) as connection:
+            connection.request(
+                "GET", "/_cluster/health", headers={"Authorization": password.header}
+            )
+            health = json.load(connection.getresponse())
+    except (OSError, HTTPException, ValueError):
+        return None
+    return health if isinstance(health, dict) and health.get("cluster_name") == node.name else None
+
+
+def wait_until_recovered(node: NodeProcess, password: Password, seconds: float) -> bool:
+    """False if the node ends or the time runs out first."""
+    deadline = time.monotonic() + seconds
+    idle_polls = 0
+    while node.alive and time.monotonic() < deadline:
+        health = read_health(node, password)
+        if health and health["status"] != "red":
+            return True
+        # A lost shard stays red. Its index can only be dropped if the node counts as started.
+        idle = health and health["unassigned_shards"] and not any(health[a] for a in ACTIVITY)
+        idle_polls = idle_polls + 1 if idle else 0
+        if idle_polls == SETTLED_POLLS:
+            return True
+        time.sleep(POLL_SECONDS)
+    return False
+
 
 # Not 9200, which the user's own cluster may hold or want later.
 DEFAULT_PORT: Final = 9250

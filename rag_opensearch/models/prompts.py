@@ -1,97 +1,178 @@
-"""The text that a generator expects. Where it is too long, the passage is cut, not the question."""
+"""What a generator is asked for each task. Most of it is wording that Flan-T5 was tuned on."""
 
-import math
-import re
-from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Final, Literal
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.tokens import TextTokenizer
-from rag_opensearch.models.wording import Passages, Task, instruction
-from rag_opensearch.types import Tokens
+Task = Literal["answer", "sentences", "doubt", "claim", "question", "rewrite"]
+Passages = Sequence[tuple[str, str]]
+"""Titles and texts. For `rewrite`, the conversation's questions and answers."""
+
+WAY_OUT: Final = "unanswerable"
+_REWRITINGS: Final = """\
+Rewrite the follow-up as a standalone question.
+
+Question: Who painted the Night Watch?
+Answer: Rembrandt
+Follow-up: When did he die?
+Standalone: When did Rembrandt die?
+
+Question: What is the capital of Peru?
+Answer: Lima
+Follow-up: And Chile?
+Standalone: What is the capital of Chile?
+
+Question: When did the Kiel Canal open?
+Answer: 1895
+Follow-up: How long is it?
+Standalone: How long is the Kiel Canal?
+
+"""
+
+
+def instruction(task: Task, question: str, passages: Passages) -> str:
+    """`question` is the claim for `claim`, and the answer for `question`."""
+    context = "\n\n".join(f"{title}: {text}" if title else text for title, text in passages)
+    match task:
+        case "answer" if not passages:
+            return f"Answer the question.\n\nQuestion: {asked(question)}\nAnswer:"
+        case "answer":
+            return (
+                "Answer the question from the context.\n\n"
+                f"Context: {context}\n\nQuestion: {asked(question)}\nAnswer:"
+            )
+        case "sentences":
+            return (
+                "Answer the question from the context, in full sentences.\n\n"
+                f"Context: {context}\n\nQuestion: {asked(question)}\nLong answer:"
+            )
+        case "doubt":
+            article = "\n\n".join(f"{title}:\n\n{text}" for title, text in passages)
+            return (
+                f"{article}\n\nPlease answer a question about this article. If the question "
+                f'is unanswerable, say "{WAY_OUT}". {asked(question)}'
+            )
+        case "claim":
+            return (
+                f"{context}\n\nBased on the paragraph above can we conclude that "
+                f'"{question.strip()}"?\n\nOPTIONS:\n- Yes\n- It\'s impossible to say\n- No'
+            )
+        case "question":
+            article = "\n\n".join(f"{title}\n{text}" for title, text in passages)
+            return f'{article}\n\nWrite a question about this text whose answer is "{question}".'
+        case "rewrite":
+            turns = "".join(f"Question: {asked(q)}\nAnswer: {reply}\n" for q, reply in passages)
+            return f"{_REWRITINGS}{turns}Follow-up: {asked(question)}\nStandalone:"
+
+
+def asked(question: str) -> str:
+    question = question.strip()
+    return f"{question}?" if question[-1:].isalnum() else question
+
+
+# ~ What a chat model is told for each task. Unsteered, it answers at length in its own words.
 
 
 @dataclass(frozen=True)
-class PromptFormat(ABC):
-    tokenizer: TextTokenizer
-    max_tokens: int
-    max_positions: int | None
+class Steer:
+    """What comes before the request. It holds nothing of any user's."""
 
-    @abstractmethod
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str: ...
+    system: str
+    examples: tuple[tuple[str, str], ...]
+    """Requests and their replies."""
+    cue: str
+    """The words that start every reply. They end with a colon."""
+    quoted: bool
+    """Inside quote marks a small model copies a few words, and does not explain them."""
 
-    def encode(self, text: str) -> Tokens:
-        return tuple(self.tokenizer.raw.post_process(self.tokenizer.pieces(text)).ids)
+    @property
+    def started(self) -> str:
+        """What a model that can go on with a reply is given of it."""
+        return f'{self.cue} "' if self.quoted else self.cue
 
-    def tokens(self, question: str, passages: Passages, task: Task) -> Tokens:
-        return self.encode(self.render(question, passages, task))
-
-    def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return len(self.tokens(question, passages, task)) <= self.max_tokens
-
-    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        """The input for a question and its (title, text) passages.
-
-        Only a baseline passes several. It is allowed as many tokens as they would have apart,
-        where the architecture has the positions.
-        """
-        count = max(len(passages), 1)
-        limit = min(self.max_tokens * count, self.max_positions or self.max_tokens * count)
-        share, clip = self.max_tokens, self.tokenizer.clipped
-        while True:
-            shown = [
-                (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
-            ]
-            ids = self.tokens(question, shown, task)
-            if len(ids) <= limit:
-                return ids
-            longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
-            share = min(share, longest) - math.ceil((len(ids) - limit) / count)
-            if share <= 0:
-                raise InputError(
-                    f"The question that starts {question[:40]!r} leaves no room for a passage in "
-                    f"the generator's {self.max_tokens} tokens. Shorten it."
-                )
+    def reply(self, text: str) -> str:
+        return f'{self.started}{text}"' if self.quoted else f"{self.started} {text}"
 
 
-class InstructionFormat(PromptFormat):
-    """For instruction-tuned models such as Flan-T5."""
-
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
-        return instruction(task, question, passages)
-
-
-@dataclass(frozen=True)
-class PaperFormat(PromptFormat):
-    """`title / text // question`, as the checkpoints of Lewis et al. 2020 were trained."""
-
-    question_tokenizer: TextTokenizer
-    prefix: str
-    title_separator: str
-    passage_separator: str
-    tidy_spaces: bool
-
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
-        # The model has only ever seen questions that went through DPR's tokenizer and back.
-        question = self.question_tokenizer.text(self.question_tokenizer.pieces(question).ids)
-        if self.tidy_spaces:
-            question = re.sub(r" (?=[.?!,]|n't|'(?:m|s|ve|re))", "", question.replace(" ' ", "'"))
-        context = "".join(
-            title.removeprefix('"').removesuffix('"')
-            + self.title_separator
-            + text
-            + self.passage_separator
-            for title, text in passages
-        )
-        return (self.prefix + context + question).replace("  ", " ")
+def request(task: Task, question: str, passages: Passages) -> str:
+    """The user's message. The arguments are those of `wording.instruction`."""
+    if task == "rewrite":
+        turns = "".join(f"Q: {asked(said)}\nA: {reply}\n" for said, reply in passages)
+        return f"{turns}Last question: {asked(question)}"
+    context = "".join(
+        f"Text: {title}: {text}\n\n" if title else f"Text: {text}\n\n" for title, text in passages
+    )
+    match task:
+        case "claim":
+            return f'{context}Can we conclude that "{question.strip()}"?'
+        case "question":
+            return f'{context}Write a question whose answer is "{question.strip()}".'
+        case _:
+            return f"{context}Question: {asked(question)}"
 
 
-def prompt_format(folder: Path, manifest: GeneratorManifest) -> PromptFormat:
-    tokenizer = TextTokenizer(folder / "tokenizer.json")
-    limits = manifest.max_input_tokens, manifest.max_positions
-    if manifest.paper_format is None:
-        return InstructionFormat(tokenizer, *limits)
-    questions = TextTokenizer(folder / "question.tokenizer.json")
-    return PaperFormat(tokenizer, *limits, questions, **manifest.paper_format)
+_BRIDGE: Final = [
+    (
+        "Forth Bridge",
+        "The bridge was designed by John Fowler and Benjamin Baker. It opened on 4 March 1890, "
+        "and carries trains across the Firth of Forth in Scotland.",
+    )
+]
+_KETTLE: Final = [("", "Ana Ruiz looks after the kitchen, where the kettle holds two litres.")]
+_WHEN: Final = "when did the forth bridge open"
+_WHO: Final = "Who looks after the kitchen?"
+
+
+def _steer(task: Task, system: str, cue: str, *examples: tuple[str, Passages, str]) -> Steer:
+    shown = tuple((request(task, question, texts), reply) for question, texts, reply in examples)
+    return Steer(system, shown, cue, quoted=task in ("answer", "doubt", "claim"))
+
+
+STEERS: Final[dict[Task, Steer]] = {
+    "answer": _steer(
+        "answer",
+        "Answer the question with a few words copied from the text.",
+        "Short answer:",
+        (_WHEN, _BRIDGE, "4 March 1890"),
+        (_WHO, _KETTLE, "Ana Ruiz"),
+    ),
+    "sentences": _steer(
+        "sentences",
+        "Answer the question in full sentences. Say only what the text says, in its words.",
+        "Answer:",
+        (_WHEN, _BRIDGE, "The bridge opened on 4 March 1890."),
+    ),
+    "doubt": _steer(
+        "doubt",
+        "Answer the question with a few words copied from the text. "
+        f'If the text does not have the answer, say "{WAY_OUT}".',
+        "Short answer:",
+        (_WHEN, _BRIDGE, "4 March 1890"),
+        ("Who bought the kettle?", _KETTLE, WAY_OUT),
+    ),
+    "claim": _steer(
+        "claim",
+        'Judge by the text alone. Reply "Yes", "No" or "It\'s impossible to say".',
+        "Answer:",
+        ("The kettle holds five litres.", _KETTLE, "No"),
+        ("The Forth Bridge is in Scotland.", _BRIDGE, "Yes"),
+        ("The kettle is red.", _KETTLE, "It's impossible to say"),
+    ),
+    "question": _steer(
+        "question",
+        "Write one question about the text. It must not contain its answer.",
+        "Question:",
+        ("4 March 1890", _BRIDGE, "When did the Forth Bridge open?"),
+        ("Ana Ruiz", _KETTLE, _WHO),
+    ),
+    "rewrite": _steer(
+        "rewrite",
+        "Rewrite the last question so that it can be understood without the conversation.",
+        "Rewritten question:",
+        (
+            "When did it open?",
+            [("Who designed the Forth Bridge?", "John Fowler")],
+            "When did the Forth Bridge open?",
+        ),
+    ),
+}

@@ -4,29 +4,24 @@ import time
 from dataclasses import asdict, dataclass, replace
 from typing import Final
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.tools import Tools
+from rag_opensearch.acl import lets_in
+from rag_opensearch.errors import InputError, check_instance
+from rag_opensearch.ingest.chunking import Tools
 from rag_opensearch.ingest.validation import validated
+from rag_opensearch.operations.index import Index, tools_of
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
-from rag_opensearch.operations.workbench import Workbench, tools_of
-from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, check_instance
-from rag_opensearch.source_fields import SourceFields
-from rag_opensearch.store import Cluster, Store, engines
-from rag_opensearch.store.family import amend_meta, read_family
+from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, SourceFields
+from rag_opensearch.store import Cluster, Store
+from rag_opensearch.store import layout as engines
+from rag_opensearch.store.index_versions import amend_meta, read_family
 from rag_opensearch.store.layout import read_metas
-from rag_opensearch.store.shards import refresh
-from rag_opensearch.store.source.copies import SAMPLE, sample
+from rag_opensearch.store.records import refresh
+from rag_opensearch.store.security import TRUST_REMEDY, bypassed, filtering_pipeline, limiting_roles
+from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample
+from rag_opensearch.store.source.fields import Body, read_document
 from rag_opensearch.store.source.ledger import Ledger
-from rag_opensearch.store.source.members import check_view, read_members
-from rag_opensearch.store.source.reading import Body, read_document
-from rag_opensearch.store.source.roles import (
-    TRUST_REMEDY,
-    bypassed,
-    filtering_pipeline,
-    limiting_roles,
-)
 from rag_opensearch.store.source.schema import FieldUse, describe_fields
-from rag_opensearch.types import Document, Notify, lets_in
+from rag_opensearch.types import Document, Notify
 
 SHOWN: Final = 3
 SHOWN_CHARACTERS: Final = 200
@@ -54,7 +49,7 @@ class Preview:
 
 
 def attach(
-    bench: Workbench,
+    index: Index,
     fields: SourceFields,
     allow_unknown: bool,
     trust_acl_fields: bool,
@@ -62,29 +57,29 @@ def attach(
     progress: SyncProgress | None,
     notify: Notify,
 ) -> SyncReport:
-    sync = Sync(bench.store, bench.tools, part, progress)
-    for use in _survey(bench, fields, allow_unknown, trust_acl_fields).uses:
+    sync = Sync(index.store, index.tools, part, progress)
+    for use in _survey(index, fields, allow_unknown, trust_acl_fields).uses:
         if use.warning:
             notify(use.warning)
-    _change_sharing(bench.store, fields)
-    layout = bench.create(fields)
+    _change_sharing(index.store, fields)
+    layout = index.create(fields)
     if trust_acl_fields:
-        Ledger(bench.store.cluster, layout).note_trust()
+        Ledger(index.store.cluster, layout).note_trust()
     return sync.once(allow_unknown=allow_unknown)
 
 
 def preview(
-    bench: Workbench, fields: SourceFields, allow_unknown: bool, trust_acl_fields: bool
+    index: Index, fields: SourceFields, allow_unknown: bool, trust_acl_fields: bool
 ) -> Preview:
-    survey, layout = _survey(bench, fields, allow_unknown, trust_acl_fields), bench.store.layout()
-    tools = tools_of(bench.encoder(layout), bench.new_chunking(layout))
+    survey, layout = _survey(index, fields, allow_unknown, trust_acl_fields), index.store.layout()
+    tools = tools_of(index.encoder(layout), index.new_chunking(layout))
     documents = [read_document(fields, doc_id, body) for doc_id, body in survey.sample]
     cuts = [_passages(document, tools) for document in documents]
     passages = [passage for cut in cuts for passage in cut]
     scale = survey.total / max(len(documents), 1)
     count = round(scale * len(passages))
     text_bytes = sum(len((title + text).encode()) for title, text in passages)
-    settings = (bench.settings or IndexSettings()).over(DEFAULT_INDEX_SETTINGS)
+    settings = (index.settings or IndexSettings()).over(DEFAULT_INDEX_SETTINGS)
     dimension = tools.encoder.identity.dimension
     cost = engines.estimate(settings, dimension, text_bytes // max(len(passages), 1))
     visible = [each.acl for each in documents if each.acl and lets_in(each.acl)]
@@ -114,14 +109,14 @@ class _Survey:
     uses: list[FieldUse]
 
 
-def _survey(bench: Workbench, fields: SourceFields, allow_unknown: bool, trusted: bool) -> _Survey:
+def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bool) -> _Survey:
     check_instance(fields or "nothing", SourceFields, "fields")
     if not isinstance(trusted, bool):
         raise InputError("`trust_acl_fields` must be True or False.")
-    cluster = bench.store.cluster
+    cluster = index.store.cluster
     members = read_members(cluster, fields)
     check_view(cluster, fields, members)
-    if not trusted and not _was_trusted(bench.store, fields):
+    if not trusted and not _was_trusted(index.store, fields):
         _check_roles(cluster, fields.source)
     refresh(cluster, fields.source)
     total, few = sample(cluster, fields, SAMPLE)

@@ -6,37 +6,35 @@ from functools import partial
 from pathlib import Path
 from threading import Event
 
+from rag_opensearch.acl import Acl
 from rag_opensearch.calibration import Calibration
-from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.columns import Columns
+from rag_opensearch.errors import InputError, check_instance
+from rag_opensearch.formats.options import Columns, Limits
 from rag_opensearch.ingest.files import Files
-from rag_opensearch.ingest.readers.limits import Limits
 from rag_opensearch.ingest.vectors import EncodedFiles
-from rag_opensearch.models.library import Name
+from rag_opensearch.models.registry import Name
 from rag_opensearch.operations import folders, reindex
 from rag_opensearch.operations.attach import Preview, attach, preview
-from rag_opensearch.operations.backlog import Lag, lag
-from rag_opensearch.operations.comparison import Question, check_questions, compare
 from rag_opensearch.operations.doctor import Diagnosis, examine
-from rag_opensearch.operations.reindex import CopyProgress, ReindexReport
-from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
-from rag_opensearch.operations.workbench import Workbench
+from rag_opensearch.operations.index import Index
+from rag_opensearch.operations.reindex import (
+    CopyProgress,
+    Question,
+    ReindexReport,
+    check_questions,
+    compare,
+)
+from rag_opensearch.operations.sync import Lag, Sync, SyncProgress, SyncReport, lag
 from rag_opensearch.settings import (
     DEFAULT_SYNC_INTERVAL,
     Chunking,
     IndexSettings,
     Slice,
-    check_instance,
+    SourceFields,
 )
-from rag_opensearch.source_fields import SourceFields
-from rag_opensearch.store.family import store_calibration
 from rag_opensearch.store.guard import Consent
-from rag_opensearch.types import (
-    Acl,
-    IngestProgress,
-    IngestReport,
-    Notify,
-)
+from rag_opensearch.store.index_versions import store_calibration
+from rag_opensearch.types import IngestProgress, IngestReport, Notify
 
 
 class Operator(ABC):
@@ -44,7 +42,7 @@ class Operator(ABC):
 
     @property
     @abstractmethod
-    def _bench(self) -> Workbench: ...
+    def _bench(self) -> Index: ...
 
     def ingest_files(
         self,

@@ -4,22 +4,122 @@ Both share the records and the write tokens, so a revocation or a delete holds i
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Final
+from dataclasses import dataclass, replace
+from typing import Final, Protocol, runtime_checkable
 
-from rag_opensearch.errors import ClusterError, NotFoundError, RegressionError
+from rag_opensearch.acl import UNRESTRICTED
+from rag_opensearch.errors import (
+    ClusterError,
+    InputError,
+    NotFoundError,
+    RegressionError,
+    check_instance,
+)
+from rag_opensearch.ingest.chunking import ToolsFor
 from rag_opensearch.ingest.copying import Copied, copy_missing
-from rag_opensearch.ingest.tools import ToolsFor
-from rag_opensearch.operations.comparison import Comparison, K
-from rag_opensearch.settings import Chunking, IndexSettings, Slice, check_instance
-from rag_opensearch.store import Layout, Store, family
+from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, Chunking, IndexSettings, Slice
+from rag_opensearch.store import Cluster, Layout, Store, index_versions
 from rag_opensearch.store.guard import NO_CONSENT, Consent, RefusedError
+from rag_opensearch.store.index_versions import SwapCheck
 from rag_opensearch.store.layout import check_index_name, missing_index
-from rag_opensearch.store.shards import RecordFeed
-from rag_opensearch.store.swaps import SwapCheck
-from rag_opensearch.types import EncoderIdentity
+from rag_opensearch.store.passages import sample_passages
+from rag_opensearch.store.records import RecordFeed
+from rag_opensearch.store.search import Legs, search
+from rag_opensearch.text import sentence_spans
+from rag_opensearch.types import EncoderIdentity, Hit
+
+# ~ How well two indices of one corpus find what sample questions ask for.
+
+
+K: Final = 10
+SAMPLES: Final = 50
+MAX_DROP: Final = 0.1
+# A sentence is a smaller part of a larger chunk, so a sound change can cost more of these.
+MAX_SAMPLED_DROP: Final = 0.25
+LEAST_LOSS: Final = 3
+
+
+@runtime_checkable
+class Question(Protocol):
+    """As `evaluation.read_questions` gives them."""
+
+    @property
+    def text(self) -> str: ...
+    @property
+    def answers(self) -> Sequence[str]: ...
+    @property
+    def gold(self) -> Sequence[str]: ...
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    text: str
+    gold: Sequence[str]
+    answers: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """For how many questions each index has a right passage among its dense top ten."""
+
+    questions: int
+    sampled: bool
+    """The questions were sentences of the documents, as none were given."""
+    before: int
+    after: int
+
+    @property
+    def worse(self) -> bool:
+        allowed = (MAX_SAMPLED_DROP if self.sampled else MAX_DROP) * self.questions
+        return self.before - self.after > max(allowed, LEAST_LOSS - 1)
+
+
+def check_questions(questions: Sequence[Question] | None) -> None:
+    if questions is None:
+        return
+    if not isinstance(questions, Sequence) or not all(isinstance(q, Question) for q in questions):
+        raise InputError("`questions` must be a list of Questions. Read one with `read_questions`.")
+    if not any(question.gold or question.answers for question in questions):
+        raise InputError("No question has `answers` or `gold` to compare on. Add some.")
+
+
+def compare(
+    cluster: Cluster,
+    encoder_of: Callable[[Layout], Encoder],
+    questions: Sequence[Question] | None,
+    old: Layout,
+    new: Layout,
+) -> Comparison:
+    given = _sentences(cluster, old) if questions is None else questions
+    asked = [question for question in given if question.gold or question.answers]
+
+    def found(layout: Layout) -> int:
+        vectors = (encoder_of(layout).encode_questions([each.text])[0] for each in asked)
+        direct = replace(layout, name=layout.passages)
+        legs = (Legs(vector.tolist(), None) for vector in vectors)
+        results = (search(cluster, direct, UNRESTRICTED, leg, K, []) for leg in legs)
+        return sum(_answers(q, result.dense) for q, result in zip(asked, results, strict=True))
+
+    return Comparison(len(asked), questions is None, found(old), found(new))
+
+
+def _sentences(cluster: Cluster, layout: Layout) -> list[_Sentence]:
+    sentences = []
+    for passage in sample_passages(cluster, layout, SAMPLES):
+        text = passage["text"]
+        longest = max((text[a:b] for a, b in sentence_spans(text)), key=len, default=text)
+        sentences.append(_Sentence(longest[:MAX_QUESTION_LENGTH], [passage["doc_id"]]))
+    return sentences
+
+
+def _answers(question: Question, hits: Sequence[Hit]) -> bool:
+    if question.gold:
+        return any(hit.doc_id in question.gold for hit in hits)
+    return any(each.casefold() in hit.text.casefold() for each in question.answers for hit in hits)
+
 
 MAX_ROUNDS: Final = 8
 MAX_TAKEOVERS: Final = 3
@@ -115,7 +215,7 @@ def reindex(
     if (wish.encoder, wish.chunking, settings) == (old.encoder, old.chunking, old.settings):
         return _finish(store, CatchUp(store, old, tools_for, progress=progress))
     folder = wish.encoder_folder or (old.encoder_folder if wish.encoder == old.encoder else None)
-    new = family.create_replacement(
+    new = index_versions.create_replacement(
         store.cluster, old, wish.encoder, wish.chunking, settings, folder
     )
     work = CatchUp(store, new, tools_for, part, progress)
@@ -140,7 +240,7 @@ def rollback(
 ) -> ReindexReport:
     """Return to the index before the last reindex, with all that has changed since."""
     current = store.require()
-    others = family.read_family(store.cluster, current)
+    others = index_versions.read_family(store.cluster, current)
     for previous in others:
         if previous.index == current.replaces:
             work = CatchUp(store, previous, tools_for, progress=progress)
@@ -157,33 +257,37 @@ def discard(store: Store, tools_for: ToolsFor) -> list[str]:
     """Remove the rollback and any unfinished build. Returns their names."""
     current = store.require()
     spare = [
-        each for each in family.read_family(store.cluster, current) if each.index != current.index
+        each
+        for each in index_versions.read_family(store.cluster, current)
+        if each.index != current.index
     ]
     if spare:
         # A swap that was killed may have left a document in one of them alone.
         catch_up(store, current, tools_for)
-        family.discard(store.cluster, current, spare)
+        index_versions.discard(store.cluster, current, spare)
     return [each.index for each in spare]
 
 
 def swap_to(store: Store, other: str, consent: Consent = NO_CONSENT) -> Layout:
     """Point the name at the corpus of `other`, or with its own name, back at its own."""
     check_index_name(other)
-    if (new := family.read_own(store.cluster, other)) is None:
+    if (new := index_versions.read_own(store.cluster, other)) is None:
         raise missing_index(other)
     old = store.layout()
     if old is not None and old.index == new.index:
         return old
-    check = SwapCheck(store.cluster, old, new, family.read_former(store.cluster, store.name))
+    check = SwapCheck(
+        store.cluster, old, new, index_versions.read_former(store.cluster, store.name)
+    )
     if not consent.widen:
         check.run()
         check.run()  # The first may have taken long.
-    family.point(store.cluster, store.name, old, new)
+    index_versions.point(store.cluster, store.name, old, new)
     if old and not consent.widen:
         try:
             check.run()
         except RefusedError:  # A revocation came just before the swap.
-            family.point(store.cluster, store.name, new, old)
+            index_versions.point(store.cluster, store.name, new, old)
             raise
     return store.require()
 
@@ -192,18 +296,20 @@ def _take_over(store: Store, old: Layout, work: CatchUp) -> None:
     try:
         for _ in range(MAX_TAKEOVERS):
             work.until_close()
-            deadline = time.monotonic() + family.TAKEOVER_SECONDS / 2
-            family.announce_takeover(store.cluster, work.target, family.TAKEOVER_SECONDS)
+            deadline = time.monotonic() + index_versions.TAKEOVER_SECONDS / 2
+            index_versions.announce_takeover(
+                store.cluster, work.target, index_versions.TAKEOVER_SECONDS
+            )
             time.sleep(COMMIT_SECONDS)
             while work.round() and time.monotonic() < deadline:
                 pass
             if time.monotonic() < deadline:
                 break
-        family.move_names(store.cluster, old, work.target)
+        index_versions.move_names(store.cluster, old, work.target)
     finally:
         # Otherwise it runs out by itself.
         with suppress(ClusterError):
-            family.announce_takeover(store.cluster, work.target, 0)
+            index_versions.announce_takeover(store.cluster, work.target, 0)
 
 
 def _finish(
@@ -212,13 +318,13 @@ def _finish(
     """Take in the last writes, then keep only the index before this one and those after it."""
     work.round()
     serving = work.target
-    members = family.read_family(store.cluster, serving)
+    members = index_versions.read_family(store.cluster, serving)
     if any(each.settings.replicas != serving.settings.replicas for each in members):
-        family.replicate_companions(store.cluster, serving)
+        index_versions.replicate_companions(store.cluster, serving)
     outdated = [
         each
         for each in members
         if each.index not in (serving.index, serving.replaces) and each.replaces != serving.index
     ]
-    family.discard(store.cluster, serving, outdated)
+    index_versions.discard(store.cluster, serving, outdated)
     return work.report(serving=True, swapped=swapped, comparison=comparison)

@@ -1,39 +1,274 @@
 """Following a source. There is no cursor to lose: each pass compares it with the ledger."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from threading import Event
 from typing import Final
 
-from rag_opensearch.errors import ClusterError, ConflictError, InputError
-from rag_opensearch.ingest.pipeline import Ingestion
-from rag_opensearch.ingest.tools import ToolsFor
-from rag_opensearch.operations.backlog import (
-    SourceShard,
-    Unseen,
-    attached,
-    backlog,
-    source_shards,
-    unseen,
-)
-from rag_opensearch.operations.settling import Settled, Settler
-from rag_opensearch.settings import MAX_TIMEOUT, Slice, check_instance
-from rag_opensearch.store import Store
-from rag_opensearch.store.filed import find
+from rag_opensearch.acl import lets_in
+from rag_opensearch.errors import ClusterError, ConflictError, InputError, check_instance
+from rag_opensearch.ingest.chunking import ToolsFor
+from rag_opensearch.ingest.pipeline import Batch, FetchedDocument, Ingestion, Outcomes
+from rag_opensearch.settings import MAX_TIMEOUT, Slice, SourceFields
+from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.guard import NO_CONSENT, Consent
-from rag_opensearch.store.indices import create_companions
-from rag_opensearch.store.reconcile import reconcile
+from rag_opensearch.store.layout import create_companions
+from rag_opensearch.store.records import (
+    Origin,
+    Record,
+    find,
+    read_checkpoints,
+    read_primaries,
+    read_records,
+    refresh,
+)
 from rag_opensearch.store.security import check_account, require_whole_view
-from rag_opensearch.store.shards import read_primaries, refresh
-from rag_opensearch.store.source.copies import SourceMovedError, sample
-from rag_opensearch.store.source.differences import Difference
-from rag_opensearch.store.source.ledger import HIDDEN, Ledger
-from rag_opensearch.store.source.members import Member, read_members
+from rag_opensearch.store.source.documents import (
+    Copy,
+    Member,
+    Place,
+    SourceMovedError,
+    check_view,
+    fetch,
+    identity_of,
+    locate,
+    read_members,
+    sample,
+)
+from rag_opensearch.store.source.fields import Body, has_comments, has_key, read_acl, read_document
+from rag_opensearch.store.source.ledger import (
+    HIDDEN,
+    Difference,
+    Ledger,
+    Remark,
+    Summary,
+    differences,
+    shard_key,
+)
 from rag_opensearch.store.source.schema import has_new_doubts, review_fields
-from rag_opensearch.types import IngestReport, Notify
+from rag_opensearch.store.writer import Change, reconcile
+from rag_opensearch.types import Document, Failure, IngestReport, Notify
+
+# ~ What a source has that its index has yet to take in.
+
+
+MAX_COUNTED: Final = 20_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unseen:
+    """Of the whole source, the documents that nobody is shown. `examples` names a few."""
+
+    without_permissions: int = 0
+    without_text: int = 0
+    refused: int = 0
+    hidden: int = 0
+    """Stored, but missing from a source that was replaced, or left without their text fields."""
+    with_comments: int = 0
+    """These are shown, but without their HTML comments."""
+    examples: tuple[Failure, ...] = ()
+
+
+def unseen(summary: Summary) -> Unseen:
+    examples = tuple(Failure(*each) for each in summary.examples)
+    return Unseen(**summary.notes, hidden=summary.hidden, examples=examples)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lag(Unseen):
+    behind: int
+    """How many documents have changed since they were synced, or more if `at_least`."""
+    at_least: bool
+    synced_at: float | None
+    """The Unix time at which the last complete sync began."""
+
+
+@dataclass(frozen=True)
+class SourceShard:
+    member: Member
+    number: int
+    checkpoint: int
+
+
+def attached(layout: Layout) -> SourceFields:
+    if layout.source is None:
+        raise InputError(
+            f"Index {layout.name!r} follows no source. Use `attach` to make one that does."
+        )
+    return layout.source
+
+
+def source_shards(cluster: Cluster, source: str, members: Sequence[Member]) -> list[SourceShard]:
+    """In the order of `members`, each with how far it has been written."""
+    checkpoints = read_checkpoints(cluster, source)
+    by_index = {member.index: member for member in members}
+    if {shard.index for shard in checkpoints} != by_index.keys():
+        raise SourceMovedError(
+            f"The source {source!r} has a closed index, or changed its indices just now. "
+            "Open that index or take it out of the alias, then sync again."
+        )
+    ranks = {index: rank for rank, index in enumerate(by_index)}
+    ordered = sorted(checkpoints, key=lambda shard: (ranks[shard.index], shard.number))
+    return [SourceShard(by_index[each.index], each.number, checkpoints[each]) for each in ordered]
+
+
+def backlog(
+    ledger: Ledger,
+    shards: Sequence[SourceShard],
+    done: Collection[SourceShard] = (),
+    *,
+    everything: bool = False,
+) -> Iterator[Difference]:
+    """`done` shards had no difference at the same checkpoint, so they are not read again."""
+    # A filter can hide a document without any write, as one on `now` does.
+    due = [shard for shard in shards if shard.member.partly_shown or shard not in done]
+    for index in dict.fromkeys([ledger.alias, *(shard.member.index for shard in due)]):
+        refresh(ledger.cluster, index)
+    for shard in due:
+        yield from differences(
+            ledger, shard.member, shard.number, shard.checkpoint, everything=everything
+        )
+    for entry in ledger.entries_outside([shard_key(each.member, each.number) for each in shards]):
+        yield Difference(entry, in_source=False)
+
+
+def lag(cluster: Cluster, layout: Layout) -> Lag:
+    fields, ledger = attached(layout), Ledger(cluster, layout)
+    members = list(map(ledger.field_notes().applied, read_members(cluster, fields)))
+    check_view(cluster, fields, members)
+    shards = source_shards(cluster, fields.source, members)
+    counted = list(islice(backlog(ledger, shards), MAX_COUNTED))
+    behind, at_least = len({each.entry.doc_id for each in counted}), len(counted) == MAX_COUNTED
+    summary = ledger.summary()
+    if at_least:
+        behind = max(behind, abs(sample(cluster, fields, 0)[0] - summary.entries))
+    return Lag(
+        **vars(unseen(summary)), behind=behind, at_least=at_least, synced_at=summary.synced_at
+    )
+
+
+# ~ Making the index agree with the source on a set of ids, whatever happened to them.
+
+
+UNFIT: Final = ("without_text", "refused")
+
+
+@dataclass
+class Settled:
+    report: IngestReport = field(default_factory=IngestReport)
+    deleted: int = 0
+    duplicates: int = 0
+    stored: dict[str, Origin] = field(default_factory=dict)
+    remarks: dict[str, Remark] = field(default_factory=dict)
+    unfinished: dict[str, str] = field(default_factory=dict)
+    """Why each of these must be tried again."""
+    overtaken: set[str] = field(default_factory=set)
+    """These changed while they were read, which is the next sync's business."""
+    textless: set[str] = field(default_factory=set)
+    """These have not even an empty text field, which may only have been renamed."""
+
+
+@dataclass(frozen=True)
+class Settler:
+    cluster: Cluster
+    fields: SourceFields
+    members: Sequence[Member]
+    ingestion: Ingestion
+    verify: Callable[[], None]
+    """Raises if what was just read from the source cannot be relied on."""
+    refilling: bool
+    """The source was replaced by a far smaller one, so what it lacks may be yet to come."""
+    prune: bool
+
+    def settle(self, doc_ids: Sequence[str], progress: Callable[[IngestReport], None]) -> Settled:
+        # The records come first: each write is conditional on them, so a slow sync undoes nothing.
+        records = read_records(self.cluster, self.ingestion.layout, doc_ids)
+        copies = locate(self.cluster, self.fields, self.members, doc_ids)
+        self.verify()
+        settled = Settled(duplicates=sum(copy.rivals > 0 for copy in copies.values()))
+        gone = [record for id_, record in records.items() if id_ not in copies]
+        self._retire(gone, {record.doc_id for record in gone if self._may_return(record)}, settled)
+
+        guarded: set[str] = set()  # The guard has hidden these, and kept their tenants.
+
+        def committed(batch: Batch, outcomes: Outcomes) -> None:
+            settled.unfinished |= {id_: o for id_, o in outcomes.items() if isinstance(o, str)}
+            settled.remarks |= {f.source: Remark("refused", f.message) for f in batch.failures}
+            guarded.update(batch.refused)
+
+        documents = self._documents(copies, records, settled)
+        settled.report = self.ingestion.run(documents, progress, committed)
+        unfit = [id_ for id_, each in settled.remarks.items() if each.note in UNFIT]
+        stored = [records[id_] for id_ in unfit if not (records[id_].deleted or id_ in guarded)]
+        self._retire(stored, settled.textless, settled)
+        for doc_id in unfit:
+            settled.stored.pop(doc_id, None)
+        return settled
+
+    def _may_return(self, record: Record) -> bool:
+        present = {member.identity for member in self.members}
+        left = record.origin is not None and identity_of(record.origin.member) not in present
+        return left and (self.refilling or record.acl is None)
+
+    def _documents(
+        self, copies: Mapping[str, Copy], records: Mapping[str, Record], settled: Settled
+    ) -> Iterator[Document]:
+        settled.overtaken = set(copies)
+        twins: dict[str, list[Body]] = {}
+        for copy, body in self._fetch([place for each in copies.values() for place in each.twins]):
+            twins.setdefault(copy.place.doc_id, []).append(body)
+        for copy, body in self._fetch([each.place for each in copies.values()]):
+            doc_id, member = copy.place.doc_id, copy.place.member
+            if member.partly_shown and copy.origin != copies[doc_id].origin:
+                continue
+            settled.overtaken.remove(doc_id)
+            others = twins.get(doc_id, [])
+            document = read_document(self.fields, doc_id, body, others, member.doubted)
+            if not document.text.strip():
+                settled.remarks[doc_id] = Remark("without_text", "It has no text.")
+                if not any(has_key(body, path) for path in self.fields.text):
+                    settled.textless.add(doc_id)
+                continue
+            if not lets_in(document.acl):
+                reason = self._why_hidden(body, others, member)
+                settled.remarks[doc_id] = Remark("without_permissions", reason)
+            elif has_comments(self.fields, body):
+                settled.remarks[doc_id] = Remark("with_comments", "Its comments are left out.")
+            settled.stored[doc_id] = copy.origin
+            yield FetchedDocument(**vars(document), record=records[doc_id], origin=copy.origin)
+
+    def _fetch(self, places: Sequence[Place]) -> Iterator[tuple[Copy, Body]]:
+        return fetch(self.cluster, self.fields, places, self.verify)
+
+    def _retire(self, records: Sequence[Record], doubtful: Set[str], settled: Settled) -> None:
+        """Delete the documents, but only hide the `doubtful`, which keeps their vectors."""
+        if not records:
+            return
+        changes = [
+            Change(record, record.showing(None))
+            if record.doc_id in doubtful and not (self.prune or record.deleted)
+            else Change(record, record.tombstone())
+            for record in records
+        ]
+        writer = self.ingestion.writer()
+        writer.refresh()  # A killed sync may have left text that no search sees yet.
+        outcomes = writer.commit(changes, {})
+        for change in changes:
+            if isinstance(outcome := outcomes[change.old.doc_id], str):
+                settled.unfinished[change.old.doc_id] = outcome
+            else:
+                settled.deleted += change.new.deleted and not change.old.deleted
+
+    def _why_hidden(self, body: Body, twins: Sequence[Body], member: Member) -> str:
+        try:
+            read_acl(self.fields, body, twins, member.doubted)
+        except InputError as error:
+            return f"Its permissions cannot be read. {error}"[:300]
+        return "Its permissions allow nobody."
+
 
 PAGE: Final = 4096
 RECORDS: Final = 1000

@@ -4,21 +4,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.models.encoder import Encoder
-from rag_opensearch.models.reranker import Reranker
-from rag_opensearch.retrieval import prior
-from rag_opensearch.retrieval.fusion import fuse
-from rag_opensearch.retrieval.hop import bridge_of, leads
-from rag_opensearch.retrieval.reranking import Reranking
-from rag_opensearch.retrieval.shortlist import SHORTLIST, check_results, shortlist
-from rag_opensearch.retrieval.timing import Timings, stage
-from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, check_choice, check_count
-from rag_opensearch.softmax import log_softmax
+import numpy as np
+
+from rag_opensearch.acl import Asker
+from rag_opensearch.errors import InputError, check_choice, check_count, check_text
+from rag_opensearch.models.onnx.encoders import Encoder, Reranker
+from rag_opensearch.retrieval import ranking
+from rag_opensearch.retrieval.external_hits import SHORTLIST, check_results, shortlist
+from rag_opensearch.retrieval.ranking import Reranking, Timings, bm25, fuse, log_softmax, stage
+from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_reader
-from rag_opensearch.types import Document, Filter, Hit, Reader, Retrieval, Retrieved, check_text
-from rag_opensearch.words import keywords
+from rag_opensearch.text import keywords, names_in, numbers, sentence_spans
+from rag_opensearch.types import Document, Filter, Hit, Retrieval, Retrieved
+
+# ~ A second search, for a question whose first passages only point to the answer.
+
+
+_MAX_BRIDGE_CHARACTERS: Final = 400
+
+
+def bridge_of(first: Retrieved) -> Hit | None:
+    """The best passage's sentence that shares most with the question, if any shares a word."""
+    for hit in first.hits[:1]:
+        spans = sentence_spans(hit.text)
+        scores = bm25(keywords(first.question), [keywords(hit.text[a:b]) for a, b in spans])
+        if any(scores):
+            start, end = spans[scores.index(max(scores))]
+            return hit.part(start, min(end, start + _MAX_BRIDGE_CHARACTERS))
+    return None
+
+
+def leads(question: str, bridge: Hit) -> set[str]:
+    """The names and numbers that the bridge adds. A passage with none of them does not follow."""
+    return (names_in(f"- {bridge.text}") | numbers(bridge.text)) - set(keywords(question))
+
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
@@ -40,7 +60,7 @@ def check_question(question: str, what: str = "question") -> None:
 @dataclass(frozen=True)
 class Request:
     question: str
-    reader: Reader
+    reader: Asker
     k: int
     retrieval: Retrieval
     filter: Filter | None
@@ -94,7 +114,7 @@ class Retriever:
         self,
         request: Request,
         hits: list[Hit],
-        lifts: prior.Lifts,
+        lifts: ranking.Lifts,
         timings: Timings,
         bridge: Hit | None = None,
     ) -> Retrieved:
@@ -103,13 +123,13 @@ class Retriever:
             return reranking.judged(hits, request.k)
         hits = hits[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
-            temperature = prior.dense_temperature(self.encoder.manifest.unit_vectors)
+            temperature = ranking.dense_temperature(self.encoder.manifest.unit_vectors)
             log_prior = log_softmax([hit.score for hit in hits], temperature)
         else:
-            log_prior = prior.rank_prior(len(hits))
+            log_prior = ranking.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)
 
-    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], prior.Lifts]:
+    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Lifts]:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -126,8 +146,8 @@ class Retriever:
             )
         lifts = {}
         if self.encoder is not None and self.encoder.weight:
-            temperature = prior.dense_temperature(self.encoder.manifest.unit_vectors)
-            lifts = prior.lifts(found.dense, self.encoder.weight / temperature)
+            temperature = ranking.dense_temperature(self.encoder.manifest.unit_vectors)
+            lifts = ranking.lifts(found.dense, self.encoder.weight / temperature)
         if not hybrid:
             return found.dense or found.lexical, lifts
         return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN], lifts
@@ -151,5 +171,24 @@ def rank_hits(
 ) -> Retrieved:
     """The best k of hits that come in their search's order, and their prior."""
     if reranker is None:
-        return Retrieved(question, hits[:k], prior.rank_prior(len(hits[:k])), None, timings)
+        return Retrieved(question, hits[:k], ranking.rank_prior(len(hits[:k])), None, timings)
     return Reranking(reranker, question, timings).judged(hits, k)
+
+
+# ~ Passages at random, through the same permission checks as any search.
+
+
+PER_DIRECTION: Final = 20
+
+
+def some_passages(store: Store, reader: Asker, count: int) -> list[Hit]:
+    """Up to `count`, and the same each time: those nearest to seeded random directions."""
+    encoder, random = store.require().encoder, np.random.default_rng(0)
+    found: dict[tuple[str, int], Hit] = {}
+    for _ in range(4 * -(-count // PER_DIRECTION)):
+        vector = random.normal(size=encoder.dimension) / np.sqrt(encoder.dimension)
+        hits = store.search(reader, encoder=encoder, vector=vector, text=None, k=PER_DIRECTION)
+        found |= {(hit.doc_id, hit.start): hit for hit in hits.dense}
+        if len(found) >= count:
+            break
+    return list(found.values())[:count]

@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.jsonl import parse_json
-from rag_opensearch.server.callers import Caller, Right
+from rag_opensearch.formats.jsonl import parse_json
+from rag_opensearch.server.auth import Caller, Right
 from rag_opensearch.server.problems import Problem, Refusal, refusal_for
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_HEADER_BYTES, is_loopback

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import MAX_K, MIN_SECRET_LENGTH
-from rag_opensearch.types import Principal
 
 PREFIX: Final = "RAG_OPENSEARCH_"
 MIB: Final = 1 << 20

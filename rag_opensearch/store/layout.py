@@ -1,16 +1,18 @@
 """Which indices stand behind a name, and what built them."""
 
+import json
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any, Final
 
 from opensearchpy import exceptions
 
 from rag_opensearch.calibration import Calibration
-from rag_opensearch.errors import IncompatibleIndexError, InputError, NotFoundError
-from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings
-from rag_opensearch.source_fields import SourceFields
+from rag_opensearch.errors import ClusterError, IncompatibleIndexError, InputError, NotFoundError
+from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings, SourceFields
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.types import EncoderIdentity
 
@@ -211,3 +213,223 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
         raise IncompatibleIndexError(
             f"The `_meta` of index {name!r} is damaged. Restore it, or drop it and ingest again."
         ) from None
+
+
+# ~ What `IndexSettings` mean to OpenSearch, and what a passage costs under them.
+
+
+# Levels, as the parameters of the encoders that they stand for change between versions.
+COMPRESSION: Final = {
+    # 7 bits. This mode makes every search score its candidates again from the full vectors.
+    "lucene": {"compression_level": "4x", "mode": "on_disk"},
+    # 16-bit floats.
+    "faiss": {"compression_level": "2x"},
+}
+LUCENE_RESCORES_FROM: Final = (3, 1)
+LOCAL_NODE_OPTION: Final = "-Dlocal.node.folder="
+
+# Fitted to `benchmarks/sizing.py`.
+FIXED_BYTES: Final = 550
+SOURCE_BYTES_A_NUMBER: Final = 9.6
+BYTES_A_TEXT_BYTE: Final = 1.2
+# The most that a vector's 64 links take on the graph's lowest level.
+GRAPH_BYTES: Final = 256
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Bytes for one copy of one passage."""
+
+    disk: int
+    memory: int
+
+
+def place(body: dict[str, Any], settings: IndexSettings) -> None:
+    """Set the shards and replicas in the definition of any of our indices."""
+    body["settings"]["index.number_of_shards"] = settings.shards
+    if settings.replicas is not None:
+        del body["settings"]["index.auto_expand_replicas"]
+        body["settings"]["index.number_of_replicas"] = settings.replicas
+
+
+def configure_vectors(cluster: Cluster, body: dict[str, Any], settings: IndexSettings) -> None:
+    """Set the engine and the quantisation in the definition of a passages index."""
+    if settings.engine == "faiss":
+        _check_faiss(cluster)
+    elif settings.quantisation == "scalar":
+        _check_rescoring(cluster)
+    vector = body["mappings"]["properties"]["vector"]
+    vector["method"]["engine"] = settings.engine
+    if settings.quantisation == "scalar":
+        vector |= COMPRESSION[vector["method"]["engine"]]
+
+
+def _check_faiss(cluster: Cluster) -> None:
+    """No API says whether a node has the native library, but the local node never does."""
+    with cluster.translating("check that the cluster can run Faiss"):
+        try:
+            nodes = cluster.client.nodes.info(metric="jvm")["nodes"].values()
+        except (exceptions.AuthenticationException, exceptions.AuthorizationException):
+            # The local node refuses nobody.
+            return
+    options = (
+        option for node in nodes for option in node.get("jvm", {}).get("input_arguments", ())
+    )
+    if any(option.startswith(LOCAL_NODE_OPTION) for option in options):
+        raise ClusterError(
+            "The local node has no Faiss library, and a Faiss index would halt it. "
+            "Use --engine lucene, or a cluster from OpenSearch's own distribution."
+        )
+
+
+def _check_rescoring(cluster: Cluster) -> None:
+    """Quantised scores are not inner products, and would give another prior."""
+    with cluster.translating("read the cluster's version"):
+        version = cluster.client.info()["version"]["number"]
+    if tuple(map(int, version.split(".")[:2])) < LUCENE_RESCORES_FROM:
+        raise ClusterError(
+            f"OpenSearch {version} cannot rescore Lucene's quantised vectors. "
+            "Upgrade to 3.1 or later, or leave --quantisation out."
+        )
+
+
+def estimate(settings: IndexSettings, dimension: int, text_bytes: int) -> Cost:
+    """With its record, once merged. `text_bytes` counts the title and the metadata too."""
+    chosen = settings.over(DEFAULT_INDEX_SETTINGS)
+    full = 4 * dimension
+    walked = full
+    if chosen.quantisation == "scalar":
+        walked = 2 * dimension if chosen.engine == "faiss" else dimension + 4
+    # Only Lucene's search can walk the full vectors where they lie. The others need a copy.
+    copy = 0 if (chosen.engine, chosen.quantisation) == ("lucene", "none") else walked
+    stored = FIXED_BYTES + SOURCE_BYTES_A_NUMBER * dimension + BYTES_A_TEXT_BYTE * text_bytes
+    return Cost(disk=round(stored + full + copy), memory=walked + GRAPH_BYTES)
+
+
+# ~ Creating and dropping the indices of a name.
+
+
+PACKAGE: Final = Path(__file__).parents[1]
+EXISTS: Final = "resource_already_exists_exception"
+
+
+def definition(kind: str) -> dict[str, Any]:
+    """The settings and mappings in `mappings/KIND.json`."""
+    # A wheel has the folder inside the package; a checkout has it beside the package.
+    root = PACKAGE if (PACKAGE / "mappings").is_dir() else PACKAGE.parent
+    body: dict[str, Any] = json.loads((root / "mappings" / f"{kind}.json").read_bytes())
+    return body
+
+
+def create(
+    cluster: Cluster,
+    name: str,
+    encoder: EncoderIdentity,
+    chunking: Chunking,
+    settings: IndexSettings | None = None,
+    source: SourceFields | None = None,
+) -> Layout:
+    """Create what is missing. The passages index comes first, as it names the others."""
+    settings = settings or IndexSettings()
+    if (layout := read_layout(cluster, name)) is None:
+        token = secrets.token_hex(6)
+        index, records = f"{name}~passages~{token}", f"{name}~records~{token}~alias"
+        chosen = settings.over(DEFAULT_INDEX_SETTINGS)
+        layout = _create_named(
+            cluster, Layout(name, index, records, encoder, chunking, chosen, source)
+        )
+    _check_source(layout, source)
+    layout.check_encoder(encoder)
+    layout.check_chunking(chunking)
+    layout.check_settings(settings)
+    create_companions(cluster, layout)
+    return layout
+
+
+def _check_source(layout: Layout, source: SourceFields | None) -> None:
+    if source is None:
+        layout.check_detached()
+    elif source != layout.source:
+        holds = (
+            f"is attached to {layout.source.source!r}, with other options"
+            if layout.source
+            else "holds ingested documents"
+        )
+        raise IncompatibleIndexError(
+            f"Index {layout.name!r} {holds}. Attach under another name, and `swap` to it."
+        )
+
+
+def _create_named(cluster: Cluster, layout: Layout) -> Layout:
+    # An alias has one write index at most, so of two creators the second is refused whole.
+    if create_passages(cluster, layout, {layout.name: {"is_write_index": True}}):
+        return layout
+    if (winner := read_layout(cluster, layout.name)) is None:
+        raise missing_index(layout.name)
+    return winner
+
+
+def passages_definition(cluster: Cluster, layout: Layout) -> dict[str, Any]:
+    body = definition("passages")
+    body["mappings"]["_meta"] = {META_KEY: layout.meta}
+    body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
+    place(body, layout.settings)
+    configure_vectors(cluster, body, layout.settings)
+    return body
+
+
+def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]) -> bool:
+    """False if another creator came first."""
+    body = passages_definition(cluster, layout) | {"aliases": {**aliases, layout.passages: {}}}
+    with cluster.translating(f"create index {layout.name!r}"):
+        try:
+            cluster.client.indices.create(index=layout.index, body=body)
+        except exceptions.TransportError as error:
+            if "unknown setting [index.knn" in str(error.info):
+                raise ClusterError(
+                    f"OpenSearch at {cluster.address} has no k-NN plugin of version 2.19 or "
+                    "later. Install opensearch-knn on every node, or use the local node."
+                ) from None
+            if error.error != EXISTS and "more than one write index" not in str(error.info):
+                raise
+            return False
+    return True
+
+
+def create_companions(cluster: Cluster, layout: Layout) -> None:
+    """The records, and the ledger of an attached index, unless they exist."""
+    kinds = {"records": layout.records} | ({"ledger": layout.ledger} if layout.source else {})
+    for kind, alias in kinds.items():
+        if read_metas(cluster, alias):
+            continue
+        body = definition(kind)
+        meta = {"format": layout.meta["format"], "name": layout.owner}
+        body["mappings"]["_meta"] = {META_KEY: meta}
+        body["aliases"] = {alias: {}}
+        place(body, layout.settings)
+        with cluster.translating(f"create index {layout.name!r}"):
+            try:
+                cluster.client.indices.create(index=alias.removesuffix("~alias"), body=body)
+            except exceptions.RequestError as error:
+                if error.error != EXISTS:
+                    raise
+
+
+def drop(cluster: Cluster, name: str) -> bool:
+    """Remove the indices that `name` created, and its alias. Whether there was anything."""
+    aliased = read_metas(cluster, name)
+    if name in aliased or not all(aliased.values()):
+        raise foreign_index(name)
+    candidates = read_metas(cluster, f"{name}~*")
+    owned = sorted(index for index, meta in candidates.items() if meta.get("name") == name)
+    # The alias may have been pointed at another name's corpus, which stays.
+    borrowed = sorted(aliased.keys() - owned)
+    former = sorted(read_metas(cluster, former_alias(name)).keys() - owned)
+    with cluster.translating(f"drop index {name!r}"):
+        if former:
+            cluster.client.indices.delete_alias(index=former, name=former_alias(name))
+        if borrowed:
+            cluster.client.indices.delete_alias(index=borrowed, name=name)
+        if owned:
+            cluster.client.indices.delete(index=owned, ignore_unavailable=True)
+    return bool(owned or borrowed)

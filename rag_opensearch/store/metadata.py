@@ -4,14 +4,89 @@ A term is a hash of the dotted path, a letter for the type, and the value in a f
 byte order is the order of the values.
 """
 
+import calendar
 import hashlib
-from collections.abc import Iterator, Mapping
-from datetime import datetime
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Final
 
-from rag_opensearch.store.dates import ORIGIN, TICK, parse_date
+from rag_opensearch.errors import InputError
+from rag_opensearch.store.permissions import Query, any_of
+
+# ~ ISO dates and OpenSearch's date math, as instants in UTC.
+
+
+ISO: Final = re.compile(
+    r"\d{4}-\d\d-\d\d(?P<time>[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[+-]\d\d(:?\d\d)?)?)?", re.ASCII
+)
+MATH: Final = re.compile(r"(?:now(?=$|[-+/])|(?P<anchor>\d{4}-[^|]+)\|\|)(?P<steps>.*)", re.DOTALL)
+STEP: Final = re.compile(r"(?:(?P<count>[+-]\d{1,9})|/)(?P<unit>[yMwdhHms])", re.ASCII)
+SECONDS: Final = {"w": 604_800, "d": 86_400, "h": 3600, "H": 3600, "m": 60, "s": 1}
+MONTHS: Final = {"y": 12, "M": 1}
+TICK: Final = timedelta(microseconds=1)
+# A Monday, so weeks counted from here start on Mondays.
+ORIGIN: Final = datetime(1, 1, 1, tzinfo=UTC)
+
+
+def parse_date(text: str) -> datetime | None:
+    """None for other text. Without a zone, UTC is meant."""
+    if not ISO.fullmatch(text):
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def is_day(text: str) -> bool:
+    """Whether a date has no time."""
+    return len(text) == len("2026-01-31")
+
+
+def is_date_math(text: str) -> bool:
+    return MATH.fullmatch(text) is not None
+
+
+def parse_bound(text: str, *, round_up: bool, now: datetime) -> datetime | None:
+    """The first instant that a range's bound covers, or with `round_up` the last."""
+    if not (math := MATH.fullmatch(text)):
+        moment = parse_date(text)
+        if moment and round_up and is_day(text):
+            return moment + (timedelta(days=1) - TICK)
+        return moment
+    moment = parse_date(math["anchor"]) if math["anchor"] else now
+    if moment is None or STEP.sub("", math["steps"]):
+        raise InputError(f"{text!r} is not date math. Write it like now-7d/d or 2026-01-31||+1M.")
+    try:
+        for count, unit in STEP.findall(math["steps"]):
+            if count:
+                moment = _add(moment, int(count), unit)
+            else:
+                moment = _floor(moment, unit)
+                if round_up:
+                    moment = _add(moment, 1, unit) - TICK
+    except (ValueError, OverflowError):
+        raise InputError(f"{text!r} lies outside the years 1 to 9999. Use a nearer date.") from None
+    return moment
+
+
+def _add(moment: datetime, count: int, unit: str) -> datetime:
+    if unit in SECONDS:
+        return moment + timedelta(seconds=count * SECONDS[unit])
+    year, month = divmod(moment.year * 12 + moment.month - 1 + count * MONTHS[unit], 12)
+    day = min(moment.day, calendar.monthrange(year, month + 1)[1])
+    return moment.replace(year=year, month=month + 1, day=day)
+
+
+def _floor(moment: datetime, unit: str) -> datetime:
+    if unit in SECONDS:
+        return moment - (moment - ORIGIN) % timedelta(seconds=SECONDS[unit])
+    return datetime(moment.year, moment.month if unit == "M" else 1, 1, tzinfo=UTC)
+
 
 FIELD: Final = "metadata_terms"
 MAX_STRING: Final = 1024
@@ -97,3 +172,103 @@ def _encodings(value: str | int | float) -> Iterator[tuple[Kind, str]]:
             yield Kind.DAY, encode_day(moment)
     else:
         yield Kind.NUMBER, encode_number(to_decimal(value))
+
+
+# ~ Queries on a metadata path, rewritten to the terms that `metadata.py` stores.
+
+
+Scalar = str | int | float | bool
+NUMERAL: Final = re.compile(
+    r"[+-]?(\d{1,400}(\.\d{0,400})?|\.\d{1,400})([eE][+-]?\d{1,3})?", re.ASCII
+)
+MAX_TERMS: Final = 65_536
+
+
+def _paths(path: str) -> list[str]:
+    # `.keyword` may be a habit from dynamic mappings, or a real key.
+    return list(dict.fromkeys([path, path.removesuffix(".keyword")]))
+
+
+def exists(path: str) -> Query:
+    terms = [prefix(each, Kind.HAS_VALUE) for each in _paths(path)]
+    return {"terms": {FIELD: [*terms, prefix(path, Kind.HAS_CHILDREN)]}}
+
+
+def equals(path: str, values: Sequence[Scalar]) -> Query:
+    readings = dict.fromkeys(reading for value in values for reading in _readings(value))
+    starts = {kind: [prefix(each, kind) for each in _paths(path)] for kind in Kind}
+    terms = [start + text for kind, text in readings for start in starts[kind]]
+    chunks = range(0, len(terms), MAX_TERMS)
+    return any_of([{"terms": {FIELD: terms[n : n + MAX_TERMS]}} for n in chunks])
+
+
+def _readings(value: Scalar) -> Iterator[tuple[Kind, str]]:
+    """Each type that a value in a query can stand for."""
+    if isinstance(value, bool) or value in ("true", "false"):
+        yield Kind.BOOLEAN, str(value).lower()
+    if (number := _number(value)) is not None:
+        yield Kind.NUMBER, encode_number(number)
+    if isinstance(value, str):
+        yield Kind.STRING, encode_string(value)
+        if (moment := parse_date(value)) and is_day(value):
+            yield Kind.DAY, encode_day(moment)
+        elif moment:
+            yield Kind.INSTANT, encode_instant(moment)
+
+
+def _number(value: Scalar) -> Decimal | None:
+    if isinstance(value, bool) or (isinstance(value, str) and not NUMERAL.fullmatch(value)):
+        return None
+    number = Decimal(value) if isinstance(value, str) else to_decimal(value)
+    return number if not number or abs(number.adjusted()) < MAX_EXPONENT else None
+
+
+def string_matches(query: str, path: str, text: str, case_insensitive: bool) -> Query:
+    """A `term`, `prefix` or `wildcard` query on the path's strings."""
+    values = [prefix(each, Kind.STRING) + text for each in _paths(path)]
+    return any_of(
+        [{query: {FIELD: {"value": v, "case_insensitive": case_insensitive}}} for v in values]
+    )
+
+
+def between(path: str, bounds: Mapping[str, Scalar]) -> Query:
+    ranges = []
+    for kind, encoded in _typed_bounds(path, bounds):
+        for each in _paths(path):
+            start = prefix(each, kind)
+            limits = {side: start + text for side, text in encoded.items()}
+            # An open end must still stop at the terms of this path and type.
+            if not limits.keys() & {"gt", "gte"}:
+                limits["gte"] = start
+            if not limits.keys() & {"lt", "lte"}:
+                limits["lt"] = start[:-1] + chr(ord(start[-1]) + 1)
+            ranges.append({"range": {FIELD: limits}})
+    return any_of(ranges)
+
+
+def _typed_bounds(path: str, bounds: Mapping[str, Scalar]) -> list[tuple[Kind, dict[str, str]]]:
+    now = datetime.now(UTC)
+    strings = {side: value for side, value in bounds.items() if isinstance(value, str)}
+    instants = {
+        side: encode_instant(moment)
+        for side, text in strings.items()
+        if (moment := parse_bound(text, round_up=side in ("gt", "lte"), now=now))
+    }
+    numbers = {
+        side: encode_number(number)
+        for side, value in bounds.items()
+        if (number := _number(value)) is not None
+    }
+    if len(instants) == len(bounds):
+        return [(Kind.INSTANT, instants)]
+    typed = []
+    if len(numbers) == len(bounds):
+        typed.append((Kind.NUMBER, numbers))
+    if len(strings) == len(bounds) and not any(map(is_date_math, strings.values())):
+        typed.append((Kind.STRING, strings))
+    if not typed:
+        raise InputError(
+            f"The bounds of a `range` on 'metadata.{path}' must be all numbers, all dates "
+            "or all strings."
+        )
+    return typed

@@ -4,16 +4,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
 
-from rag_opensearch.errors import InputError
-from rag_opensearch.types import (
+from rag_opensearch.acl import (
     UNRESTRICTED,
     Acl,
+    Asker,
     Principal,
-    Reader,
     StoredAcl,
     UnsurePrincipal,
     lets_in,
 )
+from rag_opensearch.errors import InputError
 
 Query = dict[str, Any]
 NOBODY: Final = Acl()
@@ -28,7 +28,7 @@ def check_reader(reader: object) -> None:
         )
 
 
-def permission_clause(reader: Reader, *narrowing: Query) -> Query:
+def permission_clause(reader: Asker, *narrowing: Query) -> Query:
     """Matches the passages or records that `reader` may see and all of `narrowing` match."""
     check_reader(reader)
     required: list[Query] = [
@@ -56,7 +56,7 @@ def any_of(queries: list[Query]) -> Query:
     return {"bool": {"should": queries, "minimum_should_match": 1}}
 
 
-def may_read(reader: Reader, acl: Acl | None) -> bool:
+def may_read(reader: Asker, acl: Acl | None) -> bool:
     return acl is not None and (reader is UNRESTRICTED or acl.access(reader).visible)
 
 

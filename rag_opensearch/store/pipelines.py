@@ -9,7 +9,7 @@ from opensearchpy import exceptions
 
 from rag_opensearch.errors import ClusterError, ConflictError, InputError
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.indices import definition
+from rag_opensearch.store.layout import definition
 
 # OpenSearch reads `*` and `,` in a name as a pattern, and `_none` as no pipeline.
 NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
@@ -107,3 +107,13 @@ def _check_nodes(cluster: Cluster, needed: set[str]) -> None:
 def _offered(node: Mapping[str, Any]) -> set[str]:
     stages = node.get("search_pipelines", {}).values()
     return {processor["type"] for stage in stages for processor in stage}
+
+
+# ~ An ordinary index, such as a team already has, for the demo to search.
+
+
+def fill(cluster: Cluster, index: str, sources: Mapping[str, Mapping[str, Any]]) -> None:
+    with cluster.translating(f"fill the index {index!r}"):
+        for doc_id, source in sources.items():
+            cluster.client.index(index=index, id=doc_id, body=source)
+        cluster.client.indices.refresh(index=index)

@@ -2,37 +2,114 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import ClusterError, InputError, NotFoundError
-from rag_opensearch.settings import MAX_K, Chunking, IndexSettings, check_count
-from rag_opensearch.source_fields import SourceFields
-from rag_opensearch.store import family, guard, holds, indices
-from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.counts import Counts, count
-from rag_opensearch.store.filters import translate_filter
-from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
-from rag_opensearch.store.permissions import check_reader
-from rag_opensearch.store.records import DELETE, Record
-from rag_opensearch.store.replies import IncompleteReplyError
-from rag_opensearch.store.retries import attempts
-from rag_opensearch.store.search import Found, IndexMovedError, Legs, search
-from rag_opensearch.store.source.check import current_acls
-from rag_opensearch.store.texts import read_text
-from rag_opensearch.store.writer import Writer
-from rag_opensearch.types import (
-    Acl,
-    DocumentText,
-    EncoderIdentity,
-    Filter,
-    Reader,
-    check_name,
+from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, check_name
+from rag_opensearch.errors import (
+    ClusterError,
+    ConflictError,
+    InputError,
+    NotFoundError,
+    check_count,
     check_text,
 )
+from rag_opensearch.settings import MAX_K, Chunking, IndexSettings, SourceFields
+from rag_opensearch.store import guard, index_versions
+from rag_opensearch.store import guard as holds
+from rag_opensearch.store import layout as indices
+from rag_opensearch.store.bulk import IncompleteReplyError, every_hit, search_whole
+from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.failures import attempts
+from rag_opensearch.store.filters import translate_filter
+from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
+from rag_opensearch.store.passages import FIELDS, PAGE, joined
+from rag_opensearch.store.permissions import check_reader, may_read, permission_clause
+from rag_opensearch.store.records import DELETE, Record, read_records
+from rag_opensearch.store.search import Found, IndexMovedError, Legs, search
+from rag_opensearch.store.security import check_account
+from rag_opensearch.store.source.documents import current_acls
+from rag_opensearch.store.writer import Writer
+from rag_opensearch.types import DocumentText, EncoderIdentity, Filter
+
+# ~ How much a reader may see.
+
+
+@dataclass(frozen=True)
+class Counts:
+    documents: int
+    passages: int
+
+
+def count(cluster: Cluster, layout: Layout, reader: Asker) -> Counts:
+    """Taken from the records, so passages that a crash left behind do not count."""
+    action = f"count the documents of {layout.name!r}"
+    # Until its next sync, an index may hold documents that were taken to be shared.
+    tenanted = reader is not UNRESTRICTED and layout.source and layout.source.needs_tenant
+    narrowing = [{"exists": {"field": "acl.tenant"}}] if tenanted else []
+    body = {
+        "query": permission_clause(reader, {"term": {"deleted": False}}, *narrowing),
+        "aggs": {"passages": {"sum": {"field": "passages"}}},
+        "size": 0,
+        "track_total_hits": True,
+    }
+    reply = search_whole(cluster, layout.name, layout.records, body, action)
+    documents = reply["hits"]["total"]["value"]
+    passages = int(reply["aggregations"]["passages"]["value"])
+    if layout.reindexed:
+        # A record counts the passages of the index that it was written in, which may be another.
+        body = {"query": permission_clause(reader, *narrowing), "size": 0, "track_total_hits": True}
+        reply = search_whole(cluster, layout.name, layout.passages, body, action)
+        passages = reply["hits"]["total"]["value"]
+    check_account(cluster, layout)
+    return Counts(documents, passages)
+
+
+# ~ A document's whole text, for a reader who may see it.
+
+
+_ROUNDS = 3
+
+
+def read_text(cluster: Cluster, layout: Layout, doc_id: str, reader: Asker) -> DocumentText | None:
+    """It passes the checks that a search's hit does: the name's filter, the record, the source."""
+    record = _readable(cluster, layout, doc_id, reader)
+    for _ in range(_ROUNDS):
+        if record is None:
+            return None
+        body = {
+            "query": permission_clause(reader, {"term": {"write": record.write}}),
+            "_source": FIELDS,
+            "sort": ["position"],
+            "size": PAGE,
+        }
+        hits = every_hit(cluster, layout.name, layout.name, body, f"read {layout.name!r}")
+        stored = [hit["_source"] for hit in hits]
+        # Again, as a long document takes a while, and a revocation holds from when it returns.
+        before, record = record, _readable(cluster, layout, doc_id, reader)
+        if record == before and not stored:
+            return None
+        if record == before and len(stored) == stored[0].get("total", before.passages):
+            whole = joined(before, stored)
+            revision = str(before.revision)
+            return DocumentText(doc_id, revision, whole.title, whole.text, tuple(whole.places))
+    if record is None:
+        return None
+    raise ConflictError("The document is being rewritten. Try again, or finish its ingest.")
+
+
+def _readable(cluster: Cluster, layout: Layout, doc_id: str, reader: Asker) -> Record | None:
+    record = read_records(cluster, layout, [doc_id])[doc_id]
+    if not record.write or not may_read(reader, record.acl):
+        return None
+    if layout.source:
+        acl = current_acls(cluster, layout.source, [record]).get(doc_id)
+        return record if may_read(reader, acl) else None
+    return record
+
 
 MAX_CANDIDATES: Final = 2 * MAX_K
 
@@ -82,7 +159,7 @@ class Store:
 
     def search(
         self,
-        reader: Reader,
+        reader: Asker,
         *,
         encoder: EncoderIdentity | None,
         vector: NDArray[np.floating[Any]] | None,
@@ -117,12 +194,12 @@ class Store:
                     raise
         return search(self.cluster, layout, reader, wanted, k, narrowing)
 
-    def counts(self, reader: Reader) -> Counts:
+    def counts(self, reader: Asker) -> Counts:
         """The documents and passages that `reader` may see."""
         check_reader(reader)
         return count(self.cluster, self.require(), reader)
 
-    def text(self, doc_id: str, reader: Reader) -> DocumentText:
+    def text(self, doc_id: str, reader: Asker) -> DocumentText:
         """One error for a document that is forbidden and one that is absent."""
         check_reader(reader)
         check_name(doc_id, "The document id")
@@ -175,7 +252,7 @@ class Store:
         """With records of today's format, unless this account may only write."""
         if not layout.takes_holds:
             with suppress(ClusterError):
-                family.upgrade(self.cluster, layout)
+                index_versions.upgrade(self.cluster, layout)
                 return self.require()
         return layout
 

@@ -1,10 +1,23 @@
 """What came of a training run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Final
 
-from rag_opensearch.evaluation.intervals import Estimate
+import numpy as np
+
+from rag_opensearch.acl import Asker
+from rag_opensearch.evaluation.calibrating import TEMPERATURES, prior_likelihood
+from rag_opensearch.evaluation.metrics import Estimate, exact_match, f1, paired_difference
+from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.rag import Rag
+from rag_opensearch.retrieval.ranking import lifts
+from rag_opensearch.settings import Decoding
+from rag_opensearch.training.data import Candidates, holds, label_of
+from rag_opensearch.types import Filter
 
 _COLLAPSE: Final = 0.5
 # In right verdicts. At 1, a model that only learnt to guess would break even.
@@ -66,3 +79,76 @@ def harms(scores: dict[str, Change]) -> list[str]:
     if recall and recall.gain.high < 0:
         found.append("Its search finds less. --learn generator leaves the search as it is.")
     return found
+
+
+# ~ Served models' scores, example by example, so that two sets of models can be paired.
+
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    reader: Asker
+    are_claims: bool
+    filter: Filter | None = None
+
+    def score(self, rag: Rag, example: Question) -> Scores:
+        """As served, but F1 and EM are with abstention off, which would blur the comparison."""
+        text, who = example.text, self.reader
+        found = rag.retrieve(text, who, filter=self.filter)
+        if self.are_claims:
+            label, right = rag.judge(found).label, label_of(example)
+            wrong = label not in (right, "not_enough_information")
+            scores = {"accuracy": float(label == right), "wrong_verdicts": float(wrong)}
+        else:
+            said = rag.answer(found, decoding=Decoding(abstain=False)).text
+            answers = example.answers
+            scores = {"f1": f1(said, answers), "exact_match": float(exact_match(said, answers))}
+            scores["answered"] = float(not rag.answer(found).abstained)
+        if example.gold or not self.are_claims:
+            dense = rag.search(text, who, k=5, retrieval="dense", filter=self.filter)
+            for name, hits in ("recall", found.hits), ("dense_recall", dense):
+                scores[name] = float(any(holds(hit, example) for hit in hits))
+        return scores
+
+
+def changes(before: Sequence[Scores], after: Sequence[Scores]) -> dict[str, Change]:
+    def change(name: str) -> Change:
+        old, new = ([each[name] for each in side if name in each] for side in (before, after))
+        return Change(fmean(old), fmean(new), paired_difference(new, old))
+
+    return {name: change(name) for name in dict.fromkeys(name for each in before for name in each)}
+
+
+# ~ How much a trained encoder's prior counts beside the reranker's.
+
+
+USUAL_WEIGHT: Final = 0.5
+WEIGHTS: Final = (USUAL_WEIGHT, 0.25, 1.0, 0.0, 2.0, 4.0)
+# Another weight must make the right passages this much likelier, in nats over all questions.
+_EVIDENCE: Final = 1.0
+_RERANKED: Final = 8
+
+
+def best_weight(
+    cases: Sequence[tuple[Question, Candidates]], reranker: Reranker | None, temperature: float
+) -> float:
+    """The one under which the served prior falls most on the passages that hold the answer."""
+    if reranker is None:
+        return USUAL_WEIGHT
+    rows = []
+    for question, found in cases:
+        hits, lifted = found.hits[:_RERANKED], lifts(found.dense, 1 / temperature)
+        if any(holding := [holds(hit, question) for hit in hits]):
+            logits = reranker.score(question.text, [(hit.context, hit.text) for hit in hits])
+            own = np.array([lifted.get((hit.doc_id, hit.end), 0.0) for hit in hits])
+            rows.append((logits, own, holding))
+
+    def likelihood(weight: float) -> float:
+        priors = [((logits + weight * own).tolist(), holding) for logits, own, holding in rows]
+        # The calibration fits the temperature afterwards.
+        best = max(prior_likelihood(priors, each) for each in TEMPERATURES)
+        return best + _EVIDENCE * (weight == USUAL_WEIGHT)
+
+    return max(WEIGHTS, key=likelihood)

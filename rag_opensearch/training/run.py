@@ -1,26 +1,170 @@
 """A training run from end to end: check, learn, export, calibrate, compare and write."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
+from filelock import FileLock, Timeout
+
+from rag_opensearch.acl import Asker, Principal
 from rag_opensearch.calibration import Calibration
+from rag_opensearch.errors import ConflictError, InputError, check_instance
 from rag_opensearch.evaluation.calibrating import refit, starting_point, written_questions
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.models.bundle import Bundle, check_destination, write_bundle
-from rag_opensearch.models.manifest import EncoderManifest
-from rag_opensearch.models.trained import stored_reader
+from rag_opensearch.models.folders import Bundle, check_destination, write_bundle
+from rag_opensearch.models.manifest import EncoderManifest, stored_reader
+from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.registry import Library
+from rag_opensearch.operations.index import Index
 from rag_opensearch.rag import Rag, with_models, workbench_of
-from rag_opensearch.settings import check_instance
+from rag_opensearch.settings import Training
 from rag_opensearch.store.permissions import check_reader
-from rag_opensearch.training.examples import split
-from rag_opensearch.training.job import Job, prepare
-from rag_opensearch.training.report import Change, TrainingReport, collapsed, harms
-from rag_opensearch.training.scores import Scorer, changes
-from rag_opensearch.training.workplace import workplace
-from rag_opensearch.training_options import Training
-from rag_opensearch.types import Filter, Notify, Reader
+from rag_opensearch.training.data import Examples, Finder, Wording, split
+from rag_opensearch.training.report import Change, Scorer, TrainingReport, changes, collapsed, harms
+from rag_opensearch.types import Filter, Notify
+
+# ~ Everything that decides what a training run learns, checked before it starts.
+
+
+@dataclass(frozen=True)
+class Job:
+    examples: Examples
+    options: Training
+    models: Library
+    encoder: Encoder
+    finder: Finder
+    wording: Wording
+
+    @property
+    def key(self) -> str:
+        """Only a run with the same one is resumed."""
+        finder, examples = self.finder, self.examples
+        who = finder.reader
+        parts = [
+            [
+                [(e.text, e.answers) for e in rows]
+                for rows in (examples.training, examples.validation)
+            ],
+            asdict(self.options),
+            [sorted(who.entries), who.tenant] if isinstance(who, Principal) else None,
+            [finder.store.name, finder.filter, finder.encoder.fingerprint],
+            [self.encoder.manifest.query_encoder, self.wording.generator.name],
+        ]
+        return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+
+def prepare(
+    index: Index, examples: Examples, reader: Asker, options: Training, filter: Filter | None
+) -> Job:
+    models = index.models
+    if models.endpoint is not None:
+        raise InputError("Training needs a local generator. Leave out the endpoint.")
+    retrieval = options.retrieval or models.defaults.retrieval
+    encoder = index.encoder(index.store.require())
+    generator = models.generator_for(reader)
+    if options.learns_generator and not isinstance(generator, OnnxGenerator):
+        raise InputError(
+            f"Only T5 and BART generators can learn, and {generator.name} is a chat model. "
+            "Pass --learn encoder, which keeps it frozen."
+        )
+    if (options.learns_generator and generator.trained) or (
+        options.learns_encoder and encoder.manifest.trained
+    ):
+        raise InputError(
+            "A trained model is kept only as ONNX, and cannot learn again. Train the original "
+            "on all of the examples."
+        )
+    if examples.are_claims and not generator.instructable:
+        raise InputError("Claims need a generator that follows instructions, such as Flan-T5.")
+    wording = Wording(generator, examples.are_claims)
+    wording.check([*examples.training, *examples.validation])
+    count = max(options.candidates, options.k)
+    finder = Finder(index.store, reader, encoder.identity, retrieval, count, filter)
+    return Job(examples, replace(options, retrieval=retrieval), models, encoder, finder, wording)
+
+
+# ~ The folder beside the result, where a run keeps what it needs to resume.
+
+
+FORMAT: Final = 1
+_LOCK: Final = "lock"
+_RUN: Final = "rag-training.json"
+_STATE: Final = "state.pt"
+
+
+@dataclass(frozen=True)
+class Workplace:
+    folder: Path
+
+    @property
+    def state(self) -> Path:
+        return self.folder / _STATE
+
+    def emptied(self, name: str) -> Path:
+        """A path in it at which nothing is."""
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        return self.folder / name
+
+
+@contextmanager
+def workplace(out: Path, key: str, restart: bool) -> Iterator[Workplace]:
+    """It is removed when the run succeeds, or fails with nothing to resume."""
+    place = Workplace(out.with_name(f"{out.name}.training"))
+    try:
+        place.folder.mkdir(parents=True, exist_ok=True)
+        held = {each.name for each in place.folder.iterdir()}
+        if _RUN not in held and not held <= {_LOCK, f"{_RUN}.new"}:
+            raise InputError(f"{place.folder} holds other files. Choose another folder to write.")
+        # For its owner alone: the weights in it may have seen restricted passages.
+        place.folder.chmod(0o700)
+        lock = FileLock(place.folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise ConflictError(f"Another run is training {out}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"Could not write beside {out} ({error}). Choose another.") from None
+    with lock:
+        _claim(place, json.dumps({"format": FORMAT, "key": key}).encode(), restart)
+        try:
+            yield place
+            place.state.unlink(missing_ok=True)
+        finally:
+            if not place.state.exists():
+                shutil.rmtree(place.folder)
+
+
+def _claim(place: Workplace, run: bytes, restart: bool) -> None:
+    record = place.folder / _RUN
+    if restart:
+        place.state.unlink(missing_ok=True)
+    if place.state.exists() and not (record.exists() and record.read_bytes() == run):
+        raise InputError(
+            f"{place.folder} holds an unfinished run with other examples, options, models or "
+            "reader. Repeat that command to resume it, or pass --restart to discard it."
+        )
+    with replacing(record) as stream:
+        stream.write(run)
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """A kill leaves the old file or the new one."""
+    new = file.with_name(f"{file.name}.new")
+    try:
+        with new.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        new.replace(file)
+    finally:
+        new.unlink(missing_ok=True)
+
 
 _MOST_WRITTEN: Final = 50
 
@@ -28,7 +172,7 @@ _MOST_WRITTEN: Final = 50
 def train(
     rag: Rag,
     examples: Sequence[Question],
-    reader: Reader,
+    reader: Asker,
     out: str | Path,
     options: Training | None = None,
     *,
@@ -49,7 +193,7 @@ def train(
     check_destination(folder, training=True)
     job = prepare(workbench_of(rag), parted, reader, options, filter)
     # Here, so that bad input is refused without the wait for torch.
-    from rag_opensearch.training.learning.session import learn
+    from rag_opensearch.training.torch.loop import learn
 
     with workplace(folder, job.key, restart) as place:
         learnt = learn(job, place, tell)

@@ -23,14 +23,13 @@ import transformers as hf
 from rag_opensearch import Acl, Chunking, Document, Rag
 from rag_opensearch.calibration import Calibration, Logistic
 from rag_opensearch.evaluation import evaluate, write_json
-from rag_opensearch.models.export.encoder import export_encoder
+from rag_opensearch.models.export.encoders import export_encoder, export_reranker
 from rag_opensearch.models.export.generator import export_generator
-from rag_opensearch.models.export.reranker import export_reranker
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.training import train
-from tests import chat_checkpoints, checkpoints
 from tests.released import support
 from tests.released.support import MEMBER, NAME, QUESTIONS, READERS, ROOT, SAMPLES, TRAINING
+from tests.support import chat_checkpoints, checkpoints
 
 FILES = {
     "rules.yaml": (

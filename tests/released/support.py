@@ -13,7 +13,7 @@ from rag_opensearch.evaluation import Question
 from rag_opensearch.models.export.checks import predictions
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training
-from tests.integration.service.support import WRITER, back_end, serving
+from tests.support.service import WRITER, back_end, serving
 
 SAMPLES = Path(__file__).with_name("samples")
 # What stands in the samples for the index's name, its folder and the key of its source.

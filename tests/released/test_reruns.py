@@ -4,7 +4,7 @@ import pytest
 
 from rag_opensearch import UNRESTRICTED, Acl, IngestError
 from rag_opensearch.errors import ClusterError
-from rag_opensearch.store import family
+from rag_opensearch.store import index_versions
 from tests.released.support import READERS
 
 
@@ -16,7 +16,7 @@ def rag(ingested, request, monkeypatch):
         raise ClusterError("This account may not.")
 
     if request.param == "writer":
-        monkeypatch.setattr(family, "upgrade", forbidden)
+        monkeypatch.setattr(index_versions, "upgrade", forbidden)
     with ingested.open() as rag:
         yield rag
 

@@ -10,23 +10,20 @@ from numpy.typing import NDArray
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.export import checkpoints
-from rag_opensearch.models.export.bart import Bart
-from rag_opensearch.models.export.chat import export_chat
+from rag_opensearch.models.export import checks
+from rag_opensearch.models.export.chat import FAMILY, export_chat
 from rag_opensearch.models.export.checks import (
     PROBES,
     check_against_torch,
     predictions,
     total_variation,
 )
-from rag_opensearch.models.export.llama import FAMILY
-from rag_opensearch.models.export.ranges import recording
-from rag_opensearch.models.export.seq2seq import Architecture, write_graphs
-from rag_opensearch.models.export.t5 import T5
-from rag_opensearch.models.generator import OnnxGenerator
+from rag_opensearch.models.export.graphs import recording
+from rag_opensearch.models.export.seq2seq import T5, Architecture, Bart, write_graphs
 from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.prompts import prompt_format
-from rag_opensearch.models.runtime import Runtime
+from rag_opensearch.models.onnx.decoder import prompt_format
+from rag_opensearch.models.onnx.runtime import Runtime
+from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
 from rag_opensearch.settings import TokenRules
 from rag_opensearch.types import Tokens
 
@@ -35,7 +32,7 @@ _PROBE_TOKENS: Final = 8
 
 
 def export_generator(out: str, name: str) -> None:
-    folder, config = Path(out), checkpoints.load_config(name)
+    folder, config = Path(out), checks.load_config(name)
     if config.model_type in FAMILY:
         export_chat(folder, name, config)
         return
@@ -47,19 +44,19 @@ def export_generator(out: str, name: str) -> None:
             f"these types: {', '.join(FAMILY)}."
         )
     if is_rag:
-        composite, tokenizers = checkpoints.load_rag(name)
+        composite, tokenizers = checks.load_rag(name)
         model, tokenizer = composite.generator, tokenizers.generator
         settings = composite.generation_config
     else:
-        model = checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
+        model = checks.load_weights(AutoModelForSeq2SeqLM, name)
         tokenizer, settings = AutoTokenizer.from_pretrained(name), model.generation_config
 
     architecture: Architecture = _ARCHITECTURES[kind](model)
-    checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
+    checks.save_tokenizer(tokenizer, folder / "tokenizer.json")
     manifest = GeneratorManifest(
         name=name,
         graphs=["encoder", "memory", "decoder"],
-        max_input_tokens=checkpoints.input_limit(tokenizer, architecture.max_positions),
+        max_input_tokens=checks.input_limit(tokenizer, architecture.max_positions),
         max_positions=architecture.max_positions,
         unknown_token=tokenizer.unk_token_id,
         rules=asdict(token_rules(settings, model.config)),
@@ -70,9 +67,9 @@ def export_generator(out: str, name: str) -> None:
 
 
 def trainable_generator(name: str) -> Any:
-    if checkpoints.load_config(name).model_type == "rag":
-        return checkpoints.load_rag(name)[0].generator
-    return checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
+    if checks.load_config(name).model_type == "rag":
+        return checks.load_rag(name)[0].generator
+    return checks.load_weights(AutoModelForSeq2SeqLM, name)
 
 
 def write_generator(folder: Path, manifest: GeneratorManifest, model: Any) -> None:
@@ -114,7 +111,7 @@ def token_rules(settings: Any, config: Any) -> TokenRules:
 def _with_paper_format(
     manifest: GeneratorManifest, config: Any, question_tokenizer: Any, folder: Path
 ) -> GeneratorManifest:
-    checkpoints.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
+    checks.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
     return replace(
         manifest,
         max_input_tokens=min(config.max_combined_length, manifest.max_input_tokens),

@@ -1,19 +1,155 @@
 """Writes a torch module as an fp32 graph and an int8 graph."""
 
+import hashlib
 import tempfile
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
+from unittest.mock import patch
 
+import numpy as np
 import onnx
+import torch
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
 from optimum.exporters.onnx import OnnxConfig, export
 from optimum.utils import NormalizedConfig
 from torch import Tensor, nn
+from torch.autograd import Function
 from transformers import PretrainedConfig
 
-from rag_opensearch.models.export.quantise import quantise
-from rag_opensearch.models.export.ranges import Ranges
 from rag_opensearch.models.manifest import graph_path
+from rag_opensearch.models.onnx.decoder import HIDDEN
+
+# ~ How large each input channel of each linear layer gets, which quantisation needs to know.
+
+
+Ranges = dict[bytes, NDArray[np.float32]]
+"""Keyed by the weight's values, since an export keeps those and not the layer's name."""
+
+
+def weight_key(matrix: NDArray[np.float32]) -> bytes:
+    """`matrix` is [inputs, outputs]."""
+    return hashlib.sha256(matrix[:4].tobytes()).digest()
+
+
+@contextmanager
+def recording(model: nn.Module) -> Iterator[Ranges]:
+    """Collects the largest magnitudes over whatever the model is given meanwhile."""
+    ranges: Ranges = {}
+    layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+    keys = {layer: weight_key(layer.weight.detach().numpy().T) for layer in layers}
+
+    def record(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        key = keys[layer]
+        seen = inputs[0].detach().abs().flatten(0, -2).amax(0).numpy()
+        ranges[key] = np.maximum(ranges.get(key, seen), seen)
+
+    hooks = [layer.register_forward_pre_hook(record) for layer in keys]
+    try:
+        yield ranges
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+# ~ Rewrites a graph's products with constant weights to run in 8-bit integers.
+#
+# ONNX Runtime's own dynamic quantiser takes one scale for a whole activation tensor. One outlier
+# then blurs every token, and a row's result depends on what shares its batch. Here each token has
+# its own scale, and channels that are always large share their range with the weights first, as in
+# SmoothQuant (Xiao et al. 2023).
+
+
+Arrays = dict[str, NDArray[Any]]
+
+# Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
+_WEIGHT_LEVELS: Final = 63
+_STEP: Final = np.float32(1 / 127)
+_CONSTANTS: Final[Arrays] = {
+    "int8.last_axis": np.array([-1], np.int64),
+    "int8.step": np.array(_STEP),
+    "int8.zero_point": np.array(128, np.uint8),
+}
+
+
+def quantise(model: onnx.ModelProto, folder: Path, ranges: Ranges) -> list[onnx.TensorProto]:
+    """Change the model in place, and return the integer weights that it gained."""
+    graph = model.graph
+    matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
+    products = defaultdict(list)
+    for node in graph.node:
+        if node.op_type == "MatMul" and node.input[1] in matrices:
+            products[node.input[0]].append(node)
+
+    arrays, nodes = dict(_CONSTANTS), []
+    for node in graph.node:
+        sharing = products.get(node.input[0], []) if node.op_type == "MatMul" else []
+        if node not in sharing:
+            nodes.append(node)
+        elif node == sharing[0]:
+            x = node.input[0]
+            weights = {
+                product.output[0]: numpy_helper.to_array(matrices[product.input[1]], str(folder))
+                for product in sharing
+            }
+            smoothing = _smoothing(list(weights.values()), ranges)
+            arrays[f"{x}.smoothing"] = 1 / smoothing
+            nodes += _round_rows(x)
+            for result, weight in weights.items():
+                arrays |= _round_columns(result, weight * smoothing[:, None])
+                nodes.append(_product(x, result))
+
+    used = {name for node in nodes for name in node.input}
+    added = [numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    kept = [tensor for tensor in [*graph.initializer, *added] if tensor.name in used]
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(nodes)
+    graph.initializer.extend(kept)
+    if all(opset.domain != "com.microsoft" for opset in model.opset_import):
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    return [tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
+
+
+def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np.float32]:
+    """What to divide each input channel by, and to multiply its row of the weights by."""
+    if (seen := ranges.get(weight_key(weights[0]))) is None:  # The product is no linear layer.
+        return np.ones(len(weights[0]), np.float32)
+    # A channel that stayed small on the few probes may not stay so on other text.
+    seen = np.maximum(seen, max(float(np.median(seen)), 1e-5))
+    weight_range = np.max([np.abs(weight).max(axis=1) for weight in weights], axis=0)
+    smoothing: NDArray[np.float32] = np.sqrt(seen / np.maximum(weight_range, 1e-5))
+    return smoothing
+
+
+def _round_columns(result: str, weight: NDArray[np.float32]) -> Arrays:
+    scale = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, np.float32(1e-20))
+    return {
+        f"{result}.weight": np.round(weight / scale).astype(np.int8),
+        f"{result}.weight_scale": scale * _STEP,
+    }
+
+
+def _round_rows(x: str) -> list[onnx.NodeProto]:
+    node = helper.make_node
+    return [
+        node("Mul", [x, f"{x}.smoothing"], [f"{x}.smooth"]),
+        node("Abs", [f"{x}.smooth"], [f"{x}.abs"]),
+        node("ReduceMax", [f"{x}.abs", "int8.last_axis"], [f"{x}.scale"]),
+        # A row of zeros rounds to anything here, and its scale of 0 then makes the product 0.
+        node("Div", [f"{x}.smooth", f"{x}.scale"], [f"{x}.scaled"]),
+        node("QuantizeLinear", [f"{x}.scaled", "int8.step", "int8.zero_point"], [f"{x}.uint8"]),
+    ]
+
+
+def _product(x: str, result: str) -> onnx.NodeProto:
+    inputs = [f"{x}.uint8", f"{result}.weight", f"{x}.scale", f"{result}.weight_scale"]
+    return helper.make_node(
+        "MatMulIntegerToFloat", [*inputs, "int8.zero_point"], [result], domain="com.microsoft"
+    )
+
 
 Axes = Mapping[str, Mapping[int, str]]
 """The varying axes of each input or output. A list's members are named `name.0`, `name.1`..."""
@@ -72,3 +208,114 @@ def _spill(tensors: list[onnx.TensorProto], file: Path) -> None:
         onnx.external_data_helper.set_external_data(tensor, file.name)
         onnx.external_data_helper.save_external_data(tensor, str(file.parent))
         tensor.ClearField("raw_data")
+
+
+# ~ Torch operations that each export as one ONNX Runtime operator.
+
+
+def split_heads(rows: Tensor, heads: int, head_size: int) -> Tensor:
+    """[1, tokens, heads * size] -> [1, heads, tokens, size]"""
+    return rows.reshape(1, -1, heads, head_size).transpose(1, 2)
+
+
+class _Attention(Function):
+    @staticmethod
+    def forward(
+        _ctx: Any, query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float
+    ) -> Tensor:
+        def by_head(rows: Tensor) -> Tensor:
+            return (
+                rows if rows.dim() == 4 else torch.unflatten(rows, -1, (heads, -1)).transpose(1, 2)
+            )
+
+        scores = by_head(query) @ by_head(key).transpose(-1, -2) * scale + bias
+        return (scores.softmax(-1) @ by_head(value)).transpose(1, 2).flatten(2)
+
+    @staticmethod
+    def symbolic(
+        g: Any, query: Any, key: Any, value: Any, bias: Any, heads: int, scale: float
+    ) -> Any:
+        absent = g.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
+        inputs = (query, key, value, absent, absent, bias)
+        result = g.op(
+            "com.microsoft::MultiHeadAttention", *inputs, num_heads_i=heads, scale_f=scale
+        )
+        return result.setType(query.type())
+
+
+class _Scatter(Function):
+    @staticmethod
+    def forward(_ctx: Any, cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
+        return cache.index_put(slots.unbind(-1), rows)
+
+    @staticmethod
+    def symbolic(g: Any, cache: Any, slots: Any, rows: Any) -> Any:
+        return g.op("ScatterND", cache, slots, rows)
+
+
+class _Rotation(Function):
+    @staticmethod
+    def forward(_ctx: Any, rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        first, second = torch.unflatten(rows, -1, (-1, 2, cos.shape[1])).unbind(-2)
+        cos, sin = cos[positions][:, :, None], sin[positions][:, :, None]
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).flatten(2)
+
+    @staticmethod
+    def symbolic(g: Any, rows: Any, positions: Any, cos: Any, sin: Any) -> Any:
+        result = g.op("com.microsoft::RotaryEmbedding", rows, positions, cos, sin)
+        return result.setType(rows.type())
+
+
+class _Regroup(Function):
+    """Reshapes all but the first two axes, without the shape arithmetic that tracing adds."""
+
+    @staticmethod
+    def forward(_ctx: Any, rows: Tensor, *sizes: int) -> Tensor:
+        return rows.reshape(*rows.shape[:2], *sizes)
+
+    @staticmethod
+    def symbolic(g: Any, rows: Any, *sizes: int) -> Any:
+        return g.op("Reshape", rows, g.op("Constant", value_t=torch.tensor([0, 0, *sizes])))
+
+
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float
+) -> Tensor:
+    """The query is [batch, tokens, width]. Keys and values are too, or are split into heads."""
+    result: Tensor = _Attention.apply(query, key, value, bias, heads, scale)
+    return result
+
+
+def scatter(cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
+    result: Tensor = _Scatter.apply(cache, slots, rows)
+    return result
+
+
+def rotated(rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary positions for [1, tokens, width]. The tables are [positions, half a head's size]."""
+    result: Tensor = _Rotation.apply(rows, positions, cos, sin)
+    return result
+
+
+def fused_attention() -> AbstractContextManager[Any]:
+    """While this holds, a bidirectional transformers model traces to fused attention."""
+    unfused = torch.nn.functional.scaled_dot_product_attention
+
+    def fused(
+        query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **options: Any
+    ) -> Tensor:
+        if options.get("is_causal") or options.get("enable_gqa") or attn_mask is None:
+            return unfused(query, key, value, attn_mask, **options)
+        heads, size = int(query.shape[1]), int(query.shape[3])
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, HIDDEN)
+        if attn_mask.shape[2] == 1:
+            attn_mask = attn_mask.expand(-1, -1, query.shape[2], -1)
+        query, key, value = (
+            _Regroup.apply(x.transpose(1, 2), heads * size) for x in (query, key, value)
+        )
+        result = attention(query, key, value, attn_mask, heads, options.get("scale") or size**-0.5)
+        by_head: Tensor = _Regroup.apply(result, heads, size)
+        return by_head.transpose(1, 2)
+
+    return patch("torch.nn.functional.scaled_dot_product_attention", fused)

@@ -8,14 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from rag_opensearch.models.decoder import HIDDEN
-from rag_opensearch.models.export.fused import attention, scatter, split_heads
-from rag_opensearch.models.export.graphs import write_graph
-from rag_opensearch.models.export.ranges import Ranges
+from rag_opensearch.models.export.graphs import Ranges, attention, scatter, split_heads, write_graph
+from rag_opensearch.models.onnx.decoder import HIDDEN
 
 
 @dataclass
@@ -169,3 +168,125 @@ def write_graphs(folder: Path, model: Architecture, ranges: Ranges) -> None:
     }
     outputs = {"log_probs": {0: "wanted"}, **layers("updated", "capacity")}
     write_graph(folder, "decoder", _Decoder(model), ranges, example, inputs, outputs)
+
+
+# ~ T5, Flan-T5 and mT5 in the form that `seq2seq` exports.
+
+
+class T5(Architecture):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model: Any = model
+        config = model.config
+        self.heads, self.head_size, self.scale = config.num_heads, config.d_kv, 1.0
+        self.max_positions = None
+        # Beyond this distance every position falls into the last bucket.
+        self.reach = reach = config.relative_attention_max_distance
+        relative = model.encoder.block[0].layer[0].SelfAttention
+        self.offset_bias = relative.compute_bias(reach + 1, 2 * reach + 1)[:, :, reach].detach()
+
+    def encode(self, input_ids: Tensor) -> Tensor:
+        encoder = self.model.encoder
+        positions = torch.arange(input_ids.shape[1])
+        offsets = (positions[None] - positions[:, None]).clamp(-self.reach, self.reach)
+        bias = self.offset_bias[:, :, offsets + self.reach]
+        states = encoder.embed_tokens(input_ids)
+        for block in encoder.block:
+            attend, feed_forward = block.layer
+            own, normed = attend.SelfAttention, attend.layer_norm(states)
+            mixed = attention(own.q(normed), own.k(normed), own.v(normed), bias, self.heads, 1.0)
+            states = feed_forward(states + own.o(mixed))
+        result: Tensor = encoder.final_layer_norm(states)
+        return result
+
+    def memory_projections(self) -> list[Callable[[Tensor], Tensor]]:
+        layers = [block.layer[1].EncDecAttention for block in self.model.decoder.block]
+        return [project for layer in layers for project in (layer.k, layer.v)]
+
+    def distance_bias(self) -> Tensor:
+        relative = self.model.decoder.block[0].layer[0].SelfAttention
+        bias: Tensor = relative.compute_bias(self.reach + 1, 1)[0, :, :, 0]
+        return bias
+
+    def decode(self, tokens: Tensor, positions: Tensor, state: Pass) -> Tensor:
+        decoder = self.model.decoder
+        states: Tensor = decoder.embed_tokens(tokens)
+        for index, block in enumerate(decoder.block):
+            prefix, passage, feed_forward = block.layer
+            own, normed = prefix.SelfAttention, prefix.layer_norm(states)
+            mixed = state.attend_to_prefix(index, own.q(normed), own.k(normed), own.v(normed))
+            states = states + own.o(mixed)
+            cross = passage.EncDecAttention
+            mixed = state.attend_to_passage(index, cross.q(passage.layer_norm(states)))
+            states = feed_forward(states + cross.o(mixed))
+        return states
+
+    def logits(self, states: Tensor) -> Tensor:
+        states = self.model.decoder.final_layer_norm(states)
+        if self.model.config.tie_word_embeddings:
+            states = states * self.model.model_dim**-0.5
+        logits: Tensor = self.model.lm_head(states)
+        return logits
+
+
+# ~ BART in the form that `seq2seq` exports.
+
+
+class Bart(Architecture):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model: Any = model
+        config = model.config
+        self.heads = config.decoder_attention_heads
+        self.head_size = config.d_model // self.heads
+        self.scale = self.head_size**-0.5
+        self.max_positions = config.max_position_embeddings
+
+    def encode(self, input_ids: Tensor) -> Tensor:
+        encoder, length = self.model.model.encoder, input_ids.shape[1]
+        states = _embed(encoder, input_ids, torch.arange(length)[None])
+        no_bias = torch.zeros(1, 1, length, length)
+        for layer in encoder.layers:
+            own = layer.self_attn
+            query, key, value = own.q_proj(states), own.k_proj(states), own.v_proj(states)
+            mixed = attention(query, key, value, no_bias, own.num_heads, own.scaling)
+            states = _feed_forward(layer, layer.self_attn_layer_norm(states + own.out_proj(mixed)))
+        return states
+
+    def memory_projections(self) -> list[Callable[[Tensor], Tensor]]:
+        layers = [layer.encoder_attn for layer in self.model.model.decoder.layers]
+        return [project for layer in layers for project in (layer.k_proj, layer.v_proj)]
+
+    def distance_bias(self) -> Tensor:
+        return torch.zeros(1, 1)
+
+    def decode(self, tokens: Tensor, positions: Tensor, state: Pass) -> Tensor:
+        decoder = self.model.model.decoder
+        states = _embed(decoder, tokens, positions)
+        for index, layer in enumerate(decoder.layers):
+            own, cross = layer.self_attn, layer.encoder_attn
+            query, key, value = own.q_proj(states), own.k_proj(states), own.v_proj(states)
+            mixed = state.attend_to_prefix(index, query, key, value)
+            states = layer.self_attn_layer_norm(states + own.out_proj(mixed))
+            mixed = state.attend_to_passage(index, cross.q_proj(states))
+            states = layer.encoder_attn_layer_norm(states + cross.out_proj(mixed))
+            states = _feed_forward(layer, states)
+        return states
+
+    def logits(self, states: Tensor) -> Tensor:
+        logits: Tensor = self.model.lm_head(states) + self.model.final_logits_bias
+        return logits
+
+
+def _embed(stack: Any, tokens: Tensor, positions: Tensor) -> Tensor:
+    learned = stack.embed_positions
+    placed = stack.embed_tokens(tokens) + learned.weight[positions + learned.offset]
+    states: Tensor = stack.layernorm_embedding(placed)
+    return states
+
+
+def _feed_forward(layer: Any, states: Tensor) -> Tensor:
+    result: Tensor = layer.final_layer_norm(
+        states + layer.fc2(layer.activation_fn(layer.fc1(states)))
+    )
+    return result

@@ -1,13 +1,26 @@
 """The cluster: whether it answers, and what its nodes run."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Final
 
 from rag_opensearch.errors import RagError
-from rag_opensearch.operations.doctor.case import Case
-from rag_opensearch.operations.doctor.findings import Finding, counted, some
-from rag_opensearch.store.diagnostics.nodes import Node, greet
+from rag_opensearch.operations.doctor.findings import Case, Finding, counted, in_bytes, some
+from rag_opensearch.settings import SourceFields
+from rag_opensearch.store import layout as engines
+from rag_opensearch.store.diagnostics import cluster as probes
+from rag_opensearch.store.diagnostics.cluster import (
+    BREAKER,
+    Node,
+    Probe,
+    greet,
+    read_breaker,
+    read_memory,
+    read_size,
+)
+from rag_opensearch.store.security import RestrictedAccountError, check_account, is_secured
+from rag_opensearch.store.source.documents import check_view, read_members
 
 OLDEST: Final = (2, 19)
 KNN: Final = "opensearch-knn"
@@ -61,3 +74,133 @@ def _release(node: Node) -> tuple[int, ...]:
 
 def _names(nodes: Sequence[Node]) -> str:
     return some(sorted(node.name for node in nodes))
+
+
+# ~ What this account may do, and whether it sees the indices whole.
+
+
+def privileges(case: Case) -> Iterator[Finding]:
+    cluster, layout = case.cluster, case.layout
+    ours = f"{layout.name!r} and '{layout.owner}~*'"
+    reading = [probes.probe_reading(cluster, each) for each in (layout.name, layout.records)]
+    writing = [
+        *probes.probe_writing(cluster, layout.passages),
+        *chain(*(probes.probe_writing(cluster, alias) for alias in case.companions.values())),
+    ]
+    abilities: dict[str, Iterable[Probe]] = {"read": chain(*reading)}
+    if layout.source:
+        abilities["sync"] = chain(writing, probes.probe_following(cluster, layout.source.source))
+    else:
+        abilities["write"] = writing
+    abilities["operate"] = chain(
+        writing,
+        probes.probe_following(cluster, layout.records),
+        probes.probe_operating(cluster, layout.owner),
+    )
+    granted = []
+    for ability, results in abilities.items():
+        place = f"{ours}, and on the source" if ability == "sync" else ours
+        if finding := _verdict(ability, list(results), place):
+            yield finding
+        else:
+            granted.append(ability)
+    if granted:
+        yield Finding("privileges", "ok", f"This account may: {', '.join(granted)}.")
+
+
+def _verdict(ability: str, results: list[Probe], place: str) -> Finding | None:
+    refused = sorted({each.detail for each in results if each.state in ("refused", "filtered")})
+    if refused:
+        return Finding(
+            "privileges",
+            "error" if ability == "read" else "warning",
+            f"This account may not {ability}: it was refused {', '.join(refused)}.",
+            f"If it should, grant that on {place}.",
+        )
+    if unknown := sorted({each.detail for each in results if each.state == "unknown"}):
+        reason = f"Whether this account may {ability} is unknown ({'; '.join(unknown)})."
+        return Finding("privileges", "not_checked", reason)
+    return None
+
+
+def document_security(case: Case) -> Iterator[Finding]:
+    """Makes the checks that every read makes."""
+    cluster, source = case.cluster, case.layout.source
+    found = "No document security, field security or masking limits this account."
+    if not is_secured(cluster):
+        yield Finding("document_security", "ok", f"{found} The cluster has no security plugin.")
+        return
+    try:
+        check_account(cluster, case.layout)
+        sure = source is None or _sees_source(case, source)
+    except RestrictedAccountError as error:
+        yield Finding("document_security", "error", error.found, error.remedy)
+        return
+    if sure is None:
+        yield Finding("document_security", "not_checked", "The source cannot be read.")
+    elif sure:
+        yield Finding("document_security", "ok", found)
+    else:
+        yield Finding(
+            "document_security",
+            "warning",
+            "This account cannot tell whether such rules limit it on the source, so a document "
+            "that gains a deny entry is served to nobody until the next sync.",
+            "Grant it the cluster permission indices:data/write/bulk, which writes to no index.",
+        )
+
+
+def _sees_source(case: Case, fields: SourceFields) -> bool | None:
+    try:
+        members = read_members(case.cluster, fields)
+    except RagError:
+        return None  # `source` reports why.
+    return check_view(case.cluster, fields, members)
+
+
+# ~ The memory that the vectors need, against what their nodes have outside the heap.
+
+
+GROW: Final = "Add memory, or add nodes and `reindex` with more shards or with quantisation."
+UNITS: Final = "bkmgtp"
+
+
+def memory(case: Case) -> Iterator[Finding]:
+    layout = case.layout
+    each = engines.estimate(layout.settings, layout.encoder.dimension, 0).memory
+    nodes, held = read_memory(case.cluster), read_size(case.cluster, layout.index).on_node
+    native = layout.settings.engine == "faiss"
+    breaker = read_breaker(case.cluster) if native else None
+    if breaker and breaker.triggered:
+        found = "The k-NN circuit breaker has tripped, so vectors cannot be written."
+        yield Finding("memory", "error", found, f"Raise `{BREAKER}.limit`. Or: {GROW}")
+
+    limit = breaker.limit if breaker else None
+    loads = [
+        (count * each, _room(nodes[key].outside_heap, limit), nodes[key].node)
+        for key, count in held.items()
+        if key in nodes
+    ]
+    if not loads:
+        yield Finding("memory", "not_checked", "No node reported a shard of this index.")
+        return
+    needs, room, node = max(loads, key=lambda load: load[0] / max(load[1], 1))
+    found = (
+        f"The vectors need about {in_bytes(held.total() * each)} with replicas. The fullest node, "
+        f"{node}, needs {in_bytes(needs)} and has {in_bytes(room)} "
+        f"{'under the k-NN circuit breaker' if limit else 'outside the heap'}."
+    )
+    if needs > room:
+        # Lucene reads what does not fit from disk, slowly. Faiss must load whole graphs.
+        yield Finding("memory", "error" if native else "warning", found, GROW)
+    elif not (breaker and breaker.triggered):
+        yield Finding("memory", "ok", found)
+
+
+def _room(outside_heap: int, limit: str | None) -> float:
+    """`limit` is a share of the memory outside the heap, or a size."""
+    if not (parsed := re.fullmatch(rf"([\d.]+)\s*([%{UNITS}])b?", (limit or "").lower())):
+        return max(outside_heap, 0)
+    number, unit = float(parsed[1]), parsed[2]
+    size: float = outside_heap * number / 100 if unit == "%" else number * 1024 ** UNITS.index(unit)
+    return max(min(size, outside_heap), 0)

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Final, Self
 from pydantic import Field, model_validator
 
 from rag_opensearch.generation.answers import NOTHING_RELEVANT, UNSUPPORTED
-from rag_opensearch.markup import shown_spans, without_comments
 from rag_opensearch.server import guard
-from rag_opensearch.server.bodies import Body, QuestionText
 from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.questions import Question
+from rag_opensearch.server.problems import Body, QuestionText
+from rag_opensearch.server.service import Question
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
 from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding, Length
+from rag_opensearch.text import shown_spans, without_comments
 from rag_opensearch.types import Alternative, Answer, Citation, Document, Hit, Mode, WeighedPassage
 
 MAX_HITS: Final = 50

@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheService
 from rag_opensearch.server.problems import Refusal
-from rag_opensearch.server.routes.reading import Me
+from rag_opensearch.server.routes.read import Me
 
 _PAGE: Final = Path(__file__).parents[1] / "page"
 _TYPES: Final = {

@@ -7,14 +7,13 @@ from itertools import accumulate
 from typing import Any
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.source_fields import ALLOW_ROLES, HIDING_ROLES, SourceFields
+from rag_opensearch.settings import ALLOW_ROLES, HIDING_ROLES, SourceFields
 from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.records import refresh
 from rag_opensearch.store.security import properties
-from rag_opensearch.store.shards import refresh
-from rag_opensearch.store.source.copies import SAMPLE, sample
+from rag_opensearch.store.source.documents import SAMPLE, Member, sample
+from rag_opensearch.store.source.fields import Body, has_key, values_at
 from rag_opensearch.store.source.ledger import FieldNotes, IndexField
-from rag_opensearch.store.source.members import Member
-from rag_opensearch.store.source.reading import Body, has_key, values_at
 
 
 @dataclass(frozen=True)

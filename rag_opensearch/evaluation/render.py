@@ -1,0 +1,326 @@
+"""A report as one HTML file. It is built as a tree, so no text can become markup."""
+
+import re
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Final
+from xml.etree.ElementTree import Element, tostring
+
+from rag_opensearch.acl import Principal
+from rag_opensearch.evaluation.leaks import WITHHELD
+from rag_opensearch.evaluation.metrics import CAUSES, Cause, Estimate
+from rag_opensearch.evaluation.report import (
+    Attempt,
+    MethodScores,
+    Outcome,
+    Passage,
+    Report,
+    RetrievalScores,
+    write_whole,
+)
+
+# ~ A report's figures as rows of text, the first being the heading, for any kind of output.
+
+
+Table = list[list[str]]
+FAILED: Final = "FAILED"
+
+
+def heading(report: Report) -> str:
+    return f"Questions: {report.questions:,}. Scores in percent, with [95% intervals]."
+
+
+def scores(report: Report) -> list[Table]:
+    kinds = (_retrieval, _answers, _confidence, _citations, _latency, _differences)
+    return _filled([kind(report) for kind in kinds])
+
+
+def misses(report: Report) -> Table:
+    return [["Misses", "All", *map(str.capitalize, CAUSES)]] + [
+        [name, *(f"{count:,}" for count in (sum(each.misses.values()), *each.misses.values()))]
+        for name, each in report.methods.items()
+    ]
+
+
+def gate(report: Report) -> list[Table]:
+    return _filled([_limits(report), _changes(report)])
+
+
+def coverage(report: Report) -> list[str]:
+    """What the comparison and the leak check went over. Nothing for one that was not asked for."""
+    lines = []
+    if compared := report.comparison:
+        lines.append(
+            f"Questions paired with the earlier report: {compared.paired:,}. Left out: "
+            f"{compared.added:,} added or edited, {compared.removed:,} removed or edited. "
+            f"Tolerance: {100 * compared.tolerance:g} points."
+        )
+    if (watched := report.leak_check).questions:
+        lines.append(
+            f"Leaks: {len(watched.leaks):,}. Questions checked: {watched.questions:,}. "
+            f"Forbidden documents: {watched.documents:,}. Forbidden texts: {watched.texts:,}."
+        )
+    return lines
+
+
+def verdict(report: Report) -> str | None:
+    """None where nothing could have failed."""
+    if not (report.checks or report.comparison or report.leak_check.questions):
+        return None
+    return "Passed" if report.passed else "Failed"
+
+
+def _filled(tables: list[Table]) -> list[Table]:
+    return [table for table in tables if len(table) > 1]
+
+
+def _retrieval(report: Report) -> Table:
+    scores = report.retrieval
+    return [
+        ["Retrieval", "Recall@1", f"Recall@{report.k}", "MRR"],
+        ["gold document", *_percent(scores.recall_at_1, scores.recall_at_k, scores.mrr)],
+        ["answer in text", *_percent(scores.answer_recall_at_1, scores.answer_recall_at_k, None)],
+    ]
+
+
+def _answers(report: Report) -> Table:
+    return [["Answers", "EM", "F1", "Abstained", "Abstained if unanswerable"]] + [
+        [name, *_percent(each.exact_match, each.f1, each.abstained, each.abstained_on_unanswerable)]
+        for name, each in report.methods.items()
+    ]
+
+
+def _confidence(report: Report) -> Table:
+    return [["Confidence", "Wrong answers", "Calibration error"]] + [
+        [name, *_percent(each.wrong, each.calibration_error)]
+        for name, each in report.methods.items()
+    ]
+
+
+def _citations(report: Report) -> Table:
+    return [["Citations", "First quote has the answer", "Cites a gold document"]] + [
+        [name, *_percent(each.quote_has_answer, each.cites_gold)]
+        for name, each in report.methods.items()
+    ]
+
+
+def _latency(report: Report) -> Table:
+    timed: dict[str, RetrievalScores | MethodScores] = {"retrieval alone": report.retrieval}
+    timed.update(report.methods)
+    return [["Latency (ms)", "Median", "95th percentile"]] + [
+        [name, _cell(each.latency_median, 1000, ".0f"), _cell(each.latency_p95, 1000, ".0f")]
+        for name, each in timed.items()
+    ]
+
+
+def _differences(report: Report) -> Table:
+    return [["Paired differences", "EM", "F1"]] + [
+        [f"{each.first} - {each.second}", *_percent(each.exact_match, each.f1)]
+        for each in report.differences
+    ]
+
+
+def _limits(report: Report) -> Table:
+    return [["Limits", "Score", "Limit", "Result"]] + [
+        [
+            each.score,
+            "-" if each.value is None else f"{100 * each.value:.1f}",
+            f"{each.bound} {100 * each.limit:g}",
+            _result(each.passed),
+        ]
+        for each in report.checks
+    ]
+
+
+def _changes(report: Report) -> Table:
+    return [["Since earlier", "Before", "Now", "Change", "Worse", "Better", "p", "Result"]] + [
+        [
+            each.score,
+            f"{100 * each.before:.1f}",
+            f"{100 * each.after:.1f}",
+            *_percent(each.difference),
+            f"{each.worse:,}",
+            f"{each.better:,}",
+            f"{each.p_value:.3f}",
+            _result(each.passed),
+        ]
+        for each in (report.comparison.changes if report.comparison else ())
+    ]
+
+
+def _result(passed: bool) -> str:
+    return "passed" if passed else FAILED
+
+
+def _percent(*estimates: Estimate | None) -> list[str]:
+    return [_cell(estimate, 100, ".1f") if estimate else "-" for estimate in estimates]
+
+
+def _cell(estimate: Estimate, scale: int, style: str) -> str:
+    value, low, high = (scale * x for x in (estimate.value, estimate.low, estimate.high))
+    return f"{value:{style}} [{low:{style}}, {high:{style}}]"
+
+
+# A browser lays out nothing inside a closed group, so thousands of misses stay quick.
+_GROUP: Final = 100
+_NAMED_GROUPS: Final = 10
+_POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
+# Control codes vanish in HTML, and direction overrides reorder what stands beside them.
+_UNSAFE: Final = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MEANINGS: Final[dict[Cause, str]] = {
+    "retrieval": "No passage that the method was given holds the answer.",
+    "generation": "The answer was there, and another was given.",
+    "abstention": "Declined with the answer there, or answered a question that has none.",
+}
+
+
+def write_html(report: Report, path: str | Path) -> None:
+    """Write the scores and each miss to one file, readable by its owner only."""
+    head = _tag(
+        "head",
+        Element("meta", charset="utf-8"),
+        Element("meta", {"http-equiv": "Content-Security-Policy"}, content=_POLICY),
+        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        _tag("title", "Evaluation report"),
+        _tag("style", files(__package__).joinpath("page.css").read_text("utf-8")),
+    )
+    main = _tag("main", *_opening(report), *_scores(report), *_misses(report))
+    page = _tag("html", head, _tag("body", main), lang="en")
+    write_whole(path, f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n")
+
+
+def _opening(report: Report) -> Iterator[Element]:
+    yield _tag("h1", "Evaluation report")
+    yield _tag(
+        "p",
+        "This file holds questions, answers, titles and quotes that the questions' readers could "
+        "see. Share it only with people who may see all of that.",
+        kind="note",
+    )
+    if not (outcome := verdict(report)):
+        return
+    lines = [*report.failures, *report.leak_check.warnings]
+    parts = [_tag("p", line) for line in coverage(report)]
+    if lines:
+        parts.append(_tag("ul", *(_tag("li", line) for line in lines), tabindex="0"))
+    if report.leak_check.leaks:
+        parts.append(_tag("p", f"Text that may come from a leak is shown as {WITHHELD}."))
+    yield _tag("section", _tag("h2", outcome), *parts, kind=f"verdict {outcome.lower()}")
+    yield from map(_table, gate(report))
+
+
+def _scores(report: Report) -> Iterator[Element]:
+    yield _tag("h2", "Scores")
+    yield _tag("p", heading(report), kind="note")
+    yield from map(_table, scores(report))
+
+
+def _misses(report: Report) -> Iterator[Element]:
+    if not report.methods:
+        return
+    yield _tag("h2", "Misses")
+    yield _tag("p", "A miss is a reply whose F1 is under 50. Each has one cause.", kind="note")
+    yield _table(misses(report))
+    for method, scores in report.methods.items():
+        if any(scores.misses.values()):
+            yield _tag("h3", method)
+        for cause in CAUSES:
+            cards = [
+                _miss(outcome, number, outcome.attempts[method])
+                for number, outcome in enumerate(report.outcomes, 1)
+                if outcome.attempts[method].cause == cause
+            ]
+            if cards:
+                name = _tag("b", f"{cause.capitalize()}: {len(cards):,}")
+                summary = _tag("summary", name, _tag("span", _MEANINGS[cause], kind="note"))
+                yield _tag("details", summary, *_grouped(cards), kind=cause)
+
+
+def _grouped(cards: list[Element]) -> list[Element]:
+    if len(cards) <= _GROUP:
+        return cards
+    groups = []
+    for start in range(0, len(cards), _GROUP):
+        part = cards[start : start + _GROUP]
+        summary = _tag("summary", f"{start + 1:,} to {start + len(part):,}")
+        groups.append(_tag("details", summary, *part))
+    return groups
+
+
+def _miss(outcome: Outcome, number: int, attempt: Attempt) -> Element:
+    question = outcome.question
+    facts: dict[str, Sequence[Element | str]] = {
+        "Expected": [_list(question.answers) if question.answers else "No answer"]
+    }
+    if attempt.text is None:
+        facts["Declined"] = [attempt.reason or ""]
+    else:
+        figures = f"confidence {attempt.confidence:.2f}, F1 {100 * attempt.f1:.0f}"
+        facts["Answer"] = [_tag("bdi", attempt.text), _tag("span", figures, kind="note")]
+    if attempt.quote is not None:
+        facts["Quote"] = [_tag("q", attempt.quote), _tag("bdi", attempt.cited or "", kind="note")]
+    if question.gold:
+        facts["Gold"] = [_list(question.gold)]
+    found = [_tag("li", *_passage(each, question.gold)) for each in outcome.retrieved]
+    facts["Retrieved"] = [_tag("ol", *found) if found else "Nothing"]
+    if question.reader:
+        facts["Asked as"] = [_reader(question.reader)]
+    rows = [row for name, parts in facts.items() for row in (_tag("dt", name), _tag("dd", *parts))]
+    return _tag(
+        "article",
+        _tag("h4", question.text, dir="auto"),
+        _tag("p", question.place(number), kind="note"),
+        _tag("dl", *rows),
+    )
+
+
+def _passage(passage: Passage, gold: Sequence[str]) -> Iterator[Element]:
+    if passage.title:
+        yield _tag("bdi", passage.title)
+    yield _tag("bdi", f"{passage.doc_id}, {passage.start}-{passage.end}", kind="note")
+    if passage.hop > 1:
+        yield _tag("span", "second search", kind="note")
+    if passage.holds_answer:
+        yield _tag("mark", "holds the answer")
+    elif passage.doc_id in gold:
+        yield _tag("mark", "gold document, without the answer")
+
+
+def _reader(who: Principal) -> Element:
+    entries = who.entries[: _NAMED_GROUPS + 1]
+    if (more := len(who.groups) - _NAMED_GROUPS) > 0:
+        entries.append(f"{more:,} more")
+    return _list(entries if who.tenant is None else [*entries, f"tenant:{who.tenant}"])
+
+
+def _list(items: Sequence[str]) -> Element:
+    return _tag("ul", *(_tag("li", item, dir="auto") for item in items))
+
+
+def _table(table: Table) -> Element:
+    heading, *rows = table
+    head = _tag("tr", *(_tag("th", cell, scope="col") for cell in heading))
+    body = [
+        _tag(
+            "tr",
+            _tag("th", name, scope="row"),
+            *(_tag("td", cell) for cell in cells),
+            kind="failed" if FAILED in cells else None,
+        )
+        for name, *cells in rows
+    ]
+    return _tag("div", _tag("table", _tag("thead", head), _tag("tbody", *body)), kind="table")
+
+
+def _tag(name: str, *parts: Element | str, kind: str | None = None, **attributes: str) -> Element:
+    """An element that holds either text or other elements. `kind` is its class."""
+    element = Element(name, {**attributes, "class": kind} if kind else attributes)
+    for part in parts:
+        if isinstance(part, str):
+            element.text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], part)
+        else:
+            # A space, so that neighbours stay apart when they are copied or read aloud.
+            part.tail = " "
+            element.append(part)
+    return element

@@ -1,0 +1,107 @@
+"""Runs the readers in a child process, so that a crash or a hang costs only one file."""
+
+import faulthandler
+import os
+import resource
+import subprocess
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.formats import registry
+from rag_opensearch.formats.jsonl import Entry
+from rag_opensearch.formats.options import MEGABYTE, Options
+from rag_opensearch.formats.outline import Extracted
+
+_GRACE_SECONDS = 10
+
+
+class Child:
+    """It starts with the first file, and again after a file that ended it."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def read(self, path: Path) -> Extracted | list[Entry]:
+        limits = self._options.limits
+        _, pipe = self._running = self._running or _start()
+        try:
+            pipe.send((path, self._options))
+            if not pipe.poll(limits.seconds):
+                self.close()
+                raise InputError(
+                    f"Reading it took over {limits.seconds:,} s. "
+                    "Save it again, split it up, or raise --max-seconds."
+                )
+            found: Extracted | list[Entry] | InputError | OSError = pipe.recv()
+        except (EOFError, ConnectionError):
+            self.close()
+            raise InputError(
+                f"It crashed the reader, or needs over {limits.memory_megabytes:,} MB of memory. "
+                "Open it and save it again, or split it up."
+            ) from None
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def close(self) -> None:
+        if self._running:
+            (process, pipe), self._running = self._running, None
+            pipe.close()
+            process.kill()
+            process.wait()
+
+
+def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+    # Not `multiprocessing.Process`: it would run the caller's main script again.
+    ours, theirs = Pipe()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={
+                **os.environ,
+                "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                # NumPy would reserve memory for each core, which counts against the limit.
+                "OPENBLAS_NUM_THREADS": "1",
+            },
+        )
+    return process, ours
+
+
+def _serve(pipe: Connection) -> None:
+    with suppress(EOFError):
+        while True:
+            path, options = pipe.recv()
+            with suppress(ValueError):  # macOS has no such limit, and a container's may be lower.
+                most = options.limits.memory_megabytes * MEGABYTE
+                resource.setrlimit(resource.RLIMIT_DATA, (most, most))
+            # Should the parent be killed, a reader that hangs still ends.
+            faulthandler.dump_traceback_later(options.limits.seconds + _GRACE_SECONDS, exit=True)
+            found = _attempt(path, options)
+            faulthandler.cancel_dump_traceback_later()
+            pipe.send(found)
+
+
+def _attempt(path: Path, options: Options) -> Extracted | list[Entry] | InputError | OSError:
+    try:
+        return registry.read(path, options)
+    except (InputError, PermissionError, FileNotFoundError) as error:
+        return error
+    except MemoryError:
+        raise
+    except Exception as error:  # Parsers raise every kind, and their messages can quote the file.
+        return InputError(
+            f"The file is damaged, or is no {path.suffix.lower()} file ({type(error).__name__}). "
+            "Open it and save it again."
+        )
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

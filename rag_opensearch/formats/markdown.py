@@ -1,0 +1,255 @@
+"""Markdown files, without what they hide, and with their title, headings and tables' columns."""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise, takewhile
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+from markdown_it import MarkdownIt
+from markdown_it.common.html_re import attribute
+from markdown_it.common.utils import normalizeReference
+from markdown_it.token import Token
+from selectolax.lexbor import LexborHTMLParser
+
+from rag_opensearch.formats.acl_fields import refuse_front_matter
+from rag_opensearch.formats.html import Visibility
+from rag_opensearch.formats.options import Options
+from rag_opensearch.formats.outline import Extracted, Headings, hidden_notices, tidy
+from rag_opensearch.formats.text import read_text
+from rag_opensearch.text import COMMENT
+from rag_opensearch.types import Place
+
+# ~ Cuts out of Markdown what its rendered page does not show.
+
+
+LINE_END: Final = re.compile(r"\r\n?|\n")
+# The comments of HTML, Liquid and Jinja, kramdown, MDX and Obsidian: how each opens and closes.
+_COMMENTS: Final = {
+    r"<!--": r"(?<=<!--)-?>|--!?>",
+    r"<\?": r"\?>",
+    r"\{%-?\s*comment\s*-?%\}": r"\{%-?\s*endcomment\s*-?%\}",
+    r"\{#(?=\s)": r"#\}",
+    r"\{::comment\}": r"\{:/(?:comment)?\}",
+    r"\{/\*": r"\*/\}",
+    r"%%(?<!\S%%)": r"%%",
+}
+_CLOSERS: Final = [re.compile(closer) for closer in _COMMENTS.values()]
+_TAG: Final = rf"<(?P<tag>[A-Za-z][\w-]*+)(?P<attributes>(?:{attribute})*+)\s*/?>"
+# A link that leads nowhere, or has no words. Only a blank line above makes the first a definition.
+_IDLE_LINK: Final = (
+    r"\[[^\[\]\r\n]*\]:[ \t]*(?:#|<>)(?![^\s(])[^\r\n]*|\[(?<![!\]\w]\[)\]\([^()]*\)"
+)
+_OPENER: Final = re.compile("|".join([*(f"({each})" for each in _COMMENTS), _TAG, _IDLE_LINK]))
+# Whichever begins first wins: a backtick in a comment or a tag opens no code.
+_CODE: Final = re.compile(
+    rf"(?P<code>\\.|(?P<ticks>`++)(?:.*?(?<!`)(?P=ticks)(?!`))?)|<!--(?:(?!<!--).)*?-->|{_TAG}",
+    re.DOTALL,
+)
+# Jekyll's blocks of code.
+_HIGHLIGHTED: Final = re.compile(
+    r"(?s)(?P<code>\{% *highlight\b(?:(?!\{% *highlight).)*?\{% *endhighlight *%\})"
+)
+_LABEL: Final = re.compile(r"\[([^\[\]]+)\]")
+_VOID: Final = ("br", "hr", "img", "input", "source", "wbr")
+_UNSHOWN: Final = ("script", "style", "template", "noscript")
+
+
+def without_hidden(text: str, in_vault: bool) -> tuple[str, Counter[str]]:
+    """With how many comments and elements were cut. `%%` marks one only in Obsidian's vault."""
+    counts: Counter[str] = Counter()
+    if not _OPENER.search(text) and "]:" not in text:
+        return text, counts
+    page, pieces, done = _Page(text, in_vault), [], 0
+    for start, end, kind in sorted([*page.definitions(), *page.marked()]):
+        if start >= done:
+            pieces.append(text[done:start])
+            counts[kind] += 1
+        done = max(done, end)
+    return "".join([*pieces, text[done:]]), counts
+
+
+class _Page:
+    def __init__(self, text: str, in_vault: bool) -> None:
+        self._lines = [0, *(end.end() for end in LINE_END.finditer(text)), len(text)]
+        parser = MarkdownIt(options_update={"inline_definitions": True}).enable("table")
+        self._tokens = parser.disable("inline").parse(text)
+        blocks = {
+            (self._lines[token.map[0]], self._lines[token.map[1]]): token.type
+            for token in self._tokens
+            if token.map and token.type in ("inline", "fence", "code_block")
+        }
+        self._paragraphs = [span for span, kind in blocks.items() if kind == "inline"]
+        pieces, done = [], 0
+        for (start, end), kind in blocks.items():
+            block = text[start:end]
+            masked = _CODE.sub(_masked, block) if kind == "inline" else "\0" * len(block)
+            pieces += [text[done:start], masked]
+            done = end
+        masked = _HIGHLIGHTED.sub(_masked, "".join([*pieces, text[done:]]))
+        self._text = masked if in_vault else masked.replace("%%", "\0\0")
+        """With NUL in place of code and escapes."""
+        self._sheets = "".join(re.findall(r"(?is)<style\b[^<]*</style>", self._text))
+
+    def definitions(self) -> Iterator[tuple[int, int, str]]:
+        """A link's definition shows nothing unless a link uses it."""
+        inline = (token.content for token in self._tokens if token.type == "inline")
+        used = {normalizeReference(label) for each in inline for label in _LABEL.findall(each)}
+        for token in self._tokens:
+            if token.type != "definition" or not token.map:
+                continue
+            if token.meta["id"] not in used or token.meta["url"] in ("", "#"):
+                start, end = (self._lines[line] for line in token.map)
+                lines = self._text[start:end].rstrip()
+                yield start + lines.index("["), start + len(lines), "comment"
+
+    def marked(self) -> Iterator[tuple[int, int, str]]:
+        text, at, unclosed = self._text, 0, set()
+        while found := _OPENER.search(text, at):
+            start, at = found.span()
+            if found["tag"]:
+                if self._hides(found["tag"].lower(), found["attributes"]):
+                    yield start, (at := self._element_end(found)), "element"
+            elif not found.lastindex:
+                if not text[self._line_start(start) : start].strip(" \t>") or found[0][1] == "]":
+                    yield start, at, "comment"
+            elif found[0] == "<!--" and self._paragraph_end(start) is None:
+                yield start, (at := next(COMMENT.finditer(text, start)).end()), "comment"
+            elif (closer := _CLOSERS[found.lastindex - 1]) not in unclosed:
+                if not (closed := closer.search(text, at)):
+                    unclosed.add(closer)
+                # Past its paragraph, an end that follows another opening is that one's.
+                elif closed.end() <= (self._paragraph_end(start) or len(text)) or (
+                    text.find(found[0], at, closed.start()) < 0
+                ):
+                    yield start, (at := closed.end()), "comment"
+
+    def _hides(self, tag: str, attributes: str) -> bool:
+        if tag in _UNSHOWN or not attributes:
+            return tag in _UNSHOWN
+        # As a `span`, since the parser drops a row or a cell that stands alone.
+        page = LexborHTMLParser(f"{self._sheets}<span {attributes}>")
+        return Visibility(page, whole=False).hides(page.css("span")[0])
+
+    def _element_end(self, opening: re.Match[str]) -> int:
+        if opening["tag"].lower() in _VOID or opening[0].endswith("/>"):
+            return opening.end()
+        depth = 1
+        tags = re.compile(rf"(?is)<!--.*?(?:-->|\Z)|<(/?){opening['tag']}(?=[\s/>])[^<>]*>")
+        for tag in tags.finditer(self._text, opening.end()):
+            if not (depth := depth + {"": 1, "/": -1, None: 0}[tag[1]]):
+                return tag.end()
+        return self._paragraph_end(opening.start()) or len(self._text)
+
+    def _line_start(self, at: int) -> int:
+        return self._lines[bisect_right(self._lines, at) - 1]
+
+    def _paragraph_end(self, at: int) -> int | None:
+        """None in a block of HTML."""
+        index = bisect_right(self._paragraphs, at, key=lambda span: span[0]) - 1
+        if index < 0 or at >= (end := self._paragraphs[index][1]):
+            return None
+        return at + len(self._text[at:end].rstrip())
+
+
+def _masked(found: re.Match[str]) -> str:
+    return "\0" * len(found[0]) if found["code"] else found[0]
+
+
+# A title further in than this many characters is not the document's.
+_OPENING = 10_000
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+def read(path: Path, options: Options) -> Extracted:
+    text = read_text(path, options.encoding)
+    refuse_front_matter(text)
+    in_vault = any((folder / ".obsidian").is_dir() for folder in path.resolve().parents)
+    text, hidden = without_hidden(text, in_vault)
+    if hidden:  # A comment may have stood above it.
+        refuse_front_matter(text)
+    return Extracted(text, markdown_title(text), _places(text), tuple(hidden_notices(hidden)))
+
+
+def markdown_title(text: str) -> str:
+    """The front matter's `title`, else the first heading without its markup, else ""."""
+    opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
+    if front := _FRONT_MATTER.match(opening):
+        return _declared_title(front[1]) or _first_heading(opening[front.end() :])
+    return _first_heading(opening)
+
+
+def _declared_title(front_matter: str) -> str:
+    try:
+        # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
+        fields = yaml.load(front_matter, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        return ""
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    title = next((value for key, value in pairs if key.lower() == "title"), "")
+    return " ".join(title.split()) if isinstance(title, str) else ""
+
+
+def _first_heading(markdown: str) -> str:
+    for token, content in pairwise(MarkdownIt().parse(markdown)):
+        if token.type == "heading_open":
+            return _without_markup(content)
+    return ""
+
+
+def _without_markup(inline: Token) -> str:
+    parts = (part for part in inline.children or () if part.type != "html_inline")
+    words = (" " if part.type.endswith("break") else part.content for part in parts)
+    return " ".join("".join(words).split())
+
+
+def _places(text: str) -> tuple[Place, ...]:
+    starts = [0, *(line_end.end() for line_end in LINE_END.finditer(text))]
+    places: list[Place] = []
+    headings, here = Headings(), Place(0)
+    bare = False
+    for line, level, words in _blocks(text):
+        if level:
+            here = Place(starts[line], heading=headings.enter(level, words))
+            # A heading with only another under it would be a passage that says nothing.
+            places.append(replace(here, start=places.pop().start) if bare else here)
+        elif (words or None) != here.columns:
+            here = replace(here, start=starts[line], columns=words or None)
+            places.append(here)
+        bare = bool(level)
+    return tuple(places)
+
+
+def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each block's first line, then a heading's level and words, or 0 and a table's columns."""
+    source = LINE_END.sub("\n", text)
+    if front := _FRONT_MATTER.match(source, len(source) - len(source.lstrip("\n"))):
+        source = "\n" * source.count("\n", 0, front.end()) + source[front.end() :]
+    links: dict[str, Any] = {}
+    # Only headings and column names need their markup parsed, which is the slow part.
+    tokens = MarkdownIt().enable("table").disable("inline").parse(source, links)
+    inline = MarkdownIt()
+
+    def words(token: Token) -> str:
+        return tidy(_without_markup(inline.parseInline(token.content, links)[0]))
+
+    table_end = 0
+    for index, token in enumerate(tokens):
+        if token.map is None or token.map[0] < table_end or token.type == "inline":
+            continue
+        # A heading in a quotation or a list does not head what follows it.
+        if token.type == "heading_open" and token.level == 0:
+            if heading := words(tokens[index + 1]):
+                yield token.map[0], int(token.tag[1]), heading
+        elif token.type == "table_open":
+            following = (tokens[each] for each in range(index, len(tokens)))
+            header = takewhile(lambda each: each.type != "thead_close", following)
+            names = (words(cell) for cell in header if cell.type == "inline")
+            yield token.map[0], 0, "; ".join(filter(None, names))
+            table_end = token.map[1]
+        else:
+            yield token.map[0], 0, ""

@@ -1,0 +1,261 @@
+"""Permissions by folder, from a file of path patterns. Any doubt refuses the rules."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, takewhile
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+
+from rag_opensearch.acl import Acl, lets_in
+from rag_opensearch.errors import InputError
+from rag_opensearch.formats.acl_fields import acl_from_json
+from rag_opensearch.formats.jsonl import describe, fold_keys, parse_yaml, unreadable
+from rag_opensearch.types import Notify
+
+MAX_BYTES: Final = 5_000_000
+_WILDCARDS: Final = {"*": "[^/]*", "?": "[^/]"}
+_KEYS: Final = ("path", "allow", "deny", "public", "optional")
+_TRUTH: Final = {"true": True, "yes": True, "false": False, "no": False}
+_EXAMPLE: Final = "Write `rules:` and under it entries such as `- {path: hr, allow: [group:hr]}`."
+
+Parts = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Rule:
+    number: int
+    pattern: str
+    matcher: re.Pattern[str]
+    acl: Acl
+    optional: bool
+    """It may match nothing."""
+
+    @property
+    def parts(self) -> Parts:
+        return tuple(_parts(self.pattern))
+
+    @property
+    def folder(self) -> Parts:
+        """The parts before any wildcard."""
+        return tuple(takewhile(_is_literal, self.parts))
+
+    def __str__(self) -> str:
+        return f"Rule {self.number} ({self.pattern!r})"
+
+
+class Rules:
+    """The first rule that matches a file, or a folder above it, gives its ACL."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.file = Path(path).resolve()
+        self._listed: dict[Path, dict[str, list[Path]]] = {}
+        try:
+            fields = _load(self.file)
+            self.content = repr(fields)
+            self.root = (self.file.parent / fields.get("root", ".")).resolve()
+            self._rules = [_rule(number, row) for number, row in enumerate(fields["rules"], 1)]
+            for rule in self._rules:
+                # A folder that was misspelt or moved would leave its files to a broader rule.
+                if not (rule.optional or self._finds(rule.folder)):
+                    raise InputError(
+                        f"{rule} names nothing that can be listed in {self.root}. If its folder "
+                        "was moved or is not mounted, mend that or the rule. Otherwise give it "
+                        "`optional: true`, or name the folder that patterns start from as `root`."
+                    )
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except OSError as error:
+            raise InputError(str(unreadable(Path(path), error))) from None
+        self._by_name = _by_name(self._rules)
+
+    def acl_of(self, file: Path) -> Acl:
+        """`file` is absolute. A link must not show its target to other readers than its own."""
+        if not (matching := self._matching(file)):
+            raise InputError(
+                f"No rule matches it. Add one; patterns start from {self.root}, "
+                "unless `root` names another folder."
+            )
+        acl, target = matching[0].acl, file.resolve()
+        if target != file and [rule.acl for rule in self._matching(target)[:1]] != [acl]:
+            raise InputError("It is a link to a file that has other permissions. Remove the link.")
+        return acl
+
+    def closes(self, file: Path) -> bool:
+        """Whether its rule lets nobody in."""
+        return any(not lets_in(rule.acl) for rule in self._matching(file)[:1])
+
+    def check_order(self, files: Iterable[Path], notify: Notify) -> None:
+        """A broad rule hands out what a narrow one protects, if that is below it or misspelt."""
+        hidden: dict[int, Rule] = {}
+        takers: defaultdict[Parts, set[int]] = defaultdict(set)
+        for file in files:
+            if not (matching := self._matching(file)):
+                continue
+            for rule in matching:
+                hidden.setdefault(rule.number, matching[0])
+            parts = self._within(file)
+            for depth in range(len(parts)):
+                takers[parts[:depth]].add(matching[0].number)
+        for rule in self._rules:
+            if not (rule.optional or rule.number in hidden or self._finds(rule.parts)):
+                self._check_unmatched(rule, takers[rule.folder], notify)
+        for number in hidden.keys() - takers[()]:
+            rule, above = self._rules[number - 1], hidden[number]
+            # In a run over part of the folder, a broad rule may rightly have nothing left.
+            if not rule.matcher.match(_folded(above.pattern.strip("/")) + "/"):
+                raise InputError(
+                    f"{self.file}: {rule} never applies, as rule {above.number} takes its files "
+                    "first. Put the narrower rule above the broader."
+                )
+
+    def _check_unmatched(self, rule: Rule, takers: set[int], notify: Notify) -> None:
+        """`takers` are the rules that get this run's files where a misspelt one was to apply."""
+        fault = f"{rule} matches nothing in {self.root}"
+        hint = "`*` stays in one folder, and `**/` enters all."
+        for number in sorted(takers):
+            if number > rule.number and _admits_more(self._rules[number - 1].acl, rule.acl):
+                raise InputError(
+                    f"{self.file}: {fault}, and rule {number} would open to others what it was "
+                    f"meant for. Mend the pattern, or give the rule `optional: true`. {hint}"
+                )
+        notify(f"{fault}. {hint}")
+
+    def _within(self, file: Path) -> Parts:
+        return tuple(map(_folded, file.relative_to(self.root).parts))
+
+    def _matching(self, file: Path) -> list[Rule]:
+        if not file.is_relative_to(self.root):
+            return []
+        parts = self._within(file)
+        name = "/".join(parts) + "/"
+        near = (rule for part in {"", *parts} for rule in self._by_name.get(part, ()))
+        return sorted((rule for rule in near if rule.matcher.match(name)), key=attrgetter("number"))
+
+    def _finds(self, parts: Parts) -> bool:
+        """Whether anything in the root matches, be it outside this run, excluded or empty."""
+        pending, seen = [(self.root, parts)], set()
+        while pending:
+            place, rest = step = pending.pop()
+            if not rest:
+                return True
+            if step in seen:
+                continue
+            seen.add(step)
+            part, children = rest[0], self._children(place)
+            if part == "**":
+                inner = chain.from_iterable(children.values())
+                pending += [(child, rest) for child in inner if not child.is_symlink()]
+                pending.append((place, rest[1:]))
+            else:
+                fits = matcher(part).match
+                names = [part] if _is_literal(part) else [n for n in children if fits(n + "/")]
+                pending += [(child, rest[1:]) for n in names for child in children.get(n, ())]
+        return False
+
+    def _children(self, place: Path) -> dict[str, list[Path]]:
+        """By folded name. A file, or a folder that cannot be listed, has none."""
+        if place not in self._listed:
+            children = self._listed[place] = {}
+            with suppress(OSError):
+                for child in place.iterdir():
+                    children.setdefault(_folded(child.name), []).append(child)
+        return self._listed[place]
+
+
+def _by_name(rules: Sequence[Rule]) -> dict[str, list[Rule]]:
+    """Each under the rarest name that a path must have to match it, or under "" if none."""
+    counts = Counter(part for rule in rules for part in rule.parts)
+    found = defaultdict(list)
+    for rule in rules:
+        found[min(filter(_is_literal, rule.parts), key=counts.__getitem__, default="")].append(rule)
+    return found
+
+
+def _admits_more(acl: Acl, than: Acl) -> bool:
+    if not lets_in(acl):
+        return False
+    granted = than.public or (not acl.public and {*acl.allow} <= {*than.allow})
+    return not (granted and {*than.deny} <= {*acl.deny} and than.tenant in (None, acl.tenant))
+
+
+def _is_literal(part: str) -> bool:
+    return _WILDCARDS.keys().isdisjoint(part)
+
+
+def matcher(pattern: str) -> re.Pattern[str]:
+    """It matches a folded path that ends in "/", and all beneath that path."""
+    pieces = [
+        "(?:[^/]+/)*"
+        if part == "**"
+        else "".join(_WILDCARDS.get(c, re.escape(c)) for c in re.sub(r"\*+", "*", part)) + "/"
+        for part in _parts(pattern)
+    ]
+    return re.compile("".join(pieces))
+
+
+def matches(compiled: re.Pattern[str], path: Path) -> bool:
+    return compiled.match(_folded(path.as_posix()).lstrip("/") + "/") is not None
+
+
+def _parts(pattern: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", _folded(pattern)) if part not in ("", ".")]
+
+
+def _folded(name: str) -> str:
+    """Shared drives ignore letter case, and macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _load(file: Path) -> dict[str, Any]:
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"The rules have over {MAX_BYTES:,} bytes. Use broader patterns.")
+    try:
+        loaded = parse_yaml(file.read_bytes())
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"This is not YAML or JSON ({cause}). Put a pattern in quotes.") from None
+    fields = {"rules": loaded} if isinstance(loaded, list) else loaded
+    fields = fold_keys(fields, ("root", "rules")) if isinstance(fields, dict) else {}
+    rules, root = fields.get("rules"), fields.get("root", ".")
+    if fields.keys() - {"root"} != {"rules"} or not (rules and isinstance(rules, list)):
+        raise InputError(f"It must have `rules`, and besides them only `root`. {_EXAMPLE}")
+    if not isinstance(root, str) or "\0" in root:
+        raise InputError("`root` must be a folder's path.")
+    return fields
+
+
+def _rule(number: int, row: object) -> Rule:
+    try:
+        fields = fold_keys(row, _KEYS) if isinstance(row, dict) else {}
+        pattern = fields.pop("path", None)
+        if not isinstance(pattern, str) or not pattern.strip() or ".." in _parts(pattern):
+            raise InputError(f"It needs a `path` within the root. {_EXAMPLE}")
+        for side in fields.keys() & {"allow", "deny"}:
+            fields[side] = _entries(fields[side])
+        if isinstance(public := fields.get("public"), str):
+            fields["public"] = _TRUTH.get(public.lower(), public)
+        optional = _TRUTH.get(str(fields.pop("optional", "no")).lower())
+        if optional is None:
+            raise InputError("`optional` must be true or false.")
+        if not fields.keys() & {"allow", "public"}:
+            raise InputError("It needs `allow` or `public`. `allow: []` lets nobody in.")
+        return Rule(number, pattern, matcher(pattern), acl_from_json(fields), optional)
+    except InputError as error:
+        raise InputError(f"Rule {number}: {error}") from None
+
+
+def _entries(value: object) -> list[object]:
+    entries = value if isinstance(value, list) else [value]
+    for entry in entries:
+        if not isinstance(entry, str):
+            raise InputError("Write each entry as user:NAME or group:NAME, with no space.")
+        if re.search(r"[,; ]\s*(user|group):", entry):
+            raise InputError(f"{describe(entry)} would be taken as one name. Put it in [ ].")
+    return entries

@@ -1,0 +1,171 @@
+"""Finds a model's exported folder, exporting it on first use."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from filelock import FileLock
+
+from rag_opensearch.calibration import Calibration
+from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.models.manifest import FORMAT, MANIFEST, TRAINED_FORMAT, Role, check_format
+from rag_opensearch.models.worker import run_in_child
+from rag_opensearch.settings import NO_RERANKER, Profile, cache_folder
+from rag_opensearch.types import Notify
+
+
+def is_exported(name: str) -> bool:
+    return Path(_located(name), MANIFEST).is_file()
+
+
+def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = None) -> Path:
+    """`name` is a model on the Hugging Face Hub, a checkpoint's folder or an exported folder."""
+    name = _located(name)
+    if is_exported(name):
+        if query_encoder is not None:
+            raise ModelError(f"{name} is exported with its query encoder. Do not name another.")
+        return Path(name)
+    names = {"name": name} | ({"query_encoder": _located(query_encoder)} if query_encoder else {})
+    folder = cache_path(role, list(names.values()))
+    if folder.is_dir():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{folder}.lock"):
+            if not folder.is_dir():
+                notify(f"Exporting the {role} {name} to ONNX. This happens once.")
+                _export(role, names, folder)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot write the model cache ({error}). Set RAG_OPENSEARCH_CACHE to a folder "
+            "that you can write."
+        ) from None
+    return folder
+
+
+def _export(role: Role, names: dict[str, str], folder: Path) -> None:
+    for abandoned in folder.parent.glob(f"{folder.name}.partial-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as work:
+        built = Path(work, "model")
+        built.mkdir()
+        module = "generator" if role == "generator" else "encoders"
+        function = f"rag_opensearch.models.export.{module}:export_{role}"
+        run_in_child(function, f"export the {role} {names['name']}", out=str(built), **names)
+        built.rename(folder)
+
+
+def _located(name: str) -> str:
+    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
+        if name and (path := Path(name).expanduser()).is_dir():
+            return str(path.resolve())
+    if not re.fullmatch(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", name):
+        raise ModelError(f"{name!r} is neither a folder nor a model name such as owner/model.")
+    return name
+
+
+def cache_path(role: Role, names: list[str]) -> Path:
+    # A checkpoint that is saved again in the same folder must be exported again.
+    files = [
+        (str(file), file.stat().st_size, file.stat().st_mtime_ns)
+        for name in names
+        for file in sorted(Path(name).rglob("*"))
+        if file.is_file()
+    ]
+    key = hashlib.sha256(json.dumps([FORMAT, names, files]).encode()).hexdigest()[:12]
+    label = re.sub(r"[^\w.-]+", "-", Path(names[0]).name)[:60]
+    return cache_folder() / "models" / f"{role}-{label}-{key}"
+
+
+# ~ The folder that `export` or `train` writes: each model's exported folder, and their profile.
+
+
+_INDEX: Final = "rag-models.json"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What a folder holds besides its models."""
+
+    profile: Profile
+    calibration: Calibration | None = None
+    training: dict[str, Any] | None = None
+    """How it was trained and what came of it, for people to read."""
+
+
+def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
+    """With the name to load for each role."""
+    try:
+        fields = json.loads((folder / _INDEX).read_bytes())
+        if fields["format"] == TRAINED_FORMAT:
+            calibration = Calibration.from_stored(fields["calibration"])
+            bundle = Bundle(fields["profile"], calibration, fields["training"])
+        else:
+            check_format(fields["format"], folder)
+            bundle = Bundle(fields["profile"])
+        names = {role: str(folder / role) for role in fields["roles"]}
+        return bundle, {"reranker": NO_RERANKER, **names}
+    except (OSError, ValueError, KeyError, TypeError):
+        raise ModelError(
+            f"{folder} has no readable {_INDEX}. Name a folder that `export` or `train` wrote."
+        ) from None
+
+
+def check_destination(out: Path, training: bool = False) -> None:
+    """Models replace only an empty folder or other models, and only training replaces its own."""
+    if not out.exists():
+        return
+    if out.is_dir():
+        held = {entry.name for entry in out.iterdir()}
+        if not held or (_INDEX in held and held <= {_INDEX, "encoder", "reranker", "generator"}):
+            if held and not training and _is_trained(out):
+                raise InputError(f"{out} holds trained models. Delete it, or choose another.")
+            return
+    raise InputError(f"{out} holds other files. Choose a new or empty folder.")
+
+
+def _is_trained(folder: Path) -> bool:
+    with suppress(ModelError):
+        return read_bundle(folder)[0].calibration is not None
+    return False
+
+
+def write_bundle(
+    out: Path, bundle: Bundle, folders: Mapping[Role, Path], scratch: Path | None = None
+) -> None:
+    """It is built in `scratch`, or else beside `out`."""
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=scratch or out.parent) as work:
+            built = Path(work, "new")
+            for role, folder in folders.items():
+                shutil.copytree(folder, built / role)
+            fields: dict[str, Any] = {
+                "format": FORMAT,
+                "profile": bundle.profile,
+                "roles": list(folders),
+            }
+            if bundle.calibration:
+                fitted = {"calibration": bundle.calibration.stored, "training": bundle.training}
+                fields |= {"format": TRAINED_FORMAT, **fitted}
+            (built / _INDEX).write_text(json.dumps(fields, indent=2))
+            _swap(built, out, Path(work, "old"))
+    except OSError as error:
+        raise ModelError(f"Could not write {out} ({error}). Choose another folder.") from None
+
+
+def _swap(built: Path, out: Path, old: Path) -> None:
+    try:
+        if out.exists():
+            out.rename(old)
+        built.rename(out)
+    finally:
+        if old.exists() and not out.exists():
+            old.rename(out)

@@ -1,0 +1,1 @@
+"""Models that run on ONNX Runtime in this process."""

@@ -1,0 +1,276 @@
+"""A decoder-only chat model: reads each prompt once, then predicts after any prefix."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, groupby, islice, pairwise
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from rag_opensearch.models.manifest import ChatManifest
+from rag_opensearch.models.onnx.decoder import (
+    BLOCK_PASSAGES,
+    HIDDEN,
+    Context,
+    PromptFormat,
+    Rows,
+    Tree,
+    predict_by_block,
+    slot_indices,
+)
+from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.prompts import STEERS, Passages, Steer, Task, request
+from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.settings import Decoding, Device, TokenRules
+from rag_opensearch.types import Tokens
+
+# ~ Lays a conversation out as a chat model's template does, without running the template.
+
+
+Parts = Sequence[int | str]
+"""Control tokens by their ids, and plain text. Text never becomes a control token."""
+
+_CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
+
+
+@dataclass(frozen=True, kw_only=True)
+class Template:
+    """What stands between the messages."""
+
+    start: Parts
+    after_system: Parts
+    after_user: Parts
+    after_assistant: Parts
+    before_reply: Parts
+
+    def preamble(self, steer: Steer) -> Parts:
+        parts = [*self.start, steer.system, *self.after_system]
+        for asked, reply in steer.examples:
+            parts += [asked, *self.after_user, steer.reply(reply), *self.after_assistant]
+        return parts
+
+
+@dataclass(frozen=True)
+class Endings:
+    """However a reply ends it is the same answer, so the first end token stands for all."""
+
+    tokens: list[int]
+    closers: list[int]
+    """These end a reply only once it has begun."""
+
+    def pool(self, row: NDArray[np.float32], prefix: Tokens) -> None:
+        ends = [*self.tokens, *(self.closers if prefix else ())]
+        row[ends[0]], row[ends[1:]] = np.logaddexp.reduce(row[ends]), HIDDEN
+
+
+@dataclass(frozen=True)
+class ChatFormat(PromptFormat):
+    template: Template
+    end_tokens: list[int]
+
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
+        return request(task, question, passages)
+
+    def tokens(self, question: str, passages: Passages, task: Task) -> Tokens:
+        steer, template = STEERS[task], self.template
+        message = self.render(question, passages, task)
+        return self._joined(
+            [*template.preamble(steer), message, *template.before_reply, steer.started]
+        )
+
+    def preamble(self, task: Task) -> Tokens:
+        """The tokens that start every prompt for this task."""
+        # The last may merge with the start of the request.
+        return self._joined(self.template.preamble(STEERS[task]))[:-1]
+
+    def endings(self, task: Task) -> Endings:
+        return Endings(self.end_tokens, self._closing_quotes if STEERS[task].quoted else [])
+
+    @cached_property
+    def _closing_quotes(self) -> list[int]:
+        vocabulary = self.tokenizer.raw.get_vocab()
+        return sorted(id_ for token, id_ in vocabulary.items() if _CLOSING_QUOTE.match(token))
+
+    def after_quote(self, word: str) -> Tokens:
+        # Encoded alone, a word gains or lacks a leading space, depending on the tokenizer.
+        started = STEERS["claim"].started
+        return self._joined([started, word])[len(self._joined([started])) :]
+
+    def _joined(self, parts: Parts) -> Tokens:
+        tokens: list[int] = []
+        for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+            if is_text:
+                tokens += self.tokenizer.pieces("".join(map(str, run))).ids
+            else:
+                tokens += map(int, run)
+        return tuple(tokens)
+
+
+def chat_format(folder: Path, manifest: ChatManifest) -> ChatFormat:
+    return ChatFormat(
+        TextTokenizer(folder / "tokenizer.json"),
+        manifest.max_input_tokens,
+        manifest.max_positions - manifest.max_reply_tokens,
+        Template(**manifest.template),
+        manifest.end_tokens,
+    )
+
+
+# ~ A chat model's state for a block of prompts.
+#
+# The cache starts with the prompts' shared preamble, then has the rest of each prompt, end to end.
+# The tree of replies comes after them. A prompt's last token is the root of its tree, so reading a
+# prompt needs no logits.
+
+
+Cache = NDArray[np.float32]
+"""[each layer's keys and values, 1, heads, tokens, head size]"""
+
+# Bounds the attention scores that are in memory at once.
+_READ_AT_ONCE: Final = 512
+
+
+def empty_cache(decoder: ort.InferenceSession) -> Cache:
+    shapes = [given.shape for given in decoder.get_inputs() if given.name.startswith("cache.")]
+    _, heads, _, head_size = shapes[0]
+    return np.zeros((len(shapes), 1, heads, 0, head_size), np.float32)
+
+
+def extended(decoder: ort.InferenceSession, cache: Cache, tokens: Tokens) -> Cache:
+    """A new cache that also holds these tokens."""
+    for start in range(0, len(tokens), _READ_AT_ONCE):
+        some = tokens[start : start + _READ_AT_ONCE]
+        positions = cache.shape[3] + np.arange(len(some), dtype=np.int64)
+        later = np.arange(positions[-1] + 1) > positions[:, None]
+        feeds = {
+            "tokens": np.array([some], np.int64),
+            "positions": positions[None],
+            "bias": np.where(later, HIDDEN, 0).astype(np.float32)[None, None],
+            "slots": slot_indices(cache.shape[2], positions.tolist()),
+            "wanted": np.zeros(0, np.int64),
+        }
+        room = np.pad(cache, [(0, 0), (0, 0), (0, 0), (0, len(some)), (0, 0)])
+        feeds |= {f"cache.{index}": each for index, each in enumerate(room)}
+        cache = np.stack(decoder.run([f"updated.{index}" for index in range(len(room))], feeds))
+    return cache
+
+
+class ChatBlock(Tree):
+    """`preamble` holds the first tokens of every prompt."""
+
+    def __init__(
+        self,
+        decoder: ort.InferenceSession,
+        preamble: Cache,
+        prompts: Sequence[Tokens],
+        endings: Endings,
+        device: Device,
+    ) -> None:
+        self._endings = endings
+        self._shared = shared = preamble.shape[3]
+        # Read one by one, so that nothing is padded and no prompt is scored against another.
+        own = [extended(decoder, preamble, each[shared:-1])[:, :, :, shared:] for each in prompts]
+        edges = list(accumulate((each.shape[3] for each in own), initial=shared))
+        self.columns = [slice(start, end) for start, end in pairwise(edges)]
+        self._prompts = dict(zip(edges, prompts, strict=False))
+        self._first_slot = edges[-1]
+        cache = np.concatenate([preamble, *own], axis=3)
+        super().__init__(decoder, {}, list(cache), len(prompts), device)
+
+    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
+        rows = super().predict(queries)
+        for row, (_, prefix) in zip(rows, queries, strict=True):
+            self._endings.pool(row, prefix)
+        return rows
+
+    def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        bias = np.full((len(rows), self._first_slot + self._capacity), HIDDEN, np.float32)
+        bias[:, : self._shared] = 0
+        tokens, positions, slots = [], [], []
+        for (context, prefix), row in rows.items():
+            prompt = self._prompts[context.columns.start]
+            path = [self._first_slot + slot for slot in self._paths[context.columns.start, prefix]]
+            bias[row, context.columns] = bias[row, path] = 0
+            tokens.append((prefix or prompt)[-1])
+            positions.append(len(prompt) - 1 + len(prefix))
+            slots.append(path[-1])
+        return {
+            "tokens": np.array([tokens], np.int64),
+            "positions": np.array([positions], np.int64),
+            "bias": bias[None, None],
+            "slots": slot_indices(self._heads, slots),
+        }
+
+
+_TRIAL_TEXT: Final = "The door is open."
+_TRIAL: Final = {"The door is open.": "Yes", "The door is closed.": "No"}
+
+
+class ChatGenerator(LanguageModel):
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.manifest = manifest = ChatManifest.read(folder)
+        self.name = manifest.name
+        # No token starts the decoder. `start` is looked at only by bans, and these rules have none.
+        self.rules = TokenRules(start=manifest.end_tokens[0], end=manifest.end_tokens[0])
+        self._format = chat_format(folder, manifest)
+        self.tokenizer = self._format.tokenizer
+        sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
+        self._decoder, self._device = sessions["decoder"], runtime.device
+        self._endings = {self._format.preamble(task): self._format.endings(task) for task in STEERS}
+        """By the preamble that tells a prompt's task."""
+        self._endings[()] = Endings(manifest.end_tokens, [])
+        # Only our own wording is kept between questions, so nothing passes from one to another.
+        self._kept: dict[Tokens, Cache] = {}
+        self._passed_trial: bool | None = None
+
+    def rules_for(self, decoding: Decoding) -> TokenRules:
+        rules = super().rules_for(decoding)
+        return replace(rules, max_tokens=min(rules.max_tokens, self.manifest.max_reply_tokens))
+
+    def judges_claims(self) -> bool:
+        # A small model gives much the same reply to every claim, and that may be "Yes".
+        if self._passed_trial is None:
+            prompts = [self.prompt(claim, [("", _TRIAL_TEXT)], "claim") for claim in _TRIAL]
+            rows = self.predict([(context, ()) for context in self.read(prompts)])
+            self._passed_trial = all(
+                np.exp(row[self.opening(reply)[0]]) > 0.5
+                for row, reply in zip(rows, _TRIAL.values(), strict=True)
+            )
+        return self._passed_trial
+
+    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
+        return self._format.prompt(question, passages, task)
+
+    def fits(self, question: str, passages: Passages, task: Task) -> bool:
+        return self._format.fits(question, passages, task)
+
+    def opening(self, word: str) -> Tokens:
+        return self._format.after_quote(word)
+
+    def read(self, prompts: Sequence[Tokens]) -> list[Context]:
+        contexts = []
+        for preamble, alike in groupby(prompts, self._preamble_of):
+            if preamble not in self._kept:
+                self._kept[preamble] = extended(self._decoder, empty_cache(self._decoder), preamble)
+            endings = self._endings[preamble]
+            while some := list(islice(alike, BLOCK_PASSAGES)):
+                block = ChatBlock(self._decoder, self._kept[preamble], some, endings, self._device)
+                contexts += [Context(block, columns) for columns in block.columns]
+        return contexts
+
+    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
+        return predict_by_block(queries)
+
+    def text(self, tokens: Tokens) -> str:
+        text = self.tokenizer.text([each for each in tokens if each != self.rules.end]).strip()
+        # One token can hold both the end of an answer and the quote mark that closes it.
+        return text.strip('"') if text.count('"') % 2 else text
+
+    def _preamble_of(self, prompt: Tokens) -> Tokens:
+        # Each prompt needs a column of its own, and a token for the root of its tree.
+        return next(each for each in self._endings if prompt[:-2][: len(each)] == each)

@@ -1,0 +1,85 @@
+"""Picks passages for the reranker from results that another search found."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Final
+
+from rag_opensearch.errors import InputError, check_text
+from rag_opensearch.retrieval.ranking import bm25, fuse
+from rag_opensearch.text import keywords, sentence_spans
+from rag_opensearch.types import Document, Hit
+
+# ~ Cuts a search result's text into passages while its asker waits.
+#
+# Ingest counts tokens, which takes thirty times as long. Bytes are near enough in most scripts.
+
+
+MAX_BYTES: Final = 1000
+# Of a sentence that is too long: whole words, or failing that characters, that surely fit.
+_FRAGMENT: Final = re.compile(r"\S(?:.{0,248}\S)?(?!\S)|\S{1,250}", re.DOTALL)
+
+
+def cut(text: str) -> list[tuple[int, int]]:
+    """Each passage's (start, end). Only white space lies outside them."""
+    spans: list[tuple[int, int]] = []
+    for start, end in _units(text):
+        if spans and _fits(text, spans[-1][0], end):
+            start, _ = spans.pop()
+        spans.append((start, end))
+    return spans
+
+
+def _units(text: str) -> Iterator[tuple[int, int]]:
+    for start, end in sentence_spans(text):
+        if _fits(text, start, end):
+            yield start, end
+        else:
+            yield from (fragment.span() for fragment in _FRAGMENT.finditer(text, start, end))
+
+
+def _fits(text: str, start: int, end: int) -> bool:
+    return end - start <= MAX_BYTES and len(text[start:end].encode()) <= MAX_BYTES
+
+
+SHORTLIST: Final = 12
+"""How many passages the reranker reads, at least."""
+
+
+def check_results(results: Sequence[Sequence[Document]]) -> None:
+    if not isinstance(results, list | tuple) or not all(
+        isinstance(parts, list | tuple) and all(isinstance(part, Document) for part in parts)
+        for parts in results
+    ):
+        raise InputError("`results` must be a list that has a list of Documents for each result.")
+    ids = set()
+    for part in (part for parts in results for part in parts):
+        for what, value in ("id", part.id), ("title", part.title), ("text", part.text):
+            check_text(value, f"A result's {what}")
+        if part.id in ids:
+            raise InputError(f"The id {part.id[:100]!r} is in `results` twice. Make each unique.")
+        ids.add(part.id)
+
+
+def shortlist(question: str, results: Sequence[Sequence[Document]], size: int) -> list[Hit]:
+    """Fuses the passages that share most with the question and the best one of each result.
+
+    The second ranking keeps the search's own order, which may know more than shared words.
+    """
+    by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
+    passages = [hit for hits in by_result for hit in hits]
+    of_title = cache(keywords)
+    scores = bm25(
+        keywords(question), [of_title(hit.title) + keywords(hit.text) for hit in passages]
+    )
+    score_of = {id(hit): score for hit, score in zip(passages, scores, strict=True)}
+    by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
+    leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
+    return fuse(by_words[:size], leaders[:size])[:size]
+
+
+def _passages(part: Document) -> list[Hit]:
+    return [
+        Hit(part.id, "", part.title, part.text[start:end], start, end, 0.0, dict(part.metadata))
+        for start, end in cut(part.text)
+    ]

@@ -1,0 +1,149 @@
+"""A bounded queue with its own threads, which take waiting jobs in batches."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from rag_opensearch.retrieval.ranking import start_span
+from rag_opensearch.server.problems import Refusal
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Job(Generic[T]):
+    """`result` is never marked as running, so that it can be cancelled until it is set."""
+
+    work: T
+    account: Hashable | None = None
+    weight: float = 1.0
+    """Its share of a batch."""
+    result: Future[Any] = field(default_factory=Future)
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """Carries the request's trace to the worker."""
+
+    def finish(self, value: object) -> None:
+        with suppress(InvalidStateError):
+            self.result.set_result(value)
+
+    def fail(self, error: BaseException) -> None:
+        with suppress(InvalidStateError):
+            self.result.set_exception(error)
+
+
+class Lane(Generic[T]):
+    def __init__(
+        self,
+        name: str,
+        run: Callable[[list[Job[T]]], None],
+        size: int,
+        workers: int,
+        waited: Callable[[float], None] | None = None,
+    ) -> None:
+        self._run, self._size, self._waited = run, size, waited
+        self._changed = threading.Condition()
+        self._waiting: dict[Job[T], Callable[[], None]] = {}
+        self._closed = False
+        self._running = 0
+        self._seconds_per_job = 1.0
+        self._threads = [
+            threading.Thread(target=self._work, name=f"rag-{name}", daemon=True)
+            for _ in range(workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def submit(self, job: Job[T]) -> None:
+        with self._changed:
+            if self._closed:
+                raise Refusal(503, "The service is shutting down. Try again.", retry_after=1)
+            own = sum(each.account == job.account for each in self._waiting)
+            if len(self) >= self._size:
+                raise self._busy(f"The queue of {self._size} requests is full.")
+            if job.account is not None and own >= max(self._size // 2, 1):
+                raise self._busy(f"This user has {own} requests waiting, half of the queue.")
+            self._waiting[job] = self._timer()
+            self._changed.notify_all()
+        job.result.add_done_callback(lambda _: self._remove(job))
+
+    def wait_until_idle(self, seconds: float) -> None:
+        """Return once nothing waits or runs here, or else after this long."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._waiting or self._running), seconds)
+
+    def close(self, deadline: float) -> None:
+        """Take no more, and finish what is waiting by this `time.monotonic()`."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _timer(self) -> Callable[[], None]:
+        """Starts to time a job's wait, and returns what ends it."""
+        if (waited := self._waited) is None:
+            return lambda: None
+        span, began = start_span("queue"), time.perf_counter()
+
+        def end() -> None:
+            span.end()
+            waited(time.perf_counter() - began)
+
+        return end
+
+    def _busy(self, cause: str) -> Refusal:
+        half_empty = self._seconds_per_job * len(self) / len(self._threads) / 2
+        return Refusal(429, f"{cause} Try again shortly.", retry_after=min(half_empty, 60))
+
+    def _remove(self, job: Job[T]) -> None:
+        with self._changed:
+            if leave := self._waiting.pop(job, None):
+                leave()
+
+    def _take(self) -> list[Job[T]]:
+        """It never waits for a batch to fill, so a lone request loses no time."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._closed)
+            batch: list[Job[T]] = []
+            for job in list(self._waiting):
+                if batch and sum(each.weight for each in batch) + job.weight > 1 + 1e-9:
+                    break
+                batch.append(job)
+                self._remove(job)
+            self._running += len(batch)
+            return batch
+
+    def _work(self) -> None:
+        while batch := self._take():
+            self._run_batch(batch)
+            del batch  # An idle worker must not keep its last request's body.
+
+    def _run_batch(self, batch: list[Job[T]]) -> None:
+        began = time.perf_counter()
+        try:
+            self._run(batch)
+        except BaseException as error:  # A Rust library's panic is no `Exception`.
+            for job in batch:
+                job.fail(error if isinstance(error, Exception) else RuntimeError(type(error)))
+        seconds = (time.perf_counter() - began) / len(batch)
+        self._seconds_per_job += (seconds - self._seconds_per_job) / 4
+        with self._changed:
+            self._running -= len(batch)
+            self._changed.notify_all()
+
+
+def one_by_one(batch: list[Job[Callable[[], object]]]) -> None:
+    """Runs a lane whose jobs are plain calls."""
+    for job in batch:
+        try:
+            job.finish(job.context.run(job.work))
+        except Exception as error:
+            job.fail(error)

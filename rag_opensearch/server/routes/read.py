@@ -1,0 +1,265 @@
+"""Ask, verify, write questions and search, as the caller's principal."""
+
+import asyncio
+import json
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Response
+from fastapi.sse import EventSourceResponse, format_sse_event
+from pydantic import Field
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from rag_opensearch.acl import UnsurePrincipal
+from rag_opensearch.generation.claims_verdict import Verdict
+from rag_opensearch.server import guard
+from rag_opensearch.server.auth import Caller
+from rag_opensearch.server.guard import TheCaller, TheService, unless_left
+from rag_opensearch.server.problems import (
+    AnswerText,
+    Body,
+    ClaimText,
+    History,
+    QuestionText,
+    refusal_for,
+)
+from rag_opensearch.server.queue import Job
+from rag_opensearch.server.service import Claim, Question, Service
+from rag_opensearch.server.settings import MAX_READ_BYTES
+from rag_opensearch.settings import Decoding, Length
+from rag_opensearch.store.filters import translate_filter
+from rag_opensearch.types import (
+    Answer,
+    Citation,
+    DocumentText,
+    Hit,
+    Mode,
+    Retrieval,
+    WeighedPassage,
+    WrittenQuestion,
+)
+
+# ~ An answer as server-sent events.
+#
+# Tokens are not streamed: until the last passage is weighed and the quote is checked, the words so
+# far may still be replaced or withdrawn.
+
+
+class AnswerStream(EventSourceResponse):
+    def __init__(
+        self,
+        passages: list[WeighedPassage],
+        answer: asyncio.Future[Answer],
+        record: Callable[[Answer], Awaitable[None]],
+    ) -> None:
+        """The answer is sent only if `record` returns."""
+        self._answer, self._record = answer, record
+        # The header stops nginx from holding the first event back.
+        super().__init__(self._events(passages), headers={"X-Accel-Buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with suppress(ClientDisconnect, OSError):
+                await unless_left(receive, self.stream_response(send))
+        finally:
+            self._answer.cancel()
+
+    async def _events(self, passages: list[WeighedPassage]) -> AsyncIterator[bytes]:
+        yield format_sse_event(event="passages", data_str=to_json({"passages": passages}).decode())
+        try:
+            await self._record(answer := await self._answer)
+            event = format_sse_event(event="answer", data_str=to_json(answer).decode())
+        except Exception as error:
+            event = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
+        yield event
+
+
+async def _principal_header(
+    x_rag_principal: Annotated[
+        str | None,
+        Header(description='With the API key only: {"user": "u42", "groups": [], "tenant": null}'),
+    ] = None,
+) -> None:
+    """Lists the header in OpenAPI. The gate has read it by now."""
+
+
+_K_LIMIT = "At most RAG_OPENSEARCH_MAX_K, which is 50 by default."
+
+router = guard.router("read", MAX_READ_BYTES)
+router.dependencies.append(Depends(_principal_header))
+
+
+class _Reading(Body):
+    k: int = Field(default=5, ge=1, description=_K_LIMIT)
+    retrieval: Retrieval | None = None
+    filter: dict[str, Any] | None = Field(default=None, description="Query DSL. It only narrows.")
+
+    async def options(self) -> dict[str, Any]:
+        if self.filter is not None:
+            # A bad one is refused now, not after a wait in the queue.
+            await asyncio.to_thread(translate_filter, self.filter)
+        return {"k": self.k, "retrieval": self.retrieval, "filter": self.filter}
+
+
+class Search(_Reading):
+    question: QuestionText
+    k: int = Field(default=10, ge=1, description=_K_LIMIT)
+
+
+class Ask(_Reading):
+    question: QuestionText
+    mode: Mode | None = None
+    length: Length = "short"
+    threshold: float | None = Field(
+        default=None, ge=0, le=1, description="Decline below it. Default: the calibration's."
+    )
+    history: History = Field(default_factory=list)
+    second_hop: bool = Field(default=False, description="Search again if no passage has an answer.")
+
+
+class WriteQuestion(_Reading):
+    answer: AnswerText
+    mode: Mode | None = None
+
+
+class Verify(_Reading):
+    claim: ClaimText
+
+
+class Text(Body):
+    doc_id: str
+
+
+@dataclass(frozen=True)
+class Hits:
+    hits: list[Hit]
+
+
+@dataclass(frozen=True)
+class Me:
+    user: str
+    groups: list[str]
+    tenant: str | None
+
+
+@dataclass(frozen=True)
+class UnsureMe(Me):
+    """Every document that denies any group is hidden from this caller."""
+
+    groups_unsure: bool
+
+
+@router.post("/v1/ask")
+async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
+    """A cited answer from the passages that the caller may see, or an abstention."""
+    job = await _queued(body, caller, service)
+    answer: Answer = await asyncio.wrap_future(job.result)
+    await service.show("ask", caller, _sources(answer))
+    return answer
+
+
+@router.post(
+    "/v1/ask/stream",
+    response_model=None,
+    response_class=Response,
+    responses={200: {"content": {EventSourceResponse.media_type: {}}}},
+)
+async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> AnswerStream:
+    """The event `passages`, then `answer` or `error`."""
+    job = await _queued(body, caller, service)
+    found, answer = asyncio.wrap_future(job.work.retrieved), asyncio.wrap_future(job.result)
+    try:
+        # The reply waits for retrieval, so that its failures have their own status.
+        await asyncio.wait([found, answer], return_when=asyncio.FIRST_COMPLETED)
+        if not found.done():
+            await answer
+        retrieved = await found
+        weighed = zip(retrieved.hits, retrieved.log_prior, strict=True)
+        passages = [WeighedPassage(hit, math.exp(prior), None) for hit, prior in weighed]
+        passages = [] if retrieved.relevant is False else passages
+        await service.show("ask", caller, [each.hit for each in passages])
+    except BaseException:
+        answer.cancel()
+        raise
+
+    async def record_the_rest(final: Answer) -> None:
+        """A second hop shows documents that the first event did not."""
+        known = {(each.hit.doc_id, each.hit.revision) for each in passages}
+        if rest := [each for each in _sources(final) if (each.doc_id, each.revision) not in known]:
+            await service.show("ask", caller, rest)
+
+    return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
+
+
+@router.post("/v1/verify")
+async def verify(body: Verify, caller: TheCaller, service: TheService) -> Verdict:
+    """Whether the passages that the caller may see support a claim, refute it or do neither."""
+    retrieve = partial(service.rag.retrieve, body.claim, caller.reader, **await body.options())
+    job = service.ask(caller, Claim(retrieve), body.k)
+    verdict: Verdict = await asyncio.wrap_future(job.result)
+    await service.show("verify", caller, [each.hit for each in verdict.passages])
+    return verdict
+
+
+@router.post("/v1/write-question")
+async def write_question(
+    body: WriteQuestion, caller: TheCaller, service: TheService
+) -> WrittenQuestion:
+    """A question that has this answer, from the passages that the caller may see."""
+    options = await body.options()
+    write = partial(service.rag.question_for, body.answer, caller.reader, mode=body.mode, **options)
+    written: WrittenQuestion = await asyncio.wrap_future(service.ask(caller, write, body.k).result)
+    await service.show("write-question", caller, _sources(written))
+    return written
+
+
+@router.post("/v1/search")
+async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
+    """The best passages that the caller may see."""
+    service.check_k(body.k)
+    service.readiness.check_loaded()
+    find = partial(service.rag.search, body.question, caller.reader, **await body.options())
+    hits = await service.call(service.searches, caller, find)
+    await service.show("search", caller, hits)
+    return Hits(hits)
+
+
+@router.post("/v1/text")
+async def text(body: Text, caller: TheCaller, service: TheService) -> DocumentText:
+    """The whole text that offsets refer to. A forbidden document is not found, like any other."""
+    read = partial(service.rag.text, body.doc_id, caller.reader)
+    found = await service.call(service.searches, caller, read)
+    await service.show("text", caller, [found])
+    return found
+
+
+@router.get("/v1/me")
+async def me(caller: TheCaller) -> UnsureMe | Me:
+    """The principal that the credentials stand for."""
+    who = caller.reader
+    named = who.user, list(who.groups), who.tenant
+    return UnsureMe(*named, groups_unsure=True) if isinstance(who, UnsurePrincipal) else Me(*named)
+
+
+async def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
+    retrieve = partial(
+        service.rag.retrieve,
+        body.question,
+        caller.reader,
+        history=[each.turn() for each in body.history],
+        second_hop=body.second_hop,
+        **await body.options(),
+    )
+    decoding = Decoding(length=body.length, threshold=body.threshold)
+    return service.ask(caller, Question(retrieve, body.mode, decoding), body.k)
+
+
+def _sources(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
+    """The quote that led to a second hop is from none of the reply's passages."""
+    return [*(each.hit for each in reply.passages), *reply.citations]

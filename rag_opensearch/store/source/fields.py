@@ -1,0 +1,148 @@
+"""A source document's fields as text, metadata and an ACL."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+from rag_opensearch.acl import Acl
+from rag_opensearch.errors import InputError
+from rag_opensearch.settings import MAX_TITLE_LENGTH, SourceFields
+from rag_opensearch.store.permissions import NOBODY
+from rag_opensearch.text import without_comments
+from rag_opensearch.types import Document
+
+Body = Mapping[str, Any]
+
+
+def read_document(
+    fields: SourceFields,
+    doc_id: str,
+    body: Body,
+    twins: Iterable[Body] = (),
+    unsure: Collection[str] = (),
+) -> Document:
+    """Permissions that cannot be understood allow nobody. See `read_acl` for the last two."""
+    try:
+        acl = read_acl(fields, body, twins, unsure)
+    except InputError:
+        acl = NOBODY
+    title = " ".join(_texts(body, [fields.title] if fields.title else []))[:MAX_TITLE_LENGTH]
+    text = "\n\n".join(_texts(body, fields.text))
+    metadata = _uncommented(_metadata(body, fields.metadata))
+    return Document(doc_id, text, title, metadata, acl, source=doc_id)
+
+
+def read_acl(
+    fields: SourceFields, body: Body, twins: Iterable[Body] = (), unsure: Collection[str] = ()
+) -> Acl:
+    """Who may see `body` and all its `twins`. Each must have the `unsure` fields."""
+    return reduce(_in_both, (_own_acl(fields, each, unsure) for each in (body, *twins)))
+
+
+def _in_both(one: Acl, other: Acl) -> Acl:
+    public, tenants = one.public and other.public, {one.tenant, other.tenant} - {None}
+    lists = [set(acl.allow) for acl in (one, other) if not acl.public]
+    allow = set.intersection(*lists) if lists else set()
+    if len(tenants) > 1 or not (public or allow):
+        raise InputError("It has copies under several routings that share no reader. Delete one.")
+    return Acl(allow, {*one.deny, *other.deny}, public, tenants.pop() if tenants else None)
+
+
+def _own_acl(fields: SourceFields, body: Body, unsure: Collection[str]) -> Acl:
+    def entries(whole: Iterable[str], users: Iterable[str], groups: Iterable[str]) -> list[str]:
+        kinds = (("", whole), ("user:", users), ("group:", groups))
+        return [kind + name for kind, paths in kinds for name in _names(body, paths) if name]
+
+    for path in sorted(unsure):
+        if all(value is None for value in _matches(body, path)):
+            raise InputError(
+                f"Its index lacks {path!r}, which another has. If that was renamed, attach again "
+                "with both names. If not, run `sync --allow-unknown` once."
+            )
+    flags = list(values_at(body, fields.public)) if fields.public else []
+    tenants = set(_names(body, [fields.tenant] if fields.tenant else []))
+    if len(tenants) > 1:
+        raise InputError(f"{fields.tenant!r} must name one tenant, not {len(tenants)}.")
+    if fields.needs_tenant and not tenants:
+        raise InputError(
+            f"{fields.tenant!r} names no tenant. To let all tenants share such documents, run "
+            "`attach` again with --share-without-tenant."
+        )
+    return Acl(
+        entries(fields.allow, fields.allow_users, fields.allow_groups),
+        entries(fields.deny, fields.deny_users, fields.deny_groups),
+        fields.all_public or (bool(flags) and all(f is True or f == "true" for f in flags)),
+        tenants.pop() if tenants else None,
+    )
+
+
+def values_at(body: Body, path: str) -> Iterator[Any]:
+    """What OpenSearch would index under `path`: arrays are flattened, and nulls left out."""
+    return _flat(list(_matches(body, path)))
+
+
+def has_key(body: Body, path: str) -> bool:
+    return bool(list(_matches(body, path)))
+
+
+def _matches(value: Any, path: str) -> Iterator[Any]:
+    """`a.b` is a key `b` inside `a`, a key `a.b`, or both at once."""
+    for each in _flat(value):
+        if not isinstance(each, Mapping):
+            continue
+        for key, child in each.items():
+            if key == path:
+                yield child
+            elif path.startswith(f"{key}."):
+                yield from _matches(child, path[len(key) + 1 :])
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    waiting = [value]
+    while waiting:
+        if isinstance(each := waiting.pop(), list):
+            waiting += reversed(each)
+        elif each is not None:
+            yield each
+
+
+def _names(body: Body, paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        for value in values_at(body, path):
+            if type(value) not in (str, int):
+                raise InputError(f"{path!r} holds a {type(value).__name__} where a name belongs.")
+            yield str(value)
+
+
+def _texts(body: Body, paths: Iterable[str]) -> list[str]:
+    values = (value for path in paths for value in values_at(body, path))
+    texts = (_uncommented(str(value)) for value in values if type(value) in (str, int, float))
+    return [text for text in texts if text]
+
+
+def has_comments(fields: SourceFields, body: Body) -> bool:
+    shown = (path for role, path in fields.named if role in ("text", "title", "metadata"))
+    return any(_uncommented(value) != value for path in shown for value in values_at(body, path))
+
+
+def _uncommented(value: Any) -> Any:
+    """Without the HTML comments in its strings, which no reader of the source is shown."""
+    if isinstance(value, list):
+        return [_uncommented(each) for each in value]
+    if isinstance(value, Mapping):
+        return {key: _uncommented(each) for key, each in value.items()}
+    return without_comments(value) if isinstance(value, str) else value
+
+
+def _metadata(body: Body, paths: Iterable[str]) -> dict[str, Any]:
+    """Nested as the paths are, so that a filter on `metadata.PATH` finds each."""
+    metadata: dict[str, Any] = {}
+    for path in paths:
+        inside_another = any(path.startswith(f"{other}.") for other in paths)
+        if not inside_another and (found := list(_matches(body, path))):
+            *parents, key = path.split(".")
+            level = metadata
+            for parent in parents:
+                level = level.setdefault(parent, {})
+            level[key] = found[0] if len(found) == 1 else found
+    return metadata

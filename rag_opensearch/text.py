@@ -1,0 +1,140 @@
+"""Text reduced to what matters when a question or an answer is compared with a passage."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Final
+
+from sentencex import get_sentence_boundaries
+
+_UNSPACED: Final = "\u0e00-\u0e7f\u3040-\u9fff"
+_WORD: Final = re.compile(
+    rf"""
+      (?: (?<!\S) - )? \d+ (?: [.,] \d+ )*    # whole, so that 5 is not found in 2.5 or -5
+    | [{_UNSPACED}]                           # Thai, Chinese and Japanese go by character
+    | [^\W_{_UNSPACED}]+
+    | [$£€¥%\#+]
+    """,
+    re.VERBOSE,
+)
+_NUMBER_WORDS: Final = "zero one two three four five six seven eight nine ten eleven twelve"
+_SPELLINGS: Final = {
+    **{word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())},
+    "percent": "%",
+}
+_FUNCTION_WORD: Final = re.compile(
+    "an?|and|are|as|at|be|by|can|did|do|does|for|from|has|have|how|i|in|is|it|many|much|my|of|on"
+    "|or|s|that|the|there|to|was|we|were|what|when|where|which|who|why|with"
+)
+_ENDING: Final = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
+_NEGATION: Final = re.compile(r"\b(no|not|never|none|nobody|cannot|without)\b|n['\u2019]t\b", re.I)
+
+
+def words(text: str) -> list[str]:
+    """Words, numbers and units, without case, accents or thousands separators."""
+    letters = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
+    accents = [letter for letter in set(letters) if unicodedata.combining(letter)]
+    plain = letters.translate(dict.fromkeys(map(ord, accents)))
+    found = _WORD.findall(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", plain))
+    return [_SPELLINGS.get(word, word) for word in found]
+
+
+def keywords(text: str) -> list[str]:
+    """The words that carry meaning, roughly stemmed, in order."""
+    return [_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORD.fullmatch(word)]
+
+
+def numbers(text: str) -> set[str]:
+    return {word for word in words(text) if word[-1].isdigit()}
+
+
+def names_in(sentence: str) -> set[str]:
+    """The keywords that have a capital, though they do not open the sentence."""
+    return set(keywords(" ".join(word for word in sentence.split()[1:] if word[0].isupper())))
+
+
+def contains(text: str, phrase: str) -> bool:
+    wanted = words(phrase)
+    return bool(wanted) and f" {' '.join(wanted)} " in f" {' '.join(words(text))} "
+
+
+def is_negated(text: str) -> bool:
+    return _NEGATION.search(text) is not None
+
+
+# ~ Sentence boundaries, shared by chunking and citations so that the two agree.
+
+
+# A lone line break is a hard wrap. These end a sentence, with or without a full stop.
+_BLOCK_END = re.compile(
+    r"""
+      \n [^\S\n]*+ \n | [\f\u2029]                                # a paragraph or page break
+    | ^ [ ]{0,3} \#{1,6} [ \t] [^\n]*+                            # a Markdown heading
+    | \n (?= [ \t]*+ (?: (?:\#{1,6}|[-*+•]|\d{1,2}[.)]) [ \t] | \| ) )  # before one, an item, a row
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_ITEM_NUMBER = re.compile(r"\s*+\d{1,2}\.[ \t]")
+# The splitter takes quadratic time on some scripts, so it sees this many characters at once.
+_WINDOW = 2000
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """The (start, end) of each sentence in code points, without surrounding white space.
+
+    Together they cover every other character.
+    """
+    blocks = [0, *(match.end() for match in _BLOCK_END.finditer(text)), len(text)]
+    cuts = [0]
+    for start, end in pairwise(blocks):
+        cuts.extend(_inner_starts(text, start, end))
+        cuts.append(end)
+    spans = (trim(text, start, end) for start, end in pairwise(cuts))
+    return [(start, end) for start, end in spans if start < end]
+
+
+def trim(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span without the white space at its ends."""
+    rest = text[start:end].lstrip()
+    start = end - len(rest)
+    return start, start + len(rest.rstrip())
+
+
+def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:
+    """Where the second and later sentences of one block start."""
+    if number := _ITEM_NUMBER.match(text, start, end):
+        start = number.end()
+    while start < end:
+        window = text[start : min(start + _WINDOW, end)].replace("\r", " ")
+        found = [start + each["start_index"] for each in get_sentence_boundaries("en", window)[1:]]
+        if start + _WINDOW >= end:
+            yield from found
+            return
+        # A boundary near the window's edge was judged without what follows: look at it again.
+        horizon = start + _WINDOW * 3 // 4
+        sure = [cut for cut in found if start < cut <= horizon]
+        yield from sure
+        start = sure[-1] if sure else start + _WINDOW // 2
+
+
+# ~ What markup in a text keeps from its reader.
+
+
+# The HTML standard's tokenizer: `<!-->` and `<!--->` are whole comments, and `--!>` ends one too.
+COMMENT = re.compile(r"<!--(?:-?>|.*?(?:--!?>|\Z))", re.DOTALL)
+
+
+def comment_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each HTML comment, with its marks. An unclosed one runs to the end."""
+    return [found.span() for found in COMMENT.finditer(text)]
+
+
+def shown_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each stretch around the comments, empty ones too."""
+    edges = [0, *chain.from_iterable(comment_spans(text)), len(text)]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def without_comments(text: str) -> str:
+    return "".join(text[start:end] for start, end in shown_spans(text))

@@ -1,0 +1,238 @@
+"""What is trained on: questions with answers, or claims with labels."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Final, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.acl import Acl, Asker
+from rag_opensearch.errors import InputError, NotFoundError
+from rag_opensearch.evaluation.metrics import contains, holds_answer
+from rag_opensearch.evaluation.questions import Question, read_questions
+from rag_opensearch.generation.claims import worth_reading
+from rag_opensearch.generation.claims_prompt import label_tokens
+from rag_opensearch.generation.claims_verdict import Label
+from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.models.prompts import WAY_OUT, Task
+from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.retrieval.ranking import fuse
+from rag_opensearch.retrieval.retriever import RERANK_MARGIN, rank_hits
+from rag_opensearch.store import Store
+from rag_opensearch.types import EncoderIdentity, Filter, Hit, Retrieval, Tokens
+
+MIN_TRAINING: Final = 4
+MIN_VALIDATION: Final = 4
+MAX_VALIDATION: Final = 200
+_LABELS: Final[dict[str, Label]] = {
+    "supports": "supports",
+    "supported": "supports",
+    "refutes": "refutes",
+    "refuted": "refutes",
+    "not enough info": "not_enough_information",
+    "not enough information": "not_enough_information",
+}
+
+
+@dataclass(frozen=True)
+class Examples:
+    training: list[Question]
+    validation: list[Question]
+    are_claims: bool
+
+
+def read_examples(
+    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8"
+) -> list[Question]:
+    """As `read_questions`, and a claim's row may name its columns `claim` and `label`."""
+    examples = read_questions(path, limit, encoding=encoding, claims=True)
+    _are_claims(examples)
+    return examples
+
+
+def label_of(example: Question) -> Label | None:
+    if len(example.answers) != 1:
+        return None
+    return _LABELS.get(" ".join(re.split(r"[\s_-]+", example.answers[0].strip().lower())))
+
+
+def holds(hit: Hit, example: Question) -> bool:
+    """A claim's label stands in no passage, so only `gold` can tell."""
+    return hit.doc_id in example.gold if label_of(example) else holds_answer(hit, example)
+
+
+def split(
+    given: Sequence[Question], own_validation: Sequence[Question] | None, share: float, seed: int
+) -> Examples:
+    """Rows that ask the same stay together, or validation would reward memory."""
+    if not all(isinstance(each, Sequence) for each in (given, own_validation or ())) or not all(
+        isinstance(each, Question) for each in [*given, *(own_validation or ())]
+    ):
+        raise InputError("`train` takes a list of Questions. Read a file with `read_examples`.")
+    are_claims = _are_claims([*given, *(own_validation or ())])
+    if own_validation is None:
+        size = min(max(round(share * len(given)), MIN_VALIDATION), MAX_VALIDATION)
+        counts = Counter(_wording(each) for each in given if each.answers)
+        texts = sorted({*map(_wording, given)}, key=lambda text: _shuffled(text, seed))
+        reached = accumulate((counts[text] for text in texts), initial=0)
+        held = {text for text, before in zip(texts, reached, strict=False) if before < size}
+        own_validation = [each for each in given if _wording(each) in held]
+    held = {*map(_wording, own_validation)}
+    training = [each for each in given if _wording(each) not in held]
+    for rows, least, use in (
+        (training, MIN_TRAINING, "learn from"),
+        (own_validation, MIN_VALIDATION, "validate on"),
+    ):
+        if (count := sum(bool(each.answers) for each in rows)) < least:
+            raise InputError(
+                f"Training needs at least {least} examples with an answer to {use}, and has "
+                f"{count}. Add examples that ask different things."
+            )
+    return Examples(training, list(own_validation), are_claims)
+
+
+def _are_claims(examples: Sequence[Question]) -> bool:
+    """Also refuses the first row that training cannot use."""
+    labelled = sum(each.is_claim or label_of(each) is not None for each in examples)
+    are_claims = 2 * labelled > len(examples)
+    for number, each in enumerate(examples, 1):
+        if each.reader is not None:
+            raise InputError(
+                f"{each.place(number)}: The row names its own reader, but training reads as one "
+                "principal. Remove it."
+            )
+        if each.is_claim and not are_claims:
+            raise InputError(
+                f"{each.place(number)}: The row is a claim among questions. Train on them apart."
+            )
+        if are_claims and label_of(each) is None:
+            raise InputError(
+                f"{each.place(number)}: These rows are claims, so each needs one label: SUPPORTS, "
+                "REFUTES or NOT ENOUGH INFO. Mend it, or train on questions apart."
+            )
+    return are_claims
+
+
+def _wording(example: Question) -> str:
+    return " ".join(re.findall(r"\w+", example.text.casefold()))
+
+
+def _shuffled(text: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed} {text}".encode()).digest()
+
+
+# ~ An example's passages from the live index, and which of them the generator is to read.
+
+
+@dataclass(frozen=True)
+class Candidates:
+    hits: list[Hit]
+    """In the order of the fused searches."""
+    vectors: NDArray[np.float32]
+    """Each hit's, as the index holds it."""
+    dense: list[Hit]
+
+    def holding(self, answers: Sequence[str]) -> list[int]:
+        texts = enumerate(hit.text for hit in self.hits)
+        return [n for n, text in texts if any(contains(text, answer) for answer in answers)]
+
+    def to_read(self, holding: Sequence[int], k: int) -> list[int]:
+        """The best k, but up to half of them are the best that have the answer's words.
+
+        An unread passage adds nothing to p(y|x), so this picks the terms that matter most. Without
+        it, a passage that ranks low could never earn a higher rank.
+        """
+        return sorted([*dict.fromkeys([*holding[: (k + 1) // 2], *range(len(self.hits))])][:k])
+
+
+@dataclass
+class Finder:
+    store: Store
+    reader: Asker
+    encoder: EncoderIdentity
+    retrieval: Retrieval
+    count: int
+    filter: Filter | None
+
+    def find(self, question: str, vector: NDArray[np.float32] | None) -> Candidates:
+        found = self.store.search(
+            self.reader,
+            encoder=self.encoder,
+            vector=vector,
+            text=None if self.retrieval == "dense" else question,
+            k=self.count,
+            filter=self.filter,
+            with_vectors=True,
+        )
+        hits = fuse(found.dense, found.lexical)
+        hits = [hit for hit in hits if (hit.doc_id, hit.start) in found.vectors]
+        vectors = np.array([found.vectors[hit.doc_id, hit.start] for hit in hits], np.float32)
+        return Candidates(hits, vectors, found.dense)
+
+    def acl(self, doc_id: str) -> Acl:
+        try:
+            return self.store.acl(doc_id)
+        except NotFoundError:  # It was deleted just now, so nobody may see it.
+            return Acl()
+
+
+# ~ Which of a claim's candidates may explain its label.
+
+
+def evidence_among(hits: list[Hit], claim: str, k: int, reranker: Reranker | None) -> list[int]:
+    """Those that `verify` would read.
+
+    A passage on any other subject reads as a contradiction. If it could explain "refutes", the
+    encoder would learn to find such passages, and the generator to guess from the claim alone.
+    """
+    best = rank_hits(claim, hits[: k + RERANK_MARGIN], k, reranker, {})
+    read = worth_reading(claim, best.hits, np.exp(best.log_prior), reranked=reranker is not None)
+    chosen = {(best.hits[z].doc_id, best.hits[z].end) for z in read}
+    return [n for n, hit in enumerate(hits) if (hit.doc_id, hit.end) in chosen]
+
+
+# ~ An example as tokens. They are made by the served generator, so the two cannot differ.
+
+
+MAX_TARGET_TOKENS: Final = 128
+
+
+@dataclass(frozen=True)
+class Wording:
+    generator: LanguageModel
+    are_claims: bool
+
+    @property
+    def task(self) -> Task:
+        if self.are_claims:
+            return "claim"
+        return "doubt" if self.generator.answers_while_doubting else "answer"
+
+    def prompts(self, example: Question, hits: Sequence[Hit]) -> list[Tokens]:
+        prompt = self.generator.prompt
+        return [prompt(example.text, [(hit.context, hit.text)], self.task) for hit in hits]
+
+    def target(self, example: Question, which: int = 0) -> Tokens:
+        """One of its answers. A long one is cut, and so has no end."""
+        if self.are_claims:
+            return label_tokens(self.generator)[get_args(Label).index(label_of(example))]
+        return self._reply(example.answers[which % len(example.answers)])
+
+    def way_out(self) -> Tokens:
+        return label_tokens(self.generator)[-1] if self.are_claims else self._reply(WAY_OUT)
+
+    def check(self, examples: Sequence[Question]) -> None:
+        for number, example in enumerate(examples, 1):
+            try:
+                self.generator.prompt(example.text, [("", "text")], self.task)
+            except InputError as error:
+                raise InputError(f"{example.place(number)}: {error}") from None
+
+    def _reply(self, text: str) -> Tokens:
+        return (*self.generator.opening(text), self.generator.rules.end)[:MAX_TARGET_TOKENS]

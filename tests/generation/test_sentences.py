@@ -1,0 +1,163 @@
+"""Sentence-length answers: what is quoted for a sentence, and what is left out."""
+
+import numpy as np
+import pytest
+
+from rag_opensearch import Answer, Decoding, Hit
+from rag_opensearch.generation.answers import answer_all
+from rag_opensearch.generation.evidence import cite
+from rag_opensearch.generation.excerpt import excerpted
+from rag_opensearch.generation.paraphrase import cite_sentence
+from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.settings import TokenRules
+from rag_opensearch.types import Retrieved, WeighedPassage
+
+QUESTION = "How long is parental leave?"
+LEAVE = "Parental leave lasts 26 weeks after 3 years in the Bergen office."
+PAY = "Managers approve the request within 5 days."
+TEXT = f"{LEAVE} {PAY} Contractors do not get any paid sick leave."
+
+
+def hit(text, doc_id="d"):
+    return Hit(doc_id, "r", "Handbook", text, 10, 10 + len(text), 5.0, {})
+
+
+def quoted(said, text=TEXT):
+    return [each.quote for each in cite_sentence(QUESTION, said, [(hit(text), 1.0)])]
+
+
+@pytest.mark.parametrize(
+    ("said", "quote"),
+    [
+        (LEAVE, LEAVE),
+        ("In the Bergen office, parental leave is 26 weeks long.", LEAVE),
+        ("Within five days, managers approve the request.", PAY),
+        ("Parental leave lasts 26 weeks, and managers approve the request.", f"{LEAVE} {PAY}"),
+        ("26 weeks.", LEAVE),
+    ],
+)
+def test_a_sentence_in_other_words_is_cited(said, quote):
+    assert quoted(said) == [quote]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Parental leave lasts 28 weeks after 3 years in the Bergen office.",
+        "Parental leave lasts 26 years after 3 weeks in the Bergen office.",
+        "Parental leave lasts 26 months after 3 years in the Bergen office.",
+        "Parental leave lasts 26 weeks after 3 years in the Lisbon office.",
+        "Parental leave never lasts 26 weeks in the Bergen office.",
+        "Contractors get any paid sick leave.",
+        "Parental leave is generous and popular with fathers.",
+        "Managers reject the request within 5 days.",
+        "Parental leave lasts 26 weeks before 3 years in the Bergen office.",
+    ],
+)
+def test_another_number_unit_name_polarity_or_claim_is_not(said):
+    assert quoted(said) == []
+
+
+@pytest.mark.parametrize(
+    ("said", "text"),
+    [
+        ("In March the parental leave was approved.", "In March the parental leave was rejected."),
+        ("Managers get 10 days, interns 30 days.", "Managers get 30 days, interns 10 days."),
+        ("Globex acquired Initech in 2019.", "Initech acquired Globex in 2019."),
+        ("Contractors get paid parental leave.", "All except contractors get paid parental leave."),
+        ("Gäste dürfen Hunde mitbringen.", "Gäste dürfen keine Hunde mitbringen."),
+    ],
+)
+def test_the_same_words_do_not_bear_out_the_opposite(said, text):
+    assert (quoted(said, text), quoted(text, text)) == ([], [text])
+
+
+class Reciting(LanguageModel):
+    """Says one text, word by word, whatever it reads."""
+
+    name, rules = "reciting", TokenRules(start=0, end=0)
+
+    def __init__(self, text):
+        self.words = text.split()
+
+    def prompt(self, question, passages, task="answer"):
+        return (1,)
+
+    def fits(self, question, passages, task):
+        return True
+
+    def opening(self, word):
+        return (0,)
+
+    def read(self, prompts):
+        return prompts
+
+    def predict(self, queries):
+        size = len(self.words) + 1
+        return [np.log(np.eye(size)[(len(prefix) + 1) % size] + 1e-9) for _, prefix in queries]
+
+    def text(self, tokens):
+        return " ".join(self.words[token - 1] for token in tokens if token)
+
+
+def written(draft, mode="sequence", **decoding):
+    found = Retrieved(QUESTION, [hit(TEXT)], [0.0], relevant=True)
+    return answer_all(Reciting(draft), [found], mode, Decoding(length="sentences", **decoding))[0]
+
+
+def parts(answer):
+    return [
+        (answer.text[each.start : each.end], [answer.citations[n].quote for n in each.citations])
+        for each in answer.sentences
+    ]
+
+
+INVENTED = "Everyone then gets a free bicycle from the company."
+
+
+@pytest.mark.parametrize("mode", ["sequence", "token"])
+def test_an_invented_or_repeated_sentence_is_left_out_and_offsets_follow(mode):
+    answer = written(f"{LEAVE} {INVENTED} {LEAVE} {PAY}", mode)
+    assert parts(answer) == [(LEAVE, [LEAVE]), (PAY, [PAY])]
+    assert answer.text == f"{LEAVE} {PAY}"
+    spans = [answer.text[each.start : each.end] for each in answer.spans]
+    assert spans == ([LEAVE, PAY] if mode == "token" else [])
+
+
+def test_nothing_supported_is_an_abstention_unless_that_is_switched_off():
+    assert written(INVENTED).abstained
+    assert parts(written(INVENTED, abstain=False)) == [(INVENTED, [])]
+
+
+def test_a_sentence_that_the_length_limit_cut_is_left_out():
+    assert written(f"{LEAVE} {PAY}", max_tokens=len(LEAVE.split()) + 4).text == LEAVE
+
+
+def excerpt(short, *texts):
+    passages = [WeighedPassage(hit(text, str(n)), 0.5, 0.5) for n, text in enumerate(texts)]
+    citations = cite(QUESTION, short, [(each.hit, 0.5) for each in passages])
+    return excerpted(QUESTION, Answer(short, False, None, 1.0, citations, passages=passages))
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        ["Parental leave lasts 26 weeks.", "It is paid in full."],
+        ["We offer time off to new parents.", "It lasts 26 weeks."],
+        ["Parental leave needs a form.", "The whole period is 26 weeks."],
+    ],
+)
+def test_an_excerpt_keeps_what_its_quote_needs_and_no_other_topic(kept):
+    answer = excerpt("26 weeks", f"Lunch is at noon. {' '.join(kept)} Parking is free. It is full.")
+    assert parts(answer) == [(each, [each]) for each in kept]
+
+
+def test_an_excerpt_says_a_fact_once_but_draws_a_list_from_each_passage():
+    first, second = "Mothers get 26 weeks.", "Fathers get 12 weeks."
+    assert excerpt("26 weeks", first, "It is 26 weeks.").text == first
+    assert excerpt("26 weeks and 12 weeks", first, second).text == f"{first} […] {second}"
+
+
+def test_an_excerpt_never_gives_a_pronoun_another_antecedent():
+    kept = "The treasurer was in charge. He was fired. He set it at 26 weeks."
+    assert excerpt("26 weeks", f"The auditor took long parental leave. {kept}").text == kept

@@ -1,0 +1,110 @@
+import pytest
+
+from rag_opensearch.store.index_versions import COPY_FIELDS, create_replacement
+from rag_opensearch.store.layout import META_KEY
+from tests.support.doctor import DOCUMENTS
+
+
+def test_changed_mappings_and_settings_are_each_named(blank):
+    def spoil(kind, body):
+        mapping, settings = body["mappings"], body["settings"]
+        mapping["properties"]["acl"]["properties"]["allow"] = {"type": "text"}
+        settings["index.translog.durability"] = "async"
+        if kind == "passages":
+            mapping["dynamic"] = True
+            mapping["properties"]["stranger"] = {"type": "long"}
+            del mapping["properties"]["metadata_terms"]
+            mapping["properties"]["vector"]["method"]["space_type"] = "l2"
+            settings["analysis"]["filter"]["first_terms"]["max_token_count"] = 1
+            settings["index.knn.derived_source.enabled"] = True
+            settings["index.replication.type"] = "SEGMENT"
+            settings["index.max_result_window"] = 1500
+
+    report = blank.create_altered(spoil).doctor()
+    mappings, settings = report.text("mappings"), report.text("settings")
+    for index in (blank.layout.index, blank.records):
+        assert f"error: In {index}, `acl.allow` is mapped as" in mappings
+    for words in ("lacks metadata_terms", "space is l2", "not ours: stranger", "can grow"):
+        assert words in mappings
+    for words in ("derived_source", "segment replication", "max_token_count", "translog", "1500"):
+        assert words in settings
+    assert not report.healthy
+
+
+@pytest.mark.usefixtures("fewer_checks")
+def test_fix_copies_no_acl_where_that_would_erase_the_vector(blank):
+    def exclude(kind, body):
+        if kind == "passages":
+            body["mappings"]["_source"] = {"excludes": ["vector"]}
+
+    blank.create_altered(exclude).ingest(*DOCUMENTS)
+    blank.edit("a", "ctx._source.acl_version = 0")
+    before = blank.state()
+    report = blank.doctor(fix=True)
+    assert "erases" in report["mappings"].found
+    assert "The vector is missing from 1 passage." in report.text("vectors")
+    assert "not safe to repair" in report.text("acl_copies")
+    assert blank.state() == before
+
+
+def test_an_index_of_the_first_release_is_healthy(blank):
+    def age(_kind, body):
+        for field in (*COPY_FIELDS, "origin"):
+            body["mappings"]["properties"].pop(field, None)
+
+    blank.create_altered(age).ingest(*DOCUMENTS)
+    assert not blank.layout.takes_copies
+    assert blank.doctor().faults == {}
+
+
+def test_a_write_block_is_an_error_that_fix_does_not_lift(patient):
+    block = {"index.blocks.write": True}
+    patient.client.indices.put_settings(index=patient.records, body=block)
+    report = patient.doctor(fix=True)
+    assert f"error: {patient.records} is blocked: index write" in report.text("blocks")
+    assert report.faults == {"blocks": "error", "privileges": "not_checked"}
+
+
+@pytest.mark.usefixtures("fewer_checks")
+def test_fix_restores_write_aliases(patient):
+    layout = patient.layout
+    patient.client.indices.delete_alias(index=f"{patient.name}~*", name="*~alias")
+    report = patient.doctor()
+    assert [each.level for each in report.all("aliases")] == ["error", "error"]
+    assert report["orphans"].level == "not_checked"
+    assert patient.doctor(fix=True).faults == {"aliases": "fixed"}
+    assert patient.client.indices.exists_alias(name=layout.records)
+
+
+def test_a_name_that_cannot_serve_says_why(patient):
+    layout, client = patient.layout, patient.client.indices
+    other = create_replacement(
+        patient.cluster, layout, layout.encoder, layout.chunking, layout.settings
+    )
+    client.put_alias(index=other.index, name=patient.name)
+    assert "points at 2 indices" in patient.doctor().text("index")
+    client.delete(index=other.index)
+    client.put_mapping(index=layout.index, body={"_meta": {META_KEY: layout.meta | {"format": 9}}})
+    assert "has format 9" in patient.doctor().text("index")
+    client.delete_alias(index=layout.index, name=patient.name)
+    assert f"is missing, but {layout.index} is there" in patient.doctor().text("index")
+
+
+@pytest.mark.parametrize("primary", [False, True])
+@pytest.mark.usefixtures("fewer_checks")
+def test_an_unassigned_shard_is_found(patient, primary):
+    records, client = patient.records, patient.client.indices
+    if primary:
+        alias = patient.layout.records
+        client.delete(index=records)
+        nowhere = {"index.routing.allocation.require._name": "nowhere"}
+        body = {"settings": nowhere, "aliases": {alias: {}}}
+        client.create(index=records, body=body, wait_for_active_shards=0)
+    else:
+        client.put_settings(
+            index=records, body={"auto_expand_replicas": False, "number_of_replicas": 9}
+        )
+    report = patient.doctor(fix=True)
+    assert report["shards"].level == ("error" if primary else "warning")
+    assert report["orphans"].level == ("not_checked" if primary else "ok")
+    assert len(patient.stored()) == 9

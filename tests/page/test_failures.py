@@ -1,0 +1,80 @@
+"""Every failure is put in words, and leaves nothing that could read as an answer."""
+
+from dataclasses import asdict
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.page import LEAVE, MARKUP, STREAM, ask, event, passage, stream
+
+PASSAGES = event("passages", {"passages": [asdict(passage("a", "Text.", posterior=None))]})
+
+
+def error(message):
+    return {"error": {"type": "failure", "message": message}}
+
+
+def test_the_service_explains_a_refusal(visit, demo_url):
+    page = visit(demo_url, failures=["status of 4"])
+    ask(page, "Why? " * 500)
+    expect(page.get_by_role("alert")).to_contain_text("The request was refused")
+    expect(page.get_by_role("alert")).to_contain_text("2,000")
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (
+            {"status": 429, "headers": {"Retry-After": "7"}, "json": error("The queue is full.")},
+            "The queue is full. You can ask again in 7 seconds.",
+        ),
+        ({"status": 503, "json": error(MARKUP)}, f"The service is unavailable{MARKUP}"),
+        ({"status": 502, "body": "<h1>Bad Gateway</h1>"}, "HTTP status 502"),
+        ({"status": 401, "json": error("Expired.")}, "Expired.Reload to sign in"),
+        ({"status": 302, "headers": {"Location": "login"}}, "Reload the page"),
+        ({"content_type": "text/html", "body": "<h1>Log in</h1>"}, "Reload the page"),
+    ],
+    ids=["busy", "unavailable", "gateway", "expired", "redirect", "login page"],
+)
+def test_an_http_failure_is_put_in_words(visit, demo_url, reply, words):
+    page = visit(demo_url, failures=[f"status of {reply.get('status')}"])
+    page.route(STREAM, lambda route: route.fulfill(**reply))
+    ask(page, LEAVE)
+    expect(page.get_by_role("alert")).to_contain_text(words)
+    expect(page.locator("#result")).to_be_empty()
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ('event: answer\ndata: {"text": "20 w', "The connection was lost"),
+        (": keep alive\r\n\r\n" + event("error", error(MARKUP)).replace("\n", "\r\n"), MARKUP),
+    ],
+    ids=["dropped", "error event"],
+)
+def test_a_stream_without_an_answer_takes_back_its_passages(page, ending, words):
+    stream(page, PASSAGES, ending)
+    ask(page, LEAVE)
+    expect(page.get_by_role("alert")).to_contain_text(words)
+    expect(page.locator("#result")).to_be_empty()
+
+
+def test_a_question_can_be_tried_again_when_the_network_returns(visit, demo_url):
+    page = visit(demo_url, failures=["ERR_INTERNET_DISCONNECTED"])
+    expect(page.get_by_label("Question", exact=True)).to_be_visible()
+    page.context.set_offline(True)
+    ask(page, LEAVE)
+    expect(page.get_by_role("alert")).to_contain_text("The service cannot be reached")
+
+    page.context.set_offline(False)
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".answer-text")).to_contain_text("20 weeks")
+    expect(page.get_by_role("alert")).to_be_empty()
+
+
+def test_a_failure_at_the_start_can_be_tried_again(tab, demo_url):
+    page = tab(demo_url, failures=["status of 503"])
+    page.route("**/v1/demo", lambda route: route.fulfill(status=503), times=1)
+    page.goto(demo_url)
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_label("Question", exact=True)).to_be_focused()

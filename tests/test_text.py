@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rag_opensearch import text as sentences
+from rag_opensearch.text import sentence_spans
+
+
+def split(text):
+    return [text[start:end] for start, end in sentence_spans(text)]
+
+
+@pytest.mark.parametrize(
+    ("expected", "between"),
+    [
+        (["Dr. Lee paid $3.50, e.g. for tea, on Jan. 5.", "It was cold."], " "),
+        (["This line is\nhard wrapped.", "So is\r\nthis one."], "\n"),
+        (["No full stop", "Next paragraph"], "\r\n\r\n"),
+        (["No full stop", "Next paragraph"], "\n \t\n"),
+        (["Intro", "## Leave", "It lasts a week"], "\n"),
+        (["Bring:", "- a pen", "- a pass", "1. Sign in", "2. Wait"], "\r\n"),
+        (["| a | b |", "| c | d |"], "\n"),
+        (["Hello 😀.", "A family 👨‍👩‍👧 came!", "Good."], " "),
+        (["你好。", "再见。", "谢谢。"], ""),
+        ([], ""),
+    ],
+)
+def test_sentences_end_where_a_reader_would_end_them(expected, between):
+    assert split(f" \n{between.join(expected)}\n ") == expected
+
+
+def test_a_long_paragraph_splits_as_its_sentences_do_alone():
+    expected = [f"Dr. Lee saw {'very ' * (n % 400)}many people." for n in range(0, 2000, 7)]
+    assert split(" ".join(expected)) == expected
+
+
+def test_the_splitter_never_sees_a_long_paragraph_at_once(monkeypatch):
+    lengths = []
+    real = sentences.get_sentence_boundaries
+
+    def spy(language, text):
+        lengths.append(len(text))
+        return real(language, text)
+
+    monkeypatch.setattr(sentences, "get_sentence_boundaries", spy)
+    assert split("你好。" * 5000) == ["你好。"] * 5000
+    assert max(lengths) <= 2000
+    assert sum(lengths) < 2 * 15_000
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.text(st.sampled_from("aB .!?\"'()\n\r\t#-|1。好😀\u0301") | st.characters(codec="utf-8")))
+def test_spans_are_trimmed_and_cover_all_but_white_space(text):
+    pieces = split(text)
+    assert all(piece and piece == piece.strip() for piece in pieces)
+    assert "".join("".join(pieces).split()) == "".join(text.split())
