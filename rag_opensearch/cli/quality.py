@@ -309,10 +309,10 @@ def train(
             restart=restart,
             progress=update,
         )
-    show(report, _training_text(report), json)
+    show(report, training_text(report), json)
 
 
-def _training_text(report: "TrainingReport") -> str:
+def training_text(report: "TrainingReport") -> str:
     from rag_opensearch.training.report import harms
 
     start, kept = report.checks[0], report.kept
