@@ -1,4 +1,4 @@
-# OpenSearch with the plugin, the pipeline `rag` and the service. See docs/docker.md.
+# OpenSearch with the plugin, the pipeline `rag` and the service. See docs/cluster.md.
 name: rag-opensearch
 
 x-python: &python
@@ -12,7 +12,7 @@ x-python: &python
 x-cluster: &cluster
   RAG_OPENSEARCH_URL: http://opensearch:9200
   RAG_OPENSEARCH_USERNAME: rag
-  RAG_OPENSEARCH_PASSWORD: ${RAG_OPENSEARCH_PASSWORD:?see docs/docker.md}
+  RAG_OPENSEARCH_PASSWORD: ${RAG_OPENSEARCH_PASSWORD:?see docs/cluster.md}
 
 services:
   # Whoever has its password reads past every ACL. No port is published.
@@ -28,8 +28,8 @@ services:
       DISABLE_INSTALL_DEMO_CONFIG: "true"
       DISABLE_SECURITY_PLUGIN: "true"
       OPENSEARCH_JAVA_OPTS: -Xms${RAG_OPENSEARCH_HEAP:-1g} -Xmx${RAG_OPENSEARCH_HEAP:-1g}
-      RAG_OPENSEARCH_PASSWORD: ${RAG_OPENSEARCH_PASSWORD:?see docs/docker.md}
-      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/docker.md}
+      RAG_OPENSEARCH_PASSWORD: ${RAG_OPENSEARCH_PASSWORD:?see docs/cluster.md}
+      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/cluster.md}
     volumes:
       - indices:/usr/share/opensearch/data
     ulimits:
@@ -62,9 +62,9 @@ services:
     command: [serve, --index, "${RAG_OPENSEARCH_INDEX:-rag}", --host, 0.0.0.0, --port, "8250"]
     environment:
       <<: *cluster
-      RAG_OPENSEARCH_API_KEY: ${RAG_OPENSEARCH_API_KEY:?see docs/docker.md}
-      RAG_OPENSEARCH_WRITE_KEY: ${RAG_OPENSEARCH_WRITE_KEY:?see docs/docker.md}
-      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/docker.md}
+      RAG_OPENSEARCH_API_KEY: ${RAG_OPENSEARCH_API_KEY:?see docs/cluster.md}
+      RAG_OPENSEARCH_WRITE_KEY: ${RAG_OPENSEARCH_WRITE_KEY:?see docs/cluster.md}
+      RAG_OPENSEARCH_PLUGIN_SECRET: ${RAG_OPENSEARCH_PLUGIN_SECRET:?see docs/cluster.md}
     # The service's other settings, such as how tokens are checked.
     env_file:
       - path: .env
