@@ -7,7 +7,7 @@ import pytest
 
 from rag_opensearch import Acl, Columns, Principal, read_documents
 from rag_opensearch.acl import UnsurePrincipal
-from rag_opensearch.cli.options import Grants
+from rag_opensearch.cli.options import AclOptions
 from rag_opensearch.errors import InputError
 from rag_opensearch.store.permissions import acl_source, parse_acl
 
@@ -96,11 +96,11 @@ def test_the_command_line_rules_rows_and_columns_all_read_a_deny_alike(tmp_path)
 
     expected = Acl(deny=["user:u7", "user:u8", "user:u7,u8"], public=True)
     assert [each.acl for each in acls("user:u7,u8")] == [expected] * 3
-    assert Grants(public=True, deny=["user:u7,u8"]).acl() == expected
+    assert AclOptions(public=True, deny=["user:u7,u8"]).acl() == expected
     refusals = acls("group:temp-*")
     assert "temp-*" in next(refusals).message
     assert "temp-*" in next(refusals).message
-    for refused in lambda: next(refusals), Grants(deny=["group:temp-*"]).acl:
+    for refused in lambda: next(refusals), AclOptions(deny=["group:temp-*"]).acl:
         with pytest.raises(InputError, match="wildcard"):
             refused()
 

@@ -1,13 +1,10 @@
-"""The table of commands."""
+"""The table of commands. A function's docstring is its command's help."""
 
 from collections.abc import Callable, Mapping
 
 import typer
 
-from rag_opensearch.cli import demo, documents, operate, quality, query, serve
-from rag_opensearch.cli import documents as importing
-from rag_opensearch.cli import quality as calibrating
-from rag_opensearch.cli import quality as training
+from rag_opensearch.cli import demo, documents, node, operate, quality, query, serve
 from rag_opensearch.cli.terminal import command
 
 
@@ -30,7 +27,7 @@ app = _group(
     {
         "demo": demo.demo,
         "ingest": documents.ingest,
-        "import": importing.import_vectors,
+        "import": documents.import_vectors,
         "search": query.search,
         "ask": query.ask,
         "verify": query.verify,
@@ -46,8 +43,8 @@ app = _group(
         "drop": documents.drop,
         "export": quality.export,
         "eval": quality.evaluate,
-        "calibrate": calibrating.calibrate,
-        "train": training.train,
+        "calibrate": quality.calibrate,
+        "train": quality.train,
         "serve": serve.serve,
         "mcp": serve.mcp,
     },
@@ -62,14 +59,14 @@ app.add_typer(
 app.add_typer(
     _group(
         "Run OpenSearch on this machine.",
-        {"start": serve.start, "stop": serve.stop, "status": serve.status},
+        {"start": node.start, "stop": node.stop, "status": node.status},
     ),
     name="local",
 )
 app.add_typer(
-    _group("Set up answers inside `_search`.", {"install": serve.install}), name="pipeline"
+    _group("Set up answers inside `_search`.", {"install": node.install_pipeline}), name="pipeline"
 )
-app.add_typer(_group("Build the OpenSearch plugin.", {"build": serve.build}), name="plugin")
+app.add_typer(_group("Build the OpenSearch plugin.", {"build": node.build_plugin}), name="plugin")
 
 
 def main() -> None:

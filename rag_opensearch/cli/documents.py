@@ -1,6 +1,7 @@
-"""Options that say which files `ingest` reads, and how."""
+"""Commands that store and remove documents, and manage who may see them."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,11 +10,21 @@ from typer import Argument, Option
 
 from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.cli import render
-from rag_opensearch.cli.options import Building, Encoding, Grants, Json, Person, Target
+from rag_opensearch.cli.options import (
+    AclOptions,
+    BuildOptions,
+    ChangeTenant,
+    DocId,
+    Encoding,
+    Json,
+    Target,
+    UserOptions,
+    Widen,
+)
 from rag_opensearch.cli.terminal import is_interactive, progress, show
 from rag_opensearch.errors import InputError, NotFoundError
 from rag_opensearch.formats.options import Columns, Limits
-from rag_opensearch.types import IngestError
+from rag_opensearch.types import IngestError, IngestReport
 
 if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
@@ -24,7 +35,7 @@ def _column(meaning: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Folders:
+class _FolderOptions:
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Path patterns that give each file its ACL.")
     ] = None
@@ -37,15 +48,9 @@ class Folders:
     ] = False
 
 
-Widen = Annotated[bool, Option("--widen", help="Let stored documents open to more readers.")]
-ChangeTenant = Annotated[
-    bool, Option("--change-tenant", help="Let a stored document lose or change its tenant.")
-]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Meant:
-    """What a write is refused for, unless it is meant."""
+class _OverrideOptions:
+    """Flags that allow a write which would otherwise be refused."""
 
     widen: Widen = False
     change_tenant: ChangeTenant = False
@@ -55,7 +60,7 @@ class Meant:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tables:
+class _TableOptions:
     """With any of these, each row of a table or a JSON file is a document."""
 
     id_column: Annotated[str | None, _column("Its id. Default: `id`, else the file and row.")] = (
@@ -85,7 +90,7 @@ class Tables:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileLimits:
+class _LimitOptions:
     max_megabytes: Annotated[int, Option(help="The largest file.")] = Limits.megabytes
     max_unpacked_megabytes: Annotated[int, Option(help="The most that one may unpack to.")] = (
         Limits.unpacked_megabytes
@@ -102,96 +107,71 @@ class FileLimits:
         return Limits(**{name.removeprefix("max_"): most for name, most in asdict(self).items()})
 
 
-# ~ Commands that store and remove documents, and manage who may see them.
-
-
-DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `search` shows it.")]
-
-
 def ingest(
     paths: Annotated[list[str], Argument(metavar="PATH", help="Files, or folders of them.")],
-    grants: Grants,
+    grants: AclOptions,
     target: Target,
-    building: Building,
-    folders: Folders,
-    tables: Tables,
-    limits: FileLimits,
-    meant: Meant,
+    building: BuildOptions,
+    folders: _FolderOptions,
+    tables: _TableOptions,
+    limits: _LimitOptions,
+    overrides: _OverrideOptions,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
     """Store files and folders. Run it again to resume or update."""
-    part, rag = building.part(), target.open(building.chunking(), building.settings())
-    try:
-        with rag, progress("Reading") as update:
-            report = rag.ingest_files(
-                paths,
-                grants.acl(),
-                rules=folders.rules,
-                columns=tables.columns(),
-                exclude=folders.exclude or (),
-                encoding=encoding,
-                limits=limits.limits(),
-                prune=folders.prune,
-                progress=lambda now: update(render.ingested(now)),
-                part=part,
-                **vars(meant),
-            )
-    except IngestError as error:
-        show(error.report, render.ingested(error.report), json)
-        raise
-    show(report, render.ingested(report), json)
+    part = building.part()
+    with target.open(building.chunking(), building.settings()) as rag:
+        store = partial(
+            rag.ingest_files,
+            paths,
+            grants.acl(),
+            rules=folders.rules,
+            columns=tables.columns(),
+            exclude=folders.exclude or (),
+            encoding=encoding,
+            limits=limits.limits(),
+            prune=folders.prune,
+            part=part,
+            **vars(overrides),
+        )
+        _run_ingest(store, json)
 
 
-def set_acl(
-    doc_id: DocId,
-    grants: Grants,
+def import_vectors(
+    paths: Annotated[
+        list[str],
+        Argument(
+            metavar="FILE",
+            help="Passages as TSV or JSON Lines, and their vectors as .npy, each in order. "
+            "Without .npy files, each row has a `vector`.",
+        ),
+    ],
+    grants: AclOptions,
     target: Target,
-    nobody: Annotated[bool, Option("--nobody", help="Hide it from everyone.")] = False,
-    change_tenant: ChangeTenant = False,
+    building: BuildOptions,
+    overrides: _OverrideOptions,
+    limit: Annotated[int | None, Option(help="Take only this many of the first rows.")] = None,
+    no_verify: Annotated[
+        bool, Option("--no-verify", help="Do not compare a sample with the encoder's own vectors.")
+    ] = False,
+    encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
-    """Replace a document's whole ACL."""
-    acl = grants.acl()
-    if nobody == lets_in(acl):
-        raise InputError("Say who may see it with exactly one of --public, --allow and --nobody.")
-    with target.open() as rag:
-        rag.set_acl(doc_id, acl, change_tenant=change_tenant)
-        acl = rag.acl(doc_id)
-    show({"doc_id": doc_id, "acl": acl}, f"{doc_id!r} is now {render.acl(acl)}.", json)
-
-
-def lift(doc_id: DocId, target: Target, json: Json = False) -> None:
-    """Undo `acl set` or `delete` on a file's document, so that its file decides again."""
-    with target.open() as rag:
-        if not rag.lift(doc_id):
-            raise NotFoundError(
-                f"No `acl set` or `delete` overrules a file for {doc_id!r}. `status` lists those."
-            )
-        acl = _acl(rag, doc_id)
-    now = f"is now {render.acl(acl)}" if acl else "will be stored by the next ingest of its file"
-    show({"doc_id": doc_id, "acl": acl}, f"{doc_id!r} {now}.", json)
-
-
-def _acl(rag: "Rag", doc_id: str) -> Acl | None:
-    try:
-        return rag.acl(doc_id)
-    except NotFoundError:
-        return None
-
-
-def explain(doc_id: DocId, person: Person, target: Target, json: Json = False) -> None:
-    """Say whether a user may see a document, and why."""
-    principal = person.principal()
-    with target.open() as rag:
-        access, acl = rag.explain(doc_id, principal), _acl(rag, doc_id)
-    verdict = "may see" if access.visible else "may not see"
-    show(
-        {"doc_id": doc_id, "visible": access.visible, "reason": access.reason, "acl": acl},
-        f"{principal.user} {verdict} {doc_id!r}: {access.reason}."
-        + (f"\nIt is {render.acl(acl)}." if acl else ""),
-        json,
-    )
+    """Store passages with precomputed vectors. Run it again to resume."""
+    acl, part = grants.acl(), building.part()
+    with target.open(building.chunking(), building.settings()) as rag:
+        store = partial(
+            rag.import_vectors,
+            paths,
+            acl,
+            encoding=encoding,
+            limit=limit,
+            verify=not no_verify,
+            part=part,
+            **vars(overrides),
+        )
+        _run_ingest(store, json)
 
 
 def delete(doc_id: DocId, target: Target, json: Json = False) -> None:
@@ -221,44 +201,62 @@ def drop(
     show({"index": name, "dropped": dropped}, text, json)
 
 
-# ~ The command that stores passages with the vectors that they already have.
-
-
-def import_vectors(
-    paths: Annotated[
-        list[str],
-        Argument(
-            metavar="FILE",
-            help="Passages as TSV or JSON Lines, and their vectors as .npy, each in order. "
-            "Without .npy files, each row has a `vector`.",
-        ),
-    ],
-    grants: Grants,
+def set_acl(
+    doc_id: DocId,
+    grants: AclOptions,
     target: Target,
-    building: Building,
-    meant: Meant,
-    limit: Annotated[int | None, Option(help="Take only this many of the first rows.")] = None,
-    no_verify: Annotated[
-        bool, Option("--no-verify", help="Do not compare a sample with the encoder's own vectors.")
-    ] = False,
-    encoding: Encoding = "utf-8",
+    nobody: Annotated[bool, Option("--nobody", help="Hide it from everyone.")] = False,
+    change_tenant: ChangeTenant = False,
     json: Json = False,
 ) -> None:
-    """Store passages with precomputed vectors. Run it again to resume."""
-    acl, part = grants.acl(), building.part()
-    rag = target.open(building.chunking(), building.settings())
-    try:
-        with rag, progress("Reading") as update:
-            report = rag.import_vectors(
-                paths,
-                acl,
-                encoding=encoding,
-                limit=limit,
-                verify=not no_verify,
-                progress=lambda now: update(render.ingested(now)),
-                part=part,
-                **vars(meant),
+    """Replace a document's whole ACL."""
+    acl = grants.acl()
+    if nobody == lets_in(acl):
+        raise InputError("Say who may see it with exactly one of --public, --allow and --nobody.")
+    with target.open() as rag:
+        rag.set_acl(doc_id, acl, change_tenant=change_tenant)
+        acl = rag.acl(doc_id)
+    show({"doc_id": doc_id, "acl": acl}, f"{doc_id!r} is now {render.acl(acl)}.", json)
+
+
+def lift(doc_id: DocId, target: Target, json: Json = False) -> None:
+    """Undo `acl set` or `delete` on a file's document, so that its file decides again."""
+    with target.open() as rag:
+        if not rag.lift(doc_id):
+            raise NotFoundError(
+                f"No `acl set` or `delete` overrules a file for {doc_id!r}. `status` lists those."
             )
+        acl = _stored_acl(rag, doc_id)
+    now = f"is now {render.acl(acl)}" if acl else "will be stored by the next ingest of its file"
+    show({"doc_id": doc_id, "acl": acl}, f"{doc_id!r} {now}.", json)
+
+
+def explain(doc_id: DocId, person: UserOptions, target: Target, json: Json = False) -> None:
+    """Say whether a user may see a document, and why."""
+    principal = person.principal()
+    with target.open() as rag:
+        access, acl = rag.explain(doc_id, principal), _stored_acl(rag, doc_id)
+    verdict = "may see" if access.visible else "may not see"
+    show(
+        {"doc_id": doc_id, "visible": access.visible, "reason": access.reason, "acl": acl},
+        f"{principal.user} {verdict} {doc_id!r}: {access.reason}."
+        + (f"\nIt is {render.acl(acl)}." if acl else ""),
+        json,
+    )
+
+
+def _stored_acl(rag: "Rag", doc_id: str) -> Acl | None:
+    try:
+        return rag.acl(doc_id)
+    except NotFoundError:
+        return None
+
+
+def _run_ingest(store: partial[IngestReport], json: bool) -> None:
+    """Show progress and then the report, even if some documents failed."""
+    try:
+        with progress("Reading") as update:
+            report = store(progress=lambda now: update(render.ingested(now)))
     except IngestError as error:
         show(error.report, render.ingested(error.report), json)
         raise

@@ -1,10 +1,8 @@
-"""Commands that build an index from one that exists, and keep it in step."""
+"""Commands that operate an index: attach, sync, reindex, swap and doctor."""
 
 import signal
-import textwrap
-from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Annotated
@@ -14,41 +12,46 @@ from typer import Argument, Option
 
 from rag_opensearch.acl import UNRESTRICTED
 from rag_opensearch.cli import render
-from rag_opensearch.cli.documents import ChangeTenant, Widen
-from rag_opensearch.cli.options import Building, Encoding, Json, Sharing, Target
-from rag_opensearch.cli.terminal import one_line, progress, show
+from rag_opensearch.cli.options import (
+    BuildOptions,
+    ChangeTenant,
+    Encoding,
+    Json,
+    SliceOptions,
+    Target,
+    Widen,
+)
+from rag_opensearch.cli.terminal import progress, show
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import DEFAULT_SYNC_INTERVAL, Chunking, SourceFields
 
 if TYPE_CHECKING:
-    from rag_opensearch.operations.doctor import Finding
     from rag_opensearch.operations.sync import SyncReport
     from rag_opensearch.rag import Rag
 
-
-Paths = list[str] | None
-AllowUnknown = Annotated[
+_Paths = list[str] | None
+_AllowUnknown = Annotated[
     bool, Option("--allow-unknown", help="Accept a field that the source does not have now.")
 ]
 
 
-def _path(meaning: str) -> object:
+def _field(meaning: str) -> object:
     return Option(metavar="FIELD", help=meaning)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fields:
-    text_field: Annotated[list[str], _path("The text, such as body or page.text. Repeatable.")]
-    title_field: Annotated[str | None, _path("The title.")] = None
-    metadata_field: Annotated[Paths, _path("A field to keep for filters. Repeatable.")] = None
-    allow_groups_field: Annotated[Paths, _path("Groups that may see it. Repeatable.")] = None
-    allow_users_field: Annotated[Paths, _path("Users who may see it. Repeatable.")] = None
-    allow_field: Annotated[Paths, _path("Both, as user:NAME and group:NAME. Repeatable.")] = None
-    deny_groups_field: Annotated[Paths, _path("Groups that may not see it. Repeatable.")] = None
-    deny_users_field: Annotated[Paths, _path("Users who may not see it. Repeatable.")] = None
-    deny_field: Annotated[Paths, _path("Both, as user:NAME and group:NAME. Repeatable.")] = None
-    public_field: Annotated[str | None, _path("True where everyone may see it.")] = None
-    tenant_field: Annotated[str | None, _path("The tenant that it is kept in.")] = None
+class _FieldOptions:
+    text_field: Annotated[list[str], _field("The text, such as body or page.text. Repeatable.")]
+    title_field: Annotated[str | None, _field("The title.")] = None
+    metadata_field: Annotated[_Paths, _field("A field to keep for filters. Repeatable.")] = None
+    allow_groups_field: Annotated[_Paths, _field("Groups that may see it. Repeatable.")] = None
+    allow_users_field: Annotated[_Paths, _field("Users who may see it. Repeatable.")] = None
+    allow_field: Annotated[_Paths, _field("Both, as user:NAME and group:NAME. Repeatable.")] = None
+    deny_groups_field: Annotated[_Paths, _field("Groups that may not see it. Repeatable.")] = None
+    deny_users_field: Annotated[_Paths, _field("Users who may not see it. Repeatable.")] = None
+    deny_field: Annotated[_Paths, _field("Both, as user:NAME and group:NAME. Repeatable.")] = None
+    public_field: Annotated[str | None, _field("True where everyone may see it.")] = None
+    tenant_field: Annotated[str | None, _field("The tenant that it is kept in.")] = None
     public: Annotated[bool, Option("--public", help="Let everyone see every document.")] = False
     share_without_tenant: Annotated[
         bool,
@@ -58,35 +61,21 @@ class Fields:
         bool, Option("--require-tenant", help="Hide documents that have no tenant: the default.")
     ] = False
 
-    def of(self, source: str) -> SourceFields:
-        return SourceFields(
-            source,
-            text=self.text_field,
-            title=self.title_field,
-            metadata=self.metadata_field or (),
-            allow=self.allow_field or (),
-            allow_users=self.allow_users_field or (),
-            allow_groups=self.allow_groups_field or (),
-            deny=self.deny_field or (),
-            deny_users=self.deny_users_field or (),
-            deny_groups=self.deny_groups_field or (),
-            public=self.public_field,
-            tenant=self.tenant_field,
-            all_public=self.public,
-            share_without_tenant=self.share_without_tenant,
-            require_tenant=self.require_tenant,
-        )
+    def for_source(self, source: str) -> SourceFields:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        given["all_public"] = given.pop("public")
+        return SourceFields(source, **{k.removesuffix("_field"): v for k, v in given.items()})
 
 
 def attach(
     source: Annotated[str, Argument(metavar="SOURCE", help="An index, alias or data stream.")],
-    fields: Fields,
+    fields: _FieldOptions,
     target: Target,
-    building: Building,
+    building: BuildOptions,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the fields, a sample, the time and the size.")
     ] = False,
-    allow_unknown: AllowUnknown = False,
+    allow_unknown: _AllowUnknown = False,
     trust: Annotated[
         bool,
         Option(
@@ -97,7 +86,7 @@ def attach(
     json: Json = False,
 ) -> None:
     """Build an index from one that is only read. Run it again to resume."""
-    chosen, part = fields.of(source), building.part()
+    chosen, part = fields.for_source(source), building.part()
     with target.open(building.chunking(), building.settings()) as rag:
         if dry_run:
             preview = rag.preview(chosen, allow_unknown=allow_unknown, trust_acl_fields=trust)
@@ -116,7 +105,7 @@ def attach(
 
 def sync(
     target: Target,
-    sharing: Sharing,
+    slicing: SliceOptions,
     follow: Annotated[bool, Option("--follow", help="Keep going until stopped.")] = False,
     interval: Annotated[
         float, Option(metavar="SECONDS", help="The pause between passes of --follow.")
@@ -128,7 +117,7 @@ def sync(
         bool, Option("--prune", help="Remove for good the documents that sync has only hidden.")
     ] = False,
     change_tenant: ChangeTenant = False,
-    allow_unknown: AllowUnknown = False,
+    allow_unknown: _AllowUnknown = False,
     json: Json = False,
 ) -> None:
     """Take in what has changed in the source of an attached index."""
@@ -136,22 +125,26 @@ def sync(
         raise InputError(
             "--full, --prune and --allow-unknown are for one pass. Run --follow after it."
         )
-    part = sharing.part()
+    part = slicing.part()
     with target.open() as rag:
         if follow:
             unseen: list[str] = []
 
-            def tell(report: "SyncReport") -> None:
+            def show_pass(report: "SyncReport") -> None:
                 before, unseen[:] = list(unseen), render.unseen(report)
                 news = unseen if unseen != before else []
                 if report.written or report.acl_changed or report.deleted or news:
                     show(report, "\n".join([render.changes(report), *news]), json, indent=None)
 
-            # Stopping at any moment is safe, so a service manager's signal is Ctrl-C's.
+            # Stopping at any moment is safe, so treat SIGTERM like Ctrl-C.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
                 rag.follow(
-                    Event(), interval=interval, change_tenant=change_tenant, part=part, synced=tell
+                    Event(),
+                    interval=interval,
+                    change_tenant=change_tenant,
+                    part=part,
+                    synced=show_pass,
                 )
             return
         with progress("Comparing") as update:
@@ -166,12 +159,9 @@ def sync(
     show(report, render.synced(report), json)
 
 
-# ~ Commands that change what stands behind an index's name.
-
-
 def reindex(
     target: Target,
-    building: Building,
+    building: BuildOptions,
     questions: Annotated[
         Path | None, Option(metavar="FILE", help="Compare on these, in the format of `eval`.")
     ] = None,
@@ -189,7 +179,7 @@ def reindex(
     """Change the encoder, the chunks or the shards while serving. Run it again to resume."""
     from rag_opensearch.evaluation import read_questions
 
-    builds = building != Building() or questions is not None or no_swap or force
+    builds = building != BuildOptions() or questions is not None or no_swap or force
     if rollback + discard + builds > 1:
         raise InputError("--rollback and --discard each stand alone. Leave out the other options.")
     asked = None if questions is None else read_questions(questions, encoding=encoding)
@@ -215,13 +205,6 @@ def reindex(
     show(report, render.reindexed(target.index, report), json)
 
 
-def _chunking(rag: "Rag", building: Building) -> Chunking | None:
-    """A size by itself keeps the index's unit."""
-    if building.chunks is None and building.chunk_size is not None:
-        return Chunking(rag.status(UNRESTRICTED).chunking.unit, building.chunk_size)
-    return building.chunking()
-
-
 def swap(
     target: Target,
     to: Annotated[
@@ -237,13 +220,6 @@ def swap(
     show({"index": target.index, "corpus": to}, text, json)
 
 
-# ~ The command that checks an index and its cluster.
-
-
-WIDTH = 100
-INDENT = 32
-
-
 def doctor(
     target: Target,
     fix: Annotated[bool, Option("--fix", help="Repair what is safe to repair.")] = False,
@@ -252,32 +228,14 @@ def doctor(
     """Check an index and its cluster, and give a remedy for each fault."""
     with target.open() as rag, progress("Checking") as update:
         diagnosis = rag.doctor(fix=fix, progress=update)
-    findings = diagnosis.findings
-    states = Counter(map(_state, findings))
-    summary = ", ".join(f"{state}: {count}" for state, count in sorted(states.items()))
-    text = "\n".join([*map(_entry, findings), "", f"{summary.capitalize()}."])
+    text = render.diagnosis(diagnosis.findings)
     show({**vars(diagnosis), "healthy": diagnosis.healthy}, text, json)
     if not diagnosis.healthy:
         raise typer.Exit(1)
 
 
-def _state(finding: "Finding") -> str:
-    return "fixed" if finding.fixed else finding.level.replace("_", " ")
-
-
-def _entry(finding: "Finding") -> str:
-    lines = [_wrapped(f"{_state(finding):13}{finding.check}", finding.found)]
-    if finding.remedy and not finding.fixed:
-        lines.append(_wrapped("", f"Remedy: {finding.remedy}"))
-    return "\n".join(lines)
-
-
-def _wrapped(label: str, text: str) -> str:
-    return textwrap.fill(
-        one_line(text),
-        WIDTH,
-        initial_indent=label.ljust(INDENT),
-        subsequent_indent=" " * INDENT,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+def _chunking(rag: "Rag", building: BuildOptions) -> Chunking | None:
+    """Return the new chunking. A size by itself keeps the index's unit."""
+    if building.chunks is None and building.chunk_size is not None:
+        return Chunking(rag.status(UNRESTRICTED).chunking.unit, building.chunk_size)
+    return building.chunking()

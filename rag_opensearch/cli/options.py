@@ -1,4 +1,7 @@
-"""Options that several commands take, in groups, and the library values that they stand for."""
+"""Options that several commands share, and their conversion to the library's values.
+
+A command takes a group as one dataclass parameter, which `terminal.command` expands.
+"""
 
 import os
 import re
@@ -6,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
-from typer import Option
+from typer import Argument, Option
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, Principal
 from rag_opensearch.cli.terminal import notify
@@ -33,49 +36,64 @@ from rag_opensearch.types import Filter, Retrieval, Turn
 if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
 
+_ENDPOINT: Final = "RAG_OPENSEARCH_ENDPOINT"
 
-# ~ The options and variables that put an OpenAI-compatible endpoint in the generator's place.
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
+Encoding = Annotated[str, Option(help="The files' encoding, such as utf-16 or cp1252.")]
+Url = Annotated[
+    str | None, Option(help="The cluster. Default: RAG_OPENSEARCH_URL, else the local node.")
+]
+Beams = Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")]
+_Model = Annotated[str | None, Option(metavar="MODEL", help="A model's name or folder.")]
+DocId = Annotated[str, Argument(metavar="DOC_ID", help="A document's id, as `search` shows it.")]
+Widen = Annotated[bool, Option("--widen", help="Let stored documents open to more readers.")]
+ChangeTenant = Annotated[
+    bool, Option("--change-tenant", help="Let a stored document lose or change its tenant.")
+]
 
 
-_VARIABLE: Final = "RAG_OPENSEARCH_ENDPOINT"
-
-
-def _option(name: str, meaning: str, **more: Any) -> Any:
-    return Option(envvar=f"{_VARIABLE}_{name}", help=meaning, **more)
+def _endpoint_option(name: str, meaning: str, **more: Any) -> Any:
+    return Option(envvar=f"{_ENDPOINT}_{name}", help=meaning, **more)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remote:
+class _EndpointOptions:
+    """An OpenAI-compatible endpoint in the generator's place."""
+
     endpoint: Annotated[
         str | None,
         Option(
             metavar="URL",
             help="Send questions and passages to this OpenAI-compatible API to generate. "
-            f"Default: {_VARIABLE}. Its key is read from {_VARIABLE}_KEY.",
+            f"Default: {_ENDPOINT}. Its key is read from {_ENDPOINT}_KEY.",
         ),
     ] = None
     endpoint_model: Annotated[
-        str | None, _option("MODEL", "The endpoint's model.", metavar="NAME")
+        str | None, _endpoint_option("MODEL", "The endpoint's model.", metavar="NAME")
     ] = None
-    endpoint_timeout: Annotated[float, _option("TIMEOUT", "Seconds for each request to it.")] = (
-        Endpoint.timeout
-    )
+    endpoint_timeout: Annotated[
+        float, _endpoint_option("TIMEOUT", "Seconds for each request to it.")
+    ] = Endpoint.timeout
     endpoint_ca_file: Annotated[
-        Path | None, _option("CA_FILE", "The CA of the endpoint's certificate.", metavar="FILE")
+        Path | None,
+        _endpoint_option("CA_FILE", "The CA of the endpoint's certificate.", metavar="FILE"),
     ] = None
-    endpoint_concurrency: Annotated[int, _option("CONCURRENCY", "Requests at a time.")] = (
+    endpoint_concurrency: Annotated[int, _endpoint_option("CONCURRENCY", "Requests at a time.")] = (
         Endpoint.concurrency
     )
     endpoint_logprobs: Annotated[
-        bool, _option("LOGPROBS", "Ask for log-probabilities; without them, passages vote.")
+        bool,
+        _endpoint_option("LOGPROBS", "Ask for log-probabilities; without them, passages vote."),
     ] = True
     endpoint_prefill: Annotated[
-        bool, _option("PREFILL", "The endpoint continues a started reply, as RAG-Token needs.")
+        bool,
+        _endpoint_option("PREFILL", "The endpoint continues a started reply, as RAG-Token needs."),
     ] = False
 
     def chosen_endpoint(self, generator: str | None) -> Endpoint | None:
-        """A generator that is named on the command line wins over the environment's endpoint."""
-        url = self.endpoint or (None if generator else os.environ.get(_VARIABLE))
+        """Return the endpoint, if any. `--generator` wins over the environment's."""
+        url = self.endpoint or (None if generator else os.environ.get(_ENDPOINT))
         if not url:
             if self.endpoint_model and not generator:
                 raise InputError("An endpoint's model is named without its URL. Pass --endpoint.")
@@ -85,7 +103,7 @@ class Remote:
         return Endpoint(
             url,
             self.endpoint_model,
-            api_key=os.environ.get(f"{_VARIABLE}_KEY", "").strip() or None,
+            api_key=os.environ.get(f"{_ENDPOINT}_KEY", "").strip() or None,
             timeout=self.endpoint_timeout,
             ca_file=self.endpoint_ca_file,
             concurrency=self.endpoint_concurrency,
@@ -94,25 +112,17 @@ class Remote:
         )
 
 
-Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
-Encoding = Annotated[str, Option(help="The files' encoding, such as utf-16 or cp1252.")]
-Model = Annotated[str | None, Option(metavar="MODEL", help="A model's name or folder.")]
-
-
 @dataclass(frozen=True, kw_only=True)
-class Setup(Remote):
+class Setup(_EndpointOptions):
     """The cluster and the models."""
 
-    url: Annotated[
-        str | None, Option(help="The cluster. Default: RAG_OPENSEARCH_URL, else the local node.")
-    ] = None
-    encoder: Model = None
-    query_encoder: Model = None
+    url: Url = None
+    encoder: _Model = None
+    query_encoder: _Model = None
     reranker: Annotated[
         str | None, Option(metavar="MODEL", help="A model's name or folder, or `none`.")
     ] = None
-    generator: Model = None
+    generator: _Model = None
     models: Annotated[
         Path | None, Option(metavar="DIR", help="A folder that `export` or `train` wrote.")
     ] = None
@@ -146,7 +156,7 @@ class Setup(Remote):
             generator=self.generator,
             endpoint=self.chosen_endpoint(self.generator),
             models=self.models,
-            share_with=self._audience(),
+            share_with=self._shared_with(),
             profile=self.profile,
             precision=self.precision,
             device=self.device,
@@ -156,11 +166,11 @@ class Setup(Remote):
             notify=notify,
         )
 
-    def _audience(self) -> Acl | None:
+    def _shared_with(self) -> Acl | None:
         if not self.share_with:
             return None
         named = [entry for entry in self.share_with if entry != "everyone"]
-        return replace(Grants(allow=named).acl(), public="everyone" in self.share_with)
+        return replace(AclOptions(allow=named).acl(), public="everyone" in self.share_with)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,7 +186,7 @@ class Target(Setup):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sharing:
+class SliceOptions:
     slice: Annotated[
         str | None, Option(metavar="I/N", help="Do the Ith of N shares, one for each machine.")
     ] = None
@@ -186,7 +196,7 @@ class Sharing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Building(Sharing):
+class BuildOptions(SliceOptions):
     """How a new index is made. What is left out is the index's, or else the default."""
 
     chunks: Annotated[ChunkUnit | None, Option(help="How a new index cuts documents.")] = None
@@ -214,7 +224,7 @@ class Building(Sharing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Person:
+class UserOptions:
     user: Annotated[str | None, Option(metavar="NAME", help="Read as this user.")] = None
     group: Annotated[
         list[str] | None, Option(metavar="NAME", help="A group of the user's. Repeatable.")
@@ -228,14 +238,14 @@ class Person:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Who(Person):
+class AskerOptions(UserOptions):
     unrestricted: Annotated[bool, Option("--unrestricted", help="Read past every ACL.")] = False
 
     @property
     def named(self) -> bool:
         return self.user is not None or bool(self.group) or self.tenant is not None
 
-    def reader(self) -> Asker:
+    def asker(self) -> Asker:
         if self.unrestricted and self.named:
             raise InputError("Pass either --unrestricted or --user, --group and --tenant.")
         if not self.unrestricted and not self.named:
@@ -246,7 +256,7 @@ class Who(Person):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grants:
+class AclOptions:
     public: Annotated[bool, Option("--public", help="Let everyone see it.")] = False
     allow: Annotated[
         list[str] | None,
@@ -270,7 +280,7 @@ class Grants:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class SearchOptions:
     retrieval: Annotated[
         Retrieval | None, Option(help="How passages are found. Default: the profile's.")
     ] = None
@@ -279,7 +289,7 @@ class Finding:
         Option(metavar="JSON", help="An OpenSearch query that passages must match. Repeatable."),
     ] = None
 
-    def query(self) -> Filter | None:
+    def clause(self) -> Filter | None:
         from rag_opensearch.formats.jsonl import parse_json
 
         example = """Write one such as '{"term": {"metadata.year": 2026}}'."""
@@ -293,9 +303,12 @@ class Finding:
             return {"bool": {"filter": clauses}}
         return clauses[0] if clauses else None
 
+    def keywords(self) -> dict[str, Any]:
+        return {"retrieval": self.retrieval, "filter": self.clause()}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Conversation:
+class HistoryOptions:
     after: Annotated[
         list[str] | None,
         Option(metavar="QUESTION", help="Follow up this question. Repeatable, the oldest first."),
@@ -315,14 +328,14 @@ class Conversation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generating:
+class AnswerOptions:
     length: Annotated[Length, Option(help="A few words, or sentences that are each cited.")] = (
         Decoding.length
     )
     second_hop: Annotated[
         bool, Option("--second-hop", help="Search again if no passage has an answer.")
     ] = False
-    beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None
+    beams: Beams = None
     max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
     rescoring: Annotated[Rescoring, Option(help="How RAG-Sequence scores answers.")] = (
         Decoding.rescoring

@@ -1,138 +1,116 @@
-"""Commands that read an index."""
+"""Commands that read an index as one user: search, ask, verify and the like."""
 
-from typing import Annotated, Final
+from typing import Annotated
 
 from typer import Argument, Option
 
 from rag_opensearch.acl import UNRESTRICTED
 from rag_opensearch.cli import render
-from rag_opensearch.cli import render as render_operations
-from rag_opensearch.cli.documents import DocId
-from rag_opensearch.cli.options import Conversation, Finding, Generating, Json, K, Target, Who
+from rag_opensearch.cli.options import (
+    AnswerOptions,
+    AskerOptions,
+    Beams,
+    DocId,
+    HistoryOptions,
+    Json,
+    K,
+    SearchOptions,
+    Target,
+)
 from rag_opensearch.cli.terminal import show
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Mode
 
-Question = Annotated[str, Argument(metavar="QUESTION", help="Put it in quotes.")]
-ChosenMode = Annotated[Mode | None, Option(help="RAG-Sequence, RAG-Token or Fusion-in-Decoder.")]
+_Question = Annotated[str, Argument(metavar="QUESTION", help="Put it in quotes.")]
+_Mode = Annotated[Mode | None, Option(help="RAG-Sequence, RAG-Token or Fusion-in-Decoder.")]
 
 
 def search(
-    question: Question, who: Who, finding: Finding, target: Target, k: K = 10, json: Json = False
+    question: _Question,
+    who: AskerOptions,
+    searching: SearchOptions,
+    target: Target,
+    k: K = 10,
+    json: Json = False,
 ) -> None:
     """Find the best passages that a user may see."""
-    reader, query = who.reader(), finding.query()
+    asker, options = who.asker(), searching.keywords()
     with target.open() as rag:
-        hits = rag.search(question, reader, k=k, retrieval=finding.retrieval, filter=query)
+        hits = rag.search(question, asker, k=k, **options)
     show(hits, render.hits(hits), json)
 
 
 def ask(
-    question: Question,
-    who: Who,
-    finding: Finding,
-    conversation: Conversation,
-    generating: Generating,
+    question: _Question,
+    who: AskerOptions,
+    searching: SearchOptions,
+    conversation: HistoryOptions,
+    answering: AnswerOptions,
     target: Target,
-    mode: ChosenMode = None,
+    mode: _Mode = None,
     k: K = 5,
     json: Json = False,
 ) -> None:
     """Answer with citations from what a user may see, or abstain."""
-    reader, query, decoding = who.reader(), finding.query(), generating.decoding()
+    asker, options, decoding = who.asker(), searching.keywords(), answering.decoding()
     history = conversation.history()
     with target.open() as rag:
         answer = rag.ask(
             question,
-            reader,
+            asker,
             mode=mode,
             k=k,
-            retrieval=finding.retrieval,
-            filter=query,
             decoding=decoding,
             history=history,
-            second_hop=generating.second_hop,
+            second_hop=answering.second_hop,
+            **options,
         )
     show(answer, render.answer(answer), json)
 
 
-def write_question(
-    answer: Annotated[str, Argument(metavar="ANSWER", help="A name, a number or a short phrase.")],
-    who: Who,
-    finding: Finding,
-    target: Target,
-    mode: ChosenMode = None,
-    beams: Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")] = None,
-    k: K = 5,
-    json: Json = False,
-) -> None:
-    """Write a question that has this answer, from what a user may see."""
-    reader, query, decoding = who.reader(), finding.query(), Decoding(beams=beams)
-    with target.open() as rag:
-        written = rag.question_for(
-            answer,
-            reader,
-            mode=mode,
-            k=k,
-            retrieval=finding.retrieval,
-            filter=query,
-            decoding=decoding,
-        )
-    show(written, render.question(written), json)
-
-
-def text(doc_id: DocId, who: Who, target: Target, json: Json = False) -> None:
-    """Print the text of a document that a user may see. Offsets refer to the one in --json."""
-    reader = who.reader()
-    with target.open() as rag:
-        found = rag.text(doc_id, reader)
-    show(found, found.text, json)
-
-
-def status(who: Who, target: Target, json: Json = False) -> None:
-    """Describe an index. Counts cover everything, or what --user may see."""
-    reader = who.reader() if who.named else UNRESTRICTED
-    with target.open() as rag:
-        found = rag.status(reader)
-    show(found, render_operations.status(found), json)
-
-
-# ~ The command that checks a claim.
-
-
-_HEADLINES: Final = {
-    "supports": "Supported.",
-    "refutes": "Refuted.",
-    "not_enough_information": (
-        "Not enough information. No passage that you may see settles this claim."
-    ),
-}
-
-
 def verify(
     claim: Annotated[str, Argument(metavar="CLAIM", help="One statement. Put it in quotes.")],
-    who: Who,
-    finding: Finding,
+    who: AskerOptions,
+    searching: SearchOptions,
     target: Target,
     k: K = 5,
     json: Json = False,
 ) -> None:
     """Check a claim against what a user may see."""
-    reader, query = who.reader(), finding.query()
+    asker, options = who.asker(), searching.keywords()
     with target.open() as rag:
-        verdict = rag.verify(claim, reader, k=k, retrieval=finding.retrieval, filter=query)
-    show(verdict, verdict_text(verdict), json)
+        verdict = rag.verify(claim, asker, k=k, **options)
+    show(verdict, render.verdict(verdict), json)
 
 
-def verdict_text(verdict: Verdict) -> str:
-    shares = verdict.probabilities
-    parts = [_HEADLINES[verdict.label], render.quotes(verdict.citations)]
-    if verdict.opposing:
-        parts.append("Other passages say the opposite:")
-        parts.append(render.quotes(verdict.opposing, len(verdict.citations) + 1))
-    parts.append(
-        f"Supports {shares.supports:.2f}, refutes {shares.refutes:.2f}, not enough information "
-        f"{shares.not_enough_information:.2f}, in {verdict.timings['total']:.2f} s."
-    )
-    return "\n\n".join(filter(None, parts))
+def write_question(
+    answer: Annotated[str, Argument(metavar="ANSWER", help="A name, a number or a short phrase.")],
+    who: AskerOptions,
+    searching: SearchOptions,
+    target: Target,
+    mode: _Mode = None,
+    beams: Beams = None,
+    k: K = 5,
+    json: Json = False,
+) -> None:
+    """Write a question that has this answer, from what a user may see."""
+    asker, options, decoding = who.asker(), searching.keywords(), Decoding(beams=beams)
+    with target.open() as rag:
+        written = rag.question_for(answer, asker, mode=mode, k=k, decoding=decoding, **options)
+    show(written, render.question(written), json)
+
+
+def text(doc_id: DocId, who: AskerOptions, target: Target, json: Json = False) -> None:
+    """Print the text of a document that a user may see. Offsets refer to the one in --json."""
+    asker = who.asker()
+    with target.open() as rag:
+        found = rag.text(doc_id, asker)
+    show(found, found.text, json)
+
+
+def status(who: AskerOptions, target: Target, json: Json = False) -> None:
+    """Describe an index. Counts cover everything, or what --user may see."""
+    asker = who.asker() if who.named else UNRESTRICTED
+    with target.open() as rag:
+        found = rag.status(asker)
+    show(found, render.status(found), json)

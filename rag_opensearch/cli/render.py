@@ -1,13 +1,15 @@
-"""Results as plain text for people."""
+"""The commands' results as plain text. `--json` prints the objects themselves instead."""
 
 import textwrap
 import time
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.cli.terminal import one_line
+from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.settings import Chunking
 from rag_opensearch.types import (
     Answer,
@@ -20,17 +22,40 @@ from rag_opensearch.types import (
 )
 
 if TYPE_CHECKING:
-    from rag_opensearch.evaluation import Report
+    from rag_opensearch.evaluation import CalibrationReport, Report
     from rag_opensearch.ingest.copying import Copied
     from rag_opensearch.operations.attach import Preview
+    from rag_opensearch.operations.doctor import Finding
     from rag_opensearch.operations.index import IndexStatus
     from rag_opensearch.operations.reindex import ReindexReport
     from rag_opensearch.operations.sync import Lag, SyncReport, Unseen
+    from rag_opensearch.training import TrainingReport
+
+_DOCTOR_WIDTH: Final = 100
+_DOCTOR_INDENT: Final = 32
+_CURVE_ROWS: Final = 12
+_BAR_WIDTH: Final = 50
+_VERDICT_HEADLINES: Final = {
+    "supports": "Supported.",
+    "refutes": "Refuted.",
+    "not_enough_information": (
+        "Not enough information. No passage that you may see settles this claim."
+    ),
+}
+_SCORE_LABELS: Final = {
+    "accuracy": "Accuracy",
+    "wrong_verdicts": "Wrong verdicts",
+    "f1": "F1",
+    "exact_match": "Exact match",
+    "answered": "Answered",
+    "recall": "Recall@5",
+    "dense_recall": "Dense recall@5",
+}
 
 
 def hits(found: Sequence[Hit]) -> str:
     entries = [
-        f"{rank}. {place(hit)}, score {hit.score:.3f}\n{indented(hit.text)}"
+        f"{rank}. {_place(hit)}, score {hit.score:.3f}\n{_indented(hit.text)}"
         for rank, hit in enumerate(found, 1)
     ]
     return "\n\n".join(entries) or "No passages found."
@@ -40,12 +65,12 @@ def answer(reply: Answer) -> str:
     lines = [] if reply.rewritten is None else [f"Taken as: {one_line(reply.rewritten)}", ""]
     if reply.text is None:
         return "\n".join([*lines, f"No answer. {reply.reason}"])
-    lines += [_marked(reply.text, each) for each in reply.sentences] or [one_line(reply.text)]
-    lines += ["", quotes(reply.citations, bridged=reply.hops > 1)] if reply.citations else []
+    lines += [_with_markers(reply.text, each) for each in reply.sentences] or [one_line(reply.text)]
+    lines += ["", _quotes(reply.citations, bridged=reply.hops > 1)] if reply.citations else []
     for other in reply.alternatives:
         for citation in other.citations[:1]:
-            lines += ["", f"Also found: {one_line(other.text)}, in {place(citation)}"]
-            lines.append(indented(f'"{citation.quote}"'))
+            lines += ["", f"Also found: {one_line(other.text)}, in {_place(citation)}"]
+            lines.append(_indented(f'"{citation.quote}"'))
     confidence = f"{reply.confidence:.2f}{'' if reply.signals else ' (not calibrated)'}"
     if reply.method == "vote":
         confidence += ", by a vote of the passages"
@@ -60,23 +85,20 @@ def question(written: WrittenQuestion) -> str:
     if written.text is None:
         return "No question. No passage that you may see yields one with this answer."
     vote = "Chosen by a vote of the passages." if written.method == "vote" else ""
-    return "\n\n".join(filter(None, [one_line(written.text), quotes(written.citations), vote]))
+    return "\n\n".join(filter(None, [one_line(written.text), _quotes(written.citations), vote]))
 
 
-def quotes(citations: Sequence[Citation], first: int = 1, *, bridged: bool = False) -> str:
-    """If `bridged`, the last one is the sentence that led to a second search."""
-    roles = [f"posterior {citation.posterior:.2f}" for citation in citations]
-    if bridged:
-        roles[-1] = "which led to a second search"
-    return "\n".join(
-        f"[{number}] {place(citation)}, {role}\n" + indented(f'"{citation.quote}"')
-        for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first)
+def verdict(checked: Verdict) -> str:
+    shares = checked.probabilities
+    parts = [_VERDICT_HEADLINES[checked.label], _quotes(checked.citations)]
+    if checked.opposing:
+        parts.append("Other passages say the opposite:")
+        parts.append(_quotes(checked.opposing, len(checked.citations) + 1))
+    parts.append(
+        f"Supports {shares.supports:.2f}, refutes {shares.refutes:.2f}, not enough information "
+        f"{shares.not_enough_information:.2f}, in {checked.timings['total']:.2f} s."
     )
-
-
-def _marked(text: str, sentence: Sentence) -> str:
-    markers = "".join(f"[{index + 1}]" for index in sentence.citations) or "[no source]"
-    return f"{one_line(text[sentence.start : sentence.end])} {markers}"
+    return "\n\n".join(filter(None, parts))
 
 
 def ingested(report: IngestReport) -> str:
@@ -101,26 +123,6 @@ def acl(rule: Acl) -> str:
     return one_line(text)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def place(passage: Hit | Citation) -> str:
-    at = passage.place if isinstance(passage, Hit) else passage
-    numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
-    named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
-    where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, at.heading])))
-    return one_line(f"{where} ({passage.doc_id}, {passage.start}-{passage.end})")
-
-
-def indented(text: str) -> str:
-    return textwrap.indent(textwrap.fill(one_line(text), 92, break_on_hyphens=False), "    ")
-
-
-# ~ The state of an index, and the results of long jobs on it, as plain text for people.
-
-
 def status(found: "IndexStatus") -> str:
     settings = found.settings
     rows = [
@@ -135,29 +137,13 @@ def status(found: "IndexStatus") -> str:
     ]
     for spare in found.spares:
         role = "rollback" if spare.is_rollback else "not swapped"
-        rows.append([role, f"{spare.index}: {_built(spare.encoder, spare.chunking)}"])
+        rows.append([role, f"{spare.index}: {_build_settings(spare.encoder, spare.chunking)}"])
     if found.source:
         rows.append(["source", found.source.source])
         rows.append(["lag", _lag(found.lag) if found.lag else f"unknown. {found.source_error}"])
-    return "\n".join([table(rows), *(unseen(found.lag) if found.lag else []), *_holds(found)])
-
-
-def _holds(found: "IndexStatus") -> list[str]:
-    counts = {
-        "Hidden, as their files or rows are gone or cannot be stored": found.hidden,
-        "Held by an operator against their files, until `acl lift`": found.held,
-    }
-    return [
-        *(f"{what}: {count:,}" for what, count in counts.items() if count),
-        *(f"  {each.doc_id!r}: {acl(each.acl) if each.acl else 'deleted'}" for each in found.holds),
-    ]
-
-
-def _lag(lag: "Lag") -> str:
-    behind = f"{'at least ' * lag.at_least}{lag.behind:,} documents to sync"
-    if lag.synced_at is None:
-        return f"{behind}; no sync of the whole source has finished"
-    return f"{behind}; the last sync began {_duration(time.time() - lag.synced_at)} ago"
+    return "\n".join(
+        [_table(rows), *(unseen(found.lag) if found.lag else []), *_hidden_and_held(found)]
+    )
 
 
 def changes(report: "SyncReport") -> str:
@@ -219,9 +205,9 @@ def preview(plan: "Preview") -> str:
         )
     sections = [
         f"{plan.source}: {plan.documents:,} documents in {', '.join(plan.indices)}",
-        "\n".join([table(fields), *(use.warning for use in plan.fields if use.warning)]),
+        "\n".join([_table(fields), *(use.warning for use in plan.fields if use.warning)]),
         *sample,
-        f"Expected, from a sample of {plan.sampled}:\n{table(expected)}",
+        f"Expected, from a sample of {plan.sampled}:\n{_table(expected)}",
         "Nothing was created.",
     ]
     return "\n\n".join(sections)
@@ -232,7 +218,7 @@ def copied(done: "Copied") -> str:
 
 
 def reindexed(name: str, report: "ReindexReport") -> str:
-    lines, built = [copied(report.copied)], _built(report.encoder, report.chunking)
+    lines, built = [copied(report.copied)], _build_settings(report.encoder, report.chunking)
     if count := report.copied.old_cuts:
         lines.append(f"{count:,} were stored without their white space, and kept their old cuts.")
     if count := report.copied.missing:
@@ -254,7 +240,143 @@ def reindexed(name: str, report: "ReindexReport") -> str:
     return "\n".join(lines)
 
 
-def _built(encoder: EncoderIdentity, chunking: Chunking) -> str:
+def diagnosis(findings: Sequence["Finding"]) -> str:
+    states = Counter(map(_state, findings))
+    summary = ", ".join(f"{state}: {count}" for state, count in sorted(states.items()))
+    return "\n".join([*map(_finding, findings), "", f"{summary.capitalize()}."])
+
+
+def evaluation(found: "Report") -> str:
+    from rag_opensearch.evaluation import render
+
+    figures = [*render.scores(found), render.misses(found), *render.gate(found)]
+    parts = [render.heading(found), *map(_table, figures)]
+    if outcome := render.verdict(found):
+        parts.append("\n".join([*render.coverage(found), f"{outcome}."]))
+    return "\n\n".join(parts)
+
+
+def calibration(report: "CalibrationReport") -> str:
+    fitted, curve, risk = report.calibration, report.curve, report.risk
+    spread = {curve[(len(curve) * step - 1) // _CURVE_ROWS] for step in range(1, _CURVE_ROWS + 1)}
+    rows = [
+        [
+            f"{point.threshold:.2f}",
+            f"{point.coverage:.0%}",
+            f"{point.risk:.0%}",
+            "#" * round(point.risk * _BAR_WIDTH)
+            + "  <- chosen" * (point.threshold == fitted.threshold),
+        ]
+        for point in curve
+        if point in spread or point.threshold == fitted.threshold
+    ]
+    kind = "model-labelled questions" if report.model_labelled else "questions"
+    lines = [
+        f"{report.questions:,} {kind}, and {report.hidden:,} of them again with no source.",
+        "",
+        _table([["Threshold", "Answered", "Of those, wrong", ""], *rows]),
+        "",
+        f"Threshold {fitted.threshold:.2f}, prior temperature {fitted.temperature:g}, "
+        f"calibration error {report.calibration_error:.3f}.",
+    ]
+    if risk:
+        lines.append(f"Wrong answers: {risk.value:.0%} ({risk.low:.0%} to {risk.high:.0%}).")
+    if report.model_labelled:
+        lines.append("The generator wrote these questions, so real ones will be harder.")
+    lines.append("Stored in the index." if report.saved else "Nothing was stored.")
+    return "\n".join(lines)
+
+
+def training(report: "TrainingReport") -> str:
+    from rag_opensearch.training.report import harms
+
+    start, kept = report.checks[0], report.kept
+    rows = [
+        [
+            _SCORE_LABELS[name],
+            f"{100 * score.before:.1f}",
+            f"{100 * score.after:.1f}",
+            f"{100 * score.gain.value:+.1f} "
+            f"({100 * score.gain.low:+.1f} to {100 * score.gain.high:+.1f})",
+        ]
+        for name, score in report.scores.items()
+    ]
+    loss = ["Loss", f"{start.loss:.3f}", f"{kept.loss:.3f}", f"{kept.loss - start.loss:+.3f}"]
+    main = next(iter(report.scores.values()))
+    lines = [
+        f"Learnt from {report.examples:,} examples. Kept the weights after {kept.epoch:.3g} epochs"
+        + (
+            f", and stopped early at {report.checks[-1].epoch:.3g}."
+            if report.stopped_early
+            else "."
+        ),
+        "",
+        _table([[f"{report.held_out:,} held out", "Before", "After", "Change (95%)"], *rows, loss]),
+        "",
+    ]
+    if report.worse:
+        lines.append("The result is WORSE than its start. Keep serving the models that you had.")
+        lines += harms(report.scores)
+    elif main.gain.low <= 0:
+        lines.append("The answers show no clear gain. Check with `eval` on other questions.")
+    if report.collapsed:
+        lines.append("Retrieval COLLAPSED: different questions now find the same passages.")
+    if report.restricted:
+        lines.append(
+            "The generator has seen restricted passages, so it answers only the training user. "
+            "--share-with allows others."
+        )
+    advice = "" if report.worse else " Pass it to other commands as --models."
+    return "\n".join([*lines, f"Wrote {report.out}.{advice}"])
+
+
+def _quotes(citations: Sequence[Citation], first: int = 1, *, bridged: bool = False) -> str:
+    """Number the quotes from `first`. If `bridged`, the last one led to a second search."""
+    roles = [f"posterior {citation.posterior:.2f}" for citation in citations]
+    if bridged:
+        roles[-1] = "which led to a second search"
+    return "\n".join(
+        f"[{number}] {_place(citation)}, {role}\n" + _indented(f'"{citation.quote}"')
+        for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first)
+    )
+
+
+def _with_markers(text: str, sentence: Sentence) -> str:
+    markers = "".join(f"[{index + 1}]" for index in sentence.citations) or "[no source]"
+    return f"{one_line(text[sentence.start : sentence.end])} {markers}"
+
+
+def _place(passage: Hit | Citation) -> str:
+    at = passage.place if isinstance(passage, Hit) else passage
+    numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
+    named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
+    where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, at.heading])))
+    return one_line(f"{where} ({passage.doc_id}, {passage.start}-{passage.end})")
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(textwrap.fill(one_line(text), 92, break_on_hyphens=False), "    ")
+
+
+def _hidden_and_held(found: "IndexStatus") -> list[str]:
+    counts = {
+        "Hidden, as their files or rows are gone or cannot be stored": found.hidden,
+        "Held by an operator against their files, until `acl lift`": found.held,
+    }
+    return [
+        *(f"{what}: {count:,}" for what, count in counts.items() if count),
+        *(f"  {each.doc_id!r}: {acl(each.acl) if each.acl else 'deleted'}" for each in found.holds),
+    ]
+
+
+def _lag(lag: "Lag") -> str:
+    behind = f"{'at least ' * lag.at_least}{lag.behind:,} documents to sync"
+    if lag.synced_at is None:
+        return f"{behind}; no sync of the whole source has finished"
+    return f"{behind}; the last sync began {_duration(time.time() - lag.synced_at)} ago"
+
+
+def _build_settings(encoder: EncoderIdentity, chunking: Chunking) -> str:
     return f"{encoder.name}, chunks of {chunking.unit} with size {chunking.size}"
 
 
@@ -262,14 +384,28 @@ def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(max(seconds, 0))))
 
 
-# ~ An evaluation's report as plain text.
+def _state(finding: "Finding") -> str:
+    return "fixed" if finding.fixed else finding.level.replace("_", " ")
 
 
-def report(found: "Report") -> str:
-    from rag_opensearch.evaluation import render
+def _finding(finding: "Finding") -> str:
+    lines = [_wrapped(f"{_state(finding):13}{finding.check}", finding.found)]
+    if finding.remedy and not finding.fixed:
+        lines.append(_wrapped("", f"Remedy: {finding.remedy}"))
+    return "\n".join(lines)
 
-    figures = [*render.scores(found), render.misses(found), *render.gate(found)]
-    parts = [render.heading(found), *map(table, figures)]
-    if verdict := render.verdict(found):
-        parts.append("\n".join([*render.coverage(found), f"{verdict}."]))
-    return "\n\n".join(parts)
+
+def _wrapped(label: str, text: str) -> str:
+    return textwrap.fill(
+        one_line(text),
+        _DOCTOR_WIDTH,
+        initial_indent=label.ljust(_DOCTOR_INDENT),
+        subsequent_indent=" " * _DOCTOR_INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

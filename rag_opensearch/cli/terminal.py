@@ -1,4 +1,4 @@
-"""All writing to the terminal: results to stdout, everything else to stderr."""
+"""How a command meets the terminal: results go to stdout; progress and errors to stderr."""
 
 import inspect
 import json
@@ -22,9 +22,38 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SECONDS_BETWEEN_LOG_LINES = 10
 
 
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a function for typer, so that a failure ends in one message.
+
+    Each dataclass parameter becomes one option per field, so shared options are declared once.
+    """
+    signature = inspect.signature(function)
+    groups: dict[str, Any] = {
+        name: parameter.annotation
+        for name, parameter in signature.parameters.items()
+        if is_dataclass(parameter.annotation)
+    }
+
+    @wraps(function)
+    def run(**values: Any) -> None:
+        with _one_message_on_failure():
+            for name, group in groups.items():
+                values[name] = group(
+                    **{each.name: values.pop(each.name) for each in _fields(group)}
+                )
+            function(**values)
+
+    own = [parameter for name, parameter in signature.parameters.items() if name not in groups]
+    shared = [parameter for group in groups.values() for parameter in _fields(group)]
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
 def show(value: object, text: str, as_json: bool, *, indent: int | None = 2) -> None:
     """Print a command's result: `value` for programs, or `text` for people."""
-    _write(sys.stdout, json.dumps(value, default=_plain, indent=indent) if as_json else text)
+    _write(sys.stdout, json.dumps(value, default=_jsonable, indent=indent) if as_json else text)
 
 
 def notify(message: str) -> None:
@@ -32,14 +61,14 @@ def notify(message: str) -> None:
 
 
 def log_to_stderr() -> None:
-    """For commands that stay up: warnings and errors, each with its time."""
+    """Log warnings and errors with their time, for commands that stay up."""
     import logging
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
 
 def one_line(text: str) -> str:
-    """A document's text, unable to pass for further lines of our output."""
+    """Collapse white space, so that a document's text cannot pass for more lines of output."""
     return " ".join(text.split())
 
 
@@ -49,7 +78,7 @@ def is_interactive() -> bool:
 
 @contextmanager
 def progress(opening: str) -> Iterator[Callable[[str], None]]:
-    """Give a function that reports progress: in place on a terminal, now and then in a log."""
+    """Yield a function that reports progress: in place on a terminal, now and then in a log."""
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.text import Text
@@ -69,44 +98,7 @@ def progress(opening: str) -> Iterator[Callable[[str], None]]:
     yield log
 
 
-def _plain(value: Any) -> object:
-    return str(value) if isinstance(value, Path) else asdict(value)
-
-
-def _write(stream: TextIO, text: str) -> None:
-    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-    encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-
-
-# ~ What every command shares: groups of options, and how a failure ends it.
-
-
-def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each dataclass parameter as its fields, so that options are declared once."""
-    signature = inspect.signature(function)
-    groups: dict[str, Any] = {
-        name: parameter.annotation
-        for name, parameter in signature.parameters.items()
-        if is_dataclass(parameter.annotation)
-    }
-
-    @wraps(function)
-    def run(**values: Any) -> None:
-        with _one_message_on_failure():
-            for name, group in groups.items():
-                values[name] = group(**{field.name: values.pop(field.name) for field in _of(group)})
-            function(**values)
-
-    own = [parameter for name, parameter in signature.parameters.items() if name not in groups]
-    shared = [parameter for group in groups.values() for parameter in _of(group)]
-    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own + shared]
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
-
-
-def _of(group: Callable[..., object]) -> list[inspect.Parameter]:
+def _fields(group: Callable[..., object]) -> list[inspect.Parameter]:
     return list(inspect.signature(group).parameters.values())
 
 
@@ -126,3 +118,13 @@ def _one_message_on_failure() -> Iterator[None]:
     except (RagError, OSError) as error:
         notify(f"Error: {error}")
         raise typer.Exit(1) from None
+
+
+def _jsonable(value: Any) -> object:
+    return str(value) if isinstance(value, Path) else asdict(value)
+
+
+def _write(stream: TextIO, text: str) -> None:
+    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

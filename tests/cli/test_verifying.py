@@ -1,7 +1,7 @@
 """`verify` on the command line."""
 
 from rag_opensearch import Citation, Verdict
-from rag_opensearch.cli import query
+from rag_opensearch.cli import render
 from rag_opensearch.generation.claims_verdict import Probabilities
 
 UNPAID = "Parental leave is unpaid."
@@ -23,4 +23,6 @@ def test_verify_needs_a_reader_and_a_claim(handbook):
 def test_both_sides_of_a_contradiction_are_printed():
     new, old = (Citation(name, "r", "Leave", f"{name} rule", 0, 8, 1.0) for name in ("new", "old"))
     verdict = Verdict("supports", Probabilities(0.6, 0.3, 0.1), [new], [old], [], {"total": 1.0})
-    assert '"new rule"\n\nOther passages say the opposite:\n\n[2] Leave (old' in query.text(verdict)
+    assert '"new rule"\n\nOther passages say the opposite:\n\n[2] Leave (old' in render.verdict(
+        verdict
+    )

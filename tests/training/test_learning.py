@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from rag_opensearch import Acl, Document, IndexSettings, Principal, Rag, RagError, read_documents
+from rag_opensearch.cli import render
 from rag_opensearch.cli.demo import HANDBOOK
-from rag_opensearch.cli.quality import training_text
 from rag_opensearch.evaluation import Question
 from rag_opensearch.generation.claims_prompt import ClaimReader
 from rag_opensearch.models.folders import read_bundle
@@ -71,7 +71,7 @@ def test_a_ruinous_rate_stops_early_and_is_reported_as_collapse_and_as_worse(
     assert any("collapsing" in notice for notice in notices)
     assert (report.worse, report.out.name) == (True, "out.worse")
     assert (out / "rag-models.json").read_text() == "earlier models"
-    assert all(word in training_text(report) for word in ("WORSE", "COLLAPSED", "stopped early"))
+    assert all(word in render.training(report) for word in ("WORSE", "COLLAPSED", "stopped early"))
     assert not report.restricted, "the generator was frozen"
 
     before = wide.search("leave", TRAINER, retrieval="dense")
