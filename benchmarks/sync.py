@@ -16,7 +16,7 @@ from rag_opensearch import Chunking, Document, SourceFields, read_documents
 from rag_opensearch.ingest.chunking import Tools
 from rag_opensearch.operations.sync import Sync, SyncReport
 from rag_opensearch.store import Cluster, Store
-from rag_opensearch.store.search import Legs, search
+from rag_opensearch.store.search import SearchBy, search
 
 NAME, SOURCE = "benchmark-sync", "benchmark-sync-source"
 FIELDS = SourceFields(SOURCE, text="body", title="title", allow_groups="acl.groups")
@@ -87,7 +87,7 @@ def measure_check(store: Store, encoder: FreeEncoder, questions: Sequence[str]) 
     layouts = {"checked": attached, "unchecked": replace(attached, source=None)}
     methods = {
         name: lambda case, layout=layout: search(
-            store.cluster, layout, harness.READER, Legs(*case), CANDIDATES, []
+            store.cluster, layout, harness.READER, SearchBy(*case), CANDIDATES, []
         )
         for name, layout in layouts.items()
     }

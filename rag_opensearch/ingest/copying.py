@@ -9,16 +9,16 @@ import numpy as np
 from rag_opensearch.errors import ClusterError, InputError
 from rag_opensearch.ingest.chunking import MAX_PASSAGES, Spans, Split, Tools, ToolsFor, cut
 from rag_opensearch.store import Cluster, Layout
-from rag_opensearch.store.index_versions import read_family
+from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.store.passages import (
     Passage,
     Stored,
     add_passages,
-    joined,
+    complete_documents,
+    join_passages,
     passages_of,
     read_back,
     refresh_passages,
-    whole,
 )
 from rag_opensearch.store.records import Record, read_records
 from rag_opensearch.store.writer import reconcile
@@ -43,7 +43,7 @@ def copy_missing(
     cluster: Cluster, target: Layout, records: Collection[Record], tools_for: ToolsFor
 ) -> Copied:
     """Make `target` agree with these records. It changes none of them."""
-    held = whole(cluster, target, records)
+    held = complete_documents(cluster, target, records)
     lacking = {r.doc_id: r for r in records if not r.deleted and r.doc_id not in held}
     copied, lost = copy_writes(cluster, target, lacking.values(), tools_for)
     # Either this read sees a change made meanwhile, or that change's writer sees these passages.
@@ -60,7 +60,7 @@ def copy_writes(
     wanted, copied = {record.doc_id: record for record in records}, Copied()
     if not wanted:
         return copied, []
-    for origin in read_family(cluster, target):
+    for origin in read_versions(cluster, target):
         if wanted and origin.index != target.index:
             for passage in _copy(cluster, origin, target, [*wanted.values()], tools_for):
                 if passage.position == 0:
@@ -96,7 +96,7 @@ def _rebuilt(
     record: Record, stored: list[Stored], tools: Tools | None, recut: bool
 ) -> Iterator[tuple[Passage, list[float] | None]]:
     """The document's passages for the new index. Without `tools`, with the vectors they have."""
-    document = joined(record, stored)
+    document = join_passages(record, stored)
     unknown = {each["start"] for each in stored if each.get("gap") is None}
     if tools is None:
         spans = [(each["start"], each["end"]) for each in stored]

@@ -22,7 +22,7 @@ from rag_opensearch.formats.outline import Extracted
 from rag_opensearch.ingest.acl_rules import Rules, matcher, matches
 from rag_opensearch.ingest.rows import Emptied, Item, Rows, digest, documents_from_rows, filing_of
 from rag_opensearch.settings import MAX_TITLE_LENGTH
-from rag_opensearch.store.records import identity
+from rag_opensearch.store.records import canonical_path
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
 
 # ~ Lists the files that the named paths stand for. No link leads outside a folder.
@@ -63,7 +63,9 @@ class _Exclusions:
         found = {p for p, each in self._matchers.items() if any(matches(each, f) for f in forms)}
         self._unused -= found
         if found:
-            self.covered.add(identity(path) if path == named else path.parent.resolve() / path.name)
+            self.covered.add(
+                canonical_path(path) if path == named else path.parent.resolve() / path.name
+            )
         return bool(found)
 
     def check_used(self, notify: Notify) -> None:
@@ -78,7 +80,7 @@ def excludes(patterns: Collection[str], filing: Filing) -> bool:
     """Whether a run over the same path with these patterns would leave the file out."""
     if not patterns:
         return False
-    file, named = Path(filing.file), identity(Path(filing.root))
+    file, named = Path(filing.file), canonical_path(Path(filing.root))
     forms = file, Path(os.path.relpath(file, named)), Path(os.path.relpath(file))
     return any(matches(matcher(pattern), form) for pattern in patterns for form in forms)
 
@@ -94,7 +96,7 @@ def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
         listed: Sequence[Path | Failure]
         try:
             path.stat()
-            found.roots.append(identity(path))
+            found.roots.append(canonical_path(path))
             listed = list(_walk(path, unwanted, notify)) if path.is_dir() else [path]
         except OSError as error:
             listed = [unreadable(path, error)]
@@ -104,7 +106,7 @@ def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
             if isinstance(each, Failure):
                 found.failures.append(each)
             else:
-                found.files.setdefault(file := identity(each), each)
+                found.files.setdefault(file := canonical_path(each), each)
                 found.root_of.setdefault(file, path)
     if not found.failures:
         unwanted.check_used(notify)

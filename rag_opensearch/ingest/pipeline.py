@@ -25,7 +25,7 @@ from rag_opensearch.settings import Slice
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.guard import Consent, Guard, IsFree, RefusedError, has_moved, release
 from rag_opensearch.store.index_versions import successor
-from rag_opensearch.store.passages import Passage, passages_of, whole
+from rag_opensearch.store.passages import Passage, complete_documents, passages_of
 from rag_opensearch.store.records import DELETE, Origin, Record, read_records
 from rag_opensearch.store.writer import Change, Outcome, Writer, new_write, revision_of
 from rag_opensearch.types import (
@@ -167,7 +167,7 @@ def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools, guard: Gu
     records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
     revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
     same_text = {id_: each for id_, each in records.items() if each.revision == revisions[id_]}
-    kept = whole(cluster, layout, same_text.values(), old_cuts=False)
+    kept = complete_documents(cluster, layout, same_text.values(), old_cuts=False)
 
     plans: list[Plan] = []
     for doc_id, document in documents.items():

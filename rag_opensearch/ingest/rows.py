@@ -25,7 +25,7 @@ from rag_opensearch.formats.acl_fields import (
 )
 from rag_opensearch.formats.jsonl import Entry, Notice, Row, describe, leaves, read_id
 from rag_opensearch.formats.options import Columns, fold
-from rag_opensearch.store.records import as_named, as_text
+from rag_opensearch.store.records import absolute_path, path_text
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
 
 # ~ Turn a row into a document by the columns that were named. Doubt about its readers refuses it.
@@ -206,9 +206,9 @@ class Emptied(Failure):
 
 def filing_of(file: Path, root: Path, shared: Acl | None) -> Filing:
     """`file` is absolute, and `root` as it was named."""
-    named = as_text(as_named(root))
+    named = path_text(absolute_path(root))
     acl, folder = shared or Acl(), inode(file.parent)
-    return Filing(as_text(file), acl, acl, named, options=digest(repr(shared)), folder=folder)
+    return Filing(path_text(file), acl, acl, named, options=digest(repr(shared)), folder=folder)
 
 
 def inode(folder: Path) -> str:
@@ -264,7 +264,7 @@ class Rows:
         if not isinstance(item, Document | RefusedRow | Emptied):
             self._faulty.add(file)
         elif not (isinstance(item, Emptied) or previewed):
-            row = *_key(item.id, file), as_text(item.source), _tenant_of_row(item)
+            row = *_key(item.id, file), path_text(item.source), _tenant_of_row(item)
             self._db.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, 0)", row)
 
     def _later(self, file: Path, document: Document) -> str | None:
@@ -273,7 +273,7 @@ class Rows:
         source, tenant = self._db.execute(query, key).fetchone() or (None, None)
         # Another tenant's row replaces nothing: the guard refuses it.
         rival = tenant is not None and tenant != _tenant_of_row(document)
-        return None if rival or source == as_text(document.source) else source
+        return None if rival or source == path_text(document.source) else source
 
     def note_met(self, documents: Iterable[Document]) -> None:
         """The store has dealt with these."""
@@ -295,7 +295,7 @@ class Rows:
 
 def _key(doc_id: str, file: Path) -> tuple[str, str]:
     # An id or a path may hold a broken character, which SQLite would refuse.
-    return ascii(doc_id), as_text(file)
+    return ascii(doc_id), path_text(file)
 
 
 def _tenant_of_row(item: Document | RefusedRow) -> str | None:

@@ -30,7 +30,7 @@ from rag_opensearch.formats.jsonl import (
 from rag_opensearch.formats.options import Columns
 from rag_opensearch.ingest.chunking import PassageEncoder
 from rag_opensearch.ingest.rows import Item, Rows, filed_row, filing_of, refused_row
-from rag_opensearch.store.records import identity as identity_of
+from rag_opensearch.store.records import canonical_path
 from rag_opensearch.types import EncodedDocument, EncoderIdentity, Failure, Filing, Notify
 
 # ~ NumPy's `.npy` files of vectors, a block at a time. Nothing is ever unpickled.
@@ -274,7 +274,7 @@ class EncodedFiles:
 
     def _read(self, identity: EncoderIdentity) -> Iterator[tuple[str, EncodedDocument | Failure]]:
         """One item for each row, so that a bad one does not put the rest out of step."""
-        filings = {path: filing_of(identity_of(path), path, self.acl) for path in self.passages}
+        filings = {path: filing_of(canonical_path(path), path, self.acl) for path in self.passages}
         rows = (
             (filings[path], row)
             for path in self.passages

@@ -29,9 +29,16 @@ from rag_opensearch.operations.index import Index
 from rag_opensearch.settings import Slice
 from rag_opensearch.store import records as filed
 from rag_opensearch.store.guard import Consent, RefusedError, has_moved, hide, is_missing, revoke
-from rag_opensearch.store.passages import whole
+from rag_opensearch.store.passages import complete_documents
 from rag_opensearch.store.permissions import NOBODY, opened
-from rag_opensearch.store.records import DELETE, Hidden, Record, as_named, as_text, identity
+from rag_opensearch.store.records import (
+    DELETE,
+    Hidden,
+    Record,
+    absolute_path,
+    canonical_path,
+    path_text,
+)
 from rag_opensearch.store.writer import Change
 from rag_opensearch.types import (
     Document,
@@ -50,10 +57,10 @@ class Leftovers:
         self._consent = consent
         self._files, self._rows, self._scan = files, rows, files.scan
         self._prune = prune and not files.scan.failures
-        self._roots = {identity(path) for path in files.paths}
+        self._roots = {canonical_path(path) for path in files.paths}
         self._parents = {root.parent for root in self._roots}
         # A record spells a name that is not valid Unicode in another way.
-        self._listed = {Path(as_text(file)): file for file in files.scan.files}
+        self._listed = {Path(path_text(file)): file for file in files.scan.files}
         self.skipped: set[Path] = set()
         """The files that have not changed, and so are not read."""
         self.spared: set[Path] = set()
@@ -119,7 +126,7 @@ class Leftovers:
     def _is_anothers(self, record: Record) -> bool:
         """A folder can be stored in parts, each by its own command with its own options."""
         filing = _filing(record)
-        root = identity(Path(filing.root)) if filing.root else None
+        root = canonical_path(Path(filing.root)) if filing.root else None
         inner = root is not None and root not in self._roots and _is_within(root, self._roots)
         return inner and not self._is_exposed(filing)
 
@@ -129,7 +136,7 @@ class Leftovers:
         return bool(opened(self._files.shared(Path(filing.file)) or NOBODY, filing.acl))
 
     def _is_in_reach(self, filing: Filing) -> bool:
-        named = bool(filing.root) and identity(Path(filing.root)) in self._roots
+        named = bool(filing.root) and canonical_path(Path(filing.root)) in self._roots
         return named or _is_within(Path(filing.file), self._roots)
 
     def _was_beside(self, record: Record) -> bool:
@@ -161,7 +168,7 @@ def _is_within(path: Path, places: Collection[Path]) -> bool:
 def _is_gone(file: Path) -> bool:
     try:
         # What a link now leads to is no part of the folder.
-        return not file.is_file() or file.is_symlink() or identity(file) != file
+        return not file.is_file() or file.is_symlink() or canonical_path(file) != file
     except OSError:
         return False
 
@@ -259,7 +266,7 @@ class _Run:
         self.ingestion, self.rows, self.report = ingestion, rows, report
         self._part = part
         self.progress: IngestProgress = progress or (lambda _report: None)
-        named = {as_named(path): identity(path) for path in paths}
+        named = {absolute_path(path): canonical_path(path) for path in paths}
         places = set(named.values())
         self._roots = [root for root, place in named.items() if places.isdisjoint(place.parents)]
 
@@ -279,7 +286,9 @@ class _Run:
 
     def stored_under(self, roots: Sequence[Path]) -> Iterator[Record]:
         for some in _batches(roots):
-            yield from filed.find(self.ingestion.cluster, self.ingestion.layout, filed.under(some))
+            yield from filed.find_records(
+                self.ingestion.cluster, self.ingestion.layout, filed.under_paths(some)
+            )
 
     def sweep(self, fate: Callable[[Record], Record]) -> None:
         hidden = removed = 0
@@ -329,11 +338,11 @@ class _Folder:
         """Give unchanged files' documents their ACLs, and take from the others what is revoked."""
         run, batch, changes, first = self._run, Batch(), [], []
         writer = run.ingestion.writer()
-        records = writer.records([as_text(file) for file in files])
+        records = writer.records([path_text(file) for file in files])
         stored = [each for each in records.values() if not each.deleted]
-        kept = whole(run.ingestion.cluster, writer.layout, stored, old_cuts=False)
+        kept = complete_documents(run.ingestion.cluster, writer.layout, stored, old_cuts=False)
         for file in files:
-            old, filing = records[as_text(file)], self._files.filing(file)
+            old, filing = records[path_text(file)], self._files.filing(file)
             was = old.filing
             same = was is not None and was.stamp is not None and was.stamp == filing.stamp
             # A table may have been hidden as its rows took its place, which only reading tells.
@@ -371,7 +380,7 @@ class _Folder:
         """Finds the files that came here from a stored folder which this run does not name."""
         ingestion = self._run.ingestion
         for some in _batches(self._read):
-            alike = filed.find(ingestion.cluster, ingestion.layout, filed.with_digest(some))
+            alike = filed.find_records(ingestion.cluster, ingestion.layout, filed.with_digest(some))
             self._run.amend(Change(r, self._left.if_moved(r, self._read)) for r in alike)
 
     def _hides_rows(self, document: Document) -> bool:

@@ -12,7 +12,7 @@ from rag_opensearch.ingest.chunking import Chunker, Tools
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.models.onnx.encoders import Encoder
 from rag_opensearch.models.registry import Library, Name
-from rag_opensearch.operations.reindex import Wish
+from rag_opensearch.operations.reindex import IndexSpec
 from rag_opensearch.operations.sync import Lag, lag
 from rag_opensearch.settings import (
     DEFAULT_INDEX_SETTINGS,
@@ -24,7 +24,7 @@ from rag_opensearch.settings import (
 )
 from rag_opensearch.store import Cluster, Layout, Store, records
 from rag_opensearch.store.cluster import parse_endpoints
-from rag_opensearch.store.index_versions import read_family
+from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.types import EncoderIdentity, Notify
 
 
@@ -87,7 +87,7 @@ class Index:
         query_encoder: Name,
         chunking: Chunking | None,
         settings: IndexSettings | None,
-    ) -> Wish:
+    ) -> IndexSpec:
         """What a reindex is to build."""
         check_instance(chunking, Chunking, "chunking")
         check_instance(settings, IndexSettings, "index_settings")
@@ -102,7 +102,7 @@ class Index:
         else:
             model = self.models.named_encoder(name, partner)
         folder = self.models.exported_encoder(name)
-        return Wish(model.identity, chunking, (settings or own).over(own), folder)
+        return IndexSpec(model.identity, chunking, (settings or own).over(own), folder)
 
     def _is_overruled(self, layout: Layout | None) -> bool:
         return layout is not None and layout.reindexed and layout.records in self.fulfilled
@@ -110,7 +110,7 @@ class Index:
     def prepare_for_swap(self) -> None:
         """Load the encoder of an index that is being built, so that no question waits for it."""
         if layout := self.store.layout():
-            for other in read_family(self.store.cluster, layout):
+            for other in read_versions(self.store.cluster, layout):
                 if other.replaces == layout.index and not other.takeover_until:
                     self.models.encoder_of(other.encoder, other.encoder_folder)
                     return
@@ -197,11 +197,11 @@ def status(store: Store, who: Asker) -> IndexStatus:
 
 def _with_holds(found: IndexStatus, store: Store, layout: Layout) -> IndexStatus:
     cluster = store.cluster
-    first = islice(records.find(cluster, layout, records.OVERRULED), MAX_HOLDS)
+    first = islice(records.find_records(cluster, layout, records.OVERRULED), MAX_HOLDS)
     return replace(
         found,
-        hidden=records.count(cluster, layout, records.HIDDEN),
-        held=records.count(cluster, layout, records.OVERRULED),
+        hidden=records.count_records(cluster, layout, records.HIDDEN),
+        held=records.count_records(cluster, layout, records.OVERRULED),
         holds=tuple(Held(r.doc_id, r.hold if isinstance(r.hold, Acl) else None) for r in first),
     )
 
@@ -209,7 +209,7 @@ def _with_holds(found: IndexStatus, store: Store, layout: Layout) -> IndexStatus
 def _spares(store: Store, layout: Layout) -> tuple[Spare, ...]:
     return tuple(
         Spare(each.index, each.index == layout.replaces, each.encoder, each.chunking)
-        for each in read_family(store.cluster, layout)
+        for each in read_versions(store.cluster, layout)
         if each.index != layout.index
     )
 

@@ -27,7 +27,7 @@ from rag_opensearch.store.index_versions import SwapCheck
 from rag_opensearch.store.layout import check_index_name, missing_index
 from rag_opensearch.store.passages import sample_passages
 from rag_opensearch.store.records import RecordFeed
-from rag_opensearch.store.search import Legs, search
+from rag_opensearch.store.search import SearchBy, search
 from rag_opensearch.text import sentence_spans
 from rag_opensearch.types import EncoderIdentity, Hit
 
@@ -99,7 +99,7 @@ def compare(
     def found(layout: Layout) -> int:
         vectors = (encoder_of(layout).encode_questions([each.text])[0] for each in asked)
         direct = replace(layout, name=layout.passages)
-        legs = (Legs(vector.tolist(), None) for vector in vectors)
+        legs = (SearchBy(vector.tolist(), None) for vector in vectors)
         results = (search(cluster, direct, UNRESTRICTED, leg, K, []) for leg in legs)
         return sum(_answers(q, result.dense) for q, result in zip(asked, results, strict=True))
 
@@ -145,7 +145,7 @@ class ReindexReport:
 
 
 @dataclass(frozen=True)
-class Wish:
+class IndexSpec:
     encoder: EncoderIdentity
     chunking: Chunking
     settings: IndexSettings
@@ -200,7 +200,7 @@ def catch_up(store: Store, target: Layout, tools_for: ToolsFor) -> Copied:
 
 def reindex(
     store: Store,
-    wish: Wish,
+    wish: IndexSpec,
     tools_for: ToolsFor,
     compare: Callable[[Layout, Layout], Comparison] | None = None,
     *,
@@ -240,7 +240,7 @@ def rollback(
 ) -> ReindexReport:
     """Return to the index before the last reindex, with all that has changed since."""
     current = store.require()
-    others = index_versions.read_family(store.cluster, current)
+    others = index_versions.read_versions(store.cluster, current)
     for previous in others:
         if previous.index == current.replaces:
             work = CatchUp(store, previous, tools_for, progress=progress)
@@ -258,7 +258,7 @@ def discard(store: Store, tools_for: ToolsFor) -> list[str]:
     current = store.require()
     spare = [
         each
-        for each in index_versions.read_family(store.cluster, current)
+        for each in index_versions.read_versions(store.cluster, current)
         if each.index != current.index
     ]
     if spare:
@@ -318,7 +318,7 @@ def _finish(
     """Take in the last writes, then keep only the index before this one and those after it."""
     work.round()
     serving = work.target
-    members = index_versions.read_family(store.cluster, serving)
+    members = index_versions.read_versions(store.cluster, serving)
     if any(each.settings.replicas != serving.settings.replicas for each in members):
         index_versions.replicate_companions(store.cluster, serving)
     outdated = [

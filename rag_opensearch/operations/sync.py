@@ -19,7 +19,7 @@ from rag_opensearch.store.layout import create_companions
 from rag_opensearch.store.records import (
     Origin,
     Record,
-    find,
+    find_records,
     read_checkpoints,
     read_primaries,
     read_records,
@@ -498,7 +498,7 @@ class _Pass:
         """Hidden ones, and what a restore left: ledger and passages may be of other moments."""
         layout = self._layout
         refresh(self._cluster, layout.records)
-        found = find(self._cluster, layout, {"match_all": {}} if full else HIDDEN)
+        found = find_records(self._cluster, layout, {"match_all": {}} if full else HIDDEN)
         mine = (record for record in found if self._is_mine(record.doc_id))
         while records := list(islice(mine, RECORDS)):
             reconcile(self._cluster, layout, [each for each in records if each.deleted])

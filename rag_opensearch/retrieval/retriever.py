@@ -14,7 +14,7 @@ from rag_opensearch.retrieval.external_hits import SHORTLIST, check_results, sho
 from rag_opensearch.retrieval.ranking import Reranking, Timings, bm25, fuse, log_softmax, stage
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH
 from rag_opensearch.store import Store
-from rag_opensearch.store.permissions import check_reader
+from rag_opensearch.store.permissions import check_asker
 from rag_opensearch.text import keywords, names_in, numbers, sentence_spans
 from rag_opensearch.types import Document, Filter, Hit, Retrieval, Retrieved
 
@@ -67,7 +67,7 @@ class Request:
 
     def __post_init__(self) -> None:
         check_question(self.question)
-        check_reader(self.reader)
+        check_asker(self.reader)
         check_count(self.k, "k", MAX_K)
         check_choice(self.retrieval, Retrieval, "retrieval")
 

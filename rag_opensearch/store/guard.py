@@ -199,7 +199,9 @@ class Guard:
         if self._consent.widen:
             return
         if (options := self._options.get(filing.root)) is None:
-            records = filed.find(self._cluster, self._layout, filed.under([Path(filing.root)]))
+            records = filed.find_records(
+                self._cluster, self._layout, filed.under_paths([Path(filing.root)])
+            )
             options = self._options[filing.root] = _StoredOptions(filing.root, records)
         if self._excludes(options.exclude - {*filing.exclude}, filing):
             cause = f"An earlier run over {filing.root!r} excluded {old.doc_id!r}."
@@ -256,7 +258,7 @@ class Guard:
     def _held(self) -> dict[tuple[str, bool], list[Record]]:
         """By their files and by their digests, each with whether they are whole files."""
         held = defaultdict(list)
-        for record in filed.find(self._cluster, self._layout, filed.HELD):
+        for record in filed.find_records(self._cluster, self._layout, filed.HELD):
             assert record.filing is not None
             for key in filter(None, (record.filing.file, record.filing.digest)):
                 held[key, record.doc_id == record.filing.file].append(record)

@@ -43,7 +43,7 @@ FILE_FIELDS: Final = {
 HOLD_FIELDS: Final = ("filing", "hold", "hidden")
 
 
-def read_family(cluster: Cluster, layout: Layout) -> list[Layout]:
+def read_versions(cluster: Cluster, layout: Layout) -> list[Layout]:
     """Every passages index with the records of `layout`, itself included."""
     return [
         parse_layout(layout.name, index, mapping)
@@ -56,7 +56,7 @@ def successor(cluster: Cluster, layout: Layout) -> Layout | None:
     """The index that serves these records in place of `layout`, once any swap is over."""
     # Bounded here too, as the clock that set the deadline may be far ahead of ours.
     patience = time.monotonic() + 3 * TAKEOVER_SECONDS
-    while (family := read_family(cluster, layout)) != [layout]:
+    while (family := read_versions(cluster, layout)) != [layout]:
         current = read_layout(cluster, layout.name)
         if current is None or current.records != layout.records:
             return None
@@ -97,7 +97,7 @@ def upgrade(cluster: Cluster, layout: Layout) -> None:
     """Add the fields of today's records. The serving index comes last, to vouch for the others."""
     fields = _fields("records", (*FILE_FIELDS["records"], *HOLD_FIELDS))
     _put_mapping(cluster, layout, fields, layout.records)
-    for each in sorted(read_family(cluster, layout), key=lambda each: each.index == layout.index):
+    for each in sorted(read_versions(cluster, layout), key=lambda each: each.index == layout.index):
         _put_mapping(cluster, each, _fields("passages", FILE_FIELDS["passages"]))
         amend_meta(cluster, each, records_format=RECORDS_FORMAT)
 
@@ -114,7 +114,7 @@ def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
 
 def store_calibration(cluster: Cluster, layout: Layout, calibration: Calibration | None) -> None:
     """In the whole family, so that it outlasts a swap or a rollback."""
-    for each in read_family(cluster, layout):
+    for each in read_versions(cluster, layout):
         amend_meta(cluster, each, calibration=calibration and calibration.stored)
 
 
@@ -271,7 +271,7 @@ class SwapCheck:
 
     def _with_text(self, layout: Layout, digests: Iterable[str]) -> Iterator[Record]:
         if known := [*filter(None, digests)]:
-            yield from records.find(self._cluster, layout, records.with_digest(known))
+            yield from records.find_records(self._cluster, layout, records.with_digest(known))
 
 
 def _digest(record: Record) -> str:

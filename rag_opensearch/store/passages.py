@@ -137,7 +137,7 @@ FIELDS: Final = (
 Stored = dict[str, Any]
 
 
-def whole(
+def complete_documents(
     cluster: Cluster, layout: Layout, records: Iterable[Record], *, old_cuts: bool = True
 ) -> set[str]:
     """The documents whose current write has all its passages in this index."""
@@ -205,7 +205,7 @@ def _stored(
         yield from (hit["_source"] for hit in hits)
 
 
-def joined(record: Record, stored: list[Stored]) -> Document:
+def join_passages(record: Record, stored: list[Stored]) -> Document:
     """The text with every offset as it was. Spaces stand in for a gap that was not kept."""
     pieces, last = [], 0
     for each in stored:

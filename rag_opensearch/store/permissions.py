@@ -20,7 +20,7 @@ NOBODY: Final = Acl()
 OTHER_TENANTS: Final = "other tenants"
 
 
-def check_reader(reader: object) -> None:
+def check_asker(reader: object) -> None:
     if reader is not UNRESTRICTED and not isinstance(reader, Principal):
         raise InputError(
             f"Every read needs a Principal, not {type(reader).__name__}. "
@@ -30,7 +30,7 @@ def check_reader(reader: object) -> None:
 
 def permission_clause(reader: Asker, *narrowing: Query) -> Query:
     """Matches the passages or records that `reader` may see and all of `narrowing` match."""
-    check_reader(reader)
+    check_asker(reader)
     required: list[Query] = [
         {"exists": {"field": "acl.public"}},
         {"exists": {"field": "write"}},

@@ -216,7 +216,7 @@ class IndexMovedError(ConflictError):
 
 
 @dataclass(frozen=True)
-class Legs:
+class SearchBy:
     """What to search by, and whether to fetch each hit's stored vector."""
 
     vector: list[float] | None
@@ -238,7 +238,7 @@ def search(
     cluster: Cluster,
     layout: Layout,
     reader: Asker,
-    wanted: Legs,
+    wanted: SearchBy,
     k: int,
     narrowing: Sequence[Query],
 ) -> Found:
@@ -329,7 +329,7 @@ def _vectors(hits: list[RawHit]) -> dict[tuple[str, int], list[float]]:
 
 
 def _fetch(
-    cluster: Cluster, layout: Layout, wanted: Legs, visible: Query, clause: Query, size: int
+    cluster: Cluster, layout: Layout, wanted: SearchBy, visible: Query, clause: Query, size: int
 ) -> tuple[list[RawHit], list[RawHit]]:
     """The hits that `clause` admits. Words are weighed by all that is `visible`."""
     vector, words, bodies = wanted.vector, asked_words(wanted.text or ""), {}

@@ -26,10 +26,10 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
-from rag_opensearch.store.passages import FIELDS, PAGE, joined
-from rag_opensearch.store.permissions import check_reader, may_read, permission_clause
+from rag_opensearch.store.passages import FIELDS, PAGE, join_passages
+from rag_opensearch.store.permissions import check_asker, may_read, permission_clause
 from rag_opensearch.store.records import DELETE, Record, read_records
-from rag_opensearch.store.search import Found, IndexMovedError, Legs, search
+from rag_opensearch.store.search import Found, IndexMovedError, SearchBy, search
 from rag_opensearch.store.security import check_account
 from rag_opensearch.store.source.documents import current_acls
 from rag_opensearch.store.writer import Writer
@@ -93,7 +93,7 @@ def read_text(cluster: Cluster, layout: Layout, doc_id: str, reader: Asker) -> D
         if record == before and not stored:
             return None
         if record == before and len(stored) == stored[0].get("total", before.passages):
-            whole = joined(before, stored)
+            whole = join_passages(before, stored)
             revision = str(before.revision)
             return DocumentText(doc_id, revision, whole.title, whole.text, tuple(whole.places))
     if record is None:
@@ -169,13 +169,13 @@ class Store:
         with_vectors: bool = False,
     ) -> Found:
         """The best `k` passages by `vector`, which `encoder` made, and the best `k` by `text`."""
-        check_reader(reader)
+        check_asker(reader)
         check_count(k, "k", MAX_CANDIDATES)
         if vector is None and text is None:
             raise InputError("A search needs a vector, a text or both.")
         if text is not None:
             check_text(text, "The question")
-        wanted = Legs(None if vector is None else _numbers(vector, encoder), text, with_vectors)
+        wanted = SearchBy(None if vector is None else _numbers(vector, encoder), text, with_vectors)
         narrowing = [] if filter is None else [translate_filter(filter)]
 
         layout = self._known
@@ -196,12 +196,12 @@ class Store:
 
     def counts(self, reader: Asker) -> Counts:
         """The documents and passages that `reader` may see."""
-        check_reader(reader)
+        check_asker(reader)
         return count(self.cluster, self.require(), reader)
 
     def text(self, doc_id: str, reader: Asker) -> DocumentText:
         """One error for a document that is forbidden and one that is absent."""
-        check_reader(reader)
+        check_asker(reader)
         check_name(doc_id, "The document id")
         if (found := read_text(self.cluster, self.require(), doc_id, reader)) is None:
             raise NotFoundError("There is no such document that you may see. Check the id.")

@@ -17,7 +17,7 @@ from rag_opensearch.store import bulk
 from rag_opensearch.store.bulk import search_whole
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
-from rag_opensearch.store.index_versions import read_family
+from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.passages import Passage, add_passages, refresh_passages
 from rag_opensearch.store.permissions import acl_source
@@ -204,7 +204,7 @@ class Writer:
 
     def _reconcile(self, records: Collection[Record], abandoned: Collection[str] = ()) -> None:
         reconcile(self._cluster, self.layout, records, abandoned)
-        for other in read_family(self._cluster, self.layout):
+        for other in read_versions(self._cluster, self.layout):
             if other.index != self.layout.index:
                 # A spare index may be closed or going. It is caught up before it serves.
                 with suppress(ClusterError, NotFoundError):

@@ -25,7 +25,7 @@ from rag_opensearch.models.registry import Library
 from rag_opensearch.operations.index import Index
 from rag_opensearch.rag import Rag, with_models, workbench_of
 from rag_opensearch.settings import Training
-from rag_opensearch.store.permissions import check_reader
+from rag_opensearch.store.permissions import check_asker
 from rag_opensearch.training.data import Examples, Finder, Wording, split
 from rag_opensearch.training.report import Change, Scorer, TrainingReport, changes, collapsed, harms
 from rag_opensearch.types import Filter, Notify
@@ -185,7 +185,7 @@ def train(
 
     Neither `rag` nor its index changes. The same call resumes a run that was cut short.
     """
-    check_reader(reader)
+    check_asker(reader)
     check_instance(options, Training, "options")
     options, tell = options or Training(), progress or (lambda _message: None)
     parted = split(examples, validation, options.validation, options.seed)

@@ -47,7 +47,9 @@ class Corpus(Site):
         return super().search(*arguments, **options)
 
     def reindex(self, encoder="wide", chunking=BY_LINE, settings=None, **options):
-        wish = reindex.Wish(self.encoders[encoder].identity, chunking, settings or IndexSettings())
+        wish = reindex.IndexSpec(
+            self.encoders[encoder].identity, chunking, settings or IndexSettings()
+        )
         return reindex.reindex(self.store, wish, self.tools, **options)
 
     def rollback(self):

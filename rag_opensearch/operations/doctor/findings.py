@@ -10,7 +10,7 @@ from rag_opensearch.ingest.chunking import ToolsFor
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.diagnostics.cluster import Node, read_nodes
 from rag_opensearch.store.diagnostics.passages import Sample, draw
-from rag_opensearch.store.index_versions import read_family
+from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.store.layout import read_metas
 from rag_opensearch.types import Notify
 
@@ -97,7 +97,7 @@ class Case:
     @cached_property
     def spares(self) -> list[Layout]:
         """The passages indices that share the records and do not serve."""
-        family = read_family(self.cluster, self.layout)
+        family = read_versions(self.cluster, self.layout)
         return [each for each in family if each.index != self.layout.index]
 
     @property

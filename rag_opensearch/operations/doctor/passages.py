@@ -37,7 +37,7 @@ from rag_opensearch.store.diagnostics.passages import (
     scan_copies,
     take_census,
 )
-from rag_opensearch.store.passages import whole
+from rag_opensearch.store.passages import complete_documents
 from rag_opensearch.store.records import (
     Record,
     read_checkpoints,
@@ -287,7 +287,7 @@ def _live(case: Case) -> Iterator[tuple[list[Record], int]]:
 
 
 def _lacking(case: Case, layout: Layout, records: Collection[Record]) -> list[Suspect]:
-    held = whole(case.cluster, layout, records)
+    held = complete_documents(case.cluster, layout, records)
     return [
         (r.doc_id, r.doc_id, MISSING) for r in records if not r.deleted and r.doc_id not in held
     ]
@@ -477,7 +477,7 @@ def _rewrite(case: Case, suspects: Suspects) -> None:
     for doc_ids in suspects.pages():
         records = read_records(cluster, layout, doc_ids).values()
         # A writer that is restoring a document's lost passages must not lose its commit.
-        held = whole(cluster, layout, records)
+        held = complete_documents(cluster, layout, records)
         mended = [r.with_acl(acl) for r in records if r.doc_id in held and (acl := _meant(r))]
         swap_records(cluster, layout, mended)
         # One that was refused, or that lost to a writer, is judged as it now stands.

@@ -11,7 +11,7 @@ from rag_opensearch.store import bulk, search
 from rag_opensearch.store.bulk import error_types, incomplete
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
-from rag_opensearch.store.passages import refresh_passages, whole
+from rag_opensearch.store.passages import complete_documents, refresh_passages
 from rag_opensearch.store.permissions import Query, parse_acl, permission_clause
 from rag_opensearch.store.records import (
     Record,
@@ -216,7 +216,7 @@ def repair(cluster: Cluster, serving: Layout, layout: Layout, faulty: Sequence[P
     raised = _raised(faulty)
     # A writer that is restoring a document's lost passages, and loses its commit to a record
     # of the same text, would call that document unchanged.
-    held = whole(cluster, serving, raised)
+    held = complete_documents(cluster, serving, raised)
     swaps = [record for record in raised if record.deleted or record.doc_id in held]
     _check(swap_records(cluster, layout, swaps), bulk.CONFLICT, layout)
 
