@@ -11,7 +11,7 @@ import yaml
 from typer.main import get_command
 
 from rag_opensearch.cli import app
-from rag_opensearch.local.folders import DEFAULT_VERSION
+from rag_opensearch.local.install import DEFAULT_VERSION
 from rag_opensearch.local.launch import DIGEST_FILE, GUARDED, URL_SETTING, USER, Password
 from rag_opensearch.local.plugin import SECRET_SETTING
 

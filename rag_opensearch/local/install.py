@@ -1,72 +1,70 @@
-"""Install a pinned OpenSearch, its JDK and k-NN, whole or not at all."""
+"""Install a pinned OpenSearch with its JDK, Maven and k-NN, whole or not at all."""
 
 import hashlib
 import os
+import re
 import ssl
 import struct
+import subprocess
 import sys
 import zipfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from rag_opensearch.errors import LocalNodeError
-from rag_opensearch.local.folders import (
-    DEFAULT_VERSION,
-    Release,
-    exclusively,
-    find_release,
-    make_folder,
-    make_read_only_to_others,
-    run_step,
-    staging,
-)
+from rag_opensearch.errors import InputError, LocalNodeError
+from rag_opensearch.local.folders import exclusively, make_folder, make_read_only_to_others, staging
 from rag_opensearch.types import Notify
 
-# ~ This machine's certificate authorities, in a form that Java reads.
-#
-# The conda JDK trusts only the public ones, so behind a company's proxy Maven would fail where
-# pip works.
-
-
-PASSWORD: Final = "changeit"
-"""Java's customary one. It guards nothing here: the store holds only public certificates."""
-
-
-def trusted_certificates(public_bundle: Path) -> list[bytes]:
-    """Those of the bundle, and those of SSL_CERT_FILE and SSL_CERT_DIR or the system."""
-    context = ssl.create_default_context()
-    context.load_verify_locations(public_bundle)
-    # OpenSSL reads its folder of hashed names only on demand.
-    if folder := ssl.get_default_verify_paths().capath:
-        for file in Path(folder).glob("*.[0-9]"):
-            with suppress(OSError):
-                context.load_verify_locations(file)
-    return context.get_ca_certs(binary_form=True)
-
-
-def java_keystore(certificates: list[bytes]) -> bytes:
-    """A JKS file of DER certificates. `keytool` would start one JVM for each."""
-
-    def text(value: str) -> bytes:
-        return struct.pack(">H", len(value)) + value.encode()
-
-    magic, version, trusted_entry = 0xFEEDFEED, 2, 2
-    store = struct.pack(">III", magic, version, len(certificates))
-    for number, der in enumerate(certificates):
-        store += struct.pack(">I", trusted_entry) + text(f"ca{number}") + struct.pack(">Q", 0)
-        store += text("X.509") + struct.pack(">I", len(der)) + der
-    salted = PASSWORD.encode("utf-16-be") + b"Mighty Aphrodite" + store
-    return store + hashlib.sha1(salted, usedforsecurity=False).digest()
-
-
+DEFAULT_VERSION: Final = "3.5.0"
 # These differ by platform, so they are checked against the channel's index, not a pinned sum.
-TOOLS: Final = ("openjdk=21", "maven=3.9", "ca-certificates")
+_TOOLS: Final = ("openjdk=21", "maven=3.9", "ca-certificates")
 COPY_GOAL: Final = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
-REMEDY: Final = (
+_REMEDY: Final = (
     "Check the network, free disk space, {} and SSL_CERT_FILE, or set RAG_OPENSEARCH_URL to use "
     "another cluster"
+)
+# Java's customary one. It guards nothing here: the store holds only public certificates.
+TRUSTSTORE_PASSWORD: Final = "changeit"
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    opensearch_sha256: str
+    knn_sha256: str
+    jvm_options: tuple[str, ...]
+    """The options that only this version's `bin/opensearch` passes."""
+    maven_options: tuple[str, ...] = ()
+    """The options that make Maven build the plugin for this version."""
+
+
+_RELEASES: Final = (
+    Release(
+        "3.5.0",
+        opensearch_sha256="e53a821b1dde61e93effdc9db32baa3e9d567d8523c31ef9ec74740aef85f740",
+        knn_sha256="99fdf3ac9ef95974e276298b83a58532bf21ba13bd5fd96a4b59465b7e613309",
+        jvm_options=(
+            "-Djava.locale.providers=SPI,CLDR",
+            "-Dorg.apache.lucene.store.MMapDirectory.sharedArenaMaxPermits=1",
+            "--add-opens=java.base/java.nio=ALL-UNNAMED",
+            "-javaagent:agent/opensearch-agent.jar",
+        ),
+    ),
+    Release(
+        "2.19.1",
+        opensearch_sha256="1eb67e52f08aef5c1c7f903edd46eb771a24cdc98051d91ae9821ab5a6c7cb3a",
+        knn_sha256="eab8c9818865bc035212eab5068cdacae164baa09d4c152f49b736d6f6b0e85c",
+        jvm_options=(
+            "-Djava.locale.providers=SPI,COMPAT",
+            "-Djava.security.manager=allow",
+            "-Djava.util.concurrent.ForkJoinPool.common.threadFactory="
+            "org.opensearch.secure_sm.SecuredForkJoinWorkerThreadFactory",
+        ),
+        maven_options=("-Popensearch-2.19",),
+    ),
 )
 
 
@@ -84,7 +82,7 @@ class Installation:
         return self.prefix / "libexec" / "opensearch"
 
     def maven(self, work: Path) -> tuple[list[str], dict[str, str]]:
-        """Maven's command and environment, which hold while the private folder `work` lasts."""
+        """Return Maven's command and environment, valid while the private folder `work` lasts."""
         # Without one here, a Maven run here takes options from any `.mvn` above, as in /tmp.
         (work / ".mvn").mkdir()
         command = [str(self.prefix / "bin" / "mvn")]
@@ -94,14 +92,22 @@ class Installation:
             # Arguments, because MAVEN_OPTS would split the path at its spaces.
             command += [
                 f"-Djavax.net.ssl.trustStore={work / 'trust.jks'}",
-                f"-Djavax.net.ssl.trustStorePassword={PASSWORD}",
+                f"-Djavax.net.ssl.trustStorePassword={TRUSTSTORE_PASSWORD}",
             ]
         # The rest is passed on because a settings.xml may take a mirror's password from it.
         return command, os.environ | {"JAVA_HOME": str(self.java_home)}
 
 
+def find_release(version: str) -> Release:
+    for release in _RELEASES:
+        if release.version == version:
+            return release
+    known = ", ".join(release.version for release in _RELEASES)
+    raise InputError(f"Unknown OpenSearch version {version!r}. Choose from: {known}.")
+
+
 def ensure_installed(folder: Path, notify: Notify, version: str = DEFAULT_VERSION) -> Installation:
-    """The installation under `folder`, which is fetched first if it is not there."""
+    """Return the installation under `folder`, downloading it first if it is not there."""
     installation = Installation(folder / f"opensearch-{version}", find_release(version))
     make_folder(folder)
     if installation.prefix.exists():
@@ -111,6 +117,69 @@ def ensure_installed(folder: Path, notify: Notify, version: str = DEFAULT_VERSIO
             notify(f"Installing OpenSearch {version} with k-NN in {folder} (once, about 800 MB)")
             _install(installation, notify)
     return installation
+
+
+def run_step(
+    command: Sequence[str | Path],
+    environment: Mapping[str, str],
+    *,
+    work: Path,
+    log: Path,
+    action: str,
+    remedy: str,
+    stdin: bytes = b"",
+) -> None:
+    """Run a program with its output in `log`. A failure reads "Could not {action}: ..."."""
+    log.touch(mode=0o600)
+    with log.open("wb") as output:
+        done = subprocess.run(
+            command, env=environment, cwd=work, input=stdin, stdout=output, stderr=output
+        )
+    if done.returncode != 0:
+        cause = _cause(log.read_text(errors="replace")) or f"exit status {done.returncode}"
+        raise LocalNodeError(f"Could not {action}: {cause}. {remedy}. Log: {log}")
+
+
+def unpack_knn(archive: Path, installation: Installation) -> None:
+    found = hashlib.sha256(archive.read_bytes()).hexdigest()
+    pinned = installation.release.knn_sha256
+    if found != pinned:
+        raise LocalNodeError(
+            f"The downloaded k-NN plugin has SHA-256 {found}, not the pinned {pinned}, and "
+            "was not installed. Check your Maven mirror and try again."
+        )
+    with zipfile.ZipFile(archive) as plugin:
+        plugin.extractall(installation.opensearch_home / "plugins" / "opensearch-knn")
+
+
+def trusted_certificates(public_bundle: Path) -> list[bytes]:
+    """Return the bundle's certificates, plus SSL_CERT_FILE's and SSL_CERT_DIR's or the system's.
+
+    The conda JDK trusts only public CAs, so behind a proxy Maven would fail where pip works.
+    """
+    context = ssl.create_default_context()
+    context.load_verify_locations(public_bundle)
+    # OpenSSL reads its folder of hashed names only on demand.
+    if folder := ssl.get_default_verify_paths().capath:
+        for file in Path(folder).glob("*.[0-9]"):
+            with suppress(OSError):
+                context.load_verify_locations(file)
+    return context.get_ca_certs(binary_form=True)
+
+
+def java_keystore(certificates: list[bytes]) -> bytes:
+    """Encode DER certificates as a JKS file. `keytool` would start one JVM for each."""
+
+    def text(value: str) -> bytes:
+        return struct.pack(">H", len(value)) + value.encode()
+
+    magic, version, trusted_entry = 0xFEEDFEED, 2, 2
+    store = struct.pack(">III", magic, version, len(certificates))
+    for number, der in enumerate(certificates):
+        store += struct.pack(">I", trusted_entry) + text(f"ca{number}") + struct.pack(">Q", 0)
+        store += text("X.509") + struct.pack(">I", len(der)) + der
+    salted = TRUSTSTORE_PASSWORD.encode("utf-16-be") + b"Mighty Aphrodite" + store
+    return store + hashlib.sha1(salted, usedforsecurity=False).digest()
 
 
 def _install(installation: Installation, notify: Notify) -> None:
@@ -130,12 +199,12 @@ def _fetch_packages(staged: Installation, work: Path, log: Path) -> None:
     opensearch = f"opensearch=={staged.release.version}[sha256={staged.release.opensearch_sha256}]"
     run_step(
         # A cache of its own: files are hard links into the cache, and their modes change later.
-        [sys.executable, "-P", script, staged.prefix, work, opensearch, *TOOLS],
+        [sys.executable, "-P", script, staged.prefix, work, opensearch, *_TOOLS],
         os.environ,
         work=work,
         log=log,
         action="fetch OpenSearch from conda-forge",
-        remedy=REMEDY.format("HTTPS_PROXY"),
+        remedy=_REMEDY.format("HTTPS_PROXY"),
     )
 
 
@@ -155,18 +224,15 @@ def _fetch_knn(staged: Installation, work: Path, log: Path) -> Path:
         work=work,
         log=log,
         action="fetch the k-NN plugin with Maven",
-        remedy=REMEDY.format("~/.m2/settings.xml"),
+        remedy=_REMEDY.format("~/.m2/settings.xml"),
     )
     return work / "opensearch-knn.zip"
 
 
-def unpack_knn(archive: Path, installation: Installation) -> None:
-    found = hashlib.sha256(archive.read_bytes()).hexdigest()
-    pinned = installation.release.knn_sha256
-    if found != pinned:
-        raise LocalNodeError(
-            f"The downloaded k-NN plugin has SHA-256 {found}, not the pinned {pinned}, and "
-            "was not installed. Check your Maven mirror and try again."
-        )
-    with zipfile.ZipFile(archive) as plugin:
-        plugin.extractall(installation.opensearch_home / "plugins" / "opensearch-knn")
+def _cause(output: str) -> str:
+    """Return the first errors, as Maven, conda.py and OpenSearch's tools mark them."""
+    marked = r"^(?:\[ERROR\]|ERROR:|Exception in thread \S+) (.+)"
+    errors = re.findall(marked, output, re.MULTILINE)
+    # A mirror's or a proxy's URL may hold a password.
+    said = re.sub(r"://\S*@", "://", " ".join(" ".join(errors[:2]).split()))
+    return said[:600].rstrip(".:")

@@ -12,15 +12,8 @@ from pathlib import Path
 from typing import Any, Final
 
 from rag_opensearch.errors import LocalNodeError, check_instance
-from rag_opensearch.local.folders import (
-    DEFAULT_VERSION,
-    default_folders,
-    exclusively,
-    find_release,
-    make_folder,
-    write_private,
-)
-from rag_opensearch.local.install import ensure_installed
+from rag_opensearch.local.folders import default_folders, exclusively, make_folder, write_private
+from rag_opensearch.local.install import DEFAULT_VERSION, ensure_installed, find_release
 from rag_opensearch.local.launch import (
     HOST,
     NodeProcess,
@@ -29,14 +22,14 @@ from rag_opensearch.local.launch import (
     find_process,
     launch,
     new_password,
-    plugin_mark,
+    plugin_fingerprint,
     read_password,
-    settings_mark,
+    settings_fingerprint,
     transport_key,
 )
 from rag_opensearch.local.plugin import (
-    KeptLink,
     PluginLink,
+    StoredLink,
     current_zip,
     ensure_home,
     make_keystore,
@@ -48,49 +41,14 @@ from rag_opensearch.local.plugin import (
 )
 from rag_opensearch.types import Notify
 
-# ~ Whether the node answers, and has recovered its shards.
-
-
-POLL_SECONDS: Final = 0.2
-SETTLED_POLLS: Final = 15
-ACTIVITY: Final = ("initializing_shards", "number_of_in_flight_fetch", "number_of_pending_tasks")
-
-
-def read_health(node: NodeProcess, password: Password) -> dict[str, Any] | None:
-    """The cluster's health, or None unless it is this very node that answers on its port."""
-    try:
-        with closing(HTTPConnection(HOST, node.port, timeout=5)) as connection:
-            connection.request(
-                "GET", "/_cluster/health", headers={"Authorization": password.header}
-            )
-            health = json.load(connection.getresponse())
-    except (OSError, HTTPException, ValueError):
-        return None
-    return health if isinstance(health, dict) and health.get("cluster_name") == node.name else None
-
-
-def wait_until_recovered(node: NodeProcess, password: Password, seconds: float) -> bool:
-    """False if the node ends or the time runs out first."""
-    deadline = time.monotonic() + seconds
-    idle_polls = 0
-    while node.alive and time.monotonic() < deadline:
-        health = read_health(node, password)
-        if health and health["status"] != "red":
-            return True
-        # A lost shard stays red. Its index can only be dropped if the node counts as started.
-        idle = health and health["unassigned_shards"] and not any(health[a] for a in ACTIVITY)
-        idle_polls = idle_polls + 1 if idle else 0
-        if idle_polls == SETTLED_POLLS:
-            return True
-        time.sleep(POLL_SECONDS)
-    return False
-
-
 # Not 9200, which the user's own cluster may hold or want later.
-DEFAULT_PORT: Final = 9250
-START_SECONDS: Final = 300
+_DEFAULT_PORT: Final = 9250
+_START_SECONDS: Final = 300
+_POLL_SECONDS: Final = 0.2
+_IDLE_POLLS: Final = 15
+_ACTIVITY: Final = ("initializing_shards", "number_of_in_flight_fetch", "number_of_pending_tasks")
 
-Settings = Mapping[str, object]
+_Settings = Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -128,7 +86,7 @@ class LocalNode:
         self,
         notify: Notify | None = None,
         plugin: PluginLink | None = None,
-        settings: Settings | None = None,
+        settings: _Settings | None = None,
     ) -> NodeStatus:
         """Install and start the node if need be, and return once it can be searched.
 
@@ -141,7 +99,7 @@ class LocalNode:
         try:
             self._check_version()
             node = find_process(self.folder)
-            if node and self._is_ready(node) and self._has(node, plugin, settings):
+            if node and self._is_ready(node) and self._runs_with(node, plugin, settings):
                 return self._status(node)
             make_folder(self.folder)
             waiting = "Waiting for another process to start the local node"
@@ -168,9 +126,9 @@ class LocalNode:
         return self._status(find_process(self.folder))
 
     def plugin_link(self) -> PluginLink | None:
-        """The link that the node was last given, whether or not it is running."""
-        kept = read_link(self._link)
-        return kept.link if kept else None
+        """Return the link that the node was last given, whether or not it is running."""
+        stored = read_link(self._link)
+        return stored.link if stored else None
 
     def _status(self, node: NodeProcess | None) -> NodeStatus:
         version = self._data_version() or self.version
@@ -181,9 +139,9 @@ class LocalNode:
         return NodeStatus(True, url, node.process.pid, version, self.folder, address)
 
     def _password_of(self, node: NodeProcess) -> Password | None:
-        """None if it was launched without one, or if the file has since been deleted or changed."""
+        """Return its password, or None if it has none or the file was since deleted or changed."""
         password = read_password(self.folder)
-        return password if password and password.mark == node.password_mark else None
+        return password if password and password.fingerprint == node.password_fingerprint else None
 
     def _is_ready(self, node: NodeProcess) -> bool:
         password = self._password_of(node)
@@ -197,36 +155,38 @@ class LocalNode:
         return _read(self._last_version) or "3.5.0"
 
     def _check_version(self) -> None:
-        if (held := self._data_version()) not in (None, self.version):
+        if (found := self._data_version()) not in (None, self.version):
             raise LocalNodeError(
-                f"{self.folder} holds the data of OpenSearch {held}, not {self.version}. An older "
+                f"{self.folder} holds the data of OpenSearch {found}, not {self.version}. An older "
                 "version cannot read it, and a newer one would upgrade it for good. Use "
-                f"{held} or another folder."
+                f"{found} or another folder."
             )
 
-    def _has(self, node: NodeProcess, plugin: PluginLink | None, settings: Settings | None) -> bool:
-        if settings is not None and node.settings_mark != settings_mark(settings):
+    def _runs_with(
+        self, node: NodeProcess, plugin: PluginLink | None, settings: _Settings | None
+    ) -> bool:
+        if settings is not None and node.settings_fingerprint != settings_fingerprint(settings):
             return False
         if plugin is None:
             return True
-        kept = read_link(self._link)
-        if kept is None or kept.link != plugin:
+        stored = read_link(self._link)
+        if stored is None or stored.link != plugin:
             return False
-        return node.plugin_mark == plugin_mark(current_zip(self.version), kept)
+        return node.plugin_fingerprint == plugin_fingerprint(current_zip(self.version), stored)
 
-    def _adopt(self, plugin: PluginLink | None, settings: Settings | None) -> NodeProcess | None:
-        """A node that someone else launched, perhaps in a start that was interrupted."""
+    def _adopt(self, plugin: PluginLink | None, settings: _Settings | None) -> NodeProcess | None:
+        """Wait for a fitting node that another start launched, perhaps an interrupted one."""
         node = find_process(self.folder)
         # Without `data`, the cache was deleted under it.
-        if node and (self.folder / "data").exists() and self._has(node, plugin, settings):
+        if node and (self.folder / "data").exists() and self._runs_with(node, plugin, settings):
             password = self._password_of(node)
             return node if password and self._comes_up(node, password) else None
         return None
 
     def _replace(
-        self, plugin: PluginLink | None, settings: Settings | None, notify: Notify
+        self, plugin: PluginLink | None, settings: _Settings | None, notify: Notify
     ) -> NodeProcess:
-        if (running := find_process(self.folder)) and not running.password_mark:
+        if (running := find_process(self.folder)) and not running.password_fingerprint:
             notify("Stopping the local OpenSearch node, which has no password, to give it one")
             running.end()
         before = read_link(self._link)
@@ -237,7 +197,7 @@ class LocalNode:
             running.end()
         remove_other_homes(self.folder, plan.home)
         write_private(self._last_version, self.version)
-        write_link(self._link, plan.kept)
+        write_link(self._link, plan.stored)
         try:
             return self._launch(plan, notify)
         except LocalNodeError:
@@ -247,17 +207,21 @@ class LocalNode:
             raise
 
     def _plan(
-        self, plugin: PluginLink | None, kept: KeptLink | None, settings: Settings, notify: Notify
+        self,
+        plugin: PluginLink | None,
+        stored: StoredLink | None,
+        settings: _Settings,
+        notify: Notify,
     ) -> Plan:
         programs = default_folders()[1]
         installation = ensure_installed(programs, notify, self.version)
         guard = password_plugin(installation, notify)
         key = transport_key(programs) if settings.get("discovery.type") == "zen" else None
-        if plugin and kept and plugin.secret == kept.link.secret:
-            kept = KeptLink(plugin, kept.keystore)
+        if plugin and stored and plugin.secret == stored.link.secret:
+            stored = StoredLink(plugin, stored.keystore)
         elif plugin:
-            kept = KeptLink(plugin, make_keystore(installation, plugin.secret, self.folder))
-        if kept is None:
+            stored = StoredLink(plugin, make_keystore(installation, plugin.secret, self.folder))
+        if stored is None:
             home = ensure_home(installation, guard, None, self.folder, notify)
             return Plan(installation, home, settings, None, "", key)
         try:
@@ -269,7 +233,7 @@ class LocalNode:
             raise LocalNodeError(
                 f"{error}\nTo start the node without the plugin, delete {self._link}."
             ) from None
-        return Plan(installation, home, settings, kept, plugin_mark(archive, kept), key)
+        return Plan(installation, home, settings, stored, plugin_fingerprint(archive, stored), key)
 
     def _launch(self, plan: Plan, notify: Notify) -> NodeProcess:
         notify("Starting the local OpenSearch node")
@@ -279,8 +243,8 @@ class LocalNode:
         for choices in ([*wanted, self._preferred_port], []):
             port = _free_port(choices)
             # Whoever took the last port may have been sent the last password.
-            kept = read_password(self.folder) if [port] == wanted else None
-            password = kept or new_password(self.folder)
+            reused = read_password(self.folder) if [port] == wanted else None
+            password = reused or new_password(self.folder)
             node = launch(plan, self.folder, port, password, self.log)
             if self._comes_up(node, password):
                 return node
@@ -292,46 +256,15 @@ class LocalNode:
         )
 
     def _comes_up(self, node: NodeProcess, password: Password) -> bool:
-        """False if the node ends instead."""
-        if wait_until_recovered(node, password, START_SECONDS):
+        """Wait until the node is ready. Return False if it ends instead."""
+        if wait_until_recovered(node, password, _START_SECONDS):
             return True
         if node.alive:
             raise LocalNodeError(
-                f"The local node is still not ready after {START_SECONDS} seconds. Try again to "
+                f"The local node is still not ready after {_START_SECONDS} seconds. Try again to "
                 f"wait longer, or run `rag-opensearch local stop` first. Log: {self.log}"
             )
         return False
-
-
-def _free_port(choices: list[int]) -> int:
-    for port in filter(None, choices):
-        with suppress(OSError, OverflowError), socket.create_server((HOST, port)):
-            return port
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
-def _cause(log: str) -> str:
-    """The line of a failed start's log that says most."""
-    lines = [line for line in log.splitlines() if line.strip() and not line[0].isspace()]
-    telling = (r"StartupException: (.+)", r"^(?:ERROR|Exception in thread \S+):? (.+)")
-    for pattern in telling:
-        if found := re.search(pattern, log, re.MULTILINE):
-            return found[1][:400].rstrip(".;")
-    if not lines or lines[-1].startswith(("[", "WARNING")):
-        return "it was stopped, or killed for want of memory"
-    return lines[-1][:400].rstrip(".")
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except FileNotFoundError:
-        return ""
-
-
-def _default_node() -> LocalNode:
-    return LocalNode(default_folders()[0], DEFAULT_PORT)
 
 
 def start(notify: Notify | None = None, plugin: PluginLink | None = None) -> NodeStatus:
@@ -349,5 +282,66 @@ def status() -> NodeStatus:
 
 
 def plugin_link() -> PluginLink | None:
-    """The link that the user's node was last given."""
+    """Return the link that the user's node was last given."""
     return _default_node().plugin_link()
+
+
+def read_health(node: NodeProcess, password: Password) -> dict[str, Any] | None:
+    """Return the cluster's health, or None unless this very node answers on its port."""
+    try:
+        with closing(HTTPConnection(HOST, node.port, timeout=5)) as connection:
+            connection.request(
+                "GET", "/_cluster/health", headers={"Authorization": password.header}
+            )
+            health = json.load(connection.getresponse())
+    except (OSError, HTTPException, ValueError):
+        return None
+    return health if isinstance(health, dict) and health.get("cluster_name") == node.name else None
+
+
+def wait_until_recovered(node: NodeProcess, password: Password, seconds: float) -> bool:
+    """Wait for the node's shards. Return False if it ends or the time runs out first."""
+    deadline = time.monotonic() + seconds
+    idle_polls = 0
+    while node.alive and time.monotonic() < deadline:
+        health = read_health(node, password)
+        if health and health["status"] != "red":
+            return True
+        # A lost shard stays red. Its index can only be dropped if the node counts as started.
+        idle = health and health["unassigned_shards"] and not any(health[a] for a in _ACTIVITY)
+        idle_polls = idle_polls + 1 if idle else 0
+        if idle_polls == _IDLE_POLLS:
+            return True
+        time.sleep(_POLL_SECONDS)
+    return False
+
+
+def _default_node() -> LocalNode:
+    return LocalNode(default_folders()[0], _DEFAULT_PORT)
+
+
+def _free_port(choices: list[int]) -> int:
+    for port in filter(None, choices):
+        with suppress(OSError, OverflowError), socket.create_server((HOST, port)):
+            return port
+    with socket.create_server((HOST, 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _cause(log: str) -> str:
+    """Pick the line of the log that best explains a failed start."""
+    lines = [line for line in log.splitlines() if line.strip() and not line[0].isspace()]
+    patterns = (r"StartupException: (.+)", r"^(?:ERROR|Exception in thread \S+):? (.+)")
+    for pattern in patterns:
+        if found := re.search(pattern, log, re.MULTILINE):
+            return found[1][:400].rstrip(".;")
+    if not lines or lines[-1].startswith(("[", "WARNING")):
+        return "it was stopped, or killed for want of memory"
+    return lines[-1][:400].rstrip(".")
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,4 +1,8 @@
-"""Build the plugin, and the one that checks the password, once for each state of their sources."""
+"""Build the plugins, install them in a node, and store the node's link to the service.
+
+There are two: the one that answers, and the one that checks the node's password. Each is built
+once for each state of its sources.
+"""
 
 import base64
 import hashlib
@@ -13,26 +17,60 @@ from urllib.parse import urlsplit
 
 from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local.folders import (
-    DEFAULT_VERSION,
     default_folders,
     exclusively,
-    find_release,
     make_folder,
     make_read_only_to_others,
-    run_step,
     staging,
     write_private,
 )
-from rag_opensearch.local.install import Installation, ensure_installed
+from rag_opensearch.local.install import (
+    DEFAULT_VERSION,
+    Installation,
+    ensure_installed,
+    find_release,
+    run_step,
+)
 from rag_opensearch.types import Notify
 
-PACKAGE: Final = Path(__file__).parents[1]
+_PACKAGE: Final = Path(__file__).parents[1]
 # A wheel has the folder inside the package; a checkout has it beside the package.
-SOURCES: Final = (PACKAGE if (PACKAGE / "plugin").is_dir() else PACKAGE.parent) / "plugin"
+SOURCES: Final = (_PACKAGE if (_PACKAGE / "plugin").is_dir() else _PACKAGE.parent) / "plugin"
+KEYSTORE: Final = "opensearch.keystore"
+SECRET_SETTING: Final = "rag.service.secret"
+_SHARED_FOLDERS: Final = ("bin", "lib", "modules")
+
+
+@dataclass(frozen=True)
+class PluginLink:
+    """The service's base URL, and the secret that it expects of the plugin."""
+
+    url: str
+    secret: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        # Neither is quoted: a URL may hold a password, and the two may have been swapped.
+        if not _is_word(self.url) or not _is_base_url(self.url):
+            raise InputError(
+                "The service's URL is not valid. Write http(s)://HOST[:PORT][/PATH], with no "
+                "user name, password or query."
+            )
+        if not _is_word(self.secret):
+            raise InputError(
+                "The plugin's secret travels in an HTTP header, so it must be printable ASCII "
+                "without spaces or line breaks. Make one with `openssl rand -hex 32`."
+            )
+
+
+@dataclass(frozen=True)
+class StoredLink:
+    link: PluginLink
+    keystore: bytes = field(repr=False)
+    """OpenSearch's keystore with the secret in it. Making one takes a JVM."""
 
 
 def plugin_zip(version: str = DEFAULT_VERSION, notify: Notify | None = None) -> Path:
-    """The plugin for that OpenSearch, as `opensearch-plugin install` takes it."""
+    """Return the zip for `opensearch-plugin install`, building it first if need be."""
     notify = notify or (lambda message: None)
     try:
         sources = _read_sources()
@@ -52,12 +90,12 @@ def plugin_zip(version: str = DEFAULT_VERSION, notify: Notify | None = None) -> 
 
 
 def current_zip(version: str) -> Path:
-    """What `plugin_zip` would return, without building it."""
+    """Return the path that `plugin_zip` would, without building."""
     return _cached_at(version, _read_sources())
 
 
 def password_plugin(installation: Installation, notify: Notify) -> Path:
-    """Its folder, for `plugins/`. It takes neither Maven nor a download."""
+    """Return the password plugin's folder. Building it takes neither Maven nor a download."""
     sources = SOURCES / "src" / "password"
     files = {Path(file.name): file.read_bytes() for file in sorted(sources.iterdir())}
     builds = installation.prefix.parent / "plugin-builds"
@@ -81,8 +119,79 @@ def password_plugin(installation: Installation, notify: Notify) -> Path:
     return built
 
 
+def ensure_home(
+    installation: Installation, guard: Path, archive: Path | None, folder: Path, notify: Notify
+) -> Path:
+    """Make an OpenSearch home in the node's folder: links to the shared programs, and plugins.
+
+    `guard` is the folder of the password's plugin, and `archive` the zip of the one that answers.
+    """
+    # The links hold the installation's path, so a moved cache needs a new home.
+    made_of = os.fsencode(installation.prefix / guard.name) + (
+        archive.read_bytes() if archive else b""
+    )
+    home = folder / f"home-{hashlib.sha256(made_of).hexdigest()[:16]}"
+    if home.exists():
+        return home
+    with staging(folder) as work:
+        staged = work / "home"
+        # Copied, as OpenSearch may not read a plugin's files outside the home.
+        shutil.copytree(installation.opensearch_home / "plugins", staged / "plugins")
+        shutil.copytree(guard, staged / "plugins" / "rag-password")
+        for name in _SHARED_FOLDERS:
+            (staged / name).symlink_to(installation.opensearch_home / name)
+        if archive:
+            notify("Installing the plugin in the local node")
+            command = ["opensearch-plugin", "install", "--batch", archive.as_uri()]
+            _run_tool(installation, staged, work, command, "install the plugin")
+        make_read_only_to_others(staged)
+        staged.rename(home)
+    return home
+
+
+def remove_other_homes(folder: Path, home: Path) -> None:
+    for other in folder.glob("home-*"):
+        if other != home:
+            # Moved first, so that an interruption leaves no half of a home under its name.
+            with staging(folder) as work:
+                other.rename(work / other.name)
+
+
+def make_keystore(installation: Installation, secret: str, folder: Path) -> bytes:
+    with staging(folder) as work:
+        command = ["opensearch-keystore", "add", "--stdin", "--force", SECRET_SETTING]
+        home = installation.opensearch_home
+        _run_tool(installation, home, work, command, "store the plugin's secret", secret.encode())
+        return (work / KEYSTORE).read_bytes()
+
+
+def read_link(path: Path) -> StoredLink | None:
+    try:
+        stored = json.loads(path.read_bytes())
+        return StoredLink(
+            PluginLink(stored["url"], stored["secret"]), base64.b64decode(stored["keystore"])
+        )
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError, InputError):
+        raise LocalNodeError(
+            f"{path} is damaged. Delete it, and run `rag-opensearch local start --plugin` again."
+        ) from None
+
+
+def write_link(path: Path, stored: StoredLink | None) -> None:
+    if stored is None:
+        path.unlink(missing_ok=True)
+        return
+    keystore = base64.b64encode(stored.keystore).decode()
+    write_private(
+        path,
+        json.dumps({"url": stored.link.url, "secret": stored.link.secret, "keystore": keystore}),
+    )
+
+
 def _read_sources() -> dict[Path, bytes]:
-    """Read once, so that what is hashed is what is built. Only what reaches the zip."""
+    """Read the files that reach the zip, once, so that what is hashed is what is built."""
     if not (SOURCES / "pom.xml").is_file():
         raise LocalNodeError(
             f"The plugin's sources are missing from {SOURCES}. Install rag-opensearch again."
@@ -130,128 +239,6 @@ def _build(version: str, sources: dict[Path, bytes], archive: Path, notify: Noti
         finished.replace(archive.parent)
 
 
-# ~ Where a node's plugin finds the service, and how the node remembers that.
-
-
-@dataclass(frozen=True)
-class PluginLink:
-    """The service's base URL, and the secret that it expects of the plugin."""
-
-    url: str
-    secret: str = field(repr=False)
-
-    def __post_init__(self) -> None:
-        # Neither is quoted: a URL may hold a password, and the two may have been swapped.
-        if not _is_word(self.url) or not _is_base_url(self.url):
-            raise InputError(
-                "The service's URL is not valid. Write http(s)://HOST[:PORT][/PATH], with no "
-                "user name, password or query."
-            )
-        if not _is_word(self.secret):
-            raise InputError(
-                "The plugin's secret travels in an HTTP header, so it must be printable ASCII "
-                "without spaces or line breaks. Make one with `openssl rand -hex 32`."
-            )
-
-
-@dataclass(frozen=True)
-class KeptLink:
-    link: PluginLink
-    keystore: bytes = field(repr=False)
-    """OpenSearch's keystore with the secret in it. Making one takes a JVM."""
-
-
-def read_link(path: Path) -> KeptLink | None:
-    try:
-        kept = json.loads(path.read_bytes())
-        return KeptLink(PluginLink(kept["url"], kept["secret"]), base64.b64decode(kept["keystore"]))
-    except FileNotFoundError:
-        return None
-    except (ValueError, KeyError, TypeError, InputError):
-        raise LocalNodeError(
-            f"{path} is damaged. Delete it, and run `rag-opensearch local start --plugin` again."
-        ) from None
-
-
-def write_link(path: Path, kept: KeptLink | None) -> None:
-    if kept is None:
-        path.unlink(missing_ok=True)
-        return
-    keystore = base64.b64encode(kept.keystore).decode()
-    write_private(
-        path, json.dumps({"url": kept.link.url, "secret": kept.link.secret, "keystore": keystore})
-    )
-
-
-def _is_word(text: object) -> bool:
-    return isinstance(text, str) and bool(re.fullmatch(r"[!-~]+", text))
-
-
-def _is_base_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        located = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return located and parts.scheme in ("http", "https") and not re.search(r"[@?#]", url)
-
-
-# ~ Give one node its plugins and their secret, with OpenSearch's own tools.
-#
-# They run in a private folder that no node has written to, since root may be running them.
-
-
-KEYSTORE: Final = "opensearch.keystore"
-SECRET_SETTING: Final = "rag.service.secret"
-SHARED: Final = ("bin", "lib", "modules")
-
-
-def ensure_home(
-    installation: Installation, guard: Path, archive: Path | None, folder: Path, notify: Notify
-) -> Path:
-    """An OpenSearch home in the node's folder: links to the shared programs, and its plugins.
-
-    `guard` is the folder of the password's plugin, and `archive` the zip of the one that answers.
-    """
-    # The links hold the installation's path, so a moved cache needs a new home.
-    made_of = os.fsencode(installation.prefix / guard.name) + (
-        archive.read_bytes() if archive else b""
-    )
-    home = folder / f"home-{hashlib.sha256(made_of).hexdigest()[:16]}"
-    if home.exists():
-        return home
-    with staging(folder) as work:
-        staged = work / "home"
-        # Copied, as OpenSearch may not read a plugin's files outside the home.
-        shutil.copytree(installation.opensearch_home / "plugins", staged / "plugins")
-        shutil.copytree(guard, staged / "plugins" / "rag-password")
-        for name in SHARED:
-            (staged / name).symlink_to(installation.opensearch_home / name)
-        if archive:
-            notify("Installing the plugin in the local node")
-            command = ["opensearch-plugin", "install", "--batch", archive.as_uri()]
-            _run_tool(installation, staged, work, command, "install the plugin")
-        make_read_only_to_others(staged)
-        staged.rename(home)
-    return home
-
-
-def remove_other_homes(folder: Path, home: Path) -> None:
-    for other in folder.glob("home-*"):
-        if other != home:
-            # Moved first, so that an interruption leaves no half of a home under its name.
-            with staging(folder) as work:
-                other.rename(work / other.name)
-
-
-def make_keystore(installation: Installation, secret: str, folder: Path) -> bytes:
-    with staging(folder) as work:
-        command = ["opensearch-keystore", "add", "--stdin", "--force", SECRET_SETTING]
-        home = installation.opensearch_home
-        _run_tool(installation, home, work, command, "store the plugin's secret", secret.encode())
-        return (work / KEYSTORE).read_bytes()
-
-
 def _run_tool(
     installation: Installation,
     home: Path,
@@ -260,6 +247,7 @@ def _run_tool(
     action: str,
     stdin: bytes = b"",
 ) -> None:
+    """Run an OpenSearch tool, maybe as root. `config` must be a folder that no node wrote to."""
     environment = {
         "PATH": os.defpath,
         "LC_ALL": "C.UTF-8",
@@ -276,3 +264,16 @@ def _run_tool(
         remedy="Check that bash is installed and the disk is not full",
         stdin=stdin,
     )
+
+
+def _is_word(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(r"[!-~]+", text))
+
+
+def _is_base_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        located = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return located and parts.scheme in ("http", "https") and not re.search(r"[@?#]", url)

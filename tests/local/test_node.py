@@ -17,7 +17,6 @@ import trustme
 from rag_opensearch import local
 from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local import LocalNode, folders, install
-from rag_opensearch.local import install as truststore
 from rag_opensearch.local.launch import NodeProcess, Password, find_process
 from rag_opensearch.local.node import read_health
 from rag_opensearch.store import pipelines
@@ -253,12 +252,12 @@ def test_maven_is_given_the_authority_that_ssl_cert_file_names(installation, tmp
     authority = trustme.CA().cert_pem
     authority.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    certificates = truststore.trusted_certificates(installation.prefix / "ssl" / "cacert.pem")
-    (tmp_path / "trust.jks").write_bytes(truststore.java_keystore(certificates))
+    certificates = install.trusted_certificates(installation.prefix / "ssl" / "cacert.pem")
+    (tmp_path / "trust.jks").write_bytes(install.java_keystore(certificates))
 
     keytool = [installation.java_home / "bin" / "keytool", "-list", "-keystore", "trust.jks"]
     listing = subprocess.check_output(
-        [*keytool, "-storepass", truststore.PASSWORD], cwd=tmp_path, text=True
+        [*keytool, "-storepass", install.TRUSTSTORE_PASSWORD], cwd=tmp_path, text=True
     )
     der = ssl.PEM_cert_to_DER_cert(authority.bytes().decode())
     assert hashlib.sha256(der).digest().hex(":").upper() in listing

@@ -14,9 +14,9 @@ from rag_opensearch import local
 from rag_opensearch.cli import app
 from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local import LocalNode, PluginLink
-from rag_opensearch.local import plugin as build
 from rag_opensearch.local.folders import default_folders
 from rag_opensearch.local.launch import transport_key
+from rag_opensearch.local.plugin import current_zip
 from rag_opensearch.store import pipelines
 from tests.support.local_node import SECRET, START, hangs_up, printed, python
 
@@ -25,8 +25,8 @@ from tests.support.local_node import SECRET, START, hangs_up, printed, python
 def sources(tmp_path, monkeypatch):
     """A copy of the plugin's sources, which builds use instead."""
     copy = tmp_path / "plugin"
-    shutil.copytree(build.SOURCES, copy, ignore=shutil.ignore_patterns("target"))
-    monkeypatch.setattr(build, "SOURCES", copy)
+    shutil.copytree(local.plugin.SOURCES, copy, ignore=shutil.ignore_patterns("target"))
+    monkeypatch.setattr(local.plugin, "SOURCES", copy)
     return copy
 
 
@@ -61,7 +61,7 @@ def test_a_build_that_fails_is_not_cached_and_leaves_the_node_running(node, sour
     assert node.start().pid == pid
     with pytest.raises(LocalNodeError, match=r"Could not build the plugin.*POM.*build\.log"):
         node.start(plugin=link)
-    assert not build.current_zip("3.5.0").parent.exists()
+    assert not current_zip("3.5.0").parent.exists()
     assert (node.status().pid, node.plugin_link()) == (pid, link)
 
 
@@ -102,15 +102,15 @@ def test_a_damaged_link_is_named(tmp_path):
 
 
 def test_builds_are_told_apart_by_version_and_by_what_reaches_the_zip(sources):
-    first = build.current_zip("3.5.0")
-    assert build.current_zip("2.19.1").parent != first.parent
+    first = current_zip("3.5.0")
+    assert current_zip("2.19.1").parent != first.parent
     for unrelated in ("target/left.txt", "src/test/NewTest.java"):
         (sources / unrelated).parent.mkdir(exist_ok=True)
         (sources / unrelated).touch()
-    assert build.current_zip("3.5.0") == first
+    assert current_zip("3.5.0") == first
     with next((sources / "src" / "main").rglob("*.java")).open("a") as source:
         source.write("\n")
-    assert build.current_zip("3.5.0") != first
+    assert current_zip("3.5.0") != first
 
 
 def test_plugin_build_writes_the_zip_where_it_is_told(tmp_path):
