@@ -22,8 +22,8 @@ import numpy as np
 from rag_opensearch import Acl, Document, IngestError, Principal, Rag
 from rag_opensearch.errors import ConflictError
 from rag_opensearch.formats import registry
-from rag_opensearch.formats.child import Child
-from rag_opensearch.ingest.chunking import Tools
+from rag_opensearch.formats.child import ParserProcess
+from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.operations.index import Index
 from rag_opensearch.store.writer import revision_of
 from rag_opensearch.types import EncoderIdentity
@@ -56,11 +56,13 @@ class Encoder:
 @contextmanager
 def stand_ins() -> Iterator[Encoder]:
     encoder = Encoder()
-    tools = Tools(encoder, lambda _, text: [(0, len(text))])
+    tools = Embedder(encoder, lambda _, text: [(0, len(text))])
     with (
         patch.object(Index, "encoder", lambda *_: encoder),
         patch.object(Index, "tools", lambda *_: tools),
-        patch.object(Child, "read", lambda child, path: registry.read(path, child._options)),
+        patch.object(
+            ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
+        ),
     ):
         yield encoder
 

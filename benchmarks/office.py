@@ -171,7 +171,7 @@ def measure_ingest(options: argparse.Namespace, samples: Path, tenth: Path) -> N
 def read(path: Path) -> tuple[float, int]:
     """Seconds and characters. In this process, as a child's start would flatter the larger file."""
     began = time.process_time()
-    found = registry.read(path, registry.Options("utf-8", Columns(), Limits()))
+    found = registry.parse(path, registry.Options("utf-8", Columns(), Limits()))
     return time.process_time() - began, len(found.text)
 
 

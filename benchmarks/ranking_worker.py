@@ -13,7 +13,7 @@ from sync import FreeEncoder
 
 from rag_opensearch import UNRESTRICTED, Acl, Chunking, Principal, Rag, read_documents
 from rag_opensearch.evaluation import evaluate, read_questions
-from rag_opensearch.ingest.pipeline import ingest
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.retrieval.retriever import CANDIDATES
 from rag_opensearch.types import Retrieval
@@ -45,7 +45,7 @@ class Worker:
         if store.counts(UNRESTRICTED).passages != count:
             rows = enumerate(islice(read_documents([file], harness.STAFF_ONLY), count))
             documents = (each if n % 10 else replace(each, acl=LEGAL_ONLY) for n, each in rows)
-            ingest(documents, store, space, lambda _, text: [(0, len(text))])
+            Ingestion.with_encoder(store, space, lambda _, text: [(0, len(text))]).store(documents)
 
     def drop(self, index: str) -> None:
         self.rag(index).drop()

@@ -13,7 +13,7 @@ from opensearchpy.helpers import bulk
 from synthetic import Space, Vectors
 
 from rag_opensearch import Chunking, Document, SourceFields, read_documents
-from rag_opensearch.ingest.chunking import Tools
+from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.operations.sync import Sync, SyncReport
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.search import SearchBy, search
@@ -46,14 +46,16 @@ def changes(documents: Sequence[Document]) -> list[dict[str, object]]:
     ]
 
 
-def timed_sync(store: Store, tools: Tools) -> tuple[float, SyncReport]:
+def timed_sync(store: Store, tools: Embedder) -> tuple[float, SyncReport]:
     """A new `Sync` remembers nothing, as a new process would not."""
     began = time.perf_counter()
     report = Sync(store, lambda _: tools).once()
     return time.perf_counter() - began, report
 
 
-def measure_sync(store: Store, tools: Tools, documents: list[Document], options: Namespace) -> None:
+def measure_sync(
+    store: Store, tools: Embedder, documents: list[Document], options: Namespace
+) -> None:
     first, report = timed_sync(store, tools)
     if report.written != len(documents):
         raise SystemExit(f"The first sync stored {report.written} of {len(documents)}.")
@@ -117,7 +119,7 @@ def main() -> None:
         indices.create(index=SOURCE, body={"settings": {"number_of_shards": 2}})
         bulk(cluster.client, map(row, documents), chunk_size=2000)
         store.create(encoder.identity, Chunking(), None, FIELDS)
-        measure_sync(store, Tools(encoder, lambda _, text: [(0, len(text))]), documents, options)
+        measure_sync(store, Embedder(encoder, lambda _, text: [(0, len(text))]), documents, options)
         measure_check(store, encoder, [question.text for question in harness.questions(options)])
     finally:
         store.drop()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.acl import Principal
-from rag_opensearch.ingest.pipeline import ingest
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.settings import Chunking, IndexSettings
 from rag_opensearch.store import Store
 from rag_opensearch.types import EncodedDocument, EncoderIdentity, IngestProgress, IngestReport
@@ -59,7 +59,9 @@ class Space:
         progress: IngestProgress | None = None,
     ) -> IngestReport:
         store.create(self.identity, Chunking(), settings)
-        return ingest(documents, store, self, lambda _, text: [(0, len(text))], progress)
+        return Ingestion.with_encoder(store, self, lambda _, text: [(0, len(text))]).store(
+            documents, progress
+        )
 
     def search(self, store: Store, who: Principal, query: Vectors) -> list[str]:
         found = store.search(who, encoder=self.identity, vector=query, text=None, k=K)

@@ -17,22 +17,13 @@ from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError, check_instance, check_text
 from rag_opensearch.formats.acl_fields import check_value, json_list, split_names
 from rag_opensearch.formats.json import array_rows
-from rag_opensearch.formats.jsonl import (
-    Entry,
-    Row,
-    check_encoding,
-    describe,
-    fold_keys,
-    parse_json,
-    read_id,
-    read_rows,
-    unreadable,
-)
+from rag_opensearch.formats.jsonl import describe, fold_keys, parse_json, read_id, read_rows
 from rag_opensearch.formats.options import Options, ends_with, fold
-from rag_opensearch.formats.registry import READERS
+from rag_opensearch.formats.parsed import Entry, Row
+from rag_opensearch.formats.registry import PARSERS
 from rag_opensearch.formats.sheets import delimited, workbook
-from rag_opensearch.formats.sheets.read import Wanted, check_blanks, rows_under
-from rag_opensearch.formats.text import read_text
+from rag_opensearch.formats.sheets.documents import Wanted, check_blanks, rows_under
+from rag_opensearch.formats.text import check_encoding, read_text, unreadable
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.types import Failure
 
@@ -71,12 +62,12 @@ def question_rows(path: Path, encoding: str, claims: bool = False) -> Iterator[R
 
 
 def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
-    if ends_with(path, READERS["sheets.delimited"]):
+    if ends_with(path, PARSERS["sheets.delimited"]):
         book = delimited.read_book(path, Options(encoding))
-    elif ends_with(path, READERS["sheets.workbook"]):
+    elif ends_with(path, PARSERS["sheets.workbook"]):
         book = workbook.read_book(path, Options(encoding))
     elif (
-        ends_with(path, READERS["json"]) and (text := read_text(path, encoding)).lstrip()[:1] == "["
+        ends_with(path, PARSERS["json"]) and (text := read_text(path, encoding)).lstrip()[:1] == "["
     ):
         return array_rows(path, parse_json(text))
     else:

@@ -26,7 +26,8 @@ from rag_opensearch.evaluation.metrics import (
     share,
 )
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.formats.jsonl import describe, unreadable
+from rag_opensearch.formats.jsonl import describe
+from rag_opensearch.formats.text import unreadable
 
 # ~ What can fail a run: a leak, a score past its limit, or a drop from an earlier run.
 

@@ -4,17 +4,16 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 import yaml
 
 from rag_opensearch.acl import PROVIDED, Acl, lets_in
-from rag_opensearch.errors import InputError, check_text
-from rag_opensearch.formats.jsonl import Row, describe, fold_keys, parse_json, parse_yaml, read_id
-from rag_opensearch.types import Document
+from rag_opensearch.errors import InputError
+from rag_opensearch.formats.jsonl import describe, fold_keys, parse_json, parse_yaml
 
 # ~ Names and lists in a cell. What could be read in two ways is refused, and never quoted.
 
@@ -272,30 +271,7 @@ def _stating(name: str) -> frozenset[Holds] | None:
     return frozenset(stating)
 
 
-# ~ Turn a JSON Lines row into a document. Any doubt about its permissions refuses it.
-
-
-ROW_KEYS = ("id", "text", "title", "metadata", "acl")
 _ACL_KEYS = ("allow", "deny", "public", "tenant")
-
-
-def document_from_row(row: Row, shared: Acl | None) -> Document:
-    """`shared` is the ACL given for the whole run."""
-    fields = fold_keys(row.fields, ROW_KEYS)
-    for key in ("id", "text"):
-        if key not in fields:
-            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
-    title = "" if fields.get("title") is None else fields["title"]
-    check_text(title, "`title`")
-    check_text(fields["text"], "`text`")
-    return Document(
-        id=read_id(fields["id"], "`id`"),
-        text=fields["text"],
-        title=title,
-        metadata=_metadata(fields),
-        acl=narrowed(acl_from_json(fields["acl"]), shared) if "acl" in fields else inherit(shared),
-        source=row.source,
-    )
 
 
 def inherit(shared: Acl | None) -> Acl:
@@ -306,19 +282,6 @@ def inherit(shared: Acl | None) -> Acl:
             'row its own: "acl": {"allow": ["group:NAME"]}.'
         )
     return shared
-
-
-def _metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`metadata`, joined by the row's other keys so that none is lost."""
-    metadata = {} if fields.get("metadata") is None else fields["metadata"]
-    if not isinstance(metadata, dict):
-        raise InputError(f"`metadata` must be an object, not {describe(metadata)}.")
-    others = {key: value for key, value in fields.items() if key not in ROW_KEYS}
-    refuse_keys(others, "State it in `acl`, or move it into `metadata` if it is only data.")
-    for key in others:
-        if key in metadata:
-            raise InputError(f"The key {key!r} is both in `metadata` and beside it. Keep one.")
-    return metadata | others
 
 
 def acl_from_json(value: object) -> Acl:

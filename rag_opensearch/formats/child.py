@@ -11,21 +11,20 @@ from pathlib import Path
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
-from rag_opensearch.formats.jsonl import Entry
 from rag_opensearch.formats.options import MEGABYTE, Options
-from rag_opensearch.formats.outline import Extracted
+from rag_opensearch.formats.parsed import Entry, Extracted
 
 _GRACE_SECONDS = 10
 
 
-class Child:
+class ParserProcess:
     """It starts with the first file, and again after a file that ended it."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def read(self, path: Path) -> Extracted | list[Entry]:
+    def parse(self, path: Path) -> Extracted | list[Entry]:
         limits = self._options.limits
         _, pipe = self._running = self._running or _start()
         try:
@@ -91,7 +90,7 @@ def _serve(pipe: Connection) -> None:
 
 def _attempt(path: Path, options: Options) -> Extracted | list[Entry] | InputError | OSError:
     try:
-        return registry.read(path, options)
+        return registry.parse(path, options)
     except (InputError, PermissionError, FileNotFoundError) as error:
         return error
     except MemoryError:

@@ -15,25 +15,22 @@ from docx.oxml.parser import parse_xml
 from docx.oxml.xmlchemy import BaseOxmlElement as Element
 from docx.package import Package
 
-from rag_opensearch.formats import tables
-from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import (
+from rag_opensearch.formats.blocks import (
     BULLET,
     PAGE_TURN,
-    UNKNOWN,
     Block,
     Cell,
-    Extracted,
-    Outline,
     Paragraph,
-    Row,
     Table,
-    hidden_notices,
+    TableRow,
     numeral,
-    shown_in,
     superscript,
     with_guessed_headings,
+    write_blocks,
 )
+from rag_opensearch.formats.fonts import UNKNOWN, shown_in
+from rag_opensearch.formats.options import Options
+from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
 
 # ~ What a Word paragraph or run inherits from its styles, and the numbers of lists.
 
@@ -265,7 +262,7 @@ _UNREAD: Final = {
 }
 
 
-def read(path: Path, options: Options) -> Extracted:
+def parse(path: Path, options: Options) -> Extracted:
     options.limits.check_package(path)
     # Not `docx.Document`, which refuses a .docm file.
     package = Package.open(str(path))
@@ -280,7 +277,7 @@ def read(path: Path, options: Options) -> Extracted:
     pages = None if properties is None else properties.findtext("{*}Pages")
     paged = reader.page > 1 and pages == str(reader.page)
     outline = Outline()
-    tables.write(outline, with_guessed_headings(blocks), paged)
+    write_blocks(outline, with_guessed_headings(blocks), paged)
     return outline.extracted(reader.title, reader.notices)
 
 
@@ -442,13 +439,13 @@ class _Reader:
         return blocks
 
     def _table(self, table: Element, shown: bool) -> Table:
-        rows: list[Row] = []
+        rows: list[TableRow] = []
         for _, row, visible in _children(table, ("tr",), shown):
             above = {cell.start: cell for cell in rows[-1].cells} if rows else {}
             gone = find(row, "trPr/del") is not None or is_on(value(row, "trPr/hidden"))
             cells = self._cells(row, above, visible and not gone)
             header = is_on(value(row, "trPr/tblHeader"))
-            rows.append(Row(cells, header, not rows and self._styles.marks_first_row(table)))
+            rows.append(TableRow(cells, header, not rows and self._styles.marks_first_row(table)))
         return Table(rows)
 
     def _cells(self, row: Element, above: dict[int, Cell], shown: bool) -> list[Cell]:

@@ -11,24 +11,22 @@ from typing import Final
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats import tables as grids
-from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import (
+from rag_opensearch.formats.blocks import (
     BULLET,
     PAGE_TURN,
     Block,
     Cell,
-    Extracted,
-    Outline,
     Paragraph,
-    Row,
     Table,
-    hidden_notices,
+    TableRow,
     numeral,
-    shown_in,
     superscript,
     with_guessed_headings,
+    write_blocks,
 )
+from rag_opensearch.formats.fonts import shown_in
+from rag_opensearch.formats.options import Options
+from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
 
 # ~ Refuses a page before it is parsed, as the parser's time grows with the square of its depth.
 
@@ -260,12 +258,12 @@ _AS_BROWSERS_SHOW: Final = {
 _UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-8."
 
 
-def read(path: Path, options: Options) -> Extracted:
+def parse(path: Path, options: Options) -> Extracted:
     check_depth(source := path.read_bytes())
     page = LexborHTMLParser(source, encoding=True, scripting=True)
     blocks = _content(page, visibility := Visibility(page))
     outline = Outline()
-    grids.write(outline, with_guessed_headings(blocks))
+    write_blocks(outline, with_guessed_headings(blocks))
     titles = (
         *(title.text().translate(_AS_BROWSERS_SHOW).strip() for title in page.css("head > title")),
         *(block.line for block in blocks if isinstance(block, Paragraph) and block.level == 1),
@@ -389,7 +387,7 @@ class _Reader:
             self._label = ""
 
     def _table(self, table: LexborNode, setting: _Setting) -> Table:
-        rows: list[Row] = []
+        rows: list[TableRow] = []
         groups = self._shown(table, "thead", "tbody") + self._shown(table, "tfoot")
         for group in groups:
             # Each cell that reaches down from above, with how many rows it has left.
@@ -405,7 +403,7 @@ class _Reader:
                     cell = Cell(_Reader(self._visibility).blocks(node, setting), start, stop)
                     reaching[cell], start = _number(node, "rowspan", 1) or len(lines), stop
                 header = group.tag == "thead" or (group.tag == "tbody" and _names_columns(nodes))
-                rows.append(Row(sorted(reaching, key=lambda cell: cell.start), header))
+                rows.append(TableRow(sorted(reaching, key=lambda cell: cell.start), header))
                 reaching = {cell: left - 1 for cell, left in reaching.items() if left > 1}
         return Table(rows)
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import refuse_keys, refuse_stated
-from rag_opensearch.formats.jsonl import Entry, Row, describe, leaves, parse_json
+from rag_opensearch.formats.jsonl import describe, leaves, parse_json
 from rag_opensearch.formats.options import Columns, Options, fold
-from rag_opensearch.formats.outline import Extracted, Outline
+from rag_opensearch.formats.parsed import Entry, Extracted, Outline, Row
 from rag_opensearch.formats.text import read_text
 from rag_opensearch.types import Failure, Place
 
 
-def read(path: Path, options: Options) -> Extracted | list[Entry]:
+def parse(path: Path, options: Options) -> Extracted | list[Entry]:
     if not (text := read_text(path, options.encoding)).strip():
         return Extracted("")
     try:

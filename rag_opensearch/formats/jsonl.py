@@ -1,13 +1,11 @@
 """JSON Lines, plain or gzipped, one row at a time."""
 
-import codecs
 import gzip
 import io
 import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Final, NoReturn
 
@@ -15,32 +13,13 @@ import webencodings
 import yaml
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.formats.parsed import Row
+from rag_opensearch.formats.text import codec, unreadable, wrong_encoding
 from rag_opensearch.types import Failure, Place
 
 MAX_LINE_LENGTH: Final = 64_000_000
 # What `surrogateescape` leaves in place of a byte that the encoding does not allow.
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
-
-
-@dataclass(frozen=True)
-class Row:
-    """A JSON object and its `file:line`."""
-
-    source: str
-    fields: dict[str, Any]
-    place: Place | None = None
-    of_table: bool = False
-    """Its fields are cells, which hold only text."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """What the user should know was left out of a file's rows."""
-
-    message: str
-
-
-Entry = Row | Failure | Notice
 
 
 def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
@@ -72,36 +51,11 @@ def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
         yield unreadable(path, error)
 
 
-def wrong_encoding(encoding: str) -> str:
-    return (
-        f"This is not {encoding} text. Save the file as UTF-8, or name its encoding, "
-        "as in --encoding utf-16 or --encoding cp1252."
-    )
-
-
-def codec(encoding: str) -> webencodings.Encoding:
-    return webencodings.Encoding(encoding, codecs.lookup(encoding))
-
-
 def _marked_encoding(opening: bytes, encoding: str) -> str:
     """A byte-order mark overrules `encoding`. UTF-32's begins as UTF-16's does."""
     named = codec(encoding)
     marked: str = webencodings.decode(opening, named, "replace")[1].name
     return encoding if named.codec_info.name.startswith("utf-32") else marked
-
-
-def check_encoding(encoding: str) -> None:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise InputError(
-            f"Unknown encoding {encoding!r}. Give a name such as utf-8, utf-16 or cp1252."
-        ) from None
-
-
-def unreadable(path: Path, error: OSError) -> Failure:
-    cause = error.strerror or str(error)
-    return Failure(str(path), f"{cause}. Check the path and its permissions.")
 
 
 def fold_keys(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

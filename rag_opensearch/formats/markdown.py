@@ -19,7 +19,7 @@ from selectolax.lexbor import LexborHTMLParser
 from rag_opensearch.formats.acl_fields import refuse_front_matter
 from rag_opensearch.formats.html import Visibility
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import Extracted, Headings, hidden_notices, tidy
+from rag_opensearch.formats.parsed import Extracted, Headings, hidden_notices, tidy
 from rag_opensearch.formats.text import read_text
 from rag_opensearch.text import COMMENT
 from rag_opensearch.types import Place
@@ -165,7 +165,7 @@ _OPENING = 10_000
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
-def read(path: Path, options: Options) -> Extracted:
+def parse(path: Path, options: Options) -> Extracted:
     text = read_text(path, options.encoding)
     refuse_front_matter(text)
     in_vault = any((folder / ".obsidian").is_dir() for folder in path.resolve().parents)

@@ -16,23 +16,19 @@ from pptx.oxml.ns import qn
 from pptx.oxml.xmlchemy import BaseOxmlElement as Element
 from pptx.slide import Slide
 
-from rag_opensearch.formats import tables
-from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import (
-    PRIVATE,
+from rag_opensearch.formats.blocks import (
     Block,
     Cell,
-    Extracted,
-    Outline,
     Paragraph,
-    Row,
     Table,
-    hidden_notices,
+    TableRow,
     numeral,
-    private_shown_in,
-    shown_in,
     superscript,
+    write_blocks,
 )
+from rag_opensearch.formats.fonts import PRIVATE, private_shown_in, shown_in
+from rag_opensearch.formats.options import Options
+from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
 
 # ~ The figures that an Office chart draws.
 
@@ -43,7 +39,7 @@ _DAY_ZERO_1904: Final = date(1904, 1, 1)
 _LITERAL: Final = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]')
 
 
-def blocks(chart: Element) -> list[Block]:
+def _chart_blocks(chart: Element) -> list[Block]:
     """Its titles, then a line for each category."""
     from_1904 = any(e.get("val", "1") in ("1", "true") for e in chart.iter(qn("c:date1904")))
     day_zero = _DAY_ZERO_1904 if from_1904 else _DAY_ZERO
@@ -106,7 +102,7 @@ _TINY: Final = 100
 _MARGINS: Final = ("dt", "ftr", "hdr", "sldNum")
 
 
-def read(path: Path, options: Options) -> Extracted:
+def parse(path: Path, options: Options) -> Extracted:
     options.limits.check_package(path)
     deck = Presentation(str(path))
     options.limits.check_pages(len(deck.slides))
@@ -129,7 +125,7 @@ def read(path: Path, options: Options) -> Extracted:
         if not heading and not blocks:
             wordless.append(number)
         outline.slide(number)
-        tables.write(outline, [Paragraph(heading, level=1), *blocks])
+        write_blocks(outline, [Paragraph(heading, level=1), *blocks])
     left_out = {"hidden slides": hidden, "slides without text": wordless}
     notices = [
         f"Left out {what}: {', '.join(map(str, numbers))}."
@@ -225,7 +221,7 @@ def _blocks(shape: Element, slide: Part) -> list[Block]:
     if (table := shape.find(f".//{qn('a:tbl')}")) is not None:
         return [_table(table)]
     if (chart := shape.find(f".//{qn('c:chart')}")) is not None:
-        return blocks(parse_xml(slide.related_part(chart.get(qn("r:id"))).blob))
+        return _chart_blocks(parse_xml(slide.related_part(chart.get(qn("r:id"))).blob))
     if (smart_art := shape.find(".//{*}relIds")) is not None:
         return [*_paragraphs(parse_xml(slide.related_part(smart_art.get(qn("r:dm"))).blob))]
     return [*_paragraphs(shape)]
@@ -239,7 +235,7 @@ def _notes(slide: Slide) -> list[Paragraph]:
 
 def _table(table: Element) -> Table:
     styled = any(each.get("firstRow") in _ON for each in table.iterfind(qn("a:tblPr")))
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     for row in table.iterfind(qn("a:tr")):
         above = {cell.start: cell for cell in rows[-1].cells} if rows else {}
         cells = []
@@ -250,7 +246,7 @@ def _table(table: Element) -> Table:
             elif cell.get("hMerge") not in _ON:
                 stop = start + int(cell.get("gridSpan", 1))
                 cells.append(Cell(list(_paragraphs(cell)), start, stop))
-        rows.append(Row(cells, styled=styled and not rows))
+        rows.append(TableRow(cells, styled=styled and not rows))
     return Table(rows)
 
 

@@ -1,16 +1,17 @@
 """Text files, as they are."""
 
+import codecs
 from pathlib import Path
 
 import webencodings
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.jsonl import codec, wrong_encoding
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import Extracted
+from rag_opensearch.formats.parsed import Extracted
+from rag_opensearch.types import Failure
 
 
-def read(path: Path, options: Options) -> Extracted:
+def parse(path: Path, options: Options) -> Extracted:
     return Extracted(read_text(path, options.encoding))
 
 
@@ -24,3 +25,28 @@ def read_text(path: Path, encoding: str) -> str:
     if "\0" in text:
         raise InputError(f"The file has NUL characters. {wrong_encoding(encoding)}")
     return text
+
+
+def wrong_encoding(encoding: str) -> str:
+    return (
+        f"This is not {encoding} text. Save the file as UTF-8, or name its encoding, "
+        "as in --encoding utf-16 or --encoding cp1252."
+    )
+
+
+def codec(encoding: str) -> webencodings.Encoding:
+    return webencodings.Encoding(encoding, codecs.lookup(encoding))
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"Unknown encoding {encoding!r}. Give a name such as utf-8, utf-16 or cp1252."
+        ) from None
+
+
+def unreadable(path: Path, error: OSError) -> Failure:
+    cause = error.strerror or str(error)
+    return Failure(str(path), f"{cause}. Check the path and its permissions.")

@@ -16,7 +16,8 @@ import yaml
 from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import acl_from_json
-from rag_opensearch.formats.jsonl import describe, fold_keys, parse_yaml, unreadable
+from rag_opensearch.formats.jsonl import describe, fold_keys, parse_yaml
+from rag_opensearch.formats.text import unreadable
 from rag_opensearch.types import Notify
 
 MAX_BYTES: Final = 5_000_000

@@ -149,7 +149,7 @@ class PassageEncoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Tools:
+class Embedder:
     encoder: PassageEncoder
     split: Split
 
@@ -195,4 +195,4 @@ class Tools:
             )
 
 
-ToolsFor = Callable[[Layout], Tools]
+EmbedderFor = Callable[[Layout], Embedder]

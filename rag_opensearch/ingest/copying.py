@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from rag_opensearch.errors import ClusterError, InputError
-from rag_opensearch.ingest.chunking import MAX_PASSAGES, Spans, Split, Tools, ToolsFor, cut
+from rag_opensearch.ingest.chunking import MAX_PASSAGES, Embedder, EmbedderFor, Spans, Split, cut
 from rag_opensearch.store import Cluster, Layout
 from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.store.passages import (
@@ -40,12 +40,12 @@ class Copied:
 
 
 def copy_missing(
-    cluster: Cluster, target: Layout, records: Collection[Record], tools_for: ToolsFor
+    cluster: Cluster, target: Layout, records: Collection[Record], embedder_for: EmbedderFor
 ) -> Copied:
     """Make `target` agree with these records. It changes none of them."""
     held = complete_documents(cluster, target, records)
     lacking = {r.doc_id: r for r in records if not r.deleted and r.doc_id not in held}
-    copied, lost = copy_writes(cluster, target, lacking.values(), tools_for)
+    copied, lost = copy_writes(cluster, target, lacking.values(), embedder_for)
     # Either this read sees a change made meanwhile, or that change's writer sees these passages.
     latest = read_records(cluster, target, lacking, primary=True)
     reconcile(cluster, target, [latest.get(record.doc_id, record) for record in records])
@@ -54,7 +54,7 @@ def copy_missing(
 
 
 def copy_writes(
-    cluster: Cluster, target: Layout, records: Collection[Record], tools_for: ToolsFor
+    cluster: Cluster, target: Layout, records: Collection[Record], embedder_for: EmbedderFor
 ) -> tuple[Copied, list[Record]]:
     """Add the passages of these writes, committed or not. Also gives those found nowhere."""
     wanted, copied = {record.doc_id: record for record in records}, Copied()
@@ -62,7 +62,7 @@ def copy_writes(
         return copied, []
     for origin in read_versions(cluster, target):
         if wanted and origin.index != target.index:
-            for passage in _copy(cluster, origin, target, [*wanted.values()], tools_for):
+            for passage in _copy(cluster, origin, target, [*wanted.values()], embedder_for):
                 if passage.position == 0:
                     del wanted[passage.record.doc_id]
                     copied.add(Copied(1, passage.total, passage.old_cuts))
@@ -71,18 +71,24 @@ def copy_writes(
 
 
 def _copy(
-    cluster: Cluster, origin: Layout, target: Layout, records: Sequence[Record], tools_for: ToolsFor
+    cluster: Cluster,
+    origin: Layout,
+    target: Layout,
+    records: Sequence[Record],
+    embedder_for: EmbedderFor,
 ) -> Iterator[Passage]:
     """Yields each passage once it is written."""
     alike = (origin.encoder, origin.chunking) == (target.encoder, target.chunking)
     documents = read_back(cluster, origin, records, vectors=alike)
-    tools = None if alike else tools_for(target)
+    embedder = None if alike else embedder_for(target)
     recut = origin.chunking != target.chunking
-    pairs = (pair for each in documents for pair in _rebuilt(*each, tools, recut))
+    pairs = (pair for each in documents for pair in _rebuilt(*each, embedder, recut))
     while part := list(islice(pairs, MAX_PASSAGES)):
         passages = [passage for passage, _ in part]
         vectors = (
-            tools.vectors(passages) if tools else np.array([kept for _, kept in part], np.float32)
+            embedder.vectors(passages)
+            if embedder
+            else np.array([kept for _, kept in part], np.float32)
         )
         for doc_id, error in add_passages(cluster, target, passages, vectors).items():
             raise ClusterError(
@@ -93,19 +99,19 @@ def _copy(
 
 
 def _rebuilt(
-    record: Record, stored: list[Stored], tools: Tools | None, recut: bool
+    record: Record, stored: list[Stored], embedder: Embedder | None, recut: bool
 ) -> Iterator[tuple[Passage, list[float] | None]]:
-    """The document's passages for the new index. Without `tools`, with the vectors they have."""
+    """The document's passages for the new index. Without `embedder`, with the vectors they have."""
     document = join_passages(record, stored)
     unknown = {each["start"] for each in stored if each.get("gap") is None}
-    if tools is None:
+    if embedder is None:
         spans = [(each["start"], each["end"]) for each in stored]
     else:
-        spans = list(_cut(document, unknown, tools.split))
+        spans = list(_cut(document, unknown, embedder.split))
     old_cuts = len(stored) > 1 and bool(unknown) and (recut or stored[0].get("old_cuts", False))
     for passage in passages_of(document, record, spans):
         gap = None if passage.start in unknown else passage.gap
-        vector = None if tools else stored[passage.position]["vector"]
+        vector = None if embedder else stored[passage.position]["vector"]
         yield replace(passage, gap=gap, old_cuts=old_cuts), vector
 
 

@@ -15,10 +15,11 @@ from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.errors import InputError, check_instance
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.acl_fields import inherit, narrowed
-from rag_opensearch.formats.child import Child
-from rag_opensearch.formats.jsonl import Entry, check_encoding, read_rows, unreadable
+from rag_opensearch.formats.child import ParserProcess
+from rag_opensearch.formats.jsonl import read_rows
 from rag_opensearch.formats.options import Columns, Limits, Options, ends_with
-from rag_opensearch.formats.outline import Extracted
+from rag_opensearch.formats.parsed import Entry, Extracted
+from rag_opensearch.formats.text import check_encoding, unreadable
 from rag_opensearch.ingest.acl_rules import Rules, matcher, matches
 from rag_opensearch.ingest.rows import Emptied, Item, Rows, digest, documents_from_rows, filing_of
 from rag_opensearch.settings import MAX_TITLE_LENGTH
@@ -256,15 +257,15 @@ class Files:
 
     def read(self, files: Sequence[Path], rows: Rows) -> Iterator[Item]:
         """Rows are read twice, to find the last row of each id."""
-        json = (*registry.JSON_LINES, *registry.READERS["json"])
+        json = (*registry.JSON_LINES, *registry.PARSERS["json"])
         in_rows = registry.TABULAR if self._options.columns.named else json
-        with closing(Child(self._options)) as child:
+        with closing(ParserProcess(self._options)) as child:
             for file in (file for file in files if ends_with(file, in_rows) and _is_file(file)):
                 rows.preview(file, self._items(file, child, _unheard))
             for file in files:
                 yield from rows.last(file, self._items(file, child, self.notify), self.notify)
 
-    def _items(self, file: Path, child: Child, notify: Notify) -> Iterator[Item]:
+    def _items(self, file: Path, child: ParserProcess, notify: Notify) -> Iterator[Item]:
         named, options = self.scan.files[file], self._options
         try:
             acl, filing = self.acl_of(file), self.filing(file)
@@ -279,13 +280,13 @@ class Files:
         except OSError as error:
             yield unreadable(named, error)
 
-    def _content(self, named: Path, child: Child) -> Extracted | Iterable[Entry]:
+    def _content(self, named: Path, child: ParserProcess) -> Extracted | Iterable[Entry]:
         if not ends_with(named, registry.SUPPORTED):
             raise InputError(f"Unsupported file type. {_GIVE} --exclude leaves others out.")
         if ends_with(named, registry.JSON_LINES):
             return read_rows(named, self._options.encoding)
         self._options.limits.check_size(named.stat().st_size)
-        return child.read(named)
+        return child.parse(named)
 
 
 def _whole(

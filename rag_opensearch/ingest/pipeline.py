@@ -12,11 +12,11 @@ from typing import Final, Self
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.chunking import (
     MAX_PASSAGES,
+    Embedder,
+    EmbedderFor,
     PassageEncoder,
     Spans,
     Split,
-    Tools,
-    ToolsFor,
 )
 from rag_opensearch.ingest.copying import copy_missing, copy_writes
 from rag_opensearch.ingest.files import excludes
@@ -158,7 +158,9 @@ class FetchedDocument(Document):
     origin: Origin
 
 
-def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools, guard: Guard) -> list[Plan]:
+def plan(
+    cluster: Cluster, layout: Layout, batch: Batch, embedder: Embedder, guard: Guard
+) -> list[Plan]:
     """A document that is refused, or cannot be cut, joins the batch's failures."""
     documents = batch.documents
     if not layout.takes_places:
@@ -175,7 +177,7 @@ def plan(cluster: Cluster, layout: Layout, batch: Batch, tools: Tools, guard: Gu
         old = records[doc_id]
         try:
             new = guard.admit(old, document.acl, document.filing, doc_id in same_text)
-            spans = [] if doc_id in kept or new.hold == DELETE else tools.spans(document)
+            spans = [] if doc_id in kept or new.hold == DELETE else embedder.spans(document)
         except RefusedError as refusal:
             batch.refuse(doc_id, str(document.source), refusal)
             if refusal.record:
@@ -200,37 +202,27 @@ Outcomes = Mapping[str, Outcome | str]
 Committed = Callable[[Batch, Outcomes], None]
 
 
-def ingest(
-    items: Iterable[Document | Failure],
-    store: Store,
-    encoder: PassageEncoder,
-    split: Split,
-    progress: IngestProgress | None = None,
-) -> IngestReport:
-    return with_encoder(store, encoder, split).store(items, progress)
-
-
-def with_encoder(store: Store, encoder: PassageEncoder, split: Split) -> "Ingestion":
-    """With one encoder and cutter, which cannot follow a reindex to others."""
-    first = store.require(encoder.identity)
-
-    def tools_for(layout: Layout) -> Tools:
-        layout.check_encoder(encoder.identity)
-        layout.check_chunking(first.chunking)
-        return Tools(encoder, split)
-
-    return Ingestion(store.cluster, first, tools_for)
-
-
 class Ingestion:
     """Writes to one corpus, and follows it to another index if a reindex swaps meanwhile."""
 
-    def __init__(self, cluster: Cluster, layout: Layout, tools_for: ToolsFor) -> None:
-        self.cluster, self._tools_for = cluster, tools_for
+    def __init__(self, cluster: Cluster, layout: Layout, embedder_for: EmbedderFor) -> None:
+        self.cluster, self._embedder_for = cluster, embedder_for
         self.layout = layout
         self.guard = Guard(cluster, layout, excludes)
         self._first_encoder = layout.encoder
         self._pace = Pace()
+
+    @classmethod
+    def with_encoder(cls, store: Store, encoder: PassageEncoder, split: Split) -> Self:
+        """An ingestion that stops if a reindex swaps to another encoder or chunking."""
+        first = store.require(encoder.identity)
+
+        def embedder_for(layout: Layout) -> Embedder:
+            layout.check_encoder(encoder.identity)
+            layout.check_chunking(first.chunking)
+            return Embedder(encoder, split)
+
+        return cls(store.cluster, first, embedder_for)
 
     def guarded(self, consent: Consent, is_free: IsFree = has_moved) -> Self:
         self.guard = Guard(self.cluster, self.layout, excludes, consent, is_free)
@@ -280,8 +272,8 @@ class Ingestion:
         writer = self.writer()
         if any(isinstance(each, EncodedDocument) for each in batch.documents.values()):
             writer.layout.check_encoder(self._first_encoder)
-        tools = self._tools_for(writer.layout)
-        plans = plan(self.cluster, writer.layout, batch, tools, self.guard)
+        embedder = self._embedder_for(writer.layout)
+        plans = plan(self.cluster, writer.layout, batch, embedder, self.guard)
         changes = [change for _, change, _ in plans]
         passages = (
             passage
@@ -291,7 +283,7 @@ class Ingestion:
         refused: dict[str, str] = {}
 
         def task(part: list[Passage], last: bool) -> Callable[[], IngestReport]:
-            vectors = tools.vectors(part)
+            vectors = embedder.vectors(part)
 
             def write() -> IngestReport:
                 refused.update(writer.add(part, vectors))
@@ -316,14 +308,14 @@ class Ingestion:
         if writes:
             writer.refresh()
             if later := successor(self.cluster, writer.layout):
-                copy_writes(self.cluster, later, writes, self._tools_for)
+                copy_writes(self.cluster, later, writes, self._embedder_for)
 
     def _follow_swap(self, writer: Writer, batch: Batch) -> None:
         """Should a swap have come even so, the batch is stored once the new index has it."""
         layout = writer.layout
         while (later := successor(self.cluster, layout)) is not None:
             records = writer.records(batch.documents).values()
-            copy_missing(self.cluster, later, records, self._tools_for)
+            copy_missing(self.cluster, later, records, self._embedder_for)
             self.layout = layout = later
 
 

@@ -10,21 +10,25 @@ from pathlib import Path
 from typing import Any, Final
 
 from rag_opensearch.acl import Acl, lets_in
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import InputError, check_text
 from rag_opensearch.formats.acl_fields import (
     FALSE,
-    ROW_KEYS,
     TRUE,
     acl_from_json,
     check_value,
-    document_from_row,
     inherit,
     narrowed,
     refuse_keys,
     split_names,
 )
-from rag_opensearch.formats.jsonl import Entry, Notice, Row, describe, leaves, read_id
+from rag_opensearch.formats.jsonl import (
+    describe,
+    fold_keys,
+    leaves,
+    read_id,
+)
 from rag_opensearch.formats.options import Columns, fold
+from rag_opensearch.formats.parsed import Entry, Notice, Row
 from rag_opensearch.store.records import absolute_path, path_text
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
 
@@ -370,3 +374,38 @@ def _unseen(document: Document) -> str | None:
 def _other_keys(row: Row) -> str | None:
     others = [key for key in row.fields if key.strip().lower() not in ROW_KEYS]
     return f"other keys, such as {others[0]!r}, are stored as metadata." if others else None
+
+
+ROW_KEYS = ("id", "text", "title", "metadata", "acl")
+
+
+def document_from_row(row: Row, shared: Acl | None) -> Document:
+    """`shared` is the ACL given for the whole run."""
+    fields = fold_keys(row.fields, ROW_KEYS)
+    for key in ("id", "text"):
+        if key not in fields:
+            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
+    title = "" if fields.get("title") is None else fields["title"]
+    check_text(title, "`title`")
+    check_text(fields["text"], "`text`")
+    return Document(
+        id=read_id(fields["id"], "`id`"),
+        text=fields["text"],
+        title=title,
+        metadata=_json_metadata(fields),
+        acl=narrowed(acl_from_json(fields["acl"]), shared) if "acl" in fields else inherit(shared),
+        source=row.source,
+    )
+
+
+def _json_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`metadata`, joined by the row's other keys so that none is lost."""
+    metadata = {} if fields.get("metadata") is None else fields["metadata"]
+    if not isinstance(metadata, dict):
+        raise InputError(f"`metadata` must be an object, not {describe(metadata)}.")
+    others = {key: value for key, value in fields.items() if key not in ROW_KEYS}
+    refuse_keys(others, "State it in `acl`, or move it into `metadata` if it is only data.")
+    for key in others:
+        if key in metadata:
+            raise InputError(f"The key {key!r} is both in `metadata` and beside it. Keep one.")
+    return metadata | others

@@ -18,18 +18,19 @@ from numpy.typing import NDArray
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError, check_count, check_instance
-from rag_opensearch.formats.acl_fields import document_from_row
-from rag_opensearch.formats.jsonl import (
-    Row,
-    check_encoding,
-    fold_keys,
-    read_rows,
-    unreadable,
-    wrong_encoding,
-)
+from rag_opensearch.formats.jsonl import fold_keys, read_rows
 from rag_opensearch.formats.options import Columns
+from rag_opensearch.formats.parsed import Row
+from rag_opensearch.formats.text import check_encoding, unreadable, wrong_encoding
 from rag_opensearch.ingest.chunking import PassageEncoder
-from rag_opensearch.ingest.rows import Item, Rows, filed_row, filing_of, refused_row
+from rag_opensearch.ingest.rows import (
+    Item,
+    Rows,
+    document_from_row,
+    filed_row,
+    filing_of,
+    refused_row,
+)
 from rag_opensearch.store.records import canonical_path
 from rag_opensearch.types import EncodedDocument, EncoderIdentity, Failure, Filing, Notify
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from rag_opensearch.acl import lets_in
 from rag_opensearch.errors import InputError, check_instance
-from rag_opensearch.ingest.chunking import Tools
+from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.ingest.validation import validated
 from rag_opensearch.operations.index import Index, tools_of
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
@@ -151,7 +151,7 @@ def _change_sharing(store: Store, fields: SourceFields) -> None:
                 amend_meta(store.cluster, each, source=asdict(fields))
 
 
-def _passages(document: Document, tools: Tools) -> list[tuple[str, str]]:
+def _passages(document: Document, tools: Embedder) -> list[tuple[str, str]]:
     try:
         spans = tools.spans(validated(document))
     except InputError:
@@ -159,7 +159,7 @@ def _passages(document: Document, tools: Tools) -> list[tuple[str, str]]:
     return [(document.title, document.text[start:end]) for start, end in spans]
 
 
-def _seconds_each(passages: list[tuple[str, str]], tools: Tools) -> float:
+def _seconds_each(passages: list[tuple[str, str]], tools: Embedder) -> float:
     timed = passages[:: max(len(passages) // TIMED_PASSAGES, 1)]
     tools.encoder.encode_passages(timed[:1])  # The first call pays for loading.
     started = time.perf_counter()

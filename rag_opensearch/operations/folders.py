@@ -21,7 +21,6 @@ from rag_opensearch.ingest.pipeline import (
     share_of,
     sum_reports,
     tally,
-    with_encoder,
 )
 from rag_opensearch.ingest.rows import Item, Rows, inode
 from rag_opensearch.ingest.vectors import EncodedFiles
@@ -229,7 +228,7 @@ def import_files(
         documents = files.checked(encoder, verify, index.models.notify, rows)
         # This ingest stops at a swap to another encoder, whose index these vectors would spoil.
         split = index.tools(index.ingestion().layout).split
-        ingestion = with_encoder(index.store, encoder, split).guarded(consent)
+        ingestion = Ingestion.with_encoder(index.store, encoder, split).guarded(consent)
         run = _Run(ingestion, files.passages, rows, part, progress, IngestReport())
         run.store(documents)
 

@@ -8,7 +8,7 @@ from typing import Final
 from rag_opensearch import local
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker
 from rag_opensearch.errors import ClusterError, ConflictError, InputError, check_instance
-from rag_opensearch.ingest.chunking import Chunker, Tools
+from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.models.onnx.encoders import Encoder
 from rag_opensearch.models.registry import Library, Name
@@ -28,8 +28,8 @@ from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.types import EncoderIdentity, Notify
 
 
-def tools_of(encoder: Encoder, chunking: Chunking) -> Tools:
-    return Tools(encoder, Chunker(chunking, encoder.tokenizer.raw, encoder.room).split)
+def tools_of(encoder: Encoder, chunking: Chunking) -> Embedder:
+    return Embedder(encoder, Chunker(chunking, encoder.tokenizer.raw, encoder.room).split)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Index:
         layout.check_encoder(encoder.identity)
         return encoder
 
-    def tools(self, layout: Layout) -> Tools:
+    def tools(self, layout: Layout) -> Embedder:
         return tools_of(self.encoder(layout), layout.chunking)
 
     def own_encoder(self, layout: Layout) -> Encoder:
@@ -60,7 +60,7 @@ class Index:
         layout.check_encoder(encoder.identity)
         return encoder
 
-    def own_tools(self, layout: Layout) -> Tools:
+    def own_tools(self, layout: Layout) -> Embedder:
         return tools_of(self.own_encoder(layout), layout.chunking)
 
     def new_chunking(self, layout: Layout | None) -> Chunking:

@@ -17,7 +17,7 @@ from rag_opensearch.errors import (
     RegressionError,
     check_instance,
 )
-from rag_opensearch.ingest.chunking import ToolsFor
+from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.ingest.copying import Copied, copy_missing
 from rag_opensearch.models.onnx.encoders import Encoder
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, Chunking, IndexSettings, Slice
@@ -159,7 +159,7 @@ class CatchUp:
         self,
         store: Store,
         target: Layout,
-        tools_for: ToolsFor,
+        tools_for: EmbedderFor,
         part: Slice | None = None,
         progress: CopyProgress | None = None,
     ) -> None:
@@ -191,7 +191,7 @@ class CatchUp:
         return ReindexReport(layout.index, serving, swapped, *built, self.copied, comparison)
 
 
-def catch_up(store: Store, target: Layout, tools_for: ToolsFor) -> Copied:
+def catch_up(store: Store, target: Layout, tools_for: EmbedderFor) -> Copied:
     """Copy into `target` whatever only another index of its family has."""
     work = CatchUp(store, target, tools_for)
     work.round()
@@ -201,7 +201,7 @@ def catch_up(store: Store, target: Layout, tools_for: ToolsFor) -> Copied:
 def reindex(
     store: Store,
     wish: IndexSpec,
-    tools_for: ToolsFor,
+    tools_for: EmbedderFor,
     compare: Callable[[Layout, Layout], Comparison] | None = None,
     *,
     swap: bool = True,
@@ -236,7 +236,7 @@ def reindex(
 
 
 def rollback(
-    store: Store, tools_for: ToolsFor, progress: CopyProgress | None = None
+    store: Store, tools_for: EmbedderFor, progress: CopyProgress | None = None
 ) -> ReindexReport:
     """Return to the index before the last reindex, with all that has changed since."""
     current = store.require()
@@ -253,7 +253,7 @@ def rollback(
     )
 
 
-def discard(store: Store, tools_for: ToolsFor) -> list[str]:
+def discard(store: Store, tools_for: EmbedderFor) -> list[str]:
     """Remove the rollback and any unfinished build. Returns their names."""
     current = store.require()
     spare = [

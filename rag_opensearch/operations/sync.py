@@ -10,7 +10,7 @@ from typing import Final
 
 from rag_opensearch.acl import lets_in
 from rag_opensearch.errors import ClusterError, ConflictError, InputError, check_instance
-from rag_opensearch.ingest.chunking import ToolsFor
+from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.ingest.pipeline import Batch, FetchedDocument, Ingestion, Outcomes
 from rag_opensearch.settings import MAX_TIMEOUT, Slice, SourceFields
 from rag_opensearch.store import Cluster, Layout, Store
@@ -307,7 +307,7 @@ class Sync:
     def __init__(
         self,
         store: Store,
-        tools_for: ToolsFor,
+        tools_for: EmbedderFor,
         part: Slice | None = None,
         progress: SyncProgress | None = None,
         consent: Consent = NO_CONSENT,

@@ -8,7 +8,7 @@ import pytest
 
 from rag_opensearch import Acl, Columns, read_documents
 from rag_opensearch.formats import registry
-from rag_opensearch.formats.child import Child
+from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.types import Failure
 
 PERMISSIONS = [
@@ -42,7 +42,9 @@ DATA = [
 @pytest.fixture
 def refused(tmp_path, monkeypatch):
     # A process for each case would take most of the time.
-    monkeypatch.setattr(Child, "read", lambda child, path: registry.read(path, child._options))
+    monkeypatch.setattr(
+        ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
+    )
 
     def refused(content, name, columns=None):
         (tmp_path / name).write_text(content)

@@ -48,7 +48,7 @@ def save(path, body, pages=1, main=f"{WORD}.document.main+xml", **parts):
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda *body, name="d.docx", **parts: registry.read(
+    return lambda *body, name="d.docx", **parts: registry.parse(
         save(tmp_path / name, "".join(body), **parts), registry.Options()
     )
 
@@ -268,10 +268,10 @@ def test_a_document_with_macros_is_read(read):
 def test_a_package_that_unpacks_too_far_or_is_encrypted_is_refused(tmp_path, name):
     path = save(tmp_path / name, p("a" * 1_100_000))
     with pytest.raises(InputError, match="unpacks to over 1 MB"):
-        registry.read(path, registry.Options(limits=Limits(unpacked_megabytes=1)))
+        registry.parse(path, registry.Options(limits=Limits(unpacked_megabytes=1)))
     path.write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504))
     with pytest.raises(InputError, match="encrypted"):
-        registry.read(path, registry.Options())
+        registry.parse(path, registry.Options())
 
 
 def test_damaged_files_are_named_without_their_text_and_the_rest_are_read(tmp_path):

@@ -84,7 +84,7 @@ def edited(tmp_path):
 
 
 def said(path):
-    return registry.read(path, registry.Options()).text.split("\n\n")
+    return registry.parse(path, registry.Options()).text.split("\n\n")
 
 
 def rows(path, notify=None, **columns):
@@ -92,7 +92,7 @@ def rows(path, notify=None, **columns):
 
 
 def test_a_whole_file_has_only_what_its_reader_sees(file):
-    found = registry.read(file, registry.Options())
+    found = registry.parse(file, registry.Options())
     assert found.text.split("\n\n") == [
         "Name: Al; City: Oslo; Days: 25",
         "Name: Bo; City: Bern",

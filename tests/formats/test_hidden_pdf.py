@@ -18,7 +18,7 @@ SCAN = f"q 612 0 0 792 0 0 cm BI /W 200/H 1/BPC 8/CS/G/F/AHx ID {'00ff' * 100}> 
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda *drawn, **how: registry.read(
+    return lambda *drawn, **how: registry.parse(
         pdfs.write(tmp_path / "d.pdf", [drawn], **how), registry.Options()
     )
 

@@ -9,7 +9,7 @@ from rag_opensearch.types import place_at
 def read(tmp_path):
     def saved(page, encoding="utf-8"):
         (tmp_path / "d.html").write_bytes(page.encode(encoding))
-        return registry.read(tmp_path / "d.html", registry.Options())
+        return registry.parse(tmp_path / "d.html", registry.Options())
 
     return saved
 

@@ -38,7 +38,7 @@ Pay
 def test_headings_and_tables_are_placed_in_the_unchanged_text(tmp_path, line_end):
     text = PAGE.replace("Before.", "Before\u2028\f😀.").replace("\n", line_end)
     (tmp_path / "d.md").write_bytes(text.encode())
-    found = registry.read(tmp_path / "d.md", registry.Options())
+    found = registry.parse(tmp_path / "d.md", registry.Options())
     leave = "Staff > The leave policy"
     assert (found.text, found.title) == (text, "Staff")
     assert [(place.start, place.heading, place.columns) for place in found.places] == [
@@ -55,7 +55,7 @@ def test_headings_and_tables_are_placed_in_the_unchanged_text(tmp_path, line_end
 def read(tmp_path):
     def read(text):
         (tmp_path / "d.md").write_bytes(text.encode())
-        return registry.read(tmp_path / "d.md", registry.Options())
+        return registry.parse(tmp_path / "d.md", registry.Options())
 
     return read
 
@@ -137,4 +137,4 @@ def test_code_and_what_only_looks_like_a_comment_are_kept(read, text):
 def test_obsidians_comments_are_left_out_in_its_vault(tmp_path):
     (tmp_path / ".obsidian").mkdir()
     (note := tmp_path / "note.md").write_text("Lunch %% pay %%is at noon.")
-    assert registry.read(note, registry.Options()).text == "Lunch is at noon."
+    assert registry.parse(note, registry.Options()).text == "Lunch is at noon."

@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from rag_opensearch import Acl, Document, Limits, Place, RagError, read_documents
-from rag_opensearch.formats.outline import Outline, Paragraph, with_guessed_headings
+from rag_opensearch.formats.blocks import Paragraph, with_guessed_headings
+from rag_opensearch.formats.parsed import Outline
 from rag_opensearch.ingest.chunking import cut
 from rag_opensearch.ingest.validation import validated
 from rag_opensearch.types import context, place_at

@@ -28,7 +28,7 @@ TRAVEL = (
 @pytest.fixture
 def read(tmp_path):
     def written_and_read(*pages, **how):
-        return registry.read(pdfs.write(tmp_path / "file.pdf", pages, **how), Options())
+        return registry.parse(pdfs.write(tmp_path / "file.pdf", pages, **how), Options())
 
     return written_and_read
 
@@ -312,8 +312,8 @@ def test_column_names_hold_on_the_following_pages(read, repeated):
 
 
 def test_a_long_file_keeps_every_page_and_heading(tmp_path, monkeypatch):
-    monkeypatch.setattr("rag_opensearch.formats.pdf.read._PAGES_PER_OPENING", 5)
-    found = registry.read(pdfs.handbook(tmp_path / "long.pdf", 12), Options())
+    monkeypatch.setattr("rag_opensearch.formats.pdf._PAGES_PER_OPENING", 5)
+    found = registry.parse(pdfs.handbook(tmp_path / "long.pdf", 12), Options())
     places = [place_of(found, f"is C-{n}.") for n in range(1, 13)]
     assert [(p.page, p.heading) for p in places] == [(n, f"Section {n}") for n in range(1, 13)]
     assert "handbook" not in found.text
@@ -348,20 +348,20 @@ def test_a_cut_off_file_is_refused(tmp_path, kept):
     path = pdfs.handbook(tmp_path / "cut.pdf", 1)
     path.write_bytes(path.read_bytes()[:kept])
     with pytest.raises(InputError, match=r"damaged.*save it again"):
-        registry.read(path, Options())
+        registry.parse(path, Options())
 
 
 def test_a_damaged_page_is_named_and_the_rest_is_read(tmp_path):
     path = pdfs.write(tmp_path / "file.pdf", [wrapped(72, 100, LEAVE)])
     path.write_bytes(path.read_bytes().replace(b"/Count 1", b"/Count 2"))
-    found = registry.read(path, Options())
+    found = registry.parse(path, Options())
     assert found.text == LEAVE
     assert found.notices[0].startswith("Damaged, and not read: page 2.")
 
 
 def test_too_many_pages_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"3 pages.*--max-pages"):
-        registry.read(pdfs.handbook(tmp_path / "long.pdf", 3), Options(limits=Limits(pages=2)))
+        registry.parse(pdfs.handbook(tmp_path / "long.pdf", 3), Options(limits=Limits(pages=2)))
 
 
 @pytest.mark.parametrize(
@@ -375,7 +375,7 @@ def test_too_many_pages_are_refused(tmp_path):
 def test_a_symbol_font_is_read_as_its_signs(tmp_path, font, text, shown):
     path = pdfs.write(tmp_path / "file.pdf", [[Text(72, 100, text)]])
     path.write_bytes(path.read_bytes().replace(b"/Helvetica>>", font + b">>"))
-    assert registry.read(path, Options()).text == shown
+    assert registry.parse(path, Options()).text == shown
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def deck():
 def read(deck, tmp_path):
     def saved(**limits):
         deck.save(tmp_path / "d.pptx")
-        return registry.read(tmp_path / "d.pptx", registry.Options(limits=Limits(**limits)))
+        return registry.parse(tmp_path / "d.pptx", registry.Options(limits=Limits(**limits)))
 
     return saved
 
@@ -151,7 +151,7 @@ def test_a_presentation_with_macros_is_read(deck, tmp_path):
     ):
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(*types))
-    assert registry.read(tmp_path / "d.pptm", registry.Options()).text == "Costs"
+    assert registry.parse(tmp_path / "d.pptm", registry.Options()).text == "Costs"
 
 
 def test_symbol_fonts_are_read_as_their_signs(deck, read):

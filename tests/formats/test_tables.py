@@ -9,8 +9,8 @@ from openpyxl.styles import Font
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
-from rag_opensearch.formats.jsonl import Row
 from rag_opensearch.formats.options import Columns
+from rag_opensearch.formats.parsed import Row
 from rag_opensearch.types import place_at
 from tests.support.tables import write_workbook
 
@@ -26,7 +26,7 @@ def read(tmp_path):
         else:
             path = tmp_path / name
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return registry.read(path, registry.Options(encoding))
+        return registry.parse(path, registry.Options(encoding))
 
     return read
 
@@ -306,8 +306,8 @@ def test_struck_out_cells_are_left_out_and_ticks_are_read(tmp_path):
         book["Main"][address].font = Font(strike=True)
     book["Main"]["B4"].font = Font(name="Wingdings")
     book.save(path)
-    found = registry.read(path, registry.Options())
+    found = registry.parse(path, registry.Options())
     assert said(found) == ["Item: Nut; Price: 7", "Item: Pin; Old: ✓; Price: 8"]
     assert "struck-out" in found.notices[0]
-    entries = registry.read(path, registry.Options(columns=Columns(id="Item")))
+    entries = registry.parse(path, registry.Options(columns=Columns(id="Item")))
     assert [each.fields["Item"] for each in entries if isinstance(each, Row)] == ["Nut", "Pin"]

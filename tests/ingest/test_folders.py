@@ -21,7 +21,7 @@ from rag_opensearch import (
     RagError,
 )
 from rag_opensearch.errors import NotFoundError
-from rag_opensearch.formats.child import Child
+from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.store import Cluster, index_versions, layout
 from rag_opensearch.store import layout as indices
 from rag_opensearch.store.index_versions import FILE_FIELDS, HOLD_FIELDS
@@ -69,9 +69,9 @@ def drive(tmp_path):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that a reader was given."""
-    names, read = [], Child.read
+    names, read = [], ParserProcess.parse
     monkeypatch.setattr(
-        Child, "read", lambda self, path: names.append(path.stem) or read(self, path)
+        ParserProcess, "parse", lambda self, path: names.append(path.stem) or read(self, path)
     )
     return names
 

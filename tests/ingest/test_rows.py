@@ -7,10 +7,10 @@ import pytest
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
-from rag_opensearch.formats.child import Child
+from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.formats.options import Columns
+from rag_opensearch.formats.sheets.documents import chosen_rows
 from rag_opensearch.formats.sheets.layout import Book
-from rag_opensearch.formats.sheets.read import chosen_rows
 from rag_opensearch.ingest.files import read_documents
 from rag_opensearch.types import Document
 from tests.support.tables import write_workbook
@@ -29,7 +29,9 @@ def notices():
 def read(tmp_path, monkeypatch, notices):
     monkeypatch.chdir(tmp_path)
     # A process for each case would take most of the time.
-    monkeypatch.setattr(Child, "read", lambda child, path: registry.read(path, child._options))
+    monkeypatch.setattr(
+        ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
+    )
 
     def read(content, name="d.csv", acl=PUBLIC, layout=None, **columns):
         if isinstance(content, list):

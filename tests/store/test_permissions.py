@@ -6,7 +6,7 @@ import pytest
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal, StoredAcl, UnsurePrincipal
 from rag_opensearch.errors import InputError, NotFoundError
-from rag_opensearch.ingest.pipeline import with_encoder
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.store import Counts
 from rag_opensearch.store.guard import Consent
 from rag_opensearch.store.records import record_id
@@ -200,7 +200,7 @@ def test_random_writes_and_reads_agree_with_a_plain_model(site):
         if action < 0.5:
             ids = [f"d{rng.randrange(8)}" for _ in range(3)]
             batch = [doc(id, lines(id, rng.randint(1, 3)), some_acl()) for id in ids]
-            ingestion = with_encoder(site.store, site.encoder, split_lines)
+            ingestion = Ingestion.with_encoder(site.store, site.encoder, split_lines)
             ingestion.guarded(Consent(change_tenant=True)).store(batch)
             model.update({each.id: (each.text, each.acl) for each in batch})
         elif action < 0.8 and doc_id in model:

@@ -19,7 +19,9 @@ def small_batches(monkeypatch):
 
 
 def run(site, items, progress=None):
-    return pipeline.ingest(items, site.store, site.encoder, split_lines, progress)
+    return pipeline.Ingestion.with_encoder(site.store, site.encoder, split_lines).store(
+        items, progress
+    )
 
 
 def test_unchanged_documents_and_acl_changes_cost_no_encoding(site):

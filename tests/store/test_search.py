@@ -7,7 +7,7 @@ import pytest
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
 from rag_opensearch.errors import ClusterError, ConflictError, InputError
-from rag_opensearch.ingest.pipeline import ingest
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.store import search
 from rag_opensearch.store import search as lexical
 from rag_opensearch.types import Hit, Place
@@ -212,7 +212,7 @@ def test_filtered_recall_holds_however_little_a_reader_sees(site):
         for groups, rows in members.items()
     ]
     site.encoder.encode_passages = lambda passages: vectors[[int(text) for _, text in passages]]
-    ingest(documents, site.store, site.encoder, split_lines)
+    Ingestion.with_encoder(site.store, site.encoder, split_lines).store(documents)
     assert site.store.counts(UNRESTRICTED).passages == 4000
     # Small segments are searched exactly, which would prove nothing.
     site.client.indices.forcemerge(index=site.name, max_num_segments=1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rag_opensearch.ingest.chunking import Tools
+from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.operations.doctor import examine
 from rag_opensearch.store import layout
 from rag_opensearch.store.records import record_id
@@ -69,7 +69,7 @@ class Patient(Site):
         return self.layout.records.removesuffix("~alias")
 
     def tools(self, _layout):
-        return Tools(self.encoder, split_lines)
+        return Embedder(self.encoder, split_lines)
 
     def doctor(self, **options):
         return Report(examine(self.store, self.tools, **options))

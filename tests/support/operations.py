@@ -4,7 +4,7 @@ import re
 
 from opensearchpy import helpers
 
-from rag_opensearch.ingest.chunking import Tools
+from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.operations import reindex
 from rag_opensearch.operations.sync import Sync, lag
@@ -30,7 +30,7 @@ class Corpus(Site):
 
     def tools(self, layout):
         split = split_lines if layout.chunking == BY_LINE else split_pairs
-        return Tools(self.encoders[layout.encoder.name], split)
+        return Embedder(self.encoders[layout.encoder.name], split)
 
     def encoded(self):
         """The texts encoded since this was last called."""

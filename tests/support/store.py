@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
-from rag_opensearch.ingest.pipeline import ingest
+from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.settings import Chunking
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.types import Document, EncoderIdentity
@@ -115,7 +115,9 @@ class Site:
         return self
 
     def ingest(self, *documents, progress=None):
-        return ingest(documents, self.store, self.encoder, split_lines, progress)
+        return Ingestion.with_encoder(self.store, self.encoder, split_lines).store(
+            documents, progress
+        )
 
     def before(self, wanted, action):
         """Run `action` once, just before the first request that is `wanted`."""

@@ -13,7 +13,7 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 from numpy.typing import NDArray
 
-from rag_opensearch.formats.outline import draws_pictures, private_shown_in, shown_in
+from rag_opensearch.formats.fonts import draws_pictures, private_shown_in, shown_in
 from rag_opensearch.formats.pdf.layout import Page, Span, Word, lines_of
 from rag_opensearch.formats.pdf.tables import Rule, with_grids
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Final, NamedTuple
 
-from rag_opensearch.formats.outline import MAX_HEADING_LENGTH
+from rag_opensearch.formats.parsed import MAX_HEADING_LENGTH
 from rag_opensearch.formats.pdf.layout import (
     BULLET,
     ITEM_MARK,

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import compress, pairwise
 from typing import Final, NamedTuple
 
+from rag_opensearch.formats.blocks import heads_marks, in_position
 from rag_opensearch.formats.pdf.layout import (
     ITEM_MARK,
     SECTION_NUMBER,
@@ -19,7 +20,6 @@ from rag_opensearch.formats.pdf.layout import (
     spans_of,
     usual_size,
 )
-from rag_opensearch.formats.tables import heads_marks, in_position
 
 _Extent = tuple[float, float]
 

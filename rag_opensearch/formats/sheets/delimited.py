@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.jsonl import Entry
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import Extracted
+from rag_opensearch.formats.parsed import Entry, Extracted
+from rag_opensearch.formats.sheets.documents import content
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet
-from rag_opensearch.formats.sheets.read import content
 from rag_opensearch.formats.text import read_text
 
 # Excel obeys this first line, and does not count it as a row.
@@ -25,7 +24,7 @@ _SAMPLE_ROWS: Final = 100
 _SAMPLE_LENGTH: Final = 1_000_000
 
 
-def read(path: Path, options: Options) -> Extracted | list[Entry]:
+def parse(path: Path, options: Options) -> Extracted | list[Entry]:
     return content(path, read_book(path, options), options.columns)
 
 

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 import xlrd
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.outline import is_symbol_font
+from rag_opensearch.formats.fonts import is_symbol_font
 
 # calamine allocates every cell between the outermost ones, at 32 bytes each.
 MAX_EMPTY_CELLS: Final = 15_000_000

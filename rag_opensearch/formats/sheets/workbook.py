@@ -21,9 +21,10 @@ from python_calamine import (
 )
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.jsonl import Entry
+from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.outline import Extracted, hidden_notices, shown_in
+from rag_opensearch.formats.parsed import Entry, Extracted, hidden_notices
+from rag_opensearch.formats.sheets.documents import content
 from rag_opensearch.formats.sheets.hidden import (
     Style,
     Survey,
@@ -34,7 +35,6 @@ from rag_opensearch.formats.sheets.hidden import (
     survey_xlsb,
 )
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet
-from rag_opensearch.formats.sheets.read import content
 
 # ~ The parts of an Excel number format that change what a number means: its scale and its unit.
 
@@ -159,7 +159,7 @@ _PLAIN: Final = Style()
 Span = tuple[tuple[int, int], tuple[int, int]]
 
 
-def read(path: Path, options: Options) -> Extracted | list[Entry]:
+def parse(path: Path, options: Options) -> Extracted | list[Entry]:
     return content(path, read_book(path, options), options.columns)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Final, Literal
 
 from rag_opensearch.errors import RagError
-from rag_opensearch.ingest.chunking import ToolsFor
+from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.diagnostics.cluster import Node, read_nodes
 from rag_opensearch.store.diagnostics.passages import Sample, draw
@@ -75,7 +75,7 @@ REBUILD: Final = "Ingest or attach under another name, and `swap` to it."
 @dataclass
 class Case:
     store: Store
-    tools_for: ToolsFor
+    tools_for: EmbedderFor
     fix: bool
     progress: Notify
     findings: list[Finding] = field(default_factory=list)

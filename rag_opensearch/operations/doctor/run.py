@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest.chunking import ToolsFor
+from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.operations.doctor import cluster, indices, passages
 from rag_opensearch.operations.doctor import cluster as access
 from rag_opensearch.operations.doctor import cluster as memory
@@ -56,7 +56,7 @@ CHECKS: Final = (
 
 
 def examine(
-    store: Store, tools_for: ToolsFor, *, fix: bool = False, progress: Notify | None = None
+    store: Store, tools_for: EmbedderFor, *, fix: bool = False, progress: Notify | None = None
 ) -> Diagnosis:
     if not isinstance(fix, bool):
         raise InputError(f"`fix` must be True or False, not {fix!r}.")

@@ -11,7 +11,7 @@ from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation.calibrating import MIN_ANSWERS
 from rag_opensearch.evaluation.questions import question_from_row
-from rag_opensearch.formats.jsonl import Row
+from rag_opensearch.formats.parsed import Row
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.problems import Body

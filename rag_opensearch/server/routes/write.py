@@ -11,8 +11,10 @@ from pydantic import AfterValidator, Field, WithJsonSchema
 
 from rag_opensearch.acl import check_name
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.acl_fields import acl_from_json, document_from_row
-from rag_opensearch.formats.jsonl import Row, describe, fold_keys, read_id
+from rag_opensearch.formats.acl_fields import acl_from_json
+from rag_opensearch.formats.jsonl import describe, fold_keys, read_id
+from rag_opensearch.formats.parsed import Row
+from rag_opensearch.ingest.rows import document_from_row
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.guard import TheCaller, TheService

@@ -2,12 +2,132 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import Final
 
-from rag_opensearch.formats.outline import PAGE_TURN, Block, Cell, Outline, Paragraph, Row, Table
+from rag_opensearch.formats.parsed import Outline
+
+PAGE_TURN: Final = "\f"
+BULLET: Final = "-"
+_LONGEST_HEADING: Final = 250
+_LONGEST_GUESSED_HEADING: Final = 80
+# In characters: some fifteen pages.
+_LONGEST_SECTION: Final = 40_000
+_RAISED: Final = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+_ROMAN: Final = (
+    *((1000, "m"), (900, "cm"), (500, "d"), (400, "cd"), (100, "c"), (90, "xc"), (50, "l")),
+    *((40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv"), (1, "i")),
+)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    level: int | None = None
+    """Of a heading. 1 is the outermost."""
+    bold: bool = False
+    page: int | None = None
+    """Where it begins. Each `PAGE_TURN` in the text begins the next."""
+
+    @property
+    def line(self) -> str:
+        return " ".join(self.text.replace(PAGE_TURN, "").split())
+
+    @property
+    def is_heading(self) -> bool:
+        """Authors also give a heading's style to whole paragraphs."""
+        return self.level is not None and len(self.line) <= _LONGEST_HEADING
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """It covers the columns `start:stop`. A cell merged downwards is in each of its rows."""
+
+    blocks: Sequence["Block"]
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class TableRow:
+    cells: Sequence[Cell]
+    header: bool = False
+    """The file says that it holds column names."""
+    styled: bool = False
+    """The table's style sets it apart, which a new table's does unasked."""
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[TableRow]
+
+
+Block = Paragraph | Table
+
+
+def with_guessed_headings(blocks: Sequence[Block]) -> Sequence[Block]:
+    """Short bold or capital lines stand for headings, where there are none for a long way."""
+    styled = [n for n, each in enumerate(blocks) if isinstance(each, Paragraph) and each.is_heading]
+    if not styled:
+        return _guessed(blocks)
+    found = list(blocks)
+    for heading, stop in pairwise([-1, *styled, len(blocks)]):
+        stretch = blocks[heading + 1 : stop]
+        if (
+            sum(len(each.text) for each in stretch if isinstance(each, Paragraph))
+            > _LONGEST_SECTION
+        ):
+            found[heading + 1 : stop] = _guessed(stretch)
+    return found
+
+
+def _guessed(blocks: Sequence[Block]) -> Sequence[Block]:
+    paragraphs = [block for block in blocks if isinstance(block, Paragraph)]
+    guessed = set(filter(_looks_like_heading, paragraphs))
+    # One alone would claim the whole rest, and what most lines share marks nothing.
+    if not 2 <= len(guessed) <= len(blocks) / 2:
+        return blocks
+    return [
+        replace(block, level=1) if isinstance(block, Paragraph) and block in guessed else block
+        for block in blocks
+    ]
+
+
+def _looks_like_heading(paragraph: Paragraph) -> bool:
+    line = paragraph.line
+    return (
+        len(line) <= _LONGEST_GUESSED_HEADING
+        and (paragraph.bold or line.isupper())
+        and sum(map(str.isalpha, line)) > max(2, len(line) / 2)
+        and line[0].isalnum()
+        and line[-1] not in ".,;!。"
+        and ": " not in line
+    )
+
+
+def superscript(text: str) -> str:
+    """Keeps ten to the sixth from reading as 106."""
+    return text.translate(_RAISED)
+
+
+def _roman(number: int) -> str:
+    numeral = ""
+    for value, letters in _ROMAN:
+        times, number = divmod(number, value)
+        numeral += letters * times
+    return numeral
+
+
+def numeral(number: int, like: str) -> str:
+    """`like` is how the list writes its first item: 1, 01, a, A, i or I."""
+    if like in ("a", "A") and 1 <= number <= 26:
+        return chr(ord(like) + number - 1)
+    if like in ("i", "I") and 1 <= number < 4000:
+        return _roman(number) if like == "i" else _roman(number).upper()
+    return str(number).zfill(len(like))
+
 
 # ~ What the tables of every format have in common.
 
@@ -66,7 +186,7 @@ class _Line:
         return all(entry.bold for entry in self.entries[len(self.entries) > 2 :])
 
 
-def write(outline: Outline, blocks: Iterable[Block], paged: bool = False) -> None:
+def write_blocks(outline: Outline, blocks: Iterable[Block], paged: bool = False) -> None:
     for block in blocks:
         if isinstance(block, Table):
             _write_table(outline, block, paged)
@@ -96,7 +216,7 @@ def _write_table(outline: Outline, table: Table, paged: bool) -> None:
         cells = [entry.cell for entry in line.entries]
         if pairs is None:
             unwritten = (cell for cell in cells if cell not in flowed)
-            write(outline, (block for cell in unwritten for block in cell.blocks), paged)
+            write_blocks(outline, (block for cell in unwritten for block in cell.blocks), paged)
             flowed.update(cells)
         else:
             # A cell merged from above may have begun on an earlier page.
@@ -109,7 +229,7 @@ def _first_page(blocks: Sequence[Block]) -> int:
     return next((block.page or 0 for block in blocks if isinstance(block, Paragraph)), 0)
 
 
-def _lines(rows: Sequence[Row]) -> list[_Line]:
+def _lines(rows: Sequence[TableRow]) -> list[_Line]:
     entry = cache(_entry)
     lines: list[_Line] = []
     for row in rows:

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import refuse_stated
-from rag_opensearch.formats.jsonl import Entry, Notice, Row
+from rag_opensearch.formats.blocks import in_position
 from rag_opensearch.formats.options import Columns, fold
-from rag_opensearch.formats.outline import MAX_HEADING_LENGTH, Extracted, Outline
+from rag_opensearch.formats.parsed import MAX_HEADING_LENGTH, Entry, Extracted, Notice, Outline, Row
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet, Table, find_tables
-from rag_opensearch.formats.tables import in_position
 from rag_opensearch.types import Failure, Place
 
 # ~ The rows of a workbook or a CSV file, under a header that is found by its names.

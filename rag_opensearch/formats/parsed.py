@@ -1,0 +1,139 @@
+"""Builds a document's text, and its places, from what a reader finds in order."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
+
+from rag_opensearch.errors import InputError
+from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
+from rag_opensearch.types import HEADING_SEPARATOR, Failure, Place
+
+MAX_HEADING_LENGTH: Final = 120
+# Sentences and passages end at a blank line.
+_BREAK: Final = "\n\n"
+_UNPRINTABLE: Final = re.compile("[\0-\x08\x0e-\x1b\x7f\xad\u200b\ufeff\ufffe\uffff\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """A whole file as one document. Without a title, it takes the file's name."""
+
+    text: str
+    title: str = ""
+    places: tuple[Place, ...] = ()
+    notices: tuple[str, ...] = ()
+    """What the user should know was left out, such as pages that are only pictures."""
+
+
+class Headings:
+    """The headings that are open, as a `Place` names them."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, str] = {}
+
+    def enter(self, level: int, text: str) -> str:
+        outer = {depth: name for depth, name in self._open.items() if depth < level}
+        self._open = outer | {level: text[:MAX_HEADING_LENGTH]}
+        return HEADING_SEPARATOR.join(self._open.values())
+
+
+class Outline:
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._length = 0
+        self._places = [Place(0)]
+        self._here = Place(0)
+        self._headings = Headings()
+        self._bare: int | None = None
+        """The first place of a run of headings that has no text under it yet."""
+
+    def page(self, number: int | None) -> None:
+        self._move(page=number)
+
+    def slide(self, number: int) -> None:
+        self._begin(slide=number)
+
+    def sheet(self, name: str) -> None:
+        self._begin(sheet=tidy(name))
+
+    def heading(self, level: int, text: str) -> None:
+        """Level 1 is the outermost."""
+        if not (text := tidy(text)):
+            return
+        self._move(heading=self._headings.enter(level, text), row=None)
+        bare = self._bare
+        self._write(text, _BREAK)
+        self._bare = len(self._places) - 1 if bare is None else bare
+        # A heading with only another under it would be a passage that says nothing.
+        self._places[self._bare :] = [
+            replace(place, heading=self._here.heading) for place in self._places[self._bare :]
+        ]
+
+    def paragraph(self, text: str, row: int | None = None) -> None:
+        self._move(row=row)
+        self._write(tidy(text), _BREAK)
+
+    def run_on(self, text: str, joint: str = " ") -> None:
+        """More of the last paragraph, as after a page break."""
+        self._write(tidy(text), joint)
+
+    def row(self, names: Sequence[str], cells: Sequence[str], number: int | None = None) -> None:
+        """Each cell after its column's name. `number` is the row's in a sheet or a CSV file."""
+        named = [*map(tidy, names), *[""] * (len(cells) - len(names))]
+        pairs = zip(named, map(tidy, cells), strict=False)
+        said = (f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
+        self.paragraph("; ".join(said), number)
+
+    def extracted(self, title: str = "", notices: Sequence[str] = ()) -> Extracted:
+        places = tuple(place for place in self._places if place != Place(0))
+        return Extracted("".join(self._pieces), tidy(title), places, tuple(notices))
+
+    def _begin(self, **where: Any) -> None:
+        self._here, self._headings, self._bare = Place(0, **where), Headings(), None
+
+    def _move(self, **where: Any) -> None:
+        self._here = replace(self._here, **where)
+
+    def _write(self, text: str, joint: str) -> None:
+        if not text:
+            return
+        joint = joint if self._pieces else ""
+        if replace(self._places[-1], start=0) != self._here:
+            self._places.append(replace(self._here, start=self._length + len(joint)))
+        self._pieces += [joint, text]
+        self._length += len(joint) + len(text)
+        self._bare = None
+        if self._length > MAX_DOCUMENT_LENGTH:
+            raise InputError(f"The file has over {MAX_DOCUMENT_LENGTH:,} characters. Split it up.")
+
+
+def hidden_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
+    """As "Left out as hidden: 2 rows, 1 cell.", or nothing if every count is 0."""
+    said = ", ".join(f"{n:,} {thing}{'s' * (n > 1)}" for thing, n in counts.items() if n)
+    return [f"Left out as hidden{where}: {said}."] if said else []
+
+
+def tidy(text: str) -> str:
+    return " ".join(_UNPRINTABLE.sub("", text).split())
+
+
+@dataclass(frozen=True)
+class Row:
+    """A JSON object and its `file:line`."""
+
+    source: str
+    fields: dict[str, Any]
+    place: Place | None = None
+    of_table: bool = False
+    """Its fields are cells, which hold only text."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """What the user should know was left out of a file's rows."""
+
+    message: str
+
+
+Entry = Row | Failure | Notice
