@@ -1,22 +1,17 @@
 """The local node, run for real."""
 
-import hashlib
 import os
-import socket
-import ssl
 import subprocess
 import sys
 import time
 from contextlib import closing
-from dataclasses import replace
 
 import psutil
 import pytest
-import trustme
 
 from rag_opensearch import local
 from rag_opensearch.errors import InputError, LocalNodeError
-from rag_opensearch.local import LocalNode, folders, install
+from rag_opensearch.local import LocalNode
 from rag_opensearch.local.launch import NodeProcess, Password, find_process
 from rag_opensearch.local.node import read_health
 from rag_opensearch.store import pipelines
@@ -208,56 +203,3 @@ def test_windows_is_told_what_to_use_instead(monkeypatch):
         patch.setattr(sys, "platform", "win32")
         with pytest.raises(LocalNodeError, match="WSL"):
             local.start()
-
-
-@pytest.mark.parametrize("mode", [0o700, 0o777], ids=["private", "writable-by-all"])
-def test_root_leaves_an_unfit_cache_alone_and_keeps_caches_apart(folder, monkeypatch, mode):
-    monkeypatch.setattr(os, "geteuid", lambda: 0)
-    folder.chmod(mode)
-    places = set()
-    for name in ("one", "two"):
-        monkeypatch.setenv("RAG_OPENSEARCH_CACHE", str(folder / name))
-        places.add(local.status().folder)
-    assert [place.parent for place in places] == [folders.SYSTEM_CACHE / "rag-opensearch"] * 2
-    with pytest.raises(LocalNodeError, match="only root may change"):
-        LocalNode(folder / "node").start()
-    assert folder.stat().st_mode & 0o777 == mode
-    assert not list(folder.iterdir())
-
-
-def test_an_offline_install_fails_clearly_and_clears_a_killed_one(folder, monkeypatch):
-    (folder / "unfinished-killed" / "prefix" / "bin").mkdir(parents=True)
-    with socket.socket() as refusing:
-        refusing.bind(("127.0.0.1", 0))
-        proxy = f"http://user:hunter2@127.0.0.1:{refusing.getsockname()[1]}"
-        for name in ("HTTPS_PROXY", "https_proxy"):
-            monkeypatch.setenv(name, proxy)
-        for name in ("NO_PROXY", "no_proxy"):
-            monkeypatch.delenv(name, raising=False)
-        with pytest.raises(LocalNodeError, match="Could not fetch OpenSearch") as raised:
-            install.ensure_installed(folder, print)
-    assert "hunter2" not in str(raised.value)
-    assert not [path for path in folder.iterdir() if path.is_dir()]
-
-
-def test_a_plugin_with_another_checksum_is_not_unpacked(installation, tmp_path):
-    archive = tmp_path / "opensearch-knn.zip"
-    archive.write_bytes(b"not the pinned build")
-    with pytest.raises(LocalNodeError, match=installation.release.knn_sha256):
-        install.unpack_knn(archive, replace(installation, prefix=tmp_path))
-    assert list(tmp_path.iterdir()) == [archive]
-
-
-def test_maven_is_given_the_authority_that_ssl_cert_file_names(installation, tmp_path, monkeypatch):
-    authority = trustme.CA().cert_pem
-    authority.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    certificates = install.trusted_certificates(installation.prefix / "ssl" / "cacert.pem")
-    (tmp_path / "trust.jks").write_bytes(install.java_keystore(certificates))
-
-    keytool = [installation.java_home / "bin" / "keytool", "-list", "-keystore", "trust.jks"]
-    listing = subprocess.check_output(
-        [*keytool, "-storepass", install.TRUSTSTORE_PASSWORD], cwd=tmp_path, text=True
-    )
-    der = ssl.PEM_cert_to_DER_cert(authority.bytes().decode())
-    assert hashlib.sha256(der).digest().hex(":").upper() in listing

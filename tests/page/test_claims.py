@@ -6,8 +6,7 @@ from playwright.sync_api import expect
 
 from rag_opensearch import Verdict
 from rag_opensearch.generation.claims_verdict import Probabilities
-from tests.page.test_reach import OVERFLOW
-from tests.support.page import MARKUP, TRAVELLER, citation, passage, switch_to
+from tests.support.page import MARKUP, OVERFLOW, TRAVELLER, citation, passage, switch_to
 
 
 def check(page, claim):

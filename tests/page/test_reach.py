@@ -8,6 +8,7 @@ from tests.support.page import (
     BONUS,
     FERRY,
     LEAVE,
+    OVERFLOW,
     TRAVELLER,
     UNBROKEN_PAGE,
     answer_with,
@@ -22,7 +23,6 @@ FOCUS_IS_OUTLINED = """() => {
   const focused = document.activeElement;
   return getComputedStyle(focused.closest("label") ?? focused).outlineStyle === "solid";
 }"""
-OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 
 def test_the_keyboard_reaches_everything_and_shows_where_it_is(page):

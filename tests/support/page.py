@@ -1,4 +1,4 @@
-"""Documents, readers and made-up replies for the page's tests."""
+"""Documents, users and made-up replies for the page's tests."""
 
 import json
 from dataclasses import asdict
@@ -12,6 +12,7 @@ BONUS_QUOTE = "The signing bonus for a senior engineer is 9,000 euros."
 LEAVE = "How long is parental leave?"
 FERRY = "When does the ferry leave?"
 MARKUP = '<img src=x onerror="document.title=1"><script>alert(1)</script>&amp;'
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 
 RECRUITER = Principal("recruiter", ["staff", "hr"])
 INTERN = Principal("intern", ["staff"])

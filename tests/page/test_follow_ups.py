@@ -3,13 +3,13 @@
 from playwright.sync_api import expect
 
 from rag_opensearch.types import Sentence, Span
-from tests.page.test_reach import OVERFLOW
 from tests.support.harder import BIRTHPLACE, BRIDGE, EARLIER, FOLLOW_UP
 from tests.support.page import (
     BONUS_QUOTE,
     INTERN,
     LEAVE,
     MARKUP,
+    OVERFLOW,
     STREAM,
     answer_with,
     ask,

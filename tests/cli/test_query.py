@@ -1,32 +1,28 @@
+"""The commands that read: `search`, `ask`, `verify`, `write-question` and `status`."""
+
 import json
 import os
 import subprocess
-from dataclasses import replace
 
 import pytest
 
 from rag_opensearch.cli import demo
+from tests.support.harder import (
+    EARLIER,
+    EARLIER_ANSWER,
+    FOLLOW_UP,
+    REWRITTEN,
+)
 
 STAFF = ("--user", "intern", "--group", "staff")
 TEXTS = {row["id"]: row["text"] for row in map(json.loads, demo.HANDBOOK.read_text().splitlines())}
+UNPAID = "Parental leave is unpaid."
+ONE_FOR_STAFF = ("--user", "u", "--group", "staff", "-k", 1, "--retrieval", "bm25")
+ONE_FOR_HR = (*ONE_FOR_STAFF, "--group", "hr")
 
 
 def found(cli, *options):
     return {hit["doc_id"] for hit in cli.json("search", "euros", "--retrieval", "dense", *options)}
-
-
-def test_the_demo_answers_one_user_abstains_for_the_other_and_repeats(cli, monkeypatch):
-    monkeypatch.setattr(demo, "INDEX", cli.index)
-    bare = replace(cli, index=None)
-    allowed, refused = (each["answer"] for each in bare.json("demo")["answers"])
-    assert "9,000" in allowed["text"]
-    assert allowed["citations"][0]["doc_id"] == "pay"
-    assert (refused["abstained"], refused["citations"]) == (True, [])
-
-    first, second = bare("demo").stdout.split("--- Asked by")[1:]
-    assert allowed["citations"][0]["quote"] in first
-    assert "No answer" in second
-    assert "9,000" not in second
 
 
 @pytest.mark.parametrize("mode", ["sequence", "token"])
@@ -77,34 +73,6 @@ def test_a_missing_index_is_named(cli):
     assert cli.index in cli("search", "leave", *STAFF, status=1).stderr
 
 
-def test_eval_sets_both_modes_beside_the_baselines(handbook, tmp_path):
-    rows = [
-        {"question": "How long is parental leave?", "answers": ["20 weeks"], "gold": ["leave"]},
-        {"question": demo.QUESTION, "answers": []},
-    ]
-    file = tmp_path / "questions.jsonl"
-    file.write_text("\n".join(map(json.dumps, rows)))
-    report = handbook.json("eval", file, *STAFF, "--baselines", "-k", 3)
-    methods = report["methods"]
-    assert list(methods) == ["sequence", "token", "no-retrieval", "top-passage", "one-prompt"]
-    assert report["retrieval"]["recall_at_1"]["value"] == 1
-    assert methods["sequence"]["f1"]["value"] > 0.75 > methods["no-retrieval"]["f1"]["value"]
-
-    text = handbook("eval", file, *STAFF, "--mode", "token", "--limit", 1).stdout
-    assert "gold document   100.0 [20.7, 100.0]" in text
-    assert "sequence" not in text
-
-
-def test_exported_models_answer_offline(handbook, tmp_path):
-    folder = handbook.json("export", "--out", tmp_path / "models")["out"]
-    # Without its last option, --generator, so that the folder alone supplies the models.
-    words = handbook.process("ask", "How long is parental leave?", *STAFF, "--models", folder)[:-2]
-    empty = str(tmp_path / "empty")
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": empty, "RAG_OPENSEARCH_CACHE": empty}
-    result = subprocess.run(words, env=offline, capture_output=True, text=True, check=True)
-    assert "20 weeks" in result.stdout.splitlines()[0]
-
-
 def test_a_closed_pipe_gives_one_message(handbook):
     reader, writer = os.pipe()
     os.close(reader)
@@ -112,3 +80,37 @@ def test_a_closed_pipe_gives_one_message(handbook):
         result = subprocess.run(handbook.process("status"), stdout=closed, stderr=subprocess.PIPE)
     assert result.returncode == 141
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_verify_quotes_what_the_user_may_see(handbook):
+    printed = handbook("verify", UNPAID, "--user", "u", "--group", "staff").stdout
+    assert printed.startswith("Refuted.\n\n[1] Leave (leave, ")
+    assert '"Parental leave lasts 20 weeks on full pay."' in printed
+    outsider = handbook.json("verify", UNPAID, "--user", "u", "--retrieval", "bm25")
+    assert (outsider["label"], outsider["citations"]) == ("not_enough_information", [])
+
+
+def test_verify_needs_a_reader_and_a_claim(handbook):
+    assert "--user" in handbook("verify", UNPAID, status=1).stderr
+    assert "The claim is empty" in handbook("verify", " ", "--user", "u", status=1).stderr
+
+
+def test_a_follow_up_is_answered_in_sentences_with_their_markers(handbook):
+    after = ("--after", EARLIER, "--answered", EARLIER_ANSWER)
+    printed = handbook("ask", FOLLOW_UP, *after, *ONE_FOR_HR, "--length", "sentences").stdout
+    assert printed.startswith(f"Taken as: {REWRITTEN}\n\n")
+    assert "9,000 euros. [1]\n" in printed
+    assert "[1] Pay and offers (pay, " in printed
+    uneven = handbook("ask", FOLLOW_UP, *after, "--after", "Why?", *ONE_FOR_HR, status=1)
+    assert "one --answered for each --after" in uneven.stderr
+
+
+def test_a_question_is_written_only_from_what_the_user_may_see(handbook):
+    question, _, source, *_ = handbook(
+        "write-question", "9,000 euros", *ONE_FOR_HR
+    ).stdout.splitlines()
+    assert "signing bonus" in question
+    assert source.startswith("[1] Pay and offers (pay, ")
+    assert handbook("write-question", "9,000 euros", *ONE_FOR_STAFF).stdout.startswith(
+        "No question."
+    )
