@@ -1,18 +1,15 @@
 """Wrong answers given, refusals and calibration on dev; with --fit 1, a fit on train."""
 
-from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import harness
 import numpy as np
-from harness import READER, percent, table
 
+from benchmarks.support.harness import ASKER, DATA, Run, percent, rate, ratio, table
 from rag_opensearch import Answer, Decoding, Rag
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration
-from rag_opensearch.evaluation import Question, calibrating, read_questions
-from rag_opensearch.evaluation import calibrating as fitting
+from rag_opensearch.evaluation import Question, calibrating
 from rag_opensearch.evaluation.metrics import (
     calibration_error,
     contains,
@@ -21,6 +18,14 @@ from rag_opensearch.evaluation.metrics import (
     share,
 )
 
+ARGUMENTS = DATA | {
+    "--nq": 300,
+    "--squad2": 400,
+    "--covidqa": 200,
+    "--questions": 40,
+    "--fit": 0,
+    "--profile": "default",
+}
 REFUSALS = 0.1
 LEAST_CONFIDENCE = 0.05
 SETS = ("nq", "squad2", "covidqa")
@@ -51,15 +56,15 @@ class Asking:
         return calibration.answerable.confidence(answer.signals)
 
 
-def askings(options: Namespace, dataset: str, split: str) -> Iterator[Asking]:
+def askings(run: Run, dataset: str, split: str) -> Iterator[Asking]:
     """An nq question is also asked with its gold passage left out of the search."""
-    rag = harness.indexed(options, dataset, profile=options.profile)
-    file = options.data / dataset / f"{split}.jsonl.gz"
-    for number, question in enumerate(read_questions(file, getattr(options, dataset))):
+    rag = run.indexed(dataset, profile=run.options.profile)
+    ask = partial(rag.ask, who=ASKER, decoding=Decoding(threshold=0))
+    for number, question in enumerate(run.questions(getattr(run.options, dataset), dataset, split)):
         for hidden in (False, True) if dataset == "nq" else (False,):
             narrowing = calibrating.without(question.gold) if hidden else None
-            answer = rag.ask(
-                question.text, READER, filter=narrowing, decoding=Decoding(threshold=0)
+            answer = run.saved(
+                (dataset, number, hidden), partial(ask, question.text, filter=narrowing)
             )
             yield Asking(dataset, number, question, bool(question.answers) and not hidden, answer)
 
@@ -72,20 +77,20 @@ def refusing(confidences: Sequence[float]) -> float:
 def fit(asked: Sequence[Asking]) -> None:
     """Prints the two rows of a shipped calibration."""
     start = replace(DEFAULT_CALIBRATION, bias=0.0, weights=dict.fromkeys(SIGNALS, 0.0))
-    right = [fitting.Example(each.number, each.answer.signals, each.right) for each in asked]
-    confidence = replace(fitting.fit_weights(right, start), threshold=LEAST_CONFIDENCE)
+    right = [calibrating.Example(each.number, each.answer.signals, each.right) for each in asked]
+    confidence = replace(calibrating.fit_weights(right, start), threshold=LEAST_CONFIDENCE)
     # Where another passage gave the right answer after all, it is no unanswerable question.
     clear = [each for each in asked if each.answerable or not each.exact]
-    examples = [fitting.Example(e.number, e.answer.signals, e.answerable) for e in clear]
+    examples = [calibrating.Example(e.number, e.answer.signals, e.answerable) for e in clear]
     scores = [
         (each, score if score and confidence.accepts(each.answer.signals) else 0.0)
-        for each, score in zip(clear, fitting.held_out(examples, start).tolist(), strict=True)
+        for each, score in zip(clear, calibrating.held_out(examples, start).tolist(), strict=True)
     ]
     threshold = min(
         refusing([score for each, score in scores if each.dataset == name and each.answerable])
         for name in SETS[:2]
     )
-    for model in confidence, replace(fitting.fit_weights(examples, start), threshold=threshold):
+    for model in confidence, replace(calibrating.fit_weights(examples, start), threshold=threshold):
         print(tuple(round(n, 2) for n in (model.bias, *model.weights.values(), model.threshold)))
 
 
@@ -120,9 +125,7 @@ def report(asked: Sequence[Asking], shipped: Calibration) -> None:
             for each in answered
             if each.right
         ]
-        calibration.append(
-            [name, len(answered), *(f"{e:.3f}" for e in errors), percent(share(quoted))]
-        )
+        calibration.append([name, len(answered), *(f"{e:.3f}" for e in errors), rate(quoted)])
     table(["Set", "Threshold", "Answerable, not", "Refused", "EM", "Unanswerable, wrong"], rows)
     table(
         ["Set", "Answers", "Calibration error", "Of the probability", "Right and quoted"],
@@ -130,30 +133,24 @@ def report(asked: Sequence[Asking], shipped: Calibration) -> None:
     )
 
 
-def time_checks(rag: Rag, questions: Sequence[Question]) -> None:
+def time_checks(run: Run, rag: Rag, questions: Sequence[Question]) -> None:
     methods = {
-        name: partial(rag.ask, who=READER, decoding=Decoding(calibrated=name == "on"))
+        name: partial(rag.ask, who=ASKER, decoding=Decoding(calibrated=name == "on"))
         for name in ("on", "off")
     }
-    _, seconds = harness.interleaved(methods, [question.text for question in questions])
-    ratio = harness.ratio(seconds["on"], seconds["off"])
-    print(f"{len(questions)} asks, {np.mean(seconds['on']):.2f} s each: {ratio} times unchecked")
+    _, seconds = run.interleaved("checks", methods, [question.text for question in questions])
+    times = ratio(seconds["on"], seconds["off"])
+    print(f"{len(questions)} asks, {np.mean(seconds['on']):.2f} s each: {times} times unchecked")
 
 
-def main() -> None:
-    options = harness.arguments(
-        __doc__, nq=300, squad2=400, covidqa=200, questions=40, fit=0, profile="default"
-    )
+def main(run: Run) -> None:
+    options = run.options
     split = "train" if options.fit else "dev"
-    asked = [e for name in SETS if getattr(options, name) for e in askings(options, name, split)]
+    asked = [e for name in SETS if getattr(options, name) for e in askings(run, name, split)]
     if options.fit:
         fit(asked)
     elif asked:
         names = Rag(profile=options.profile).model_names()
         report(asked, next(each for each in SHIPPED if (each.generator, each.reranker) == names))
     if options.questions and not options.fit:
-        time_checks(harness.indexed(options), harness.questions(options))
-
-
-if __name__ == "__main__":
-    main()
+        time_checks(run, run.indexed(), run.questions(options.questions))

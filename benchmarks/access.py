@@ -1,9 +1,9 @@
 """Random file edits, reruns, ACL changes, swaps and kills, against a model of who may see what.
 
-The encoder is a stand-in, and files are read in this process. Each episode is saved as it ends.
+The encoder is a stand-in, and files are read in this process. `--first` is the first seed,
+and `--steps` the length of each.
 """
 
-import argparse
 import json
 import os
 import random
@@ -19,6 +19,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.support.harness import URL, Run, table
 from rag_opensearch import Acl, Document, IngestError, Principal, Rag
 from rag_opensearch.errors import ConflictError
 from rag_opensearch.formats import registry
@@ -28,6 +29,12 @@ from rag_opensearch.operations.index import Index
 from rag_opensearch.store.writer import revision_of
 from rag_opensearch.types import EncoderIdentity
 
+ARGUMENTS = URL | {
+    "file": {"type": Path, "nargs": "?", "help": "where to write each episode as a line of JSON"},
+    "--episodes": 100,
+    "--first": 0,
+    "--steps": 200,
+}
 PEOPLE = (
     Principal("s", ["staff"], "acme"),
     Principal("h", ["hr"], "acme"),
@@ -553,28 +560,21 @@ def episode(url: str | None, seed: int, steps: int) -> Counter[str]:
             other.drop()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path, help="A JSON Lines file. A rerun goes on from it.")
-    parser.add_argument("--url")
-    parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--first", type=int, default=0, help="The first episode's seed.")
-    parser.add_argument("--steps", type=int, default=200, help="In each episode.")
-    options = parser.parse_args()
-    options.results.touch()
-    done = {row["seed"]: row for row in map(json.loads, options.results.read_text().splitlines())}
-    for seed in range(options.first, options.first + options.episodes):
-        if seed not in done:
-            try:
-                done[seed] = {"seed": seed, "counts": episode(options.url, seed, options.steps)}
-            except ViolationError as error:
-                done[seed] = {"seed": seed, "counts": {"violations": 1}, "violation": repr(error)}
-            with options.results.open("a") as results:
-                print(json.dumps(done[seed]), file=results)
-    total = sum((Counter(row["counts"]) for row in done.values()), Counter[str]())
-    print(json.dumps(dict(sorted(total.items())), indent=2))
-    raise SystemExit(bool(total["violations"]))
+def main(run: Run) -> bool:
+    options = run.options
 
+    def measure(seed: int) -> dict[str, Any]:
+        try:
+            return {"seed": seed, "counts": episode(options.url, seed, options.steps)}
+        except ViolationError as error:
+            return {"seed": seed, "counts": {"violations": 1}, "violation": repr(error)}
 
-if __name__ == "__main__":
-    main()
+    rows = run.each("episodes", measure, range(options.first, options.first + options.episodes))
+    if options.file:
+        options.file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    for row in rows:
+        if "violation" in row:
+            print(f"Seed {row['seed']}: {row['violation']}")
+    total = sum((Counter(row["counts"]) for row in rows), Counter[str]())
+    table(["Counted", "Times"], sorted(total.items()))
+    return bool(total["violations"])

@@ -3,36 +3,33 @@
 from collections import Counter
 from itertools import chain
 
-import harness
-from harness import READER
+from benchmarks.support.harness import ASKER, DATA, Run, ratio, table
+
+ARGUMENTS = DATA | {"--questions": 64}
 
 BATCH = 16
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=64)
-    rag = harness.indexed(options)
-    asked = [question.text for question in harness.questions(options)]
-    results, seconds = harness.interleaved(
+def main(run: Run) -> None:
+    rag = run.indexed()
+    asked = [question.text for question in run.questions(run.options.questions)]
+    results, seconds = run.interleaved(
+        "batches",
         {
-            "alone": lambda batch: [rag.ask(question, READER) for question in batch],
-            "batched": lambda batch: rag.ask_many(batch, READER),
+            "alone": lambda batch: [rag.ask(question, ASKER) for question in batch],
+            "batched": lambda batch: rag.ask_many(batch, ASKER),
         },
         [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)],
     )
     alone, batched = (list(chain(*results[name])) for name in ("alone", "batched"))
     same = sum(one.text == other.text for one, other in zip(alone, batched, strict=True))
     print(f"nq dev, {len(asked)} questions; the same answers: {same}")
-    print("Speed-up of ask_many:", harness.ratio(seconds["alone"], seconds["batched"]))
+    print("Speed-up of ask_many:", ratio(seconds["alone"], seconds["batched"]))
 
     stages: Counter[str] = Counter()
     for answer in alone:
         stages.update(answer.timings)
-    harness.table(
+    table(
         ["Stage of ask", "Mean ms"],
         [[stage, round(1000 * total / len(alone))] for stage, total in stages.items()],
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,35 +1,29 @@
 """Verdicts on fever and fool-me-twice with the defaults, and with the gold passages hidden."""
 
-import harness
-from harness import READER, percent, table
+from functools import partial
 
-from rag_opensearch import Verdict
-from rag_opensearch.evaluation import read_questions
-from rag_opensearch.evaluation.metrics import paired_difference, share
+from benchmarks.support.harness import ASKER, DATA, Run, percent, rate, table
+from rag_opensearch import Rag, Verdict
+from rag_opensearch.evaluation import Question
+from rag_opensearch.evaluation.metrics import paired_difference
 from rag_opensearch.generation.claims_verdict import Probabilities
 
+ARGUMENTS = DATA | {"--fever": 355, "--fool": 300, "--hidden": 60, "--threads": 1}
 # The prompt and the thresholds were chosen on this many claims at the end of fool-me-twice.
 TUNED_ON = 120
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, fever=355, fool=300, hidden=60, threads=1)
+def main(run: Run) -> None:
+    options = run.options
     for name, count, kept in ("fever", options.fever, 0), ("fool-me-twice", options.fool, TUNED_ON):
         if count == 0:
             continue
-        claims = read_questions(options.data / name / "dev.jsonl.gz")
+        claims = run.questions(dataset=name)
         claims = claims[: min(count, len(claims) - kept)]
         truths = [claim.answers[0].lower() for claim in claims]
-        with harness.indexed(options, name, threads=options.threads) as rag:
-            verdicts = [rag.verify(claim.text, READER) for claim in claims]
-            blind = [
-                rag.verify(
-                    claim.text,
-                    READER,
-                    filter={"bool": {"must_not": {"terms": {"doc_id": list(claim.gold)}}}},
-                )
-                for claim in claims[: options.hidden]
-            ]
+        with run.indexed(name, threads=options.threads) as rag:
+            verdicts = run.each(name, partial(verify, rag, False), claims)
+            blind = run.each((name, "hidden"), partial(verify, rag, True), claims[: options.hidden])
         print(f"\n{name}, {len(claims)} claims, k = 5; per cent, with 95% intervals")
         two_way(verdicts, truths)
         table(
@@ -43,6 +37,11 @@ def main() -> None:
         read = [sum(each.posterior is not None for each in v.passages) for v in verdicts]
         print(f"Passages read for a claim: {sum(read) / len(read):.1f}")
         print("Claims with none read:", read.count(0), flush=True)
+
+
+def verify(rag: Rag, hide_gold: bool, claim: Question) -> Verdict:
+    hiding = {"bool": {"must_not": {"terms": {"doc_id": list(claim.gold)}}}}
+    return rag.verify(claim.text, ASKER, filter=hiding if hide_gold else None)
 
 
 def two_way(verdicts: list[Verdict], truths: list[str]) -> None:
@@ -74,11 +73,3 @@ def three_way(verdicts: list[Verdict], truths: list[str]) -> list[object]:
         rate([not verdict.citations for verdict in verdicts]),
         rate([verdict.label == truth for verdict, truth in pairs if verdict.citations]),
     ]
-
-
-def rate(outcomes: list[bool]) -> str:
-    return percent(share(outcomes)) if outcomes else ""
-
-
-if __name__ == "__main__":
-    main()

@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from itertools import islice
 
-import harness
 import numpy as np
 from numpy.typing import NDArray
 from opensearchpy.helpers import scan
 
-from rag_opensearch import Acl, Document, Principal, read_documents
+from benchmarks.support.harness import DATA, Run, log, table
+from rag_opensearch import Acl, Document, Principal
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.encoders import Encoder
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.store import Cluster
 
+ARGUMENTS = DATA | {"--passages": 10_000, "--questions": 200}
 SHARES = (0.001, 0.01, 0.1, 0.9)
 K = 10
 
@@ -39,20 +40,19 @@ def granted(documents: Sequence[Document], sees: dict[str, set[str]]) -> list[Do
     ]
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, passages=10_000, questions=200)
-    file = options.data / "wikipedia" / "passages.jsonl.gz"
-    documents = list(islice(read_documents([file], Acl(public=True)), options.passages))
-    asked = [question.text for question in harness.questions(options)]
-    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, harness.log), Runtime())
+def measure(run: Run) -> tuple[int, int, list[list[object]]]:
+    """The passages, the questions and a row for each user, all from one graph."""
+    documents = list(islice(run.documents("wikipedia", Acl(public=True)), run.options.passages))
+    asked = [question.text for question in run.questions(run.options.questions)]
+    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
     queries = encoder.encode_questions(asked)
 
     shuffled = np.random.default_rng(0).permutation([each.id for each in documents]).tolist()
     sees = {
         f"a random {share:.1%}": set(shuffled[: int(share * len(shuffled))]) for share in SHARES
     }
-    cluster = Cluster(options.url)
-    with harness.scratch(options, "recall") as rag:
+    cluster = Cluster(run.url)
+    with run.scratch("recall") as rag:
         rag.ingest(granted(documents, sees))
         places, vectors = stored(cluster, rag.index)
         # The hard case for a graph: what is hidden lies between the questions and the rest.
@@ -75,9 +75,10 @@ def main() -> None:
                     raise SystemExit(f"Short or forbidden hits for {user}: {question}")
                 recalls.append(len(best & {(hit.doc_id, hit.start) for hit in hits}) / len(best))
             rows.append([user, len(visible), f"{np.mean(recalls):.4f}", f"{min(recalls):.1f}"])
-    print(f"{len(places)} Wikipedia passages in one segment, {len(asked)} nq dev questions")
-    harness.table(["The user sees", "Passages", "Recall@10", "Worst question"], rows)
+    return len(places), len(asked), rows
 
 
-if __name__ == "__main__":
-    main()
+def main(run: Run) -> None:
+    passages, questions, rows = run.saved("recall", measure, run)
+    print(f"{passages} Wikipedia passages in one segment, {questions} nq dev questions")
+    table(["The user sees", "Passages", "Recall@10", "Worst question"], rows)

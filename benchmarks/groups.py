@@ -1,17 +1,17 @@
 """A user in 5, 50 and 5,000 groups: the hits against a plain model of the rules, and the cost."""
 
-import argparse
 from collections.abc import Iterator
 from functools import partial
 
-import harness
 import numpy as np
-from synthetic import K, Space, Vectors, nearest, recall
 
-from rag_opensearch import Acl, Principal, local
+from benchmarks.support.harness import UNSAVED, URL, Run, ratio, table
+from benchmarks.support.synthetic import K, Space, Vectors, nearest, recall
+from rag_opensearch import Acl, Principal
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.types import EncodedDocument
 
+ARGUMENTS = URL | {"--passages": 20_000, "--dimension": 64, "--queries": 200}
 SIZES = (5, 50, 5000)
 ALL_GROUPS = 20_000
 QUERIES_A_TURN = 10
@@ -50,14 +50,17 @@ def listed(store: Store, who: Principal, count: int) -> set[int]:
     return {int(hit.doc_id) for found in replies for hit in found.lexical}
 
 
-def report(space: Space, store: Store, vectors: Vectors, ruled: list[Rule], queries: int) -> None:
+def measure(
+    space: Space, store: Store, vectors: Vectors, ruled: list[Rule], queries: int
+) -> list[list[object]]:
     users = {str(size): Principal("reader", [*map(group, range(size))]) for size in SIZES}
     asked = space.queries(queries, seed=1)
 
     def search(who: Principal, turn: Vectors) -> list[list[str]]:
         return [space.search(store, who, query) for query in turn]
 
-    turns, seconds = harness.interleaved(
+    turns, seconds = UNSAVED.interleaved(
+        "searches",
         {name: partial(search, who) for name, who in users.items()},
         np.array_split(asked, max(queries // QUERIES_A_TURN, 1)),
         warm_up=space.queries(queries, seed=0),
@@ -79,30 +82,28 @@ def report(space: Space, store: Store, vectors: Vectors, ruled: list[Rule], quer
                 sum(bool(mine & allow and mine & deny) for allow, deny in ruled),
                 f"{recall(found, nearest(asked, [(np.array(allowed), vectors[allowed])])):.3f}",
                 f"{1000 * sum(seconds[name]) / queries:.1f}",
-                *(harness.ratio(seconds[name], seconds[str(size)]) for size in SIZES[:-1]),
+                *(ratio(seconds[name], seconds[str(size)]) for size in SIZES[:-1]),
             ]
         )
-    print(f"{len(ruled):,} passages, {queries} queries; every user sees just what the rules say")
-    header = ["Groups", "Sees", "Allowed but denied", "Recall@10", "ms"]
-    harness.table([*header, *(f"Over {size} groups" for size in SIZES[:-1])], rows)
+    return rows
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--url", help="the cluster; default: the local node")
-    for name, default in {"passages": 20_000, "dimension": 64, "queries": 200}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
+def build_and_measure(run: Run) -> list[list[object]]:
+    options = run.options
     space, ruled = Space(options.dimension), list(rules(options.passages))
     vectors = np.vstack([block.vectors for block in space.blocks(options.passages)])
-    store = Store(Cluster(options.url or local.start(harness.log).url), "benchmark-groups")
+    store = Store(Cluster(run.url), "benchmark-groups")
     store.drop()
     try:
         space.store(store, documents(vectors, ruled))
-        report(space, store, vectors, ruled, options.queries)
+        return measure(space, store, vectors, ruled, options.queries)
     finally:
         store.drop()
 
 
-if __name__ == "__main__":
-    main()
+def main(run: Run) -> None:
+    rows = run.saved("groups", build_and_measure, run)
+    passages, queries = run.options.passages, run.options.queries
+    print(f"{passages:,} passages, {queries} queries; every user sees just what the rules say")
+    header = ["Groups", "Sees", "Allowed but denied", "Recall@10", "ms"]
+    table([*header, *(f"Over {size} groups" for size in SIZES[:-1])], rows)

@@ -1,10 +1,10 @@
-"""The paper's index hot-swap: one running reader, two dated corpora, and no training."""
+"""The paper's index hot-swap: one running `Rag`, two dated corpora, and no training."""
 
-import harness
-
+from benchmarks.support.harness import ASKER, DATA, STAFF_ONLY, Run, table
 from rag_opensearch import Document, Rag
 from rag_opensearch.evaluation.metrics import exact_match
 
+ARGUMENTS = DATA
 YEARS = (2016, 2018)
 # Who held each office on 20 December of those years.
 HOLDERS = {
@@ -37,14 +37,14 @@ HOLDERS = {
 
 def corpus(column: int) -> list[Document]:
     return [
-        Document(office, f"The {office} is {names[column]}.", office, acl=harness.STAFF_ONLY)
+        Document(office, f"The {office} is {names[column]}.", office, acl=STAFF_ONLY)
         for office, names in HOLDERS.items()
     ]
 
 
-def scores(reader: Rag) -> list[int]:
+def scores(rag: Rag) -> list[int]:
     """How many answers are each year's holder."""
-    answers = reader.ask_many([f"Who is the {office}?" for office in HOLDERS], harness.READER)
+    answers = rag.ask_many([f"Who is the {office}?" for office in HOLDERS], ASKER)
     pairs = list(zip(answers, HOLDERS.values(), strict=True))
     return [
         sum(bool(exact_match(answer.text, [names[column]])) for answer, names in pairs)
@@ -52,21 +52,21 @@ def scores(reader: Rag) -> list[int]:
     ]
 
 
-def main() -> None:
-    options = harness.arguments(__doc__)
+def measure(run: Run) -> list[list[int]]:
     with (
-        harness.scratch(options, "leaders-2016") as earlier,
-        harness.scratch(options, "leaders-2018") as later,
-        harness.scratch(options, "leaders") as reader,
+        run.scratch("leaders-2016") as earlier,
+        run.scratch("leaders-2018") as later,
+        run.scratch("leaders") as rag,
     ):
         rows = []
         for column, dated in enumerate((earlier, later)):
             dated.ingest(corpus(column))
-            reader.swap_to(dated.index)
-            rows.append([YEARS[column], *scores(reader)])
+            rag.swap_to(dated.index)
+            rows.append([YEARS[column], *scores(rag)])
+    return rows
+
+
+def main(run: Run) -> None:
+    rows = run.saved("swaps", measure, run)
     print(f"{len(HOLDERS)} questions")
-    harness.table(["Corpus served", *(f"Answers of {year}" for year in YEARS)], rows)
-
-
-if __name__ == "__main__":
-    main()
+    table(["Corpus served", *(f"Answers of {year}" for year in YEARS)], rows)

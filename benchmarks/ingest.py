@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from itertools import islice
 
-import harness
-import torch
 from opensearchpy import OpenSearch, helpers
-from sentence_transformers import SentenceTransformer
 
-from rag_opensearch import Document, read_documents
+from benchmarks.support.harness import DATA, Run, log, ratio, table
+from rag_opensearch import Document
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.encoders import Encoder
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
 from rag_opensearch.settings import PROFILES
 
+ARGUMENTS = DATA | {"--documents": 1000, "--rounds": 3}
 PEER_INDEX = "benchmark-ingest-peer"
 PEER_MAPPING = {
     "settings": {"index.knn": True},
@@ -31,11 +30,14 @@ PEER_MAPPING = {
 }
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, documents=1000, rounds=3)
+def main(run: Run) -> None:
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    options = run.options
     torch.set_num_threads(usable_cores())
     model = SentenceTransformer(PROFILES["default"].encoder, device="cpu")
-    client = OpenSearch(options.url, timeout=120)
+    client = OpenSearch(run.url, timeout=120)
 
     def peer(documents: Sequence[Document]) -> None:
         vectors = model.encode([f"passage: {each.title}\n{each.text}" for each in documents])
@@ -46,25 +48,21 @@ def main() -> None:
         helpers.bulk(client, rows, index=PEER_INDEX)
         client.indices.refresh(index=PEER_INDEX)
 
-    stream = read_documents([options.data / "wikipedia" / "passages.jsonl.gz"], harness.STAFF_ONLY)
+    stream = run.documents("wikipedia")
     warm_up = list(islice(stream, 100))
     rounds = [list(islice(stream, options.documents)) for _ in range(options.rounds)]
     client.indices.delete(index=PEER_INDEX, ignore_unavailable=True)
     client.indices.create(index=PEER_INDEX, body=PEER_MAPPING)
-    with harness.scratch(options, "ingest") as rag:
-        _, seconds = harness.interleaved({"peer": peer, "ours": rag.ingest}, rounds, warm_up)
+    with run.scratch("ingest") as rag:
+        _, seconds = run.interleaved("rounds", {"peer": peer, "ours": rag.ingest}, rounds, warm_up)
     client.indices.delete(index=PEER_INDEX)
 
     total = options.documents * options.rounds
-    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, harness.log), Runtime())
+    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
     print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
     print(f"The peer runs in fp32; ours chose {encoder.model.precisions}")
-    harness.table(
+    table(
         ["Method", "Documents a second"],
         [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],
     )
-    print("\nSpeed-up:", harness.ratio(seconds["peer"], seconds["ours"]))
-
-
-if __name__ == "__main__":
-    main()
+    print("\nSpeed-up:", ratio(seconds["peer"], seconds["ours"]))

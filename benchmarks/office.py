@@ -1,10 +1,8 @@
 """A shared drive's files: what reading them costs, and whether answers are found and placed.
 
-Times are processor seconds with one thread. `--only` takes ingest, reading or questions, and the
-index is kept. It writes a PDF as the tests do, so run it with the repository's root on PYTHONPATH.
+Times are processor seconds with one thread. The index is kept.
 """
 
-import argparse
 import json
 import os
 import re
@@ -19,15 +17,29 @@ from threading import Event
 from typing import Any
 
 import docx
-import harness
 import psutil
 
+from benchmarks.support.harness import (
+    ASKER,
+    DATA,
+    STAFF_ONLY,
+    Run,
+    log,
+    rate,
+    ratio,
+    table,
+)
 from rag_opensearch import Answer, Citation, Columns, Document, Hit, IngestReport, Limits, Rag
-from rag_opensearch.evaluation.metrics import contains, is_right, share
+from rag_opensearch.evaluation.metrics import contains, is_right
 from rag_opensearch.formats import registry
 from rag_opensearch.types import HEADING_SEPARATOR
 from tests.support import pdfs
 
+ARGUMENTS = DATA | {
+    "--only": {"choices": ["ingest", "reading", "questions"], "default": ""},
+    "--pages": 200,
+    "--rounds": 3,
+}
 INDEX = "benchmark-office"
 SCRATCH_INDEX = "benchmark-office-tenth"
 HANDBOOK = "handbook-872p.docx"
@@ -39,7 +51,7 @@ SAMPLING_SECONDS = 0.05
 class Cost:
     report: IngestReport
     seconds: float
-    reader_seconds: float
+    parser_seconds: float
     """The child's part of `seconds`, with its start."""
     loaded_megabytes: float
     peak_megabytes: float
@@ -105,18 +117,18 @@ def ingest(url: str, index: str, path: Path, afresh: bool) -> Cost:
     with Rag(index, url=url, threads=1) as rag, ThreadPoolExecutor(1) as watcher:
         if afresh:
             rag.drop()
-        rag.ingest([Document("warm-up", "This loads the encoder.", acl=harness.STAFF_ONLY)])
+        rag.ingest([Document("warm-up", "This loads the encoder.", acl=STAFF_ONLY)])
         rag.delete("warm-up")
         loaded, done = megabytes_with_children(), Event()
-        own, reader = time.process_time(), children_seconds()
+        own, parser = time.process_time(), children_seconds()
         watched = watcher.submit(watch_memory, done)
         try:
-            report = rag.ingest_files([path], harness.STAFF_ONLY)
+            report = rag.ingest_files([path], STAFF_ONLY)
         finally:
             done.set()
         peak, watching = watched.result()
-        own, reader = time.process_time() - own - watching, children_seconds() - reader
-    return Cost(report, own + reader, reader, loaded, peak)
+        own, parser = time.process_time() - own - watching, children_seconds() - parser
+    return Cost(report, own + parser, parser, loaded, peak)
 
 
 def first_tenth(handbook: Path, out: Path) -> Path:
@@ -129,23 +141,28 @@ def first_tenth(handbook: Path, out: Path) -> Path:
     return out
 
 
-def measure_ingest(options: argparse.Namespace, samples: Path, tenth: Path) -> None:
-    runs = {
+def measure_ingest(run: Run, samples: Path, tenth: Path) -> None:
+    ingests = {
         "A tenth of the handbook, before": (SCRATCH_INDEX, tenth, True),
         "The handbook": (INDEX, samples / HANDBOOK, True),
         "A tenth of the handbook, after": (SCRATCH_INDEX, tenth, True),
         "The other files": (INDEX, samples, False),
         "A second run": (INDEX, samples, False),
     }
-    costs = {}
-    # A process for each, as memory that one run frees would hide the next one's need.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        for name, run in runs.items():
-            costs[name] = processes.submit(ingest, options.url, *run).result()
-            harness.log(f"{name}: {costs[name]}")
-    with Rag(SCRATCH_INDEX, url=options.url) as rag:
+
+    def measure() -> dict[str, Cost]:
+        # A process for each, as memory that one run frees would hide the next one's need.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
+            return {
+                name: processes.submit(ingest, run.url, *arguments).result()
+                for name, arguments in ingests.items()
+            }
+
+    # Saved together: each starts from what the last left, and their times are compared.
+    costs = run.saved("ingest", measure)
+    with Rag(SCRATCH_INDEX, url=run.url) as rag:
         rag.drop()
-    harness.table(
+    table(
         ["Run", "Written", "Unchanged", "Passages", "Seconds", "Extraction", "Loaded MB", "More"],
         [
             [
@@ -154,7 +171,7 @@ def measure_ingest(options: argparse.Namespace, samples: Path, tenth: Path) -> N
                 cost.report.unchanged,
                 cost.report.passages,
                 f"{cost.seconds:.2f}",
-                f"{cost.reader_seconds:.2f} ({cost.reader_seconds / cost.seconds:.1%})",
+                f"{cost.parser_seconds:.2f} ({cost.parser_seconds / cost.seconds:.1%})",
                 round(cost.loaded_megabytes),
                 round(cost.peak_megabytes - cost.loaded_megabytes),
             ]
@@ -162,7 +179,7 @@ def measure_ingest(options: argparse.Namespace, samples: Path, tenth: Path) -> N
         ],
     )
     before, whole, after, others, _ = costs.values()
-    extraction = (whole.reader_seconds + others.reader_seconds) / (whole.seconds + others.seconds)
+    extraction = (whole.parser_seconds + others.parser_seconds) / (whole.seconds + others.seconds)
     print(f"\nExtraction's share for the folder: {extraction:.1%}")
     tenth_seconds = (before.seconds + after.seconds) / 2
     print(f"The handbook over its tenth: {whole.seconds / tenth_seconds:.2f}")
@@ -175,18 +192,16 @@ def read(path: Path) -> tuple[float, int]:
     return time.process_time() - began, len(found.text)
 
 
-def measure_reading(pairs: Mapping[str, tuple[Path, Path]], rounds: int) -> None:
-    rows = []
+def measure_reading(run: Run, pairs: Mapping[str, tuple[Path, Path]]) -> None:
+    rows, rounds = [], run.options.rounds
     for name, pair in pairs.items():
         methods = {path.name: lambda _, path=path: read(path) for path in pair}
-        results, _ = harness.interleaved(methods, range(rounds))
+        results, _ = run.interleaved(name, methods, range(rounds))
         tenth, whole = ([seconds for seconds, _ in results[path.name]] for path in pair)
         few, many = (results[path.name][0][1] for path in pair)
         means = (f"{sum(seconds) / rounds:.2f}" for seconds in (tenth, whole))
-        rows.append([name, *means, harness.ratio(whole, tenth), f"{many / few:.2f}"])
-    harness.table(
-        ["Extraction", "A tenth, s", "The whole, s", "Times as long", "Times the text"], rows
-    )
+        rows.append([name, *means, ratio(whole, tenth), f"{many / few:.2f}"])
+    table(["Extraction", "A tenth, s", "The whole, s", "Times as long", "Times the text"], rows)
 
 
 def outcomes(label: Labelled, hits: Sequence[Hit], answer: Answer) -> dict[str, bool | None]:
@@ -206,27 +221,30 @@ def outcomes(label: Labelled, hits: Sequence[Hit], answer: Answer) -> dict[str, 
 
 def tally(results: Sequence[bool | None]) -> str:
     counted = [result for result in results if result is not None]
-    return f"{sum(counted)} of {len(counted)}: {harness.percent(share(counted))}" if counted else ""
+    return f"{sum(counted)} of {len(counted)}: {rate(counted)}" if counted else ""
 
 
-def measure_questions(options: argparse.Namespace, samples: Path) -> None:
+def measure_questions(run: Run, samples: Path) -> None:
     labels = [Labelled(**json.loads(line)) for line in QUESTIONS.read_text("utf-8").splitlines()]
-    scored = []
-    with Rag(INDEX, url=options.url, threads=1, notify=harness.log) as rag:
-        rag.ingest_files([samples], harness.STAFF_ONLY)
-        for label in labels:
-            retrieved = rag.retrieve(label.question, harness.READER, k=5)
+    with Rag(INDEX, url=run.url, threads=1, notify=log) as rag:
+        rag.ingest_files([samples], STAFF_ONLY)
+
+        def score(label: Labelled) -> dict[str, bool | None]:
+            retrieved = rag.retrieve(label.question, ASKER, k=5)
             answer = rag.answer(retrieved)
-            scored.append((label, results := outcomes(label, retrieved.hits, answer)))
+            results = outcomes(label, retrieved.hits, answer)
             if missed := [name for name, result in results.items() if result is False]:
-                harness.log(f"{label.question} {missed}: {answer.text or answer.reason}")
-                harness.log(f"    {answer.citations[:1]}")
+                log(f"{label.question} {missed}: {answer.text or answer.reason}")
+                log(f"    {answer.citations[:1]}")
+            return results
+
+        scored = list(zip(labels, run.each("questions", score, labels), strict=True))
     groups = {
         "All": [results for _, results in scored],
         "Tables": [results for label, results in scored if label.table],
         "Other text": [results for label, results in scored if not label.table],
     }
-    harness.table(
+    table(
         ["Measure", *groups],
         [
             [name, *(tally([results[name] for results in group]) for group in groups.values())]
@@ -235,23 +253,17 @@ def measure_questions(options: argparse.Namespace, samples: Path) -> None:
     )
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, only="", pages=200, rounds=3)
-    if options.only not in ("", "ingest", "reading", "questions"):
-        raise SystemExit("--only takes ingest, reading or questions.")
+def main(run: Run) -> None:
+    options = run.options
     samples = options.data / "office"
     with tempfile.TemporaryDirectory() as folder:
         tenth = first_tenth(samples / HANDBOOK, Path(folder, "handbook-87p.docx"))
         if options.only in ("", "ingest"):
-            measure_ingest(options, samples, tenth)
+            measure_ingest(run, samples, tenth)
         if options.only in ("", "reading"):
             short = pdfs.handbook(Path(folder, "short.pdf"), options.pages // 10)
             long = pdfs.handbook(Path(folder, "long.pdf"), options.pages)
             pairs = {"The handbook": (tenth, samples / HANDBOOK), "A PDF": (short, long)}
-            measure_reading(pairs, options.rounds)
+            measure_reading(run, pairs)
     if options.only in ("", "questions"):
-        measure_questions(options, samples)
-
-
-if __name__ == "__main__":
-    main()
+        measure_questions(run, samples)

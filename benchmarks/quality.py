@@ -1,36 +1,26 @@
 """Answers and retrieval on nq dev, uncalibrated, beside the baselines and exact fp32."""
 
-import harness
-from harness import READER, percent, table
-
+from benchmarks.support.harness import DATA, Run, percent, table
 from rag_opensearch import Decoding
-from rag_opensearch.evaluation import BASELINES, MODES, evaluate
+from rag_opensearch.evaluation import BASELINES, MODES
 from rag_opensearch.evaluation.metrics import paired_difference
 
+ARGUMENTS = DATA | {"--questions": 488}
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=488)
-    questions = harness.questions(options)
-    report = evaluate(
-        harness.indexed(options),
-        questions,
-        READER,
-        [*MODES, *BASELINES],
-        decoding=Decoding(calibrated=False),
-    )
-    exact = evaluate(
-        harness.indexed(options, precision="fp32"),
-        questions,
-        READER,
-        ["sequence"],
-        decoding=Decoding(prior_mass=1, calibrated=False),
-    )
+
+def main(run: Run) -> None:
+    questions = run.questions(run.options.questions)
+    usual, whole = Decoding(calibrated=False), Decoding(prior_mass=1, calibrated=False)
+    report = run.evaluate("all", run.indexed(), questions, [*MODES, *BASELINES], decoding=usual)
+    fp32 = run.indexed(precision="fp32")
+    exact = run.evaluate("exact", fp32, questions, ["sequence"], decoding=whole)
     print(f"nq dev, {len(questions)} questions, k = 5; per cent, with 95% intervals")
 
     found = {"hybrid, reranked": report.retrieval}
-    alone = harness.indexed(options, reranker="none")
+    alone = run.indexed(reranker="none")
     for retrieval in ("dense", "bm25"):
-        found[retrieval] = evaluate(alone, questions, READER, [], retrieval=retrieval).retrieval
+        searched = run.evaluate(retrieval, alone, questions, [], retrieval=retrieval)
+        found[retrieval] = searched.retrieval
     table(
         ["Retrieval", "Recall@1", "Recall@5", "MRR"],
         [
@@ -40,29 +30,16 @@ def main() -> None:
     )
 
     scored = {**report.methods, "sequence, exact fp32": exact.methods["sequence"]}
-    table(
-        ["Method", "EM", "F1", "Declined", "Quote has the answer", "Cites gold"],
-        [
-            [
-                name,
-                percent(each.exact_match),
-                *(
-                    f"{100 * estimate.value:.1f}" if estimate else ""
-                    for estimate in (
-                        each.f1,
-                        each.abstained,
-                        each.quote_has_answer,
-                        each.cites_gold,
-                    )
-                ),
-            ]
-            for name, each in scored.items()
-        ],
-    )
+    rows = []
+    for name, each in scored.items():
+        others = each.f1, each.abstained, each.quote_has_answer, each.cites_gold
+        values = (f"{100 * estimate.value:.1f}" if estimate else "" for estimate in others)
+        rows.append([name, percent(each.exact_match), *values])
+    table(["Method", "EM", "F1", "Declined", "Quote has the answer", "Cites gold"], rows)
 
     right = [
-        [outcome.attempts["sequence"].exact_match for outcome in run.outcomes]
-        for run in (report, exact)
+        [outcome.attempts["sequence"].exact_match for outcome in each.outcomes]
+        for each in (report, exact)
     ]
     differences = {
         f"{each.first} - {each.second}": each.exact_match
@@ -70,7 +47,3 @@ def main() -> None:
         if each.first in MODES
     } | {"sequence - exact fp32": paired_difference(*right)}
     table(["Paired difference", "EM"], [[name, percent(d)] for name, d in differences.items()])
-
-
-if __name__ == "__main__":
-    main()

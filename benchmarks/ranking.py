@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from argparse import Namespace
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -12,15 +12,42 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
-from groups import group
 
-from rag_opensearch import read_documents
-from rag_opensearch.evaluation import read_questions
+from benchmarks.groups import group
+from benchmarks.support.harness import (
+    DATA,
+    ROOT,
+    Run,
+    percent,
+    ratio,
+    revision,
+    table,
+)
+from rag_opensearch.evaluation import Estimate
 from rag_opensearch.store import Cluster
 
-HERE = Path(__file__).parent
+
+class Checkout:
+    """Its `repr` keys the saved results, so they follow the code in it."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / "rag_opensearch").is_dir():
+            raise ArgumentTypeError(f"{folder} is not a checkout of this project")
+
+    def __repr__(self) -> str:
+        return revision(self.folder)
+
+
+ARGUMENTS = DATA | {
+    "released": {"type": Checkout, "help": "a checkout of the release"},
+    "--questions": 488,
+    "--passages": 100_000,
+    "--searches": 200,
+    "--parts": "moved,recall,time",
+}
+WORKER = Path(__file__).parent / "support" / "ranking_worker.py"
 RETRIEVALS = ("bm25", "hybrid")
 WARM_UP = 300
 
@@ -32,7 +59,7 @@ Versions = Mapping[str, Callable[..., Any]]
 def worker(checkout: Path, url: str) -> Iterator[Callable[..., Any]]:
     """Calls the methods of `ranking_worker.py`, in a process that imports this checkout."""
     with subprocess.Popen(
-        [sys.executable, HERE / "ranking_worker.py"],
+        [sys.executable, WORKER],
         env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -47,12 +74,12 @@ def worker(checkout: Path, url: str) -> Iterator[Callable[..., Any]]:
         yield call
 
 
-def moved(versions: Versions, options: Namespace) -> None:
-    """The reader sees so few passages that dense search is exact."""
-    index, file = "benchmark-ranking-moved", options.data / "nq" / "passages.jsonl.gz"
-    asked, release = harness.questions(options)[:50], versions["released"]
+def moved(run: Run, versions: Versions) -> None:
+    """The asker sees so few passages that dense search is exact."""
+    index, file = "benchmark-ranking-moved", run.file("nq")
+    asked, release = run.questions(run.options.questions)[:50], versions["released"]
     gold = [doc_id for question in asked for doc_id in question.gold]
-    ids = [*dict.fromkeys([*gold, *(row.id for row in read_documents([file], harness.STAFF_ONLY))])]
+    ids = [*dict.fromkeys([*gold, *(row.id for row in run.documents("nq"))])]
 
     def results() -> dict[tuple[str, str], list[Any]]:
         return {
@@ -61,14 +88,17 @@ def moved(versions: Versions, options: Namespace) -> None:
             for retrieval in RETRIEVALS
         }
 
-    try:
-        release("ingest", index, file, "staff", ids[:200])
-        before = results()
-        release("ingest", index, file, "legal", ids[200:400])
-        after = results()
-    finally:
-        release("drop", index)
-    harness.table(
+    def measure() -> tuple[dict[tuple[str, str], list[Any]], ...]:
+        try:
+            release("ingest", index, file, "staff", ids[:200])
+            before = results()
+            release("ingest", index, file, "legal", ids[200:400])
+            return before, results()
+        finally:
+            release("drop", index)
+
+    before, after = run.saved("moved", measure)
+    table(
         ["Version", "Retrieval", f"Results that moved, of {len(asked)}"],
         [
             [*key, sum(a != b for a, b in zip(before[key], after[key], strict=True))]
@@ -77,23 +107,23 @@ def moved(versions: Versions, options: Namespace) -> None:
     )
 
 
-def recall(versions: Versions, options: Namespace) -> None:
-    index, folder = "benchmark-nq", options.data / "nq"
-    versions["released"]("ingest", index, folder / "passages.jsonl.gz", "staff")
-    dev = index, folder / "dev.jsonl.gz", options.questions
+def recall(run: Run, versions: Versions) -> None:
+    index, count = "benchmark-nq", run.options.questions
+    versions["released"]("ingest", index, run.file("nq"), "staff")
     for retrieval in RETRIEVALS:
-        harness.table(
-            [f"{retrieval}, {options.questions} questions", "Recall@1", "Recall@5", "MRR"],
-            [[name, *call("recall", *dev, retrieval)] for name, call in versions.items()],
-        )
+        rows, asked = [], (index, run.file("nq", "dev"), count, retrieval)
+        for name, call in versions.items():
+            scores = run.saved((name, retrieval), call, "recall", *asked)
+            rows.append([name, *(percent(Estimate(**each)) for each in scores)])
+        table([f"{retrieval}, {count} questions", "Recall@1", "Recall@5", "MRR"], rows)
 
 
-def time(versions: Versions, options: Namespace) -> None:
+def time(run: Run, versions: Versions) -> None:
     """No question is asked twice, as OpenSearch would keep its counts."""
-    index, file = "benchmark-ranking", options.data / "wikipedia" / "passages.jsonl.gz"
-    versions["released"]("fill", index, file, options.passages)
-    Cluster(options.url).client.indices.clear_cache(index=index)
-    fresh = enumerate(each.text for each in read_questions(options.data / "nq" / "train.jsonl.gz"))
+    index, file = "benchmark-ranking", run.file("wikipedia")
+    versions["released"]("fill", index, file, run.options.passages)
+    Cluster(run.url).client.indices.clear_cache(index=index)
+    fresh = enumerate(each.text for each in run.questions(split="train"))
     for seed, question in islice(fresh, WARM_UP):
         for call in versions.values():
             call("store", index, question, ["staff"], seed)
@@ -104,29 +134,17 @@ def time(versions: Versions, options: Namespace) -> None:
     for part, size in ("whole", 1), ("store", 1), ("store", 5000):
         groups = ["staff", *map(group, range(size - 1))]
         methods = {name: partial(timed, call, part, groups) for name, call in versions.items()}
-        warm_up, *cases = islice(fresh, options.searches + 1)
-        seconds, _ = harness.interleaved(methods, cases, warm_up)
+        warm_up, *cases = islice(fresh, run.options.searches + 1)
+        seconds, _ = run.interleaved((part, size), methods, cases, warm_up)
         means = [f"{1000 * np.mean(seconds[name]):.1f}" for name in ("this", "released")]
-        harness.table(
+        table(
             ["Part", "Groups", "Searches", "Mean ms", "Released", "Ratio"],
-            [[part, size, len(cases), *means, harness.ratio(seconds["this"], seconds["released"])]],
+            [[part, size, len(cases), *means, ratio(seconds["this"], seconds["released"])]],
         )
 
 
-def main() -> None:
-    options = harness.arguments(
-        __doc__,
-        "released",
-        questions=488,
-        passages=100_000,
-        searches=200,
-        parts="moved,recall,time",
-    )
+def main(run: Run) -> None:
     parts = {"moved": moved, "recall": recall, "time": time}
-    with worker(options.released, options.url) as old, worker(HERE.parent, options.url) as new:
-        for name in options.parts.split(","):
-            parts[name]({"released": old, "this": new}, options)
-
-
-if __name__ == "__main__":
-    main()
+    with worker(run.options.released.folder, run.url) as old, worker(ROOT, run.url) as new:
+        for name in run.options.parts.split(","):
+            parts[name](run, {"released": old, "this": new})

@@ -1,13 +1,9 @@
 """Recall, memory and the cost of retrieval as an index of synthetic vectors grows.
 
-The indices are kept in the folder of a node of their own, so a second run only measures.
+The indices are kept in the folder of a node of their own, so the same code builds each once.
 """
 
-import argparse
-import json
 import os
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -16,20 +12,39 @@ from functools import partial
 from itertools import chain
 from multiprocessing import get_context
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 from typing import Any
 
-import harness
 import numpy as np
 import psutil
 from numpy.typing import NDArray
-from synthetic import CLUSTERS, Block, K, Space, Vectors, nearest, recall
 
+from benchmarks.support.harness import (
+    UNSAVED,
+    Results,
+    Run,
+    log,
+    peak_megabytes,
+    ratio,
+    table,
+)
+from benchmarks.support.synthetic import CLUSTERS, Block, K, Space, Vectors, nearest, recall
 from rag_opensearch import Acl, Connection, Principal
 from rag_opensearch.local import LocalNode
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster, Store, search
 from rag_opensearch.types import EncodedDocument
 
+ARGUMENTS = {
+    "folder": {"type": Path, "help": "for the node's data"},
+    "--sizes": {"type": int, "nargs": "+", "default": [10_000, 100_000, 1_000_000]},
+    "--heap": "2g",
+    "--build-only": {"action": "store_true"},
+    "--dimension": 64,
+    "--shards": 1,
+    "--queries": 100,
+    "--seed": 1,
+}
 TENTH = CLUSTERS // 10
 QUERIES_A_TURN = 10
 WARM_UP_SEED = 0
@@ -66,7 +81,7 @@ class Trial:
     size: int
     dimension: int
     shards: int
-    search: int
+    queries: int
     seed: int
 
     @property
@@ -81,13 +96,13 @@ class Trial:
             store,
             _documents(space, self.size),
             IndexSettings(shards=self.shards),
-            lambda report: harness.log(f"{report.written:,} of {self.size:,} stored"),
+            lambda report: log(f"{report.written:,} of {self.size:,} stored"),
         )
         while self._stats()["merges"]["current"]:
             time.sleep(1)
         store.cluster.client.indices.refresh(index=self.name)
         return {
-            "megabytes": _peak_megabytes(),
+            "megabytes": peak_megabytes(getrusage(RUSAGE_SELF)),
             "our_seconds": time.process_time(),
             "node_seconds": sum(node.cpu_times()[:2]) - began,
         }
@@ -98,7 +113,7 @@ class Trial:
         for user in USERS:
             for query in space.queries(self.queries, WARM_UP_SEED, user.asks_about):
                 space.search(store, user.principal, query)
-        return _peak_megabytes(), self._stats()["segments"]["count"]
+        return peak_megabytes(getrusage(RUSAGE_SELF)), self._stats()["segments"]["count"]
 
     def measure(self) -> list[list[object]]:
         return [[f"{self.size:,}", user.group, *self._measure(user)] for user in USERS]
@@ -113,7 +128,8 @@ class Trial:
             "same beam": partial(_bare, store, user, search.MIN_EF_SEARCH),
             "plainest": partial(_bare, store, user, None),
         }
-        turns, seconds = harness.interleaved(
+        turns, seconds = UNSAVED.interleaved(
+            "searches",
             {name: lambda turn, one=one: list(map(one, turn)) for name, one in methods.items()},
             np.array_split(asked, max(len(asked) // QUERIES_A_TURN, 1)),
             warm_up=space.queries(50, WARM_UP_SEED, user.asks_about),
@@ -126,8 +142,8 @@ class Trial:
         return [
             f"{recall(found['ours'], best):.3f}",
             f"{1000 * sum(seconds['ours']) / len(asked):.1f}",
-            harness.ratio(seconds["ours"], seconds["same beam"]),
-            harness.ratio(seconds["ours"], seconds["plainest"]),
+            ratio(seconds["ours"], seconds["same beam"]),
+            ratio(seconds["ours"], seconds["plainest"]),
             f"{recall(found['plainest'], best):.3f}",
         ]
 
@@ -158,61 +174,40 @@ def _bare(store: Store, user: User, beam: int | None, query: Vectors) -> list[st
     return [hit["_source"]["doc_id"] for hit in reply["hits"]["hits"]]
 
 
-def _peak_megabytes() -> int:
-    # Linux counts in KiB, macOS in bytes.
-    unit = 1 if sys.platform == "darwin" else 1024
-    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6)
-
-
 def _apart(step: Callable[[], Any]) -> Any:
     """In a new process, so that no step's memory counts as another's."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(step).result()
 
 
-def _built(trial: Trial, folder: Path) -> dict[str, float]:
-    note = folder / f"{trial.name}.json"
-    if not note.exists():
-        note.write_text(json.dumps(_apart(trial.build)))
-    return json.loads(note.read_text())
-
-
-def _report(trials: list[Trial], builds: list[dict[str, float]]) -> None:
+def _report(run: Run, trials: list[Trial], builds: list[dict[str, float]]) -> None:
     costs, rows = [], []
     for trial, build in zip(trials, builds, strict=True):
-        searching, segments = _apart(trial.warm_up)
+        # Saved together, so that no measurement meets a cold node.
+        steps = trial.warm_up, trial.measure
+        (searching, segments), measured = run.saved(trial.name, list, map(_apart, steps))
         each = [f"{1000 * build[key] / trial.size:.2f}" for key in ("our_seconds", "node_seconds")]
         costs.append([f"{trial.size:,}", segments, build["megabytes"], searching, *each])
-        rows += _apart(trial.measure)
+        rows += measured
     memory = ["Peak MB, ingesting", "Peak MB, searching"]
-    harness.table(["Passages", "Segments", *memory, "Our CPU ms a passage", "The node's"], costs)
+    table(["Passages", "Segments", *memory, "Our CPU ms a passage", "The node's"], costs)
     ratios = ["Over the same beam", "Over the plainest", "The plainest's recall"]
-    harness.table(["Passages", "The user sees", "Recall@10", "ms", *ratios], rows)
+    table(["Passages", "The user sees", "Recall@10", "ms", *ratios], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the node's data")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000, 1_000_000])
-    parser.add_argument("--heap", default="2g")
-    parser.add_argument("--build-only", action="store_true")
-    counts = {"dimension": 64, "shards": 1, "queries": 100, "seed": 1}
-    for name, default in counts.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    options = parser.parse_args()
+def main(run: Run) -> None:
+    options = run.options
     os.environ["RAG_OPENSEARCH_HEAP"] = options.heap
-    chosen = {name: getattr(options, name) for name in counts}
+    chosen = {name: getattr(options, name) for name in ("dimension", "shards", "queries", "seed")}
     node = LocalNode(options.folder)
     try:
-        status = node.start(harness.log)
+        status = node.start(log)
         print(f"OpenSearch {status.version}, heap {options.heap}, {chosen}")
         trials = [Trial(status.url, status.pid, size, **chosen) for size in options.sizes]
-        builds = [_built(trial, options.folder) for trial in trials]
+        # Beside the indices, as a run with other options searches the same ones.
+        built = Results(options.folder / f"built-by-{run.revision}", options.fresh)
+        builds = [built.saved(trial.name, _apart, trial.build) for trial in trials]
         if not options.build_only:
-            _report(trials, builds)
+            _report(run, trials, builds)
     finally:
         node.stop()
-
-
-if __name__ == "__main__":
-    main()

@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import cycle
 
-import harness
 import httpx
 import jwt
 import numpy as np
 import psutil
-from service_process import AUDIENCE, ISSUER, JWT_SECRET, as_user, service
 
-from rag_opensearch import Acl, Document, read_documents
+from benchmarks.support.harness import DATA, Run, log, ratio, table
+from benchmarks.support.service_process import AUDIENCE, ISSUER, JWT_SECRET, as_user, service
+from rag_opensearch import Acl, Document
 from rag_opensearch.evaluation import Question
 
+ARGUMENTS = DATA | {"--questions": 50, "--clients": 32, "--rounds": 5, "--repeats": 4}
 OTHER_PASSAGES = 300
 SHARE_SEEN = 0.1
 
@@ -57,21 +58,24 @@ def bad_requests() -> dict[str, tuple[dict[str, str], str]]:
     }
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=50, clients=32, rounds=5, repeats=4)
-    questions, users = harness.questions(options), cycle(f"u{n}" for n in range(options.clients))
+def measure(run: Run) -> tuple[list[str], list[list[object]]]:
+    """The summary and the refusals. All rounds share one process, whose memory is watched."""
+    options = run.options
+    questions, users = (
+        run.questions(options.questions),
+        cycle(f"u{n}" for n in range(options.clients)),
+    )
     # In a round, many clients ask each question several times, and one client asks it once.
     crowd = [(next(users), q.text) for _ in range(options.repeats) for q in questions]
     askers = {q.text: [user for user, text in crowd if text == q.text] for q in questions}
-    file = options.data / "nq" / "passages.jsonl.gz"
-    documents = corpus(list(read_documents([file], Acl(public=True))), questions, askers)
+    documents = corpus(list(run.documents("nq", Acl(public=True))), questions, askers)
     allowed = {each.id: each.acl.allow for each in documents}
     statuses, faults, texts, refusals = Counter(), Counter(), {}, {}
 
-    with harness.scratch(options, "service") as rag:
+    with run.scratch("service") as rag:
         rag.ingest(documents)
         with (
-            service(options.url, rag.index) as running,
+            service(run.url, rag.index) as running,
             httpx.Client(base_url=running.url, timeout=300) as client,
             ThreadPoolExecutor(options.clients) as pool,
         ):
@@ -90,10 +94,8 @@ def main() -> None:
 
             def refuse() -> None:
                 for name, (headers, body) in bad_requests().items():
-                    began, headers = (
-                        time.perf_counter(),
-                        headers | {"Content-Type": "application/json"},
-                    )
+                    headers = headers | {"Content-Type": "application/json"}
+                    began = time.perf_counter()
                     reply = client.post("/v1/ask", headers=headers, content=body)
                     seconds = time.perf_counter() - began
                     refusals.setdefault(name, (reply, []))[1].append(seconds)
@@ -111,27 +113,21 @@ def main() -> None:
                 list(replies)
                 together.append((time.perf_counter() - began) / len(crowd))
                 memory.append(psutil.Process(running.pid).memory_info().rss >> 20)
-                harness.log(f"{number + 1} of {options.rounds}")
+                log(f"{number + 1} of {options.rounds}")
 
-    print(
-        f"{options.rounds * len(crowd)} requests from {options.clients} clients; the rest from one"
-    )
-    print(f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}")
-    print(f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone")
-    print(f"Throughput, together over alone: {harness.ratio(alone, together)}")
-    harness.table(
-        ["Under that load", "Status", "Slowest, ms", "Message"],
-        [
-            [
-                name,
-                reply.status_code,
-                f"{1000 * max(seconds):.0f}",
-                reply.json()["error"]["message"],
-            ]
-            for name, (reply, seconds) in refusals.items()
-        ],
-    )
+    summary = [
+        f"{options.rounds * len(crowd)} requests from {options.clients} clients; the rest from one",
+        f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}",
+        f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone",
+        f"Throughput, together over alone: {ratio(alone, together)}",
+    ]
+    return summary, [
+        [name, reply.status_code, f"{1000 * max(seconds):.0f}", reply.json()["error"]["message"]]
+        for name, (reply, seconds) in refusals.items()
+    ]
 
 
-if __name__ == "__main__":
-    main()
+def main(run: Run) -> None:
+    summary, refusals = run.saved("rounds", measure, run)
+    print(*summary, sep="\n")
+    table(["Under that load", "Status", "Slowest, ms", "Message"], refusals)

@@ -5,16 +5,17 @@ import json
 from collections import Counter
 from itertools import islice
 
-import harness
 import numpy as np
-from synthetic import K, Space, nearest, recall
 
+from benchmarks.support.harness import ASKER, DATA, STAFF_ONLY, Run, log, table
+from benchmarks.support.synthetic import K, Space, nearest, recall
 from rag_opensearch import Connection
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.layout import Cost, estimate
 from rag_opensearch.types import EncodedDocument
 
+ARGUMENTS = DATA | {"--passages": 10_000, "--questions": 100}
 PAPER_PASSAGES = 21_015_324
 CASES = [(384, "none"), (768, "none"), (768, "scalar")]
 # Lucene's files that a search walks: the graph, and the full or the quantised vectors.
@@ -29,7 +30,7 @@ def measured(store: Store, quantisation: str, count: int) -> Cost:
     stats = client.indices.stats(index=indices, metric="segments", include_segment_file_sizes=True)
     files = stats["_all"]["primaries"]["segments"]["file_sizes"]
     sizes = Counter({kind: file["size_in_bytes"] for kind, file in files.items()})
-    harness.log(f"Bytes a passage: { {kind: size // count for kind, size in sizes.most_common()} }")
+    log(f"Bytes a passage: { {kind: size // count for kind, size in sizes.most_common()} }")
     walked = sum(files[kind]["size_in_bytes"] for kind in WALKED[quantisation])
     return Cost(disk=sizes.total() // count, memory=walked // count)
 
@@ -38,7 +39,7 @@ def fidelity(space: Space, store: Store, vectors: np.ndarray, count: int) -> lis
     """Recall, and the largest difference of a score from the inner product."""
     asked = space.queries(count, seed=1)
     found = [
-        store.search(harness.READER, encoder=space.identity, vector=query, text=None, k=K).dense
+        store.search(ASKER, encoder=space.identity, vector=query, text=None, k=K).dense
         for query in asked
     ]
     best = nearest(asked, [(np.arange(len(vectors)), vectors)])
@@ -50,36 +51,34 @@ def fidelity(space: Space, store: Store, vectors: np.ndarray, count: int) -> lis
     return [f"{recall([[hit.doc_id for hit in hits] for hits in found], best):.3f}", f"{error:.0e}"]
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, passages=10_000, questions=100)
-    with gzip.open(options.data / "wikipedia" / "passages.jsonl.gz") as lines:
+def main(run: Run) -> None:
+    with gzip.open(run.file("wikipedia")) as lines:
         whole = (row for row in map(json.loads, lines) if len(row["text"].split()) == 100)
-        texts = [(row["text"], row["title"]) for row in islice(whole, options.passages)]
+        texts = [(row["text"], row["title"]) for row in islice(whole, run.options.passages)]
     text_bytes = sum(len((text + title).encode()) for text, title in texts) // len(texts)
-    store = Store(Cluster(options.url, Connection(timeout=3600)), "benchmark-sizing")
-    rows = []
-    for dimension, quantisation in CASES:
+    store = Store(Cluster(run.url, Connection(timeout=3600)), "benchmark-sizing")
+
+    def measure(case: tuple[int, str]) -> list[object]:
+        dimension, quantisation = case
         space, settings = Space(dimension), IndexSettings(quantisation=quantisation)
         vectors = np.vstack([block.vectors for block in space.blocks(len(texts))])
         documents = (
-            EncodedDocument(str(number), *text, acl=harness.STAFF_ONLY, vector=vectors[number])
+            EncodedDocument(str(number), *text, acl=STAFF_ONLY, vector=vectors[number])
             for number, text in enumerate(texts)
         )
         store.drop()
         try:
             space.store(store, documents, settings)
             cost = measured(store, quantisation, len(texts))
-            row = [dimension, quantisation, *fidelity(space, store, vectors, options.questions)]
+            row = [dimension, quantisation, *fidelity(space, store, vectors, run.options.questions)]
         finally:
             store.drop()
         guess = estimate(settings, dimension, text_bytes)
         paper = [round(PAPER_PASSAGES * each / 1e9) for each in (cost.disk, cost.memory)]
-        rows.append([*row, cost.disk, guess.disk, cost.memory, guess.memory, *paper])
+        return [*row, cost.disk, guess.disk, cost.memory, guess.memory, *paper]
+
+    rows = run.each("sizes", measure, CASES)
     print(f"{len(texts):,} passages with {text_bytes} bytes of title and text on average")
     header = ["Dimensions", "Quantisation", "Recall@10", "Largest error of a score"]
     header += ["Disk, bytes", "Estimated", "Vector memory, bytes", "Estimated"]
-    harness.table([*header, "21 million: disk, GB", "Vector memory, GB"], rows)
-
-
-if __name__ == "__main__":
-    main()
+    table([*header, "21 million: disk, GB", "Vector memory, GB"], rows)

@@ -6,11 +6,7 @@ Every generation method gets the same passages, prior, prompt and threads. Nothi
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import harness
-from harness import READER
-from peers.ctranslate import CTranslate
-from peers.transformers_rag import TransformersRag
-
+from benchmarks.support.harness import ASKER, DATA, Run, log
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.generation.evidence import respelled
 from rag_opensearch.models.folders import exported
@@ -19,6 +15,7 @@ from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Retrieved, Tokens
 
+ARGUMENTS = DATA | {"--questions": 30}
 K, PAPER_K = 5, 50
 MODELS = PROFILES["default"]
 # Each is the time of the first method over the time of the second.
@@ -53,7 +50,7 @@ def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
 
     def ask(k: int) -> Method:
         decoding = Decoding(abstain=False)
-        return lambda case: default.ask(case.top.question, READER, k=k, decoding=decoding).text
+        return lambda case: default.ask(case.top.question, ASKER, k=k, decoding=decoding).text
 
     every_passage = {"prior_mass": 1, "stop_early": False, "rescoring": "fast"}
     return {
@@ -69,6 +66,10 @@ def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
 
 
 def generation_peers(generator: OnnxGenerator) -> dict[str, Method]:
+    # Here, as they need torch and the `benchmarks` extra.
+    from benchmarks.support.peers.ctranslate import CTranslate
+    from benchmarks.support.peers.transformers_rag import TransformersRag
+
     limits = generator.rules.max_tokens, usable_cores()
     reference = TransformersRag(MODELS.generator, K, *limits)
     int8, fp32 = (CTranslate(MODELS.generator, kind, *limits) for kind in ("int8", "float32"))
@@ -93,19 +94,14 @@ def generation_peers(generator: OnnxGenerator) -> dict[str, Method]:
     }
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=30)
-    questions = harness.questions(options)
-    default = harness.indexed(options)
+def main(run: Run) -> None:
+    questions = run.questions(run.options.questions)
+    default = run.indexed()
     cases = [
-        Case(*(default.retrieve(question.text, READER, k=k) for k in (K, PAPER_K)))
+        Case(*(default.retrieve(question.text, ASKER, k=k) for k in (K, PAPER_K)))
         for question in questions
     ]
-    generator = OnnxGenerator(exported("generator", MODELS.generator, harness.log), Runtime())
+    generator = OnnxGenerator(exported("generator", MODELS.generator, log), Runtime())
     print(f"nq dev, {len(cases)} questions; precisions chosen: {generator.precisions}")
     methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
-    harness.compare(methods | generation_peers(generator), cases, questions, RATIOS)
-
-
-if __name__ == "__main__":
-    main()
+    run.compare(methods | generation_peers(generator), cases, questions, RATIOS)

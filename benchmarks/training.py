@@ -1,19 +1,16 @@
 """What `train` gains on dev with flan-t5-small: in full, by distillation, and in the ablation."""
 
-import json
 import resource
+import shutil
 import time
-from argparse import Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import harness
-from harness import READER, log, percent, table
-
+from benchmarks.support.harness import ASKER, DATA, Run, log, percent, rate, table
 from rag_opensearch import Decoding, Rag
-from rag_opensearch.evaluation import Question, read_questions
+from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.calibrating import without
 from rag_opensearch.evaluation.metrics import (
     calibration_error,
@@ -21,11 +18,23 @@ from rag_opensearch.evaluation.metrics import (
     is_right,
     mean,
     paired_difference,
-    share,
 )
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.report import Scorer, Scores, changes
 
+ARGUMENTS = DATA | {
+    "--set": "covidqa",
+    "--part": {
+        "choices": ["both", "encoder", "declining", "distil", "claims", "sequence", "token"],
+        "default": "both",
+    },
+    "--work": "trained",
+    "--generator": "",
+    "--epochs": 1,
+    "--examples": 0,
+    "--dev": 0,
+    "--bf16": 1,
+}
 USUAL = Training(epochs=1, k=3)
 ABLATIONS = {
     "BM25": replace(USUAL, retrieval="bm25"),
@@ -35,20 +44,29 @@ ABLATIONS = {
 KS = (1, 2, 5, 10)
 
 
-def opened(options: Namespace, **models: object) -> Rag:
-    return Rag(f"benchmark-{options.set}", url=options.url, profile="fast", notify=log, **models)
+def opened(run: Run, **models: object) -> Rag:
+    return Rag(f"benchmark-{run.options.set}", url=run.url, profile="fast", notify=log, **models)
 
 
-def rows(options: Namespace, split: str, count: int) -> list[Question]:
-    return read_questions(options.data / options.set / f"{split}.jsonl.gz", count or None)
+def rows(run: Run, split: str, count: int) -> list[Question]:
+    return run.questions(count or None, run.options.set, split)
 
 
-def trained(options: Namespace, name: str, count: int, how: Training, **models: object) -> Path:
-    """A folder that is there already is used again."""
-    out = Path(options.work, f"{options.set}-{name}")
+def folder_for(run: Run, name: str) -> Path:
+    """Parts share a trained model, but only if the same code and options made it."""
+    options = run.options
+    made_by = f"{run.revision}-epochs{options.epochs}-examples{options.examples}-bf16{options.bf16}"
+    return Path(options.work, made_by, f"{options.set}-{name}")
+
+
+def trained(run: Run, name: str, count: int, how: Training, **models: object) -> Path:
+    out, fresh = folder_for(run, name), run.options.fresh
+    if fresh and out.exists():
+        shutil.rmtree(out)
     if not out.exists():
-        began, how = time.monotonic(), replace(how, bf16=bool(options.bf16))
-        report = train(opened(options, **models), rows(options, "train", count), READER, out, how)
+        began, how = time.monotonic(), replace(how, bf16=bool(run.options.bf16))
+        examples = rows(run, "train", count)
+        report = train(opened(run, **models), examples, ASKER, out, how, restart=fresh)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
             f"{out.name}: {report.examples} examples, {(time.monotonic() - began) / 60:.1f} min, "
@@ -58,22 +76,18 @@ def trained(options: Namespace, name: str, count: int, how: Training, **models: 
     return out
 
 
-def kept(options: Namespace, name: str, measure: Callable[[Question], object]) -> list:
-    """Each dev question's measure, saved beside the folders so that a stopped run goes on."""
-    memo = Path(options.work, f"{name}-{options.dev}.json")
-    if not memo.exists():
-        memo.write_text(json.dumps([*map(measure, rows(options, "dev", options.dev))]))
-    return json.loads(memo.read_text())
+def on_dev(run: Run, key: object, measure: Callable[[Question], object]) -> list:
+    return run.each(key, measure, rows(run, "dev", run.options.dev))
 
 
-def scored(options: Namespace, folder: Path | None) -> list[Scores]:
+def scored(run: Run, folder: Path | None) -> list[Scores]:
     """As served by default: hybrid and reranked."""
-    score = partial(Scorer(READER, False).score, opened(options, models=folder))
-    return kept(options, folder.name if folder else options.set, score)
+    score = partial(Scorer(ASKER, False).score, opened(run, models=folder))
+    return on_dev(run, folder.name if folder else run.options.set, score)
 
 
-def compare(options: Namespace, folder: Path) -> None:
-    gains(folder.name, scored(options, None), scored(options, folder))
+def compare(run: Run, folder: Path) -> None:
+    gains(folder.name, scored(run, None), scored(run, folder))
 
 
 def gains(title: str, before: Sequence[Scores], after: Sequence[Scores]) -> None:
@@ -86,13 +100,17 @@ def gains(title: str, before: Sequence[Scores], after: Sequence[Scores]) -> None
     )
 
 
-def declining(options: Namespace, folder: Path) -> None:
+def declining(run: Run, folder: Path) -> None:
     """With abstention on. Each question is also asked with its gold passage hidden."""
-    asked, lines = rows(options, "dev", options.dev), []
+    lines = []
     for name, models in ("Before", None), ("After", folder):
-        ask = partial(opened(options, models=models).ask, who=READER)
-        seen = [(ask(q.text), q.answers) for q in asked]
-        hidden = [(ask(q.text, filter=without(q.gold)), q.answers) for q in asked]
+        ask = partial(opened(run, models=models).ask, who=ASKER)
+        seen = on_dev(run, name, lambda q, ask=ask: (ask(q.text), q.answers))
+        hidden = on_dev(
+            run,
+            (name, "hidden"),
+            lambda q, ask=ask: (ask(q.text, filter=without(q.gold)), q.answers),
+        )
         shares = (
             [answer.abstained for answer, _ in seen],
             [is_right(answer.text, right) for answer, right in seen],
@@ -100,49 +118,55 @@ def declining(options: Namespace, folder: Path) -> None:
         )
         given = [(a.confidence, is_right(a.text, right)) for a, right in seen + hidden if a.text]
         error = calibration_error(*zip(*given, strict=True))
-        lines.append([name, *(percent(share(each)) for each in shares), f"{error:.3f}"])
-    title = f"{folder.name}, {len(asked)} questions"
+        lines.append([name, *(rate(each) for each in shares), f"{error:.3f}"])
+    title = f"{folder.name}, {len(seen)} questions"
     table([title, "Declined", "Right", "Hidden, answered wrongly", "Calibration error"], lines)
 
 
-def claims(options: Namespace) -> None:
+def claims(run: Run) -> None:
     """The sets of claims have no train split, so the last dev rows are learnt from.
 
     Only this part takes `--generator`.
     """
-    every, out = rows(options, "dev", 0), Path(options.work, f"{options.set}-claims")
-    learnt = every[-options.examples :]
+    every, out = (
+        rows(run, "dev", 0),
+        folder_for(run, f"claims-{Path(run.options.generator).name or 'default'}"),
+    )
+    learnt = every[-run.options.examples :]
     seen = {passage for claim in learnt for passage in claim.gold}
-    asked = [claim for claim in every if seen.isdisjoint(claim.gold)][: options.dev or None]
-    start = opened(options, generator=options.generator or None)
-    report = train(start, learnt, READER, out, replace(USUAL, bf16=bool(options.bf16)))
+    asked = [claim for claim in every if seen.isdisjoint(claim.gold)][: run.options.dev or None]
+    start = opened(run, generator=run.options.generator or None)
+    how = replace(USUAL, bf16=bool(run.options.bf16))
+    report = run.saved(
+        "training", partial(train, start, learnt, ASKER, out, how, restart=run.options.fresh)
+    )
     before, after = (
-        [*map(partial(Scorer(READER, True).score, rag), asked)]
-        for rag in (start, opened(options, models=report.out))
+        run.each(when, partial(Scorer(ASKER, True).score, rag), asked)
+        for when, rag in (("before", start), ("after", opened(run, models=report.out)))
     )
     gains(f"{report.examples} examples, said to be worse: {report.worse}", before, after)
 
 
-def f1s(options: Namespace, folder: Path, how: Training, k: int) -> list[float]:
+def f1s(run: Run, folder: Path, how: Training, k: int) -> list[float]:
     ask = partial(
-        opened(options, models=folder).ask,
-        who=READER,
+        opened(run, models=folder).ask,
+        who=ASKER,
         decoding=Decoding(abstain=False),
         mode=how.mode,
         retrieval=how.retrieval,
         k=k,
     )
-    return kept(options, f"{folder.name}-k{k}", lambda q: f1(ask(q.text).text, q.answers))
+    return on_dev(run, f"{folder.name}-k{k}", lambda q: f1(ask(q.text).text, q.answers))
 
 
-def ablation(options: Namespace, mode: str) -> None:
+def ablation(run: Run, mode: str) -> None:
     """As in the paper: one kind of search, for training and for answers, and no reranker."""
     scores = {}
     for name, how in ABLATIONS.items():
         how = replace(how, mode=mode)
-        folder = trained(options, f"{name}-{mode}", options.examples, how, reranker="none")
+        folder = trained(run, f"{name}-{mode}", run.options.examples, how, reranker="none")
         for k in KS if name == "Learned" else (5,):
-            scores[name, k] = f1s(options, folder, how, k)
+            scores[name, k] = f1s(run, folder, how, k)
     learned = scores["Learned", 5]
     table(
         [f"{mode}, {len(learned)} questions", "k", "F1", "Less the learned one's at k = 5"],
@@ -153,43 +177,22 @@ def ablation(options: Namespace, mode: str) -> None:
     )
 
 
-def main() -> None:
-    options = harness.arguments(
-        __doc__,
-        set="covidqa",
-        part="both",
-        work="trained",
-        generator="",
-        epochs=1,
-        examples=0,
-        dev=0,
-        bf16=1,
-    )
-    Path(options.work).mkdir(exist_ok=True)
-    harness.indexed(options, options.set, profile="fast").close()
-    both = partial(
-        trained, options, "both", options.examples, replace(USUAL, epochs=options.epochs)
-    )
+def main(run: Run) -> None:
+    options = run.options
+    run.indexed(options.set, profile="fast").close()
+    both = partial(trained, run, "both", options.examples, replace(USUAL, epochs=options.epochs))
     match options.part:
         case "both":
-            compare(options, both())
+            compare(run, both())
         case "encoder":
             # That run's encoder with the untrained generator, to show what it alone adds.
-            alone = Path(options.work, f"{options.set}-encoder")
-            compare(options, opened(options, encoder=both() / "encoder").export(alone))
+            alone = folder_for(run, "encoder")
+            compare(run, opened(run, encoder=both() / "encoder").export(alone))
         case "declining":
-            declining(options, both())
+            declining(run, both())
         case "distil":
-            compare(options, trained(options, "distil", 64, Training(objective="distil")))
+            compare(run, trained(run, "distil", 64, Training(objective="distil")))
         case "claims":
-            claims(options)
+            claims(run)
         case "sequence" | "token":
-            ablation(options, options.part)
-        case _:
-            raise SystemExit(
-                "--part is one of both, encoder, declining, distil, claims, sequence and token."
-            )
-
-
-if __name__ == "__main__":
-    main()
+            ablation(run, options.part)

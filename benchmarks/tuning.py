@@ -1,16 +1,15 @@
 """On nq train: what the prior's temperature and each stopping rule cost."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
-import harness
 import numpy as np
-from harness import READER
 
+from benchmarks.support.harness import ASKER, DATA, Run, log, table
 from rag_opensearch import Decoding
+from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.metrics import exact_match
 from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.models.folders import exported
@@ -20,6 +19,7 @@ from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Tokens
 
+ARGUMENTS = DATA | {"--questions": 400}
 TEMPERATURES = (0.5, 1.0, 2.0)
 MASSES = (0.8, 0.9, 0.95, 1.0)
 METHODS = (("sequence", "thorough"), ("sequence", "fast"), ("token", "thorough"))
@@ -43,15 +43,15 @@ class Remembering(OnnxGenerator):
         return [self._rows[query] for query in queries]
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=400)
-    rag = harness.indexed(options)
-    folder = exported("generator", PROFILES["default"].generator, harness.log)
+def main(run: Run) -> None:
+    rag = run.indexed()
+    folder = exported("generator", PROFILES["default"].generator, log)
     generator = Remembering(folder, Runtime())
-    scores = defaultdict(list)
-    for question in harness.questions(options, "train"):
+
+    def measure(question: Question) -> dict[tuple, list[int]]:
+        scores = {}
         generator.forget()
-        retrieved = rag.retrieve(question.text, READER)
+        retrieved = rag.retrieve(question.text, ASKER)
         logits = [hit.score for hit in retrieved.hits]
         for temperature, mass, (mode, rescoring) in product(TEMPERATURES, MASSES, METHODS):
             weighed = replace(retrieved, log_prior=log_softmax(logits, temperature))
@@ -62,15 +62,17 @@ def main() -> None:
             right = exact_match(answer.text, question.answers)
             kept = bool(retrieved.relevant) and bool(answer.citations)
             read = sum(passage.posterior is not None for passage in answer.passages)
-            scores[mode, rescoring, temperature, mass].append([right, right and kept, read])
-    harness.table(
+            scores[mode, rescoring, temperature, mass] = [right, right and kept, read]
+        return scores
+
+    scored = run.each("settings", measure, run.questions(run.options.questions, split="train"))
+    table(
         ["Mode", "Rescoring", "Temperature", "Prior mass", "EM", "EM, declining", "Passages read"],
         [
-            [*setting, *(np.mean(rows, axis=0) * [100, 100, 1]).round(2)]
-            for setting, rows in sorted(scores.items())
+            [
+                *setting,
+                *(np.mean([each[setting] for each in scored], axis=0) * [100, 100, 1]).round(2),
+            ]
+            for setting in sorted(scored[0])
         ],
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import harness
-from harness import READER, percent, table
-
+from benchmarks.support.harness import ASKER, DATA, Run, percent, table
 from rag_opensearch import Decoding
-from rag_opensearch.evaluation import MODES
+from rag_opensearch.evaluation import MODES, Question
 from rag_opensearch.evaluation.metrics import is_right, share
 from rag_opensearch.text import words
 
+ARGUMENTS = DATA | {"--questions": 60}
 SIZES = (1, 2, 3)
 
 
@@ -23,17 +22,23 @@ def distinct(texts: Sequence[str]) -> list[str]:
     return ratios
 
 
-def main() -> None:
-    options = harness.arguments(__doc__, questions=60)
-    rag, asked = harness.indexed(options), harness.questions(options)
+def main(run: Run) -> None:
+    rag, asked = run.indexed(), run.questions(run.options.questions)
+
+    def write(mode: str, question: Question) -> str | None:
+        return rag.question_for(question.answers[0], ASKER, mode=mode).text
+
+    def reply(text: str) -> str | None:
+        return rag.ask(text, ASKER, decoding=Decoding(abstain=False)).text
+
     written = {
-        mode: {q: rag.question_for(q.answers[0], READER, mode=mode).text for q in asked}
+        mode: {q: run.saved((mode, n), write, mode, q) for n, q in enumerate(asked)}
         for mode in MODES
     }
     # The ratio falls as texts are added, so all rows have the same answers.
     shared = [q for q in asked if all(each[q] for each in written.values())]
     replies = {
-        text: rag.ask(text, READER, decoding=Decoding(abstain=False)).text
+        text: run.saved(text, reply, text)
         for text in {each[q] for each in written.values() for q in shared}
     }
     rows = [["nq's own questions", "", *distinct([q.text for q in shared]), ""]]
@@ -43,7 +48,3 @@ def main() -> None:
         rows.append([mode, percent(given), *distinct([texts[q] for q in shared]), percent(back)])
     print(f"{len(asked)} answers, of which {len(shared)} got a question in both modes")
     table(["Mode", "Written", *(f"Distinct {n}-grams" for n in SIZES), "Leads back"], rows)
-
-
-if __name__ == "__main__":
-    main()

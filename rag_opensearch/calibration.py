@@ -74,7 +74,7 @@ def _shipped(
     )
 
 
-# Fitted on train splits by `benchmarks/abstention.py --fit 1`, one for each profile.
+# Fitted on train splits by `python -m benchmarks abstention --fit 1`, one for each profile.
 _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",

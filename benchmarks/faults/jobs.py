@@ -1,6 +1,5 @@
-"""The jobs that the trials disturb. `python -m benchmarks.faults.jobs` runs one as a process."""
+"""The jobs that the trials disturb."""
 
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -128,12 +127,9 @@ def scratch_job(
             cluster.client.indices.delete(index=f"{job.name}*")
 
 
-def _main(url: str, kind: Kind, name: str, *counts: str) -> None:
-    job = Job(kind, name, *map(int, counts))
+def run_job(url: str, kind: Kind, name: str, size: int | str) -> None:
+    """Run a job once. A process that is to be killed gets these arguments as text."""
+    job = Job(kind, name, int(size))
     with job.runner(url) as rag:
         for call in job.calls(rag):
             call()
-
-
-if __name__ == "__main__":
-    _main(*sys.argv[1:])

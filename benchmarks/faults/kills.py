@@ -7,15 +7,15 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from pathlib import Path
 
 from benchmarks.faults.contents import Contents, differences, losses, orphans, read_contents
-from benchmarks.faults.jobs import Job, Kind, scratch_job
+from benchmarks.faults.jobs import Job, Kind, run_job, scratch_job
 from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.proxy import Reply, Request, proxy
+from benchmarks.support.harness import ROOT
 
 MOMENTS = ("before", "during", "after")
-ROOT = Path(__file__).parents[2]
+CHILD = "import sys; from benchmarks.faults.jobs import run_job; run_job(*sys.argv[1:])"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def kill_and_rerun(url: str, kind: Kind, points: int, size: int, seed: int) -> O
             outcome.counts["killed while running"] += _run_until(url, job, point)
             left = read_contents(url, job.name)
             outcome.counts["left unfinished"] += bool(differences(left, reference))
-            _run(url, job)
+            run_job(url, kind, job.name, size)
             found = differences(read_contents(url, job.name), reference)
             outcome.violations += [f"{kind}, {point}: {each} differ" for each in found]
     return outcome
@@ -59,18 +59,12 @@ def _undisturbed(
     with scratch_job(url, kind, size) as job:
         job.prepare(url)
         with proxy(url, lambda request: requests.append(request) or request.forward()) as address:
-            _run(address, job)
+            run_job(address, kind, job.name, size)
         contents = read_contents(url, job.name)
     outcome.violations += losses(contents, job.expected)
     if orphans(contents):
         outcome.violations.append(f"an undisturbed {kind} left orphans")
     return contents, requests
-
-
-def _run(url: str, job: Job) -> None:
-    with job.runner(url) as rag:
-        for call in job.calls(rag):
-            call()
 
 
 def _run_until(url: str, job: Job, point: Point) -> bool:
@@ -91,9 +85,7 @@ def _run_until(url: str, job: Job, point: Point) -> bool:
 
     with proxy(url, respond) as address:
         arguments = [address, job.kind, job.name, str(job.size)]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.faults.jobs", *arguments], cwd=ROOT
-        )
+        process = subprocess.Popen([sys.executable, "-c", CHILD, *arguments], cwd=ROOT)
         launched.set()
         if process.wait() not in (0, -signal.SIGKILL):
             raise RuntimeError(f"The {job.kind} failed before it was killed.")

@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 from benchmarks.faults.jobs import ENCODER, scratch_job
 from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.traffic import READER, K, Seen, Traffic
-from benchmarks.service_process import as_user, service
+from benchmarks.support.service_process import as_user, service
 from rag_opensearch import RagError
 
 OTHER_ENCODER = "intfloat/e5-small-v2"

@@ -228,7 +228,7 @@ COMPRESSION: Final = {
 LUCENE_RESCORES_FROM: Final = (3, 1)
 LOCAL_NODE_OPTION: Final = "-Dlocal.node.folder="
 
-# Fitted to `benchmarks/sizing.py`.
+# Fitted to `python -m benchmarks sizing`.
 FIXED_BYTES: Final = 550
 SOURCE_BYTES_A_NUMBER: Final = 9.6
 BYTES_A_TEXT_BYTE: Final = 1.2

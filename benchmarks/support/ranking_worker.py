@@ -1,36 +1,40 @@
-"""Runs `ranking.py`'s calls, one JSON line each, with the rag_opensearch of PYTHONPATH."""
+"""Runs the `ranking` benchmark's calls, one JSON line each, with the rag_opensearch of PYTHONPATH.
+
+That may be the release, so this file and `synthetic.py` import only names that the release has too.
+"""
 
 import json
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import islice
 
-import harness
-from sync import FreeEncoder
+from synthetic import Space, whole_text
 
-from rag_opensearch import UNRESTRICTED, Acl, Chunking, Principal, Rag, read_documents
+from rag_opensearch import UNRESTRICTED, Acl, Principal, Rag, read_documents
 from rag_opensearch.evaluation import evaluate, read_questions
-from rag_opensearch.ingest.pipeline import Ingestion
-from rag_opensearch.rag import workbench_of
-from rag_opensearch.retrieval.retriever import CANDIDATES
+from rag_opensearch.ingest import pipeline
+from rag_opensearch.store import Cluster, Store
 from rag_opensearch.types import Retrieval
 
-LEGAL_ONLY = Acl(allow=["group:legal"])
+ASKER = Principal("reader", ["staff"])
+STAFF_ONLY, LEGAL_ONLY = Acl(allow=["group:staff"]), Acl(allow=["group:legal"])
+CANDIDATES = 20
 
 
 class Worker:
     def __init__(self, url: str) -> None:
         self.url = url
-        self.rag = cache(partial(Rag, url=url, notify=harness.log))
+        self.rag = cache(partial(Rag, url=url, notify=partial(print, file=sys.stderr)))
+        self.stores = cache(partial(Store, Cluster(url)))
         self.space = cache(self._space)
 
-    def _space(self, index: str) -> FreeEncoder:
+    def _space(self, index: str) -> Space:
         """Synthetic vectors under the real encoder's name, so that `Rag.search` takes the index."""
-        identity = workbench_of(self.rag(index)).encoder(None).identity
-        space = FreeEncoder(identity.dimension)
+        identity = self.rag(index).status(UNRESTRICTED).encoder
+        space = Space(identity.dimension)
         space.identity = identity
         return space
 
@@ -39,27 +43,30 @@ class Worker:
         self.rag(index).ingest(each for each in rows if ids is None or each.id in ids)
 
     def fill(self, index: str, file: str, count: int) -> None:
-        """Each row is one passage, and every tenth is hidden from the reader."""
-        store, space = workbench_of(self.rag(index)).store, self.space(index)
-        store.create(space.identity, Chunking())
+        """Each row is one passage, and every tenth is hidden from the asker."""
+        self.rag(index).ingest([])  # Creates the index.
+        store, space = self.stores(index), self.space(index)
         if store.counts(UNRESTRICTED).passages != count:
-            rows = enumerate(islice(read_documents([file], harness.STAFF_ONLY), count))
+            rows = enumerate(islice(read_documents([file], STAFF_ONLY), count))
             documents = (each if n % 10 else replace(each, acl=LEGAL_ONLY) for n, each in rows)
-            Ingestion.with_encoder(store, space, lambda _, text: [(0, len(text))]).store(documents)
+            if hasattr(pipeline, "ingest"):  # The release.
+                pipeline.ingest(documents, store, space, whole_text)
+            else:
+                space.store(store, documents)
 
     def drop(self, index: str) -> None:
         self.rag(index).drop()
 
     def hits(self, index: str, question: str, retrieval: Retrieval) -> list[tuple[str, int]]:
-        hits = self.rag(index).search(question, harness.READER, k=5, retrieval=retrieval)
+        hits = self.rag(index).search(question, ASKER, k=5, retrieval=retrieval)
         return [(hit.doc_id, hit.start) for hit in hits]
 
-    def recall(self, index: str, file: str, count: int, retrieval: Retrieval) -> list[str]:
-        """As `quality.py` takes it: only hybrid search is reranked."""
+    def recall(self, index: str, file: str, count: int, retrieval: Retrieval) -> list[dict]:
+        """As `quality` takes it: only hybrid search is reranked."""
         rag = Rag(index, url=self.url, reranker=None if retrieval == "hybrid" else "none")
-        found = evaluate(rag, read_questions(file, count), harness.READER, [], retrieval=retrieval)
+        found = evaluate(rag, read_questions(file, count), ASKER, [], retrieval=retrieval)
         scores = found.retrieval
-        return [*map(harness.percent, (scores.recall_at_1, scores.recall_at_k, scores.mrr))]
+        return [*map(asdict, (scores.recall_at_1, scores.recall_at_k, scores.mrr))]
 
     def whole(self, index: str, question: str, groups: Sequence[str], _seed: int) -> float:
         rag, who = self.rag(index), Principal("reader", groups)
@@ -68,7 +75,7 @@ class Worker:
         return time.perf_counter() - began
 
     def store(self, index: str, question: str, groups: Sequence[str], seed: int) -> float:
-        store, space = workbench_of(self.rag(index)).store, self.space(index)
+        store, space = self.stores(index), self.space(index)
         who, (vector,) = Principal("reader", groups), space.queries(1, seed)
         began = time.perf_counter()
         store.search(who, encoder=space.identity, vector=vector, text=question, k=CANDIDATES)

@@ -1,13 +1,14 @@
 """Seeded, clustered unit vectors, made block by block so that any number takes little memory."""
 
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.acl import Principal
-from rag_opensearch.ingest.pipeline import Ingestion
+from rag_opensearch import Principal
+from rag_opensearch.ingest import pipeline
 from rag_opensearch.settings import Chunking, IndexSettings
 from rag_opensearch.store import Store
 from rag_opensearch.types import EncodedDocument, EncoderIdentity, IngestProgress, IngestReport
@@ -32,7 +33,7 @@ class Block:
 
 
 class Space:
-    """Stands where an encoder would. It has no model, as every document brings its vector."""
+    """Stands where an encoder would. It has no model, and takes next to no time."""
 
     def __init__(self, dimension: int) -> None:
         self.identity = EncoderIdentity("synthetic", f"synthetic-{dimension}", dimension)
@@ -51,6 +52,9 @@ class Space:
         random = np.random.default_rng([QUERIES, seed])
         return self._near(random.choice(clusters, count), random)
 
+    def encode_passages(self, passages: Sequence[tuple[str, str]], /) -> Vectors:
+        return self.queries(len(passages), zlib.crc32(repr(passages).encode()))
+
     def store(
         self,
         store: Store,
@@ -59,9 +63,7 @@ class Space:
         progress: IngestProgress | None = None,
     ) -> IngestReport:
         store.create(self.identity, Chunking(), settings)
-        return Ingestion.with_encoder(store, self, lambda _, text: [(0, len(text))]).store(
-            documents, progress
-        )
+        return pipeline.Ingestion.with_encoder(store, self, whole_text).store(documents, progress)
 
     def search(self, store: Store, who: Principal, query: Vectors) -> list[str]:
         found = store.search(who, encoder=self.identity, vector=query, text=None, k=K)
@@ -72,6 +74,11 @@ class Space:
         centres = self._centres[clusters]
         vectors = centres + random.normal(size=centres.shape)
         return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+def whole_text(_title: str, text: str) -> list[tuple[int, int]]:
+    """A chunker that makes one passage of each document."""
+    return [(0, len(text))]
 
 
 def nearest(queries: Vectors, parts: Iterable[tuple[NDArray[np.int64], Vectors]]) -> list[set[str]]:

@@ -1,0 +1,1 @@
+"""The benchmarks, a module each. `python -m benchmarks` lists them."""

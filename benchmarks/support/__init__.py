@@ -1,0 +1,1 @@
+"""What the benchmarks share: the harness, synthetic vectors, peers and worker processes."""
