@@ -1,4 +1,4 @@
-"""The procedures of docs/recovery.md, with a shared file system repository."""
+"""The procedures of docs/operations.md, with a shared file system repository."""
 
 import uuid
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Each job with the roles that docs/roles.md gives it, and `attach` beside other people's roles."""
+"""Each job with its roles from docs/cluster.md, and `attach` beside other people's roles."""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,4 @@
-"""The roles of docs/roles.md against the requests that each job really sends."""
+"""The roles of docs/cluster.md against the requests that each job really sends."""
 
 import re
 from contextlib import closing
@@ -16,7 +16,7 @@ from rag_opensearch import UNRESTRICTED, Document
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster
 
-PAGE = (Path(__file__).parents[2] / "docs" / "roles.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text()
 ROLES = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
 CLUSTER = ""
 

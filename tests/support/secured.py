@@ -1,4 +1,4 @@
-"""Accounts with the roles of docs/roles.md, and rules that limit them."""
+"""Accounts with the roles of docs/cluster.md, and rules that limit them."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import yaml
 from rag_opensearch.store import Cluster
 from tests.support.operations import Attached
 
-PAGE = (Path(__file__).parents[2] / "docs" / "roles.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text()
 ROLES = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
 PASSWORD = "Only-for-these-7-tests"
 ACCOUNTS = {
