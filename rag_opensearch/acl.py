@@ -1,4 +1,8 @@
-"""Principals, ACLs, and the rule that decides who may see a document."""
+"""Principals, ACLs, and the rule that decides who may see a document (`Acl.access`).
+
+A grant matches exactly, so a slip in one lets nobody in. A slip in a deny entry would let somebody
+in, so a deny matches every interpretation of its entry, and of the asker's own names.
+"""
 
 import re
 import unicodedata
@@ -9,12 +13,6 @@ from functools import cached_property, lru_cache
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError, check_text
-
-# ~ Whom a name may have been meant for.
-#
-# A grant matches exactly, so a slip in one lets nobody in. A slip in a deny entry would let
-# somebody in, so a deny matches every reading of its entry, and of the reader's own names.
-
 
 # Auth0's ids. Those of a company's own provider have the connection's name in the middle.
 PROVIDED: Final = (
@@ -57,108 +55,14 @@ _FAULTS: Final = {
     ),
 }
 
-
-def denied(entries: Iterable[str]) -> set[str]:
-    """The entries, each also without stray characters, and the items of any that may be a list.
-
-    `Sales, North` may be one group or two, so it denies all three.
-    """
-    found: set[str] = set()
-    pending = list(entries)
-    while pending:
-        if (entry := pending.pop()) not in found:
-            found.add(entry)
-            pending += () if _PLAIN.fullmatch(entry) else _readings(entry)
-    return found
-
-
-@lru_cache(_REMEMBERED)
-def fault(entry: str) -> str | None:
-    """Why no reading of a deny entry can be trusted."""
-    if _PLAIN.fullmatch(entry):
-        return None
-    if not (name := _tidy(entry.partition(":")[2]).strip(",;| ")):
-        return "names nobody"
-    return next((cause for cause, pattern in _FAULTS.items() if pattern.search(name)), None)
-
-
-def deniable(entries: Iterable[str]) -> list[str]:
-    """The deny entries that refer to a reader who has these.
-
-    Only a plain list is split, or a deny of `Sales, North` would reach `Sales, South`.
-    """
-    found = dict.fromkeys(entries)
-    for entry in [entry for entry in found if not _PLAIN.fullmatch(entry)]:
-        kind, _, name = entry.partition(":")
-        listed = kind == "group" and "=" not in name
-        items = _PLAIN_SEPARATOR.split(name.strip()) if listed else []
-        if "=" in name:  # LDAP ignores spaces between a name's parts.
-            items = [_BETWEEN_PARTS.sub(comma, name) for comma in (",", ", ")]
-        found |= dict.fromkeys(_entries(kind, [name, *items]))
-    return list(found)
-
-
-def is_one_name(text: str) -> bool:
-    """Whether it cannot be a list, whatever the separator."""
-    return _ONE_NAME.fullmatch(text) is not None
-
-
-@lru_cache(_REMEMBERED)
-def _readings(entry: str) -> tuple[str, ...]:
-    kind, _, name = entry.partition(":")
-    return tuple(_entries(kind, [name, name.strip("{}"), *_items(name)]))
-
-
-def _items(name: str) -> list[str]:
-    for pattern in _ITEMS:
-        if (items := pattern.findall(name)) != [name]:
-            return items
-    words = name.split()
-    if len(words) > 1 and all(map(_WHOLE_WORD.fullmatch, words)):
-        return words
-    return _PIPED.findall(name)
-
-
-def _entries(kind: str, names: Iterable[str]) -> Iterator[str]:
-    for name in filter(None, map(_tidy, names)):
-        own = _PREFIXED.fullmatch(name)
-        yield f"{own[1].casefold()}:{own[2]}" if own else f"{kind}:{name}"
-
-
-def _tidy(name: str) -> str:
-    """Without what cannot be seen, and with accents stored in one way."""
-    if name.isascii() and name.isprintable():
-        return " ".join(name.split())
-    shown = (c for c in name if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
-    return " ".join(unicodedata.normalize("NFC", _BLANK_LETTERS.sub("", "".join(shown))).split())
-
-
-MAX_NAME_LENGTH: Final = 1024
+_MAX_NAME_LENGTH: Final = 1024
 # OpenSearch takes 65,536 values in one `terms` query.
 MAX_NAMES: Final = 65_000
 
 
-def check_name(value: Any, what: str) -> None:
-    """Refuse an id, user, group or tenant that is not text of a sensible length."""
-    check_text(value, what)
-    if not 0 < len(value) <= MAX_NAME_LENGTH:
-        raise InputError(f"{what} must have 1 to {MAX_NAME_LENGTH} characters, not {len(value)}.")
-
-
-def _names(values: object, what: str) -> tuple[str, ...]:
-    # A bare string would otherwise be read as one name per letter.
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Collection):
-        raise InputError(f"{what} must be a list of names, not {type(values).__name__}.")
-    if len(values) > MAX_NAMES:
-        raise InputError(f"{what} has {len(values):,} names; the limit is {MAX_NAMES:,}.")
-    for value in values:
-        check_name(value, f"Each name in {what}")
-    return tuple(dict.fromkeys(values))
-
-
 @dataclass(frozen=True)
 class Principal:
-    """Who is reading."""
+    """Who is asking: a user, with their groups and tenant."""
 
     user: str
     groups: Collection[str] = ()
@@ -178,12 +82,12 @@ class Principal:
 
     @cached_property
     def deniable(self) -> list[str]:
-        """Those, and the deny entries that a stray space or a list in one name would escape."""
-        return deniable(self.entries)
+        """`entries`, and the deny entries that a stray space or a list in a name would escape."""
+        return _deniable(self.entries)
 
 
 class UnsurePrincipal(Principal):
-    """A reader who may be in further groups, so that every group's deny entry applies."""
+    """A principal who may be in further groups, so that every group's deny entry applies."""
 
 
 class Unrestricted(Enum):
@@ -222,7 +126,7 @@ class Acl:
                     raise InputError(
                         f"{entry!r} is not an ACL entry. Write user:NAME or group:NAME."
                     )
-            entries = self._readings(entries) if side == "deny" else entries
+            entries = self._expanded(entries) if side == "deny" else entries
             object.__setattr__(self, side, tuple(sorted(entries)))
         if not isinstance(self.public, bool):
             raise InputError(f"`public` must be true or false, not {self.public!r}.")
@@ -230,11 +134,11 @@ class Acl:
             check_name(self.tenant, "The tenant")
 
     @staticmethod
-    def _readings(deny: tuple[str, ...]) -> tuple[str, ...]:
-        """Each reading becomes an entry, so that an exact match finds it in the index too."""
-        meant = tuple(dict.fromkeys([*deny, *sorted(denied(deny))]))
+    def _expanded(deny: tuple[str, ...]) -> tuple[str, ...]:
+        """Add each interpretation as an entry, so that an exact match in the index finds it."""
+        meant = tuple(dict.fromkeys([*deny, *sorted(_denied(deny))]))
         for entry in meant:
-            if cause := fault(entry):
+            if cause := _fault(entry):
                 raise InputError(
                     f"The deny entry {entry!r} {cause}, so it would keep nobody out. "
                     "Write one entry for each exact name."
@@ -257,16 +161,11 @@ class Acl:
         return Access(False, "the document is not public and no allow entry matches")
 
 
-def lets_in(acl: Acl | None) -> bool:
-    """Whether it grants anything: it is public, or has an allow entry."""
-    return acl is not None and (acl.public or bool(acl.allow))
-
-
 class StoredAcl(Acl):
-    """One whose deny entries were stored as typed. It equals no `Acl`, so a rerun replaces it."""
+    """An ACL with its deny entries stored as typed. It equals no `Acl`, so a rerun replaces it."""
 
     @staticmethod
-    def _readings(deny: tuple[str, ...]) -> tuple[str, ...]:
+    def _expanded(deny: tuple[str, ...]) -> tuple[str, ...]:
         return deny
 
     def as_meant(self) -> Acl:
@@ -277,3 +176,101 @@ class StoredAcl(Acl):
             return self.as_meant().access(principal)
         except InputError as error:
             return Access(False, f"it is hidden until its ACL is mended. {error}".rstrip("."))
+
+
+def lets_in(acl: Acl | None) -> bool:
+    """True if the ACL grants anything: it is public, or has an allow entry."""
+    return acl is not None and (acl.public or bool(acl.allow))
+
+
+def check_name(value: Any, what: str) -> None:
+    """Refuse an id, user, group or tenant that is not text of a sensible length."""
+    check_text(value, what)
+    if not 0 < len(value) <= _MAX_NAME_LENGTH:
+        raise InputError(f"{what} must have 1 to {_MAX_NAME_LENGTH} characters, not {len(value)}.")
+
+
+def is_one_name(text: str) -> bool:
+    """True if the text cannot be a list, whatever the separator."""
+    return _ONE_NAME.fullmatch(text) is not None
+
+
+def _names(values: object, what: str) -> tuple[str, ...]:
+    # A bare string would otherwise be read as one name per letter.
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Collection):
+        raise InputError(f"{what} must be a list of names, not {type(values).__name__}.")
+    if len(values) > MAX_NAMES:
+        raise InputError(f"{what} has {len(values):,} names; the limit is {MAX_NAMES:,}.")
+    for value in values:
+        check_name(value, f"Each name in {what}")
+    return tuple(dict.fromkeys(values))
+
+
+def _denied(entries: Iterable[str]) -> set[str]:
+    """The entries, each also without stray characters, and the items of any that may be a list.
+
+    `Sales, North` may be one group or two, so it denies all three.
+    """
+    found: set[str] = set()
+    pending = list(entries)
+    while pending:
+        if (entry := pending.pop()) not in found:
+            found.add(entry)
+            pending += () if _PLAIN.fullmatch(entry) else _interpretations(entry)
+    return found
+
+
+@lru_cache(_REMEMBERED)
+def _fault(entry: str) -> str | None:
+    """Why a deny entry can be trusted in no interpretation, or None."""
+    if _PLAIN.fullmatch(entry):
+        return None
+    if not (name := _tidy(entry.partition(":")[2]).strip(",;| ")):
+        return "names nobody"
+    return next((cause for cause, pattern in _FAULTS.items() if pattern.search(name)), None)
+
+
+def _deniable(entries: Iterable[str]) -> list[str]:
+    """The deny entries that refer to a principal who has these.
+
+    Only a plain list is split, or a deny of `Sales, North` would reach `Sales, South`.
+    """
+    found = dict.fromkeys(entries)
+    for entry in [entry for entry in found if not _PLAIN.fullmatch(entry)]:
+        kind, _, name = entry.partition(":")
+        listed = kind == "group" and "=" not in name
+        items = _PLAIN_SEPARATOR.split(name.strip()) if listed else []
+        if "=" in name:  # LDAP ignores spaces between a name's parts.
+            items = [_BETWEEN_PARTS.sub(comma, name) for comma in (",", ", ")]
+        found |= dict.fromkeys(_entries(kind, [name, *items]))
+    return list(found)
+
+
+@lru_cache(_REMEMBERED)
+def _interpretations(entry: str) -> tuple[str, ...]:
+    kind, _, name = entry.partition(":")
+    return tuple(_entries(kind, [name, name.strip("{}"), *_items(name)]))
+
+
+def _items(name: str) -> list[str]:
+    for pattern in _ITEMS:
+        if (items := pattern.findall(name)) != [name]:
+            return items
+    words = name.split()
+    if len(words) > 1 and all(map(_WHOLE_WORD.fullmatch, words)):
+        return words
+    return _PIPED.findall(name)
+
+
+def _entries(kind: str, names: Iterable[str]) -> Iterator[str]:
+    for name in filter(None, map(_tidy, names)):
+        own = _PREFIXED.fullmatch(name)
+        yield f"{own[1].casefold()}:{own[2]}" if own else f"{kind}:{name}"
+
+
+def _tidy(name: str) -> str:
+    """Drop invisible characters and extra spaces, and store accents in one way."""
+    if name.isascii() and name.isprintable():
+        return " ".join(name.split())
+    shown = (c for c in name if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
+    return " ".join(unicodedata.normalize("NFC", _BLANK_LETTERS.sub("", "".join(shown))).split())

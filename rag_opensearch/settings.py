@@ -1,4 +1,4 @@
-"""Options, their defaults and their limits."""
+"""Options, their defaults and their limits. They live here so that `--help` loads no model."""
 
 import hashlib
 import ipaddress
@@ -32,6 +32,7 @@ MAX_TIMEOUT: Final = 86_400
 MAX_SHARDS: Final = 1024
 MAX_REPLICAS: Final = 64
 MAX_SLICES: Final = 1024
+MAX_READ: Final = 50
 
 Profile = Literal["fast", "default", "accurate", "multilingual", "paper"]
 Precision = Literal["auto", "fp32", "int8"]
@@ -41,6 +42,30 @@ Length = Literal["short", "sentences"]
 Rescoring = Literal["thorough", "fast"]
 Engine = Literal["lucene", "faiss"]
 Quantisation = Literal["none", "scalar"]
+Learner = Literal["both", "encoder", "generator"]
+Marginal = Literal["sequence", "token"]
+Objective = Literal["marginal", "distil"]
+
+# The roles that the fields of an attached index can have.
+ALLOW_ROLES: Final = ("allow", "allow_users", "allow_groups")
+_DENY_ROLES: Final = ("deny", "deny_users", "deny_groups")
+# If one of these is not found, documents become visible. Any other only hides them.
+HIDING_ROLES: Final = (*_DENY_ROLES, "tenant")
+_LIST_ROLES: Final = ("text", "metadata", *ALLOW_ROLES, *_DENY_ROLES)
+_SINGLE_ROLES: Final = ("title", "public", "tenant")
+MAX_FIELDS: Final = 256
+# What OpenSearch allows in a name, which rules out patterns, lists and remote clusters.
+_SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
+
+_MAX_CONCURRENCY: Final = 64
+_VISIBLE_ASCII: Final = re.compile("[!-~]+")
+# It never quotes the URL, which may hold a key.
+_MALFORMED: Final = (
+    "The endpoint's URL is not valid. Write http(s)://HOST[:PORT][/PATH], such as "
+    "http://127.0.0.1:8080/v1, with no user, password or query."
+)
+
+NO_RERANKER: Final = "none"
 
 
 def cache_folder() -> Path:
@@ -199,7 +224,7 @@ class Connection:
 
 
 def connection_from_environment() -> Connection:
-    """Read `RAG_OPENSEARCH_USERNAME` and its fellows. An empty variable counts as unset."""
+    """Read `RAG_OPENSEARCH_USERNAME` and the related variables. An empty one counts as unset."""
 
     def read(name: str) -> str | None:
         return os.environ.get(f"RAG_OPENSEARCH_{name}") or None
@@ -221,18 +246,10 @@ def connection_from_environment() -> Connection:
     )
 
 
-# ~ How `train` learns. Apart from `training`, so that `--help` loads no model library.
-
-
-Learner = Literal["both", "encoder", "generator"]
-Marginal = Literal["sequence", "token"]
-Objective = Literal["marginal", "distil"]
-
-MAX_READ: Final = 50
-
-
 @dataclass(frozen=True, kw_only=True)
 class Training:
+    """How `train` learns."""
+
     learn: Learner | None = None
     """Default: both, but the encoder alone in distillation and the generator alone with BM25."""
     objective: Objective = "marginal"
@@ -303,23 +320,12 @@ class Training:
             raise InputError("Distillation compares passages. Set k to 2 or more.")
 
 
-# ~ Which fields of an existing index hold a document's text and permissions.
-
-
-ALLOW_ROLES: Final = ("allow", "allow_users", "allow_groups")
-DENY_ROLES: Final = ("deny", "deny_users", "deny_groups")
-# If one of these is not found, documents become visible. Any other only hides them.
-HIDING_ROLES: Final = (*DENY_ROLES, "tenant")
-LIST_ROLES: Final = ("text", "metadata", *ALLOW_ROLES, *DENY_ROLES)
-SINGLE_ROLES: Final = ("title", "public", "tenant")
-MAX_FIELDS: Final = 256
-# What OpenSearch allows in a name, which rules out patterns, lists and remote clusters.
-_SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
-
-
 @dataclass(frozen=True)
 class SourceFields:
-    """`source` is an index, alias or data stream. The rest are dotted paths in its documents."""
+    """Which fields of an existing index hold a document's text and permissions.
+
+    `source` is an index, alias or data stream. The rest are dotted paths in its documents.
+    """
 
     source: str
     _: KW_ONLY
@@ -348,7 +354,7 @@ class SourceFields:
                 f"{self.source!r} is not the name of one index, alias or data stream. "
                 "To attach several indices, give them an alias."
             )
-        for role in LIST_ROLES:
+        for role in _LIST_ROLES:
             given = getattr(self, role)
             if not isinstance(given, Sequence) or len(given) > MAX_FIELDS:
                 raise InputError(f"`{role}` must be a field, or a list of up to {MAX_FIELDS}.")
@@ -389,25 +395,13 @@ class SourceFields:
     @property
     def named(self) -> list[tuple[str, str]]:
         """Each role with each of its paths."""
-        singles = [(role, getattr(self, role)) for role in SINGLE_ROLES]
-        lists = [(role, path) for role in LIST_ROLES for path in getattr(self, role)]
+        singles = [(role, getattr(self, role)) for role in _SINGLE_ROLES]
+        lists = [(role, path) for role in _LIST_ROLES for path in getattr(self, role)]
         return lists + [(role, path) for role, path in singles if path is not None]
 
     @property
     def paths(self) -> list[str]:
         return sorted({path for _, path in self.named})
-
-
-# ~ Where an endpoint is, and what may be asked of it.
-
-
-_MAX_CONCURRENCY: Final = 64
-_VISIBLE_ASCII: Final = re.compile("[!-~]+")
-# It never quotes the URL, which may hold a key.
-_MALFORMED: Final = (
-    "The endpoint's URL is not valid. Write http(s)://HOST[:PORT][/PATH], such as "
-    "http://127.0.0.1:8080/v1, with no user, password or query."
-)
 
 
 @dataclass(frozen=True)
@@ -451,31 +445,10 @@ class Endpoint:
             raise InputError("An endpoint's prefill needs log-probabilities. Turn one on or off.")
 
 
-def _is_private(url: str) -> bool:
-    """Whether requests are encrypted or stay on this machine. Refuses a malformed URL."""
-    if not isinstance(url, str) or not _VISIBLE_ASCII.fullmatch(url) or set(url) & set("@?#\\"):
-        raise InputError(_MALFORMED)
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise InputError(_MALFORMED)
-    try:
-        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        return parts.hostname == "localhost"
-
-
-# ~ Named sets of models, each with the settings that suit them.
-
-
-NO_RERANKER: Final = "none"
-
-
 @dataclass(frozen=True, kw_only=True)
 class Defaults:
+    """A profile's models, with the settings that suit them."""
+
     encoder: str
     reranker: str
     generator: str
@@ -509,3 +482,20 @@ PROFILES: Final[dict[Profile, Defaults]] = {
         generator_encodes_questions=True,
     ),
 }
+
+
+def _is_private(url: str) -> bool:
+    """True if requests are encrypted or stay on this machine. Refuses a malformed URL."""
+    if not isinstance(url, str) or not _VISIBLE_ASCII.fullmatch(url) or set(url) & set("@?#\\"):
+        raise InputError(_MALFORMED)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError(_MALFORMED)
+    try:
+        return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return parts.hostname == "localhost"

@@ -1,4 +1,8 @@
-"""Text reduced to what matters when a question or an answer is compared with a passage."""
+"""Words, sentences and HTML comments in a text.
+
+Words are normalised for comparing a question or an answer with a passage. Chunking and citations
+share the sentence boundaries, so that the two agree.
+"""
 
 import re
 import unicodedata
@@ -8,6 +12,7 @@ from typing import Final
 
 from sentencex import get_sentence_boundaries
 
+# Words.
 _UNSPACED: Final = "\u0e00-\u0e7f\u3040-\u9fff"
 _WORD: Final = re.compile(
     rf"""
@@ -29,6 +34,22 @@ _FUNCTION_WORD: Final = re.compile(
 )
 _ENDING: Final = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
 _NEGATION: Final = re.compile(r"\b(no|not|never|none|nobody|cannot|without)\b|n['\u2019]t\b", re.I)
+
+# A lone line break is a hard wrap. These end a sentence, with or without a full stop.
+_BLOCK_END = re.compile(
+    r"""
+      \n [^\S\n]*+ \n | [\f\u2029]                                # a paragraph or page break
+    | ^ [ ]{0,3} \#{1,6} [ \t] [^\n]*+                            # a Markdown heading
+    | \n (?= [ \t]*+ (?: (?:\#{1,6}|[-*+•]|\d{1,2}[.)]) [ \t] | \| ) )  # before one, an item, a row
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+_ITEM_NUMBER = re.compile(r"\s*+\d{1,2}\.[ \t]")
+# The splitter takes quadratic time on some scripts, so it sees this many characters at once.
+_WINDOW = 2000
+
+# The HTML standard's tokenizer: `<!-->` and `<!--->` are whole comments, and `--!>` ends one too.
+COMMENT = re.compile(r"<!--(?:-?>|.*?(?:--!?>|\Z))", re.DOTALL)
 
 
 def words(text: str) -> list[str]:
@@ -63,23 +84,6 @@ def is_negated(text: str) -> bool:
     return _NEGATION.search(text) is not None
 
 
-# ~ Sentence boundaries, shared by chunking and citations so that the two agree.
-
-
-# A lone line break is a hard wrap. These end a sentence, with or without a full stop.
-_BLOCK_END = re.compile(
-    r"""
-      \n [^\S\n]*+ \n | [\f\u2029]                                # a paragraph or page break
-    | ^ [ ]{0,3} \#{1,6} [ \t] [^\n]*+                            # a Markdown heading
-    | \n (?= [ \t]*+ (?: (?:\#{1,6}|[-*+•]|\d{1,2}[.)]) [ \t] | \| ) )  # before one, an item, a row
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
-_ITEM_NUMBER = re.compile(r"\s*+\d{1,2}\.[ \t]")
-# The splitter takes quadratic time on some scripts, so it sees this many characters at once.
-_WINDOW = 2000
-
-
 def sentence_spans(text: str) -> list[tuple[int, int]]:
     """The (start, end) of each sentence in code points, without surrounding white space.
 
@@ -101,6 +105,21 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
     return start, start + len(rest.rstrip())
 
 
+def comment_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each HTML comment, with its marks. An unclosed one runs to the end."""
+    return [found.span() for found in COMMENT.finditer(text)]
+
+
+def shown_spans(text: str) -> list[tuple[int, int]]:
+    """The start and end of each stretch around the comments, empty ones too."""
+    edges = [0, *chain.from_iterable(comment_spans(text)), len(text)]
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def without_comments(text: str) -> str:
+    return "".join(text[start:end] for start, end in shown_spans(text))
+
+
 def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:
     """Where the second and later sentences of one block start."""
     if number := _ITEM_NUMBER.match(text, start, end):
@@ -116,25 +135,3 @@ def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:
         sure = [cut for cut in found if start < cut <= horizon]
         yield from sure
         start = sure[-1] if sure else start + _WINDOW // 2
-
-
-# ~ What markup in a text keeps from its reader.
-
-
-# The HTML standard's tokenizer: `<!-->` and `<!--->` are whole comments, and `--!>` ends one too.
-COMMENT = re.compile(r"<!--(?:-?>|.*?(?:--!?>|\Z))", re.DOTALL)
-
-
-def comment_spans(text: str) -> list[tuple[int, int]]:
-    """The start and end of each HTML comment, with its marks. An unclosed one runs to the end."""
-    return [found.span() for found in COMMENT.finditer(text)]
-
-
-def shown_spans(text: str) -> list[tuple[int, int]]:
-    """The start and end of each stretch around the comments, empty ones too."""
-    edges = [0, *chain.from_iterable(comment_spans(text)), len(text)]
-    return list(zip(edges[::2], edges[1::2], strict=True))
-
-
-def without_comments(text: str) -> str:
-    return "".join(text[start:end] for start, end in shown_spans(text))

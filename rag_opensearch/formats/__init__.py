@@ -1,1 +1,10 @@
-"""One small reader for each kind of file. They run in a child process."""
+"""Parsers that turn a file into text or rows. They run in a child process (`child`).
+
+To add a format, write a module here with one function, and add a line to `registry.PARSERS`:
+
+    def parse(path: Path, options: Options) -> Extracted:
+        return Extracted(read_text(path, options.encoding))
+
+`parsed.Outline` builds text with headings and page numbers, and `blocks` adds tables. Leave out
+what the file hides, and raise `InputError` with a remedy for a file that cannot be used.
+"""

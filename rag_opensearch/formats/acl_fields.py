@@ -1,4 +1,8 @@
-"""The one rule for which keys and columns look like permissions, so that none is stored as data."""
+"""Permissions as files state them: an `acl` object, names in a cell, or a telling key.
+
+What could be read in two ways is refused. So is a key or column that looks like a permission but
+would not be enforced, by one rule for every format.
+"""
 
 import json
 import re
@@ -15,9 +19,7 @@ from rag_opensearch.acl import PROVIDED, Acl, lets_in
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.jsonl import describe, fold_keys, parse_json, parse_yaml
 
-# ~ Names and lists in a cell. What could be read in two ways is refused, and never quoted.
-
-
+# Values and lists of names in a cell.
 TRUE: Final = ("true", "yes", "y", "1")
 FALSE: Final = ("false", "no", "n", "0")
 _FORMULA_ERROR: Final = re.compile(r"#(N/A|NV|[A-ZÄÖÜ/0]+[!?])")
@@ -27,53 +29,8 @@ _NAME: Final = re.compile(rf"(?:\s*(?i:user:|group:)?\s*(?:{PROVIDED}))?[^,;|\n]
 _COMMA_IN_A_NAME: Final = re.compile(r",\s+[^\sa-z0-9]|[^\s,]\s+[^\s,]|=")
 _NOT_ONE_NAME: Final = re.compile(r"""^['({]|["<>]|@.*@""")
 
-
-def check_value(text: str, what: str) -> None:
-    """Refuse what a spreadsheet leaves in place of a value that it has lost."""
-    if _FORMULA_ERROR.fullmatch(text):
-        raise InputError(f"{what} holds a formula that has no result. Mend it and save again.")
-    if _ROUNDED.fullmatch(text):
-        raise InputError(f"{what} holds a rounded number. Format it as text, and enter it again.")
-
-
-def json_list(value: object, what: str) -> list[str] | None:
-    """None for text that is not written as a list."""
-    if isinstance(value, str):
-        if not value.lstrip().startswith("["):
-            return None
-        try:
-            value = parse_json(value)
-        except InputError:
-            raise InputError(f'{what} is not a JSON list. Write it as ["one", "two"].') from None
-    entries = [] if value is None else value if isinstance(value, list) else [value]
-    if not all(type(entry) in (str, int) for entry in entries):
-        raise InputError(f"{what} must hold only text and whole numbers.")
-    return [str(entry) for entry in entries]
-
-
-def split_names(value: object, what: str, denying: bool = False) -> list[str]:
-    """Users, groups or ids: a JSON list, or text with one kind of separator."""
-    if (names := json_list(value, what)) is not None:
-        return names
-    text = str(value).strip()
-    separators = set(_NAME.sub("", text))
-    names = [name for part in _NAME.findall(text) if (name := part.strip())]
-    if (
-        len(separators) > 1
-        or ("," in separators and _COMMA_IN_A_NAME.search(text))
-        or any(map(_NOT_ONE_NAME.search, names))
-    ):
-        raise InputError(
-            f"{what} could be split into names in more than one way. Put only semicolons between "
-            'plain names, or write a JSON list such as ["Sales, North", "hr"].'
-        )
-    for name in (text, *names):
-        check_value(name, what)
-    # `acme|123` may be one id, as `auth0|123` is.
-    return [*names, text] if denying and separators == {"|"} and len(names) <= 3 else names
-
-
-Holds = Literal["nothing", "null", "yes", "no", "figure", "everyone", "closed", "text", "list"]
+# Keys and columns that look like permissions.
+_ValueKind = Literal["nothing", "null", "yes", "no", "figure", "everyone", "closed", "text", "list"]
 
 _NAME_IT: Final = (
     "Name it with --allow-groups-column, --allow-users-column, --deny-groups-column, "
@@ -113,7 +70,7 @@ _DATA: Final = re.compile(
     "|at|address|investigator"
 )
 _MOST_WORDS: Final = 3
-_SHUT: Final = frozenset({"private", "restricted", "confidential"})
+_CLOSED: Final = frozenset({"private", "restricted", "confidential"})
 _BARRED: Final = frozenset({"blocked", "banned", "barred", "forbidden", "disallowed"})
 # These make a `group` or a `role` more than data.
 _SECURITY: Final = re.compile(
@@ -121,20 +78,20 @@ _SECURITY: Final = re.compile(
 )
 _OUTSIDERS: Final = frozenset({"public", "guest", "guests", "anonymous", "external"})
 _KNOWN: Final = (
-    *(_ALWAYS, _PEOPLE, _SECURITY, re.compile(f"{_VERB}|{_WHO}|{'|'.join(_SHUT | _OUTSIDERS)}")),
+    *(_ALWAYS, _PEOPLE, _SECURITY, re.compile(f"{_VERB}|{_WHO}|{'|'.join(_CLOSED | _OUTSIDERS)}")),
     re.compile(
         "okta|entra|azure|sharepoint|google|active|directory|control|policy|label|rights|visible"
         "|hidden|from|with|shared|can|see|who|people|staff|(org|email|account|member|domain)s?"
     ),
 )
 
-_VALUES: Final[dict[str, Holds]] = {
+_VALUES: Final[dict[str, _ValueKind]] = {
     **dict.fromkeys(("", "-", "n/a"), "nothing"),
     **dict.fromkeys(("null", "~"), "null"),
     **dict.fromkeys((*TRUE, "on", "x", "\u2713"), "yes"),
     **dict.fromkeys((*FALSE, "off"), "no"),
     **dict.fromkeys(("public", "everyone"), "everyone"),
-    **dict.fromkeys((*_SHUT, "secret"), "closed"),
+    **dict.fromkeys((*_CLOSED, "secret"), "closed"),
 }
 _WEATHER: Final = re.compile("(very )?(good|poor)|moderate|fair|excellent|clear|low|medium|high")
 _FIGURE: Final = re.compile(r"[^\w\[]{0,2}\d+(,\d{3}|[ .:/t-]\d+)*(,\d\d?)? ?([a-z]{1,2}|\W)?")
@@ -147,9 +104,91 @@ _PAIR: Final = re.compile(
     r"""(?:^|[{,])[ \t"'-]*+(\w[\w. -]*+)["' \t]*+[:=][ \t"']*+([^\n"',{}#]*)""", re.MULTILINE
 )
 
+_ACL_KEYS = ("allow", "deny", "public", "tenant")
+
+
+def acl_from_json(value: object) -> Acl:
+    if not isinstance(value, dict) or not value:
+        raise InputError(
+            f'`acl` must be an object such as {{"allow": ["group:hr"]}}, not {describe(value)}. '
+            "Fill it in. In a file, leave the key out to use --public or --allow."
+        )
+    fields = fold_keys(value, _ACL_KEYS)
+    for key in fields:
+        if key not in _ACL_KEYS:
+            raise InputError(f"`acl` has the unknown key {key!r}. Use {', '.join(_ACL_KEYS)}.")
+    return Acl(**fields)
+
+
+def narrowed(own: Acl, shared: Acl | None) -> Acl:
+    """Add the run's deny entries and tenant to a row's own ACL. The run never adds access."""
+    if shared is None:
+        return own
+    if own.tenant and shared.tenant and own.tenant != shared.tenant:
+        raise InputError(
+            f"The row's tenant is {own.tenant!r}, but this run's is {shared.tenant!r}. "
+            "Mend the row, or leave --tenant out."
+        )
+    return Acl(own.allow, {*own.deny, *shared.deny}, own.public, own.tenant or shared.tenant)
+
+
+def inherit(shared: Acl | None) -> Acl:
+    """The ACL of a document that has none of its own. Deny entries alone do not make one."""
+    if shared is None or not lets_in(shared):
+        raise InputError(
+            "The document has no ACL. Pass --public or --allow group:NAME, or give a JSON Lines "
+            'row its own: "acl": {"allow": ["group:NAME"]}.'
+        )
+    return shared
+
+
+def split_names(value: object, what: str, denying: bool = False) -> list[str]:
+    """Split a cell into users, groups or ids: a JSON list, or text with one kind of separator."""
+    if (names := json_list(value, what)) is not None:
+        return names
+    text = str(value).strip()
+    separators = set(_NAME.sub("", text))
+    names = [name for part in _NAME.findall(text) if (name := part.strip())]
+    if (
+        len(separators) > 1
+        or ("," in separators and _COMMA_IN_A_NAME.search(text))
+        or any(map(_NOT_ONE_NAME.search, names))
+    ):
+        raise InputError(
+            f"{what} could be split into names in more than one way. Put only semicolons between "
+            'plain names, or write a JSON list such as ["Sales, North", "hr"].'
+        )
+    for name in (text, *names):
+        check_value(name, what)
+    # `acme|123` may be one id, as `auth0|123` is.
+    return [*names, text] if denying and separators == {"|"} and len(names) <= 3 else names
+
+
+def json_list(value: object, what: str) -> list[str] | None:
+    """Parse a list of names, or return None for text that is not written as a JSON list."""
+    if isinstance(value, str):
+        if not value.lstrip().startswith("["):
+            return None
+        try:
+            value = parse_json(value)
+        except InputError:
+            raise InputError(f'{what} is not a JSON list. Write it as ["one", "two"].') from None
+    entries = [] if value is None else value if isinstance(value, list) else [value]
+    if not all(type(entry) in (str, int) for entry in entries):
+        raise InputError(f"{what} must hold only text and whole numbers.")
+    return [str(entry) for entry in entries]
+
+
+def check_value(text: str, what: str) -> None:
+    """Refuse what a spreadsheet leaves in place of a value that it has lost."""
+    if _FORMULA_ERROR.fullmatch(text):
+        raise InputError(f"{what} holds a formula that has no result. Mend it and save again.")
+    if _ROUNDED.fullmatch(text):
+        raise InputError(f"{what} holds a rounded number. Format it as text, and enter it again.")
+
 
 def refuse_stated(name: str, value: object = "", remedy: str = _NAME_IT) -> None:
-    """For a column or key that no option gave a meaning. With no value, its name decides."""
+    """Refuse a column or key that looks like a permission. With no value, its name decides."""
     if _looks_like_permission(name, value):
         raise InputError(
             f"{name[:100]!r} looks like a permission, and would not be enforced. {remedy}"
@@ -157,7 +196,7 @@ def refuse_stated(name: str, value: object = "", remedy: str = _NAME_IT) -> None
 
 
 def refuse_keys(value: object, remedy: str = _NAME_IT, apart: Collection[object] = ()) -> None:
-    """For the keys at every depth. Of the arrays of rows that are `apart`, only their names."""
+    """Apply `refuse_stated` at every depth. Of the arrays in `apart`, only the names count."""
     tables = {*map(id, apart)}
     # YAML's aliases can repeat one object millions of times.
     pending, seen = [value], set(tables)
@@ -172,7 +211,7 @@ def refuse_keys(value: object, remedy: str = _NAME_IT, apart: Collection[object]
 
 
 def refuse_front_matter(markdown: str) -> None:
-    """For the whole text of a Markdown file."""
+    """Apply `refuse_keys` to the front matter of a Markdown file's text."""
     refuse_keys(
         _front_matter(re.sub(r"\r\n?", "\n", markdown).lstrip()),
         "Remove it from the front matter or rename it, and pass --allow or --deny.",
@@ -198,23 +237,23 @@ def _front_matter(text: str) -> object:
 
 
 def _looks_like_permission(name: str, value: object) -> bool:
-    if (stating := _stating(name)) is None:
+    if (kinds := _permission_kinds(name)) is None:
         return True
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, str) and _ENTRY.match(item) for item in items):
         return True
-    if not stating or _holds(value) not in stating:
+    if not kinds or _kind_of(value) not in kinds:
         return False
     return not (name.strip().lower() == "visibility" and _WEATHER.fullmatch(str(value).lower()))
 
 
-def _holds(value: object) -> Holds:
+def _kind_of(value: object) -> _ValueKind:
     if value is None:
         return "null"
     if isinstance(value, dict):
         return "text"
     if isinstance(value, list):
-        alone = _holds(value[0]) if len(value) == 1 and isinstance(value[0], str | bool) else None
+        alone = _kind_of(value[0]) if len(value) == 1 and isinstance(value[0], str | bool) else None
         return alone if alone in ("yes", "no", "everyone", "closed") else "list"
     if (text := str(value).strip().lower()) in _VALUES:
         return _VALUES[text]
@@ -222,7 +261,7 @@ def _holds(value: object) -> Holds:
 
 
 @lru_cache(4096)
-def _stating(name: str) -> frozenset[Holds] | None:
+def _permission_kinds(name: str) -> frozenset[_ValueKind] | None:
     """The kinds of value with which a name states a permission. None if it always does."""
     # Without numbering, or a remark in brackets.
     bare = unicodedata.normalize("NFKC", name[:200]).partition("(")[0]
@@ -238,72 +277,34 @@ def _stating(name: str) -> frozenset[Holds] | None:
         return None
     if prose:
         return frozenset({"list"} if telling or any(map(_PEOPLE.fullmatch, words)) else ())
-    stating: set[Holds] = {"yes"} if every & _SHUT else set()
+    kinds: set[_ValueKind] = {"yes"} if every & _CLOSED else set()
     if _DATA.fullmatch(head):
-        return frozenset(stating)
+        return frozenset(kinds)
     if telling or any(_PLAIN.fullmatch("".join(words[n:])) for n in range(len(words) - 1)):
-        stating |= {"text", "closed", "list", "null"}
+        kinds |= {"text", "closed", "list", "null"}
     if every & {"group", "role", *_BARRED}:
-        stating.add("list")
+        kinds.add("list")
     # `group_ids` is as plural as `groups`.
     if any(map(_PEOPLE.fullmatch, [*words, head + "s" if every & {"ids", "names"} else ""])):
-        stating |= {"text", "closed", "list"}
+        kinds |= {"text", "closed", "list"}
         if len(core) == 1:
-            stating.add("null")
+            kinds.add("null")
         if every & {"id", "ids", "level"}:
-            stating |= {"figure", "yes", "no"}
+            kinds |= {"figure", "yes", "no"}
     if "tenant" in every or (every & {"group", "role"} and any(map(_SECURITY.fullmatch, words))):
-        stating |= {"text", "closed", "list", "figure"}
-    if every & _SHUT:
-        stating |= {"text", "closed", "list", "figure" if "level" in every else "yes"}
+        kinds |= {"text", "closed", "list", "figure"}
+    if every & _CLOSED:
+        kinds |= {"text", "closed", "list", "figure" if "level" in every else "yes"}
     if head == "group" and every & {"user", "id"}:
-        stating.add("text")
+        kinds.add("text")
     if core in (["access"], ["denied"]):
-        stating.add("no" if head == "access" else "yes")
+        kinds.add("no" if head == "access" else "yes")
     if head in ("confidentiality", "privacy"):
-        stating.add("closed")
+        kinds.add("closed")
     if core == ["public"]:
-        stating |= {"null", "text", "closed", "list"}
+        kinds |= {"null", "text", "closed", "list"}
     if head in ("public", "visibility") or (
         every & _OUTSIDERS and every & {"access", "allow", "allowed"}
     ):
-        stating.add("no")
-    return frozenset(stating)
-
-
-_ACL_KEYS = ("allow", "deny", "public", "tenant")
-
-
-def inherit(shared: Acl | None) -> Acl:
-    """The ACL of a document that has none of its own. Deny entries alone do not make one."""
-    if shared is None or not lets_in(shared):
-        raise InputError(
-            "The document has no ACL. Pass --public or --allow group:NAME, or give a JSON Lines "
-            'row its own: "acl": {"allow": ["group:NAME"]}.'
-        )
-    return shared
-
-
-def acl_from_json(value: object) -> Acl:
-    if not isinstance(value, dict) or not value:
-        raise InputError(
-            f'`acl` must be an object such as {{"allow": ["group:hr"]}}, not {describe(value)}. '
-            "Fill it in. In a file, leave the key out to use --public or --allow."
-        )
-    fields = fold_keys(value, _ACL_KEYS)
-    for key in fields:
-        if key not in _ACL_KEYS:
-            raise InputError(f"`acl` has the unknown key {key!r}. Use {', '.join(_ACL_KEYS)}.")
-    return Acl(**fields)
-
-
-def narrowed(own: Acl, shared: Acl | None) -> Acl:
-    """The run's ACL can take access from a row that has its own, and never adds any."""
-    if shared is None:
-        return own
-    if own.tenant and shared.tenant and own.tenant != shared.tenant:
-        raise InputError(
-            f"The row's tenant is {own.tenant!r}, but this run's is {shared.tenant!r}. "
-            "Mend the row, or leave --tenant out."
-        )
-    return Acl(own.allow, {*own.deny, *shared.deny}, own.public, own.tenant or shared.tenant)
+        kinds.add("no")
+    return frozenset(kinds)

@@ -1,4 +1,8 @@
-"""Writes blocks into an outline, each table's cells after the names of their columns."""
+"""The paragraphs and tables of Word, PowerPoint and HTML files, and how they become text.
+
+A table is written one row to a paragraph, each cell after the name of its column. Files seldom mark
+their header rows, so most of this module is about finding them.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,12 +25,27 @@ _ROMAN: Final = (
     *((40, "xl"), (10, "x"), (9, "ix"), (5, "v"), (4, "iv"), (1, "i")),
 )
 
+_EMPTY: Final = "(empty)"
+_MARK: Final = re.compile(r"yes|no|y|n|true|false|ja|nein|oui|non|x|n/a|\W", re.IGNORECASE)
+
+# Telling a table's header from its rows.
+_LONGEST_NAME: Final = 100
+_MOST_HEADER_ROWS: Final = 4
+# A cell of several paragraphs and more characters than this is a part of the page.
+_LONGEST_VALUE: Final = 300
+_FIGURE: Final = re.compile(r"(?!(?:19|20)\d\d$)\W*\d")
+# A figure that is no date, range or measure, any of which can name a column.
+_NUMBER: Final = re.compile(r"(?!\W*(?:19|20)\d\d\b)\W*\d+(?:,\d{3})*(?:[.,]\d+)?\W*")
+_AMOUNT: Final = re.compile(r"[\d\W]+")
+_OPENS_AMOUNT: Final = re.compile(r"\(?[$€£¥]\(?|\(")
+_CLOSES_AMOUNT: Final = re.compile(r"\)|\)? ?%\)?")
+
 
 @dataclass(frozen=True)
 class Paragraph:
     text: str
     level: int | None = None
-    """Of a heading. 1 is the outermost."""
+    """A heading's level. 1 is the outermost."""
     bold: bool = False
     page: int | None = None
     """Where it begins. Each `PAGE_TURN` in the text begins the next."""
@@ -37,13 +56,13 @@ class Paragraph:
 
     @property
     def is_heading(self) -> bool:
-        """Authors also give a heading's style to whole paragraphs."""
+        """True only for short text, as authors also style whole paragraphs as headings."""
         return self.level is not None and len(self.line) <= _LONGEST_HEADING
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """It covers the columns `start:stop`. A cell merged downwards is in each of its rows."""
+    """A cell that covers the columns `start:stop`. One merged downwards is in each of its rows."""
 
     blocks: Sequence["Block"]
     start: int
@@ -67,8 +86,24 @@ class Table:
 Block = Paragraph | Table
 
 
+def write_blocks(outline: Outline, blocks: Iterable[Block], paged: bool = False) -> None:
+    """Write blocks to the outline, with their page numbers if `paged`."""
+    for block in blocks:
+        if isinstance(block, Table):
+            _write_table(outline, block, paged)
+            continue
+        page = block.page if paged else None
+        outline.page(page)
+        if block.level and block.is_heading:
+            outline.heading(block.level, block.line)
+        elif page is None:
+            outline.paragraph(block.line)
+        else:
+            _write_across_pages(outline, block.text, page)
+
+
 def with_guessed_headings(blocks: Sequence[Block]) -> Sequence[Block]:
-    """Short bold or capital lines stand for headings, where there are none for a long way."""
+    """Make headings of short bold or capital lines, in long stretches that have no real ones."""
     styled = [n for n, each in enumerate(blocks) if isinstance(each, Paragraph) and each.is_heading]
     if not styled:
         return _guessed(blocks)
@@ -81,6 +116,35 @@ def with_guessed_headings(blocks: Sequence[Block]) -> Sequence[Block]:
         ):
             found[heading + 1 : stop] = _guessed(stretch)
     return found
+
+
+def superscript(text: str) -> str:
+    """Raise the digits, so that ten to the sixth does not read as 106."""
+    return text.translate(_RAISED)
+
+
+def numeral(number: int, like: str) -> str:
+    """Write a list item's number in the style of `like`, the first: 1, 01, a, A, i or I."""
+    if like in ("a", "A") and 1 <= number <= 26:
+        return chr(ord(like) + number - 1)
+    if like in ("i", "I") and 1 <= number < 4000:
+        return _roman(number) if like == "i" else _roman(number).upper()
+    return str(number).zfill(len(like))
+
+
+def in_position(cells: Sequence[str]) -> list[str]:
+    """Mark the empty cells of a row that has no column names, so that positions still tell."""
+    last = max((n for n, cell in enumerate(cells) if cell), default=-1)
+    return [cell or _EMPTY for cell in cells[: last + 1]]
+
+
+def heads_marks(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
+    """True if `first` has words over neighbouring columns of only ticks, or of yes and no."""
+    if len(rows) < 2 or not all(first[1:]) or any(map(_MARK.fullmatch, first)):
+        return False
+    columns = ([cell for cell in column if cell] for column in zip(*rows, strict=True))
+    marked = [bool(column) and all(map(_MARK.fullmatch, column)) for column in columns]
+    return any(map(all, pairwise(marked)))
 
 
 def _guessed(blocks: Sequence[Block]) -> Sequence[Block]:
@@ -107,60 +171,12 @@ def _looks_like_heading(paragraph: Paragraph) -> bool:
     )
 
 
-def superscript(text: str) -> str:
-    """Keeps ten to the sixth from reading as 106."""
-    return text.translate(_RAISED)
-
-
 def _roman(number: int) -> str:
     numeral = ""
     for value, letters in _ROMAN:
         times, number = divmod(number, value)
         numeral += letters * times
     return numeral
-
-
-def numeral(number: int, like: str) -> str:
-    """`like` is how the list writes its first item: 1, 01, a, A, i or I."""
-    if like in ("a", "A") and 1 <= number <= 26:
-        return chr(ord(like) + number - 1)
-    if like in ("i", "I") and 1 <= number < 4000:
-        return _roman(number) if like == "i" else _roman(number).upper()
-    return str(number).zfill(len(like))
-
-
-# ~ What the tables of every format have in common.
-
-
-EMPTY: Final = "(empty)"
-_MARK: Final = re.compile(r"yes|no|y|n|true|false|ja|nein|oui|non|x|n/a|\W", re.IGNORECASE)
-
-
-def in_position(cells: Sequence[str]) -> list[str]:
-    """Without names, only its position tells a cell's column."""
-    last = max((n for n, cell in enumerate(cells) if cell), default=-1)
-    return [cell or EMPTY for cell in cells[: last + 1]]
-
-
-def heads_marks(first: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
-    """Whether words stand over neighbouring columns of only ticks, or of yes and no."""
-    if len(rows) < 2 or not all(first[1:]) or any(map(_MARK.fullmatch, first)):
-        return False
-    columns = ([cell for cell in column if cell] for column in zip(*rows, strict=True))
-    marked = [bool(column) and all(map(_MARK.fullmatch, column)) for column in columns]
-    return any(map(all, pairwise(marked)))
-
-
-_LONGEST_NAME: Final = 100
-_MOST_HEADER_ROWS: Final = 4
-# A cell of several paragraphs and more characters than this is a part of the page.
-_LONGEST_VALUE: Final = 300
-_FIGURE: Final = re.compile(r"(?!(?:19|20)\d\d$)\W*\d")
-# A figure that is no date, range or measure, any of which can name a column.
-_NUMBER: Final = re.compile(r"(?!\W*(?:19|20)\d\d\b)\W*\d+(?:,\d{3})*(?:[.,]\d+)?\W*")
-_AMOUNT: Final = re.compile(r"[\d\W]+")
-_OPENS_AMOUNT: Final = re.compile(r"\(?[$€£¥]\(?|\(")
-_CLOSES_AMOUNT: Final = re.compile(r"\)|\)? ?%\)?")
 
 
 @dataclass(frozen=True)
@@ -182,23 +198,8 @@ class _Line:
 
     @property
     def bold(self) -> bool:
-        """The corner of a header, as in "(in millions)", is often plain."""
+        """True if all of it is bold but its corner, as "(in millions)" is often plain."""
         return all(entry.bold for entry in self.entries[len(self.entries) > 2 :])
-
-
-def write_blocks(outline: Outline, blocks: Iterable[Block], paged: bool = False) -> None:
-    for block in blocks:
-        if isinstance(block, Table):
-            _write_table(outline, block, paged)
-            continue
-        page = block.page if paged else None
-        outline.page(page)
-        if block.level and block.is_heading:
-            outline.heading(block.level, block.line)
-        elif page is None:
-            outline.paragraph(block.line)
-        else:
-            _write_across_pages(outline, block.text, page)
 
 
 def _write_across_pages(outline: Outline, text: str, page: int) -> None:
@@ -285,7 +286,7 @@ def _named_lines(lines: Sequence[_Line]) -> Iterator[tuple[_Line, list[tuple[str
 
 
 def _parts(lines: Sequence[_Line]) -> list[list[_Line]]:
-    """A header further down begins another table."""
+    """Split a table wherever a later header row begins another."""
     parts: list[list[_Line]] = []
     for line in lines:
         if not parts or (_names_anew(line) and not parts[-1][-1].header):
@@ -317,7 +318,7 @@ def _is_layout(line: _Line) -> bool:
 
 
 def _header_height(lines: Sequence[_Line], left: int) -> int:
-    """A false name misleads more than a missing one, so there must be a sign of a header."""
+    """Count the header's rows. A false name misleads more than none, so it takes evidence."""
     if len(lines) < 2 or not _begins_header(lines[0], lines[1:], left):
         return 0
     if all(line.header for line in lines):
@@ -365,7 +366,7 @@ def _stands_over_marks(first: _Line, rest: Sequence[_Line]) -> bool:
 
 
 def _stands_over_figures(first: _Line, rest: Sequence[_Line]) -> bool:
-    """Two columns, or four, may as well be keys and their values, with figures on the right."""
+    """True if it heads columns of figures. Two columns, or four, may be keys and values instead."""
     rows = [line for line in rest if len(line.entries) > 1]
     if len(rows) < 2 or any(entry.bold for entry in first.entries):
         return False
@@ -379,7 +380,7 @@ def _stands_over_figures(first: _Line, rest: Sequence[_Line]) -> bool:
 
 
 def _subdivides(line: _Line, above: _Line, left: int) -> bool:
-    """As "2023" and "2024" do under "Year ended"."""
+    """True if it divides a wide cell above, as "2023" and "2024" do under "Year ended"."""
     divided = any(
         sum(wide.cell.start <= entry.cell.start < wide.cell.stop for entry in line.entries) > 1
         for wide in above.entries
@@ -423,7 +424,7 @@ def _reach(cell: Cell) -> range:
 
 
 def _unnamed(line: _Line, columns: Sequence[Cell]) -> Iterator[tuple[str, str]]:
-    """Without a header, a cell names the next if it ends in a colon, or is bold beside a value."""
+    """Pair a headerless row's cells: one that ends in a colon, or is bold, names the next."""
     entries = line.entries
     keys, values = entries[::2], entries[1::2]
     if len(keys) == len(values) and all(
@@ -433,12 +434,12 @@ def _unnamed(line: _Line, columns: Sequence[Cell]) -> Iterator[tuple[str, str]]:
         return ((k.text.rstrip(": "), v.text) for k, v in zip(keys, values, strict=True))
     filled = {column for entry in entries for column in _reach(entry.cell)}
     earlier = (cell for cell in columns if cell.start < entries[-1].cell.start)
-    blanks = [(cell.start, EMPTY) for cell in earlier if filled.isdisjoint(_reach(cell))]
+    blanks = [(cell.start, _EMPTY) for cell in earlier if filled.isdisjoint(_reach(cell))]
     return (("", text) for _, text in sorted([*blanks, *((e.cell.start, e.text) for e in entries)]))
 
 
 def _with_signs(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Financial tables give "$", ")" and "%" cells of their own, to line the digits up."""
+    """Rejoin amounts. Financial tables give "$", ")" and "%" cells of their own."""
     joined: list[tuple[str, str]] = []
     for name, text in pairs:
         last_name, last = joined[-1] if joined else ("", "")

@@ -1,4 +1,4 @@
-"""Runs the readers in a child process, so that a crash or a hang costs only one file."""
+"""Runs the parsers in a child process, so that a crash or a hang costs only one file."""
 
 import faulthandler
 import os
@@ -12,19 +12,19 @@ from pathlib import Path
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.options import MEGABYTE, Options
-from rag_opensearch.formats.parsed import Entry, Extracted
+from rag_opensearch.formats.parsed import Parsed
 
 _GRACE_SECONDS = 10
 
 
 class ParserProcess:
-    """It starts with the first file, and again after a file that ended it."""
+    """The child process. It starts with the first file, and again after one that ended it."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def parse(self, path: Path) -> Extracted | list[Entry]:
+    def parse(self, path: Path) -> Parsed:
         limits = self._options.limits
         _, pipe = self._running = self._running or _start()
         try:
@@ -35,7 +35,7 @@ class ParserProcess:
                     f"Reading it took over {limits.seconds:,} s. "
                     "Save it again, split it up, or raise --max-seconds."
                 )
-            found: Extracted | list[Entry] | InputError | OSError = pipe.recv()
+            found: Parsed | InputError | OSError = pipe.recv()
         except (EOFError, ConnectionError):
             self.close()
             raise InputError(
@@ -81,14 +81,14 @@ def _serve(pipe: Connection) -> None:
             with suppress(ValueError):  # macOS has no such limit, and a container's may be lower.
                 most = options.limits.memory_megabytes * MEGABYTE
                 resource.setrlimit(resource.RLIMIT_DATA, (most, most))
-            # Should the parent be killed, a reader that hangs still ends.
+            # Should the parent be killed, a parser that hangs still ends.
             faulthandler.dump_traceback_later(options.limits.seconds + _GRACE_SECONDS, exit=True)
             found = _attempt(path, options)
             faulthandler.cancel_dump_traceback_later()
             pipe.send(found)
 
 
-def _attempt(path: Path, options: Options) -> Extracted | list[Entry] | InputError | OSError:
+def _attempt(path: Path, options: Options) -> Parsed | InputError | OSError:
     try:
         return registry.parse(path, options)
     except (InputError, PermissionError, FileNotFoundError) as error:

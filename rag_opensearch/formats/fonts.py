@@ -1,4 +1,4 @@
-"""x"""
+"""Symbol fonts, which draw other signs than their codes say, as Symbol draws µ for m."""
 
 import re
 from collections.abc import Mapping
@@ -52,13 +52,13 @@ _BULLET_ONLY: Final = {0xB7: "•"}
 
 
 def shown_in(font: str, text: str) -> str:
-    """What a reader sees of `text` when it is set in `font`."""
+    """What a person sees of `text` when it is set in `font`."""
     signs = _FONTS.get(_family(font))
     return private_shown_in(font, text) if signs is None else _mapped(_CODE, signs, text)
 
 
 def private_shown_in(font: str, text: str) -> str:
-    """For text whose other characters are already what they seem."""
+    """Like `shown_in`, but for the private-use characters alone."""
     family = _family(font)
     return _mapped(PRIVATE, _FONTS.get(family, _STAND_INS.get(family, _BULLET_ONLY)), text)
 
@@ -81,6 +81,6 @@ def _mapped(codes: re.Pattern[str], signs: Mapping[int, str], text: str) -> str:
 
 @lru_cache(256)
 def _family(font: str) -> str:
-    """A PDF names Symbol as in "ABCDEF+SymbolMT,Bold"."""
+    """The font's bare name. A PDF names Symbol as in "ABCDEF+SymbolMT,Bold"."""
     name = re.sub("[^a-z0-9]", "", font.rpartition("+")[2].lower())
     return re.sub("(?:mt|ps|regular|bold|italic|identityh)+$", "", name)

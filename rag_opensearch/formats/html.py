@@ -1,4 +1,4 @@
-"""Web pages: the main content, without the site around it."""
+"""HTML pages: their main content, without what is hidden or belongs to the site around it."""
 
 import re
 from collections import Counter
@@ -28,10 +28,7 @@ from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
 
-# ~ Refuses a page before it is parsed, as the parser's time grows with the square of its depth.
-
-
-MAX_DEPTH: Final = 5000
+_MAX_DEPTH: Final = 5000
 _TAG: Final = re.compile(
     rb"<!--.*?(?:-->|\Z)|<(script|style|textarea)\b.*?(?:</\1|\Z)|<(/?)([a-z][^\s/<>]*+)([^<>]*+)",
     re.DOTALL,
@@ -43,45 +40,18 @@ _OFTEN_UNCLOSED: Final = frozenset(
     b"tr track tt u wbr form".split()
 )
 
-
-def check_depth(page: bytes) -> None:
-    opened: list[bytes] = []
-    counts: Counter[bytes] = Counter()
-    depth = 0
-    # Without its zero bytes, UTF-16 has the same tags.
-    for tag in _TAG.finditer(page.replace(b"\0", b"").lower()):
-        _, closes, name, rest = tag.groups()
-        if not name or rest.endswith(b"/"):
-            continue
-        if not closes:
-            opened.append(name)
-            counts[name] += 1
-            depth += name not in _OFTEN_UNCLOSED
-        elif counts[name]:
-            inner = None
-            while inner != name:
-                counts[inner := opened.pop()] -= 1
-                depth -= inner not in _OFTEN_UNCLOSED
-        if depth > MAX_DEPTH:
-            raise InputError(
-                f"The page's elements are nested over {MAX_DEPTH:,} deep. Close its open tags."
-            )
-
-
-# ~ Which elements of a web page are its content: not hidden, and not the site around it.
-
-
-_TAGS: Final = {
+# What is no content: the site around it, and what CSS hides.
+_SKIPPED_TAGS: Final = {
     "audio", "canvas", "datalist", "del", "iframe", "nav", "noembed", "noframes", "noscript",
     "object", "rp", "rt", "s", "script", "search", "select", "strike", "style", "svg", "template",
     "textarea", "title", "video",
 }  # fmt: skip
-_ROLES: Final = {
+_SKIPPED_ROLES: Final = {
     "banner", "contentinfo", "doc-backlink", "doc-noteref", "doc-toc", "menu", "menubar",
     "navigation", "search", "toolbar",
 }  # fmt: skip
-# Names that wikis and documentation generators give to what a reader does not read.
-_CLASSES: Final = {
+# Names that wikis and documentation generators give to what nobody reads.
+_SKIPPED_CLASSES: Final = {
     "breadcrumb", "breadcrumbs", "catlinks", "headerlink", "mw-cite-backlink", "mw-editsection",
     "mw-jump-link", "mw-portlet", "navbar", "noprint", "printfooter", "skip-link", "toc",
 }  # fmt: skip
@@ -107,19 +77,45 @@ _COLOURS: Final = {
     **dict.fromkeys(("black", "#000000", "rgb(0,0,0)"), "#000"),
 }
 
+# Elements as headings, paragraphs and tables.
+_LEVELS: Final = {f"h{level}": level for level in range(1, 7)}
+_BLOCKS: Final = {
+    "address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details",
+    "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header",
+    "hgroup", "hr", "legend", "li", "main", "menu", "ol", "p", "pre", "section", "summary", "table",
+    "td", "th", "tr", "ul",
+}  # fmt: skip
+_BOLD_WEIGHTS: Final = ("bold", "bolder", "600", "700", "800", "900")
+# Tables inside more than this many are read as running text.
+_DEEPEST_TABLE: Final = 6
+# The HTML Standard's limit.
+_WIDEST_CELL: Final = 1000
+# Browsers read a page that declares Latin-1 as Windows-1252. The parser leaves control codes.
+_AS_BROWSERS_SHOW: Final = {
+    ord(PAGE_TURN): " ",
+    **{code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)},
+}
+_UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-8."
 
-def declarations(style: str | None) -> dict[str, str]:
-    return {name: setting for name, setting, _ in _declared(style)}
 
-
-def _declared(style: str | None) -> Iterator[tuple[str, str, bool]]:
-    """Each property with its setting, and whether that is `!important`."""
-    for each in _COMMENT.sub("", style).lower().split(";") if style else ():
-        name, _, setting = each.partition(":")
-        yield name.strip(), setting.partition("!")[0].strip(), "!" in setting
+def parse(path: Path, options: Options) -> Extracted:
+    _check_depth(source := path.read_bytes())
+    page = LexborHTMLParser(source, encoding=True, scripting=True)
+    blocks = _content(page, visibility := Visibility(page))
+    outline = Outline()
+    write_blocks(outline, with_guessed_headings(blocks))
+    titles = (
+        *(title.text().translate(_AS_BROWSERS_SHOW).strip() for title in page.css("head > title")),
+        *(block.line for block in blocks if isinstance(block, Paragraph) and block.level == 1),
+    )
+    notices = hidden_notices({"element": len(visibility.hidden)})
+    found = outline.extracted(next(filter(None, titles), ""), notices)
+    return replace(found, notices=(_UNDECODED, *notices)) if "\ufffd" in found.text else found
 
 
 class Visibility:
+    """Decides which elements are content, from their tags, attributes and inline style sheets."""
+
     def __init__(self, page: LexborHTMLParser, *, whole: bool = True) -> None:
         self.hidden: set[int] = set()
         """The elements with text that were found to be hidden."""
@@ -144,7 +140,7 @@ class Visibility:
                 self._ruled.setdefault(node.mem_id, []).extend(ranked)
 
     def _style(self, node: LexborNode) -> dict[str, str]:
-        """By the cascade: importance, then the element's own, specificity, and order."""
+        """Apply the cascade: importance, then the element's own style, specificity, and order."""
         own = _declared(node.attributes.get("style"))
         ranked = [*self._ruled.get(node.mem_id, ()), *(((u, 1), n, s) for n, s, u in own)]
         return {name: setting for _, name, setting in sorted(ranked, key=lambda each: each[0])}
@@ -163,10 +159,10 @@ class Visibility:
     def excludes(self, node: LexborNode) -> bool:
         attributes, tag = node.attributes, node.tag
         if (
-            tag in _TAGS
-            or attributes.get("role") in _ROLES
-            or not _CLASSES.isdisjoint((attributes.get("class") or "").split())
-            or (tag == "a" and _is_tool(node))
+            tag in _SKIPPED_TAGS
+            or attributes.get("role") in _SKIPPED_ROLES
+            or not _SKIPPED_CLASSES.isdisjoint((attributes.get("class") or "").split())
+            or (tag == "a" and _is_edit_or_note_link(node))
             or (tag == "sup" and _is_reference(node))
         ):
             return True
@@ -174,8 +170,247 @@ class Visibility:
             if node.text(strip=True):
                 self.hidden.add(node.mem_id)
             return True
-        decoration = declarations(attributes.get("style")).get("text-decoration", "")
+        decoration = _declarations(attributes.get("style")).get("text-decoration", "")
         return attributes.get("aria-hidden") == "true" or "line-through" in decoration
+
+
+def _content(page: LexborHTMLParser, visibility: Visibility) -> list[Block]:
+    def blocks_of(node: LexborNode | None) -> list[Block]:
+        shown = node is not None and not any(map(visibility.excludes, _ancestors(node)))
+        return _Parser(visibility).blocks(node, _Inherited()) if node and shown else []
+
+    if main := next(filter(None, map(blocks_of, page.css("main, [role=main]"))), None):
+        return main
+    articles, body = page.css("article"), page.body
+    whole = _Parser(visibility).blocks(body, _Inherited()) if body else []
+    article = blocks_of(articles[0]) if len(articles) == 1 else []
+    # An article may also be a teaser beside the content.
+    return article if _length(article) > _length(whole) * 2 / 3 else whole
+
+
+def _ancestors(node: LexborNode | None) -> Iterator[LexborNode]:
+    while node is not None and node.tag != "body":
+        yield node
+        node = node.parent
+
+
+def _length(blocks: list[Block]) -> int:
+    return sum(
+        len(block.text)
+        if isinstance(block, Paragraph)
+        else sum(_length([*cell.blocks]) for row in block.rows for cell in row.cells)
+        for block in blocks
+    )
+
+
+@dataclass(frozen=True)
+class _Inherited:
+    """What an element passes on to those inside it."""
+
+    level: int | None = None
+    bold: bool = False
+    raised: bool = False
+    preformatted: bool = False
+    in_content: bool = False
+    tables: int = 0
+    font: str = ""
+
+
+_Visits = Iterator[tuple[LexborNode, _Inherited]]
+
+
+class _Parser:
+    def __init__(self, visibility: Visibility) -> None:
+        self._visibility = visibility
+        self._blocks: list[Block] = []
+        self._pieces: list[str] = []
+        self._bold, self._after_break, self._label = True, False, ""
+
+    def blocks(self, root: LexborNode, setting: _Inherited) -> list[Block]:
+        # A stack, as pages nest deeper than Python may recurse.
+        open_elements = [self._element(root, setting)]
+        while open_elements:
+            if (visit := next(open_elements[-1], None)) is None:
+                open_elements.pop()
+            elif visit[0].is_text_node:
+                self._text(visit[0].text_content or "", visit[1])
+            elif visit[0].is_element_node and self._is_content(*visit):
+                open_elements.append(self._element(*visit))
+        self._end_paragraph()
+        return self._blocks
+
+    def _is_content(self, node: LexborNode, setting: _Inherited) -> bool:
+        if self._visibility.excludes(node):
+            return False
+        if node.tag == "button":  # One that unfolds an answer holds the question.
+            return setting.level is not None or "aria-expanded" in node.attributes
+        if node.tag in ("header", "footer") and not setting.in_content:
+            return node.tag == "header" and node.css_first("h1") is not None
+        return True
+
+    def _element(self, node: LexborNode, outer: _Inherited) -> _Visits:
+        tag, style = node.tag or "", _declarations(node.attributes.get("style"))
+        setting = _inside(node, style, outer)
+        display = style.get("display", "block" if tag in _BLOCKS or tag in _LEVELS else "inline")
+        apart = not display.startswith(("inline", "contents"))
+        if apart:
+            self._separate(outer)
+        if tag == "br":
+            self._line_break(setting)
+        elif tag == "math":
+            self._text(node.attributes.get("alttext") or "", setting)
+        elif tag == "table" and outer.tables < _DEEPEST_TABLE and _holds_data(node):
+            yield from ((each, setting) for each in node.iter() if each.tag == "caption")
+            self._end_paragraph()
+            self._blocks.append(self._table(node, replace(setting, tables=outer.tables + 1)))
+        elif tag in ("ol", "ul"):
+            yield from self._items(node, setting)
+        else:
+            yield from ((child, setting) for child in node.iter(include_text=True))
+        if setting.level != outer.level:
+            self._end_paragraph(setting.level)
+        elif apart:
+            self._separate(outer)
+
+    def _items(self, listing: LexborNode, setting: _Inherited) -> _Visits:
+        attributes, children = listing.attributes, list(listing.iter(include_text=True))
+        items = {e.mem_id for e in children if e.tag == "li" and self._is_content(e, setting)}
+        step = -1 if "reversed" in attributes else 1
+        number = _number(listing, "start", len(items) if step < 0 else 1)
+        for child in children:
+            if child.mem_id in items:
+                self._separate(setting)
+                number = _number(child, "value", number)
+                label = f"{numeral(number, (attributes.get('type') or '1')[:1])}."
+                self._label = label if listing.tag == "ol" else BULLET
+                number += step
+            yield child, setting
+            self._label = ""
+
+    def _table(self, table: LexborNode, setting: _Inherited) -> Table:
+        rows: list[TableRow] = []
+        groups = self._shown(table, "thead", "tbody") + self._shown(table, "tfoot")
+        for group in groups:
+            # Each cell that reaches down from above, with how many rows it has left.
+            reaching: dict[Cell, int] = {}
+            lines = self._shown(group, "tr")
+            for line in lines:
+                nodes, start = self._shown(line, "td", "th"), 0
+                taken = {cell.start: cell.stop for cell in reaching}
+                for node in nodes:
+                    while start in taken:
+                        start = taken[start]
+                    stop = start + min(max(_number(node, "colspan", 1), 1), _WIDEST_CELL)
+                    cell = Cell(_Parser(self._visibility).blocks(node, setting), start, stop)
+                    reaching[cell], start = _number(node, "rowspan", 1) or len(lines), stop
+                header = group.tag == "thead" or (group.tag == "tbody" and _names_columns(nodes))
+                rows.append(TableRow(sorted(reaching, key=lambda cell: cell.start), header))
+                reaching = {cell: left - 1 for cell, left in reaching.items() if left > 1}
+        return Table(rows)
+
+    def _shown(self, parent: LexborNode, *tags: str) -> list[LexborNode]:
+        return [e for e in parent.iter() if e.tag in tags and not self._visibility.excludes(e)]
+
+    def _text(self, text: str, setting: _Inherited) -> None:
+        text = shown_in(setting.font, text.translate(_AS_BROWSERS_SHOW))
+        for number, line in enumerate(text.split("\n") if setting.preformatted else [text]):
+            if number:
+                self._separate(setting)
+            self._pieces.append(superscript(line) if setting.raised else line)
+            if line.strip():
+                self._bold &= setting.bold
+                self._after_break = False
+
+    def _line_break(self, setting: _Inherited) -> None:
+        """Handle a `<br>`. One wraps a line, and two end a paragraph."""
+        if self._after_break or setting.preformatted:
+            self._separate(setting)
+        self._pieces.append(" ")
+        self._after_break = True
+
+    def _separate(self, setting: _Inherited) -> None:
+        if setting.level is None:
+            self._end_paragraph()
+        else:
+            self._pieces.append(" ")
+
+    def _end_paragraph(self, level: int | None = None) -> None:
+        if text := " ".join("".join(self._pieces).split()):
+            label = "" if level else self._label
+            self._blocks.append(Paragraph(f"{label} {text}".lstrip(), level, self._bold))
+            self._label = ""
+        self._pieces, self._bold = [], True
+
+
+def _inside(node: LexborNode, style: dict[str, str], outer: _Inherited) -> _Inherited:
+    tag, role = node.tag or "", node.attributes.get("role")
+    level = max(_number(node, "aria-level", 2), 1) if role == "heading" else _LEVELS.get(tag)
+    bold = outer.bold or tag in ("b", "strong", "th")
+    fonts = style.get("font-family") or node.attributes.get("face") or outer.font
+    return _Inherited(
+        level=outer.level or level,
+        bold=style["font-weight"] in _BOLD_WEIGHTS if "font-weight" in style else bold,
+        raised=outer.raised or tag == "sup" or style.get("vertical-align") == "super",
+        preformatted=outer.preformatted or tag == "pre",
+        in_content=outer.in_content
+        or role == "main"
+        or tag in ("main", "article", "section", "blockquote", "figure"),
+        tables=outer.tables,
+        font=fonts.partition(",")[0],
+    )
+
+
+def _holds_data(table: LexborNode) -> bool:
+    return table.attributes.get("role") not in ("presentation", "none")
+
+
+def _names_columns(cells: list[LexborNode]) -> bool:
+    names = [cell for cell in cells if cell.tag == "th" and cell.attributes.get("scope") != "row"]
+    others = (cell for cell in cells if cell.tag == "td")
+    return len(names) > 1 and not any(cell.text().strip() for cell in others)
+
+
+def _number(node: LexborNode, attribute: str, default: int) -> int:
+    try:
+        return int(node.attributes.get(attribute) or default)
+    except ValueError:
+        return default
+
+
+def _check_depth(page: bytes) -> None:
+    """Refuse a deeply nested page first, as parsing takes time in the square of its depth."""
+    opened: list[bytes] = []
+    counts: Counter[bytes] = Counter()
+    depth = 0
+    # Without its zero bytes, UTF-16 has the same tags.
+    for tag in _TAG.finditer(page.replace(b"\0", b"").lower()):
+        _, closes, name, rest = tag.groups()
+        if not name or rest.endswith(b"/"):
+            continue
+        if not closes:
+            opened.append(name)
+            counts[name] += 1
+            depth += name not in _OFTEN_UNCLOSED
+        elif counts[name]:
+            inner = None
+            while inner != name:
+                counts[inner := opened.pop()] -= 1
+                depth -= inner not in _OFTEN_UNCLOSED
+        if depth > _MAX_DEPTH:
+            raise InputError(
+                f"The page's elements are nested over {_MAX_DEPTH:,} deep. Close its open tags."
+            )
+
+
+def _declarations(style: str | None) -> dict[str, str]:
+    return {name: setting for name, setting, _ in _declared(style)}
+
+
+def _declared(style: str | None) -> Iterator[tuple[str, str, bool]]:
+    """Each property with its setting, and whether that is `!important`."""
+    for each in _COMMENT.sub("", style).lower().split(";") if style else ():
+        name, _, setting = each.partition(":")
+        yield name.strip(), setting.partition("!")[0].strip(), "!" in setting
 
 
 def _hides(style: dict[str, str]) -> bool:
@@ -212,7 +447,7 @@ def _unreadable(style: dict[str, str], on_white: bool) -> Iterator[str]:
 
 
 def _rules(sheet: str) -> Iterator[tuple[list[str], str]]:
-    """Those that always hold: none inside @media, and no selector with a state."""
+    """Yield the CSS rules that always hold: none inside @media, and no selector with a state."""
     depth, selectors = 0, ""
     pieces = re.split(r"([{}])", _COMMENT.sub("", sheet))
     for text, brace in zip(pieces[::2], pieces[1::2], strict=False):
@@ -224,7 +459,7 @@ def _rules(sheet: str) -> Iterator[tuple[list[str], str]]:
             yield [each for each in listed if _PLAIN_SELECTOR.fullmatch(each)], text
 
 
-def _is_tool(link: LexborNode) -> bool:
+def _is_edit_or_note_link(link: LexborNode) -> bool:
     text = link.text()
     return bool(_EDIT_LINK.fullmatch(text) or (_stays_on_page(link) and _NOTE_LINK.fullmatch(text)))
 
@@ -234,243 +469,5 @@ def _is_reference(raised: LexborNode) -> bool:
 
 
 def _stays_on_page(link: LexborNode) -> bool:
-    """A saved page's links to its own parts have its whole address."""
+    """True for any link with a fragment, as a saved page's own links have its whole address."""
     return "#" in (link.attributes.get("href") or "")
-
-
-_LEVELS: Final = {f"h{level}": level for level in range(1, 7)}
-_BLOCKS: Final = {
-    "address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details",
-    "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header",
-    "hgroup", "hr", "legend", "li", "main", "menu", "ol", "p", "pre", "section", "summary", "table",
-    "td", "th", "tr", "ul",
-}  # fmt: skip
-_BOLD_WEIGHTS: Final = ("bold", "bolder", "600", "700", "800", "900")
-# Tables inside more than this many are read as running text.
-_DEEPEST_TABLE: Final = 6
-# The HTML Standard's limit.
-_WIDEST_CELL: Final = 1000
-# Browsers read a page that declares Latin-1 as Windows-1252. The parser leaves control codes.
-_AS_BROWSERS_SHOW: Final = {
-    ord(PAGE_TURN): " ",
-    **{code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)},
-}
-_UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-8."
-
-
-def parse(path: Path, options: Options) -> Extracted:
-    check_depth(source := path.read_bytes())
-    page = LexborHTMLParser(source, encoding=True, scripting=True)
-    blocks = _content(page, visibility := Visibility(page))
-    outline = Outline()
-    write_blocks(outline, with_guessed_headings(blocks))
-    titles = (
-        *(title.text().translate(_AS_BROWSERS_SHOW).strip() for title in page.css("head > title")),
-        *(block.line for block in blocks if isinstance(block, Paragraph) and block.level == 1),
-    )
-    notices = hidden_notices({"element": len(visibility.hidden)})
-    found = outline.extracted(next(filter(None, titles), ""), notices)
-    return replace(found, notices=(_UNDECODED, *notices)) if "\ufffd" in found.text else found
-
-
-def _content(page: LexborHTMLParser, visibility: Visibility) -> list[Block]:
-    def blocks_of(node: LexborNode | None) -> list[Block]:
-        shown = node is not None and not any(map(visibility.excludes, _lineage(node)))
-        return _Reader(visibility).blocks(node, _Setting()) if node and shown else []
-
-    if main := next(filter(None, map(blocks_of, page.css("main, [role=main]"))), None):
-        return main
-    articles, body = page.css("article"), page.body
-    whole = _Reader(visibility).blocks(body, _Setting()) if body else []
-    article = blocks_of(articles[0]) if len(articles) == 1 else []
-    # An article may also be a teaser beside the content.
-    return article if _length(article) > _length(whole) * 2 / 3 else whole
-
-
-def _lineage(node: LexborNode | None) -> Iterator[LexborNode]:
-    while node is not None and node.tag != "body":
-        yield node
-        node = node.parent
-
-
-def _length(blocks: list[Block]) -> int:
-    return sum(
-        len(block.text)
-        if isinstance(block, Paragraph)
-        else sum(_length([*cell.blocks]) for row in block.rows for cell in row.cells)
-        for block in blocks
-    )
-
-
-@dataclass(frozen=True)
-class _Setting:
-    """What an element passes on to those inside it."""
-
-    level: int | None = None
-    bold: bool = False
-    raised: bool = False
-    preformatted: bool = False
-    in_content: bool = False
-    tables: int = 0
-    font: str = ""
-
-
-_Visits = Iterator[tuple[LexborNode, _Setting]]
-
-
-class _Reader:
-    def __init__(self, visibility: Visibility) -> None:
-        self._visibility = visibility
-        self._blocks: list[Block] = []
-        self._pieces: list[str] = []
-        self._bold, self._after_break, self._label = True, False, ""
-
-    def blocks(self, root: LexborNode, setting: _Setting) -> list[Block]:
-        # A stack, as pages nest deeper than Python may recurse.
-        open_elements = [self._element(root, setting)]
-        while open_elements:
-            if (visit := next(open_elements[-1], None)) is None:
-                open_elements.pop()
-            elif visit[0].is_text_node:
-                self._text(visit[0].text_content or "", visit[1])
-            elif visit[0].is_element_node and self._is_content(*visit):
-                open_elements.append(self._element(*visit))
-        self._end_paragraph()
-        return self._blocks
-
-    def _is_content(self, node: LexborNode, setting: _Setting) -> bool:
-        if self._visibility.excludes(node):
-            return False
-        if node.tag == "button":  # One that unfolds an answer holds the question.
-            return setting.level is not None or "aria-expanded" in node.attributes
-        if node.tag in ("header", "footer") and not setting.in_content:
-            return node.tag == "header" and node.css_first("h1") is not None
-        return True
-
-    def _element(self, node: LexborNode, outer: _Setting) -> _Visits:
-        tag, style = node.tag or "", declarations(node.attributes.get("style"))
-        setting = _inside(node, style, outer)
-        display = style.get("display", "block" if tag in _BLOCKS or tag in _LEVELS else "inline")
-        apart = not display.startswith(("inline", "contents"))
-        if apart:
-            self._separate(outer)
-        if tag == "br":
-            self._line_break(setting)
-        elif tag == "math":
-            self._text(node.attributes.get("alttext") or "", setting)
-        elif tag == "table" and outer.tables < _DEEPEST_TABLE and _holds_data(node):
-            yield from ((each, setting) for each in node.iter() if each.tag == "caption")
-            self._end_paragraph()
-            self._blocks.append(self._table(node, replace(setting, tables=outer.tables + 1)))
-        elif tag in ("ol", "ul"):
-            yield from self._items(node, setting)
-        else:
-            yield from ((child, setting) for child in node.iter(include_text=True))
-        if setting.level != outer.level:
-            self._end_paragraph(setting.level)
-        elif apart:
-            self._separate(outer)
-
-    def _items(self, listing: LexborNode, setting: _Setting) -> _Visits:
-        attributes, children = listing.attributes, list(listing.iter(include_text=True))
-        items = {e.mem_id for e in children if e.tag == "li" and self._is_content(e, setting)}
-        step = -1 if "reversed" in attributes else 1
-        number = _number(listing, "start", len(items) if step < 0 else 1)
-        for child in children:
-            if child.mem_id in items:
-                self._separate(setting)
-                number = _number(child, "value", number)
-                label = f"{numeral(number, (attributes.get('type') or '1')[:1])}."
-                self._label = label if listing.tag == "ol" else BULLET
-                number += step
-            yield child, setting
-            self._label = ""
-
-    def _table(self, table: LexborNode, setting: _Setting) -> Table:
-        rows: list[TableRow] = []
-        groups = self._shown(table, "thead", "tbody") + self._shown(table, "tfoot")
-        for group in groups:
-            # Each cell that reaches down from above, with how many rows it has left.
-            reaching: dict[Cell, int] = {}
-            lines = self._shown(group, "tr")
-            for line in lines:
-                nodes, start = self._shown(line, "td", "th"), 0
-                taken = {cell.start: cell.stop for cell in reaching}
-                for node in nodes:
-                    while start in taken:
-                        start = taken[start]
-                    stop = start + min(max(_number(node, "colspan", 1), 1), _WIDEST_CELL)
-                    cell = Cell(_Reader(self._visibility).blocks(node, setting), start, stop)
-                    reaching[cell], start = _number(node, "rowspan", 1) or len(lines), stop
-                header = group.tag == "thead" or (group.tag == "tbody" and _names_columns(nodes))
-                rows.append(TableRow(sorted(reaching, key=lambda cell: cell.start), header))
-                reaching = {cell: left - 1 for cell, left in reaching.items() if left > 1}
-        return Table(rows)
-
-    def _shown(self, parent: LexborNode, *tags: str) -> list[LexborNode]:
-        return [e for e in parent.iter() if e.tag in tags and not self._visibility.excludes(e)]
-
-    def _text(self, text: str, setting: _Setting) -> None:
-        text = shown_in(setting.font, text.translate(_AS_BROWSERS_SHOW))
-        for number, line in enumerate(text.split("\n") if setting.preformatted else [text]):
-            if number:
-                self._separate(setting)
-            self._pieces.append(superscript(line) if setting.raised else line)
-            if line.strip():
-                self._bold &= setting.bold
-                self._after_break = False
-
-    def _line_break(self, setting: _Setting) -> None:
-        """One wraps a line, and two end a paragraph."""
-        if self._after_break or setting.preformatted:
-            self._separate(setting)
-        self._pieces.append(" ")
-        self._after_break = True
-
-    def _separate(self, setting: _Setting) -> None:
-        if setting.level is None:
-            self._end_paragraph()
-        else:
-            self._pieces.append(" ")
-
-    def _end_paragraph(self, level: int | None = None) -> None:
-        if text := " ".join("".join(self._pieces).split()):
-            label = "" if level else self._label
-            self._blocks.append(Paragraph(f"{label} {text}".lstrip(), level, self._bold))
-            self._label = ""
-        self._pieces, self._bold = [], True
-
-
-def _inside(node: LexborNode, style: dict[str, str], outer: _Setting) -> _Setting:
-    tag, role = node.tag or "", node.attributes.get("role")
-    level = max(_number(node, "aria-level", 2), 1) if role == "heading" else _LEVELS.get(tag)
-    bold = outer.bold or tag in ("b", "strong", "th")
-    fonts = style.get("font-family") or node.attributes.get("face") or outer.font
-    return _Setting(
-        level=outer.level or level,
-        bold=style["font-weight"] in _BOLD_WEIGHTS if "font-weight" in style else bold,
-        raised=outer.raised or tag == "sup" or style.get("vertical-align") == "super",
-        preformatted=outer.preformatted or tag == "pre",
-        in_content=outer.in_content
-        or role == "main"
-        or tag in ("main", "article", "section", "blockquote", "figure"),
-        tables=outer.tables,
-        font=fonts.partition(",")[0],
-    )
-
-
-def _holds_data(table: LexborNode) -> bool:
-    return table.attributes.get("role") not in ("presentation", "none")
-
-
-def _names_columns(cells: list[LexborNode]) -> bool:
-    names = [cell for cell in cells if cell.tag == "th" and cell.attributes.get("scope") != "row"]
-    others = (cell for cell in cells if cell.tag == "td")
-    return len(names) > 1 and not any(cell.text().strip() for cell in others)
-
-
-def _number(node: LexborNode, attribute: str, default: int) -> int:
-    try:
-        return int(node.attributes.get(attribute) or default)
-    except ValueError:
-        return default

@@ -1,4 +1,4 @@
-"""JSON files of any shape."""
+"""JSON files of any shape, as one document or as one for each object of an array."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,12 +8,12 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import refuse_keys, refuse_stated
 from rag_opensearch.formats.jsonl import describe, leaves, parse_json
 from rag_opensearch.formats.options import Columns, Options, fold
-from rag_opensearch.formats.parsed import Entry, Extracted, Outline, Row
+from rag_opensearch.formats.parsed import Entry, Extracted, Outline, Parsed, Row
 from rag_opensearch.formats.text import read_text
 from rag_opensearch.types import Failure, Place
 
 
-def parse(path: Path, options: Options) -> Extracted | list[Entry]:
+def parse(path: Path, options: Options) -> Parsed:
     if not (text := read_text(path, options.encoding)).strip():
         return Extracted("")
     try:
@@ -46,7 +46,7 @@ def _is_table(value: object) -> bool:
 
 
 def _array(value: object, columns: Columns) -> list[Any]:
-    """An object is one row if it has a named key. Otherwise it may wrap the rows."""
+    """Find the rows. An object is one row if it has a named key, and otherwise may wrap them."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if {*map(fold, value)} & {fold(name).partition(".")[0] for name in columns.named}:
@@ -92,7 +92,7 @@ def _write_rows(outline: Outline, array: list[Any]) -> None:
 
 
 def _parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """What is left when the objects that are in no array are opened."""
+    """Yield the dotted path of each array or scalar that is reached through objects alone."""
     if isinstance(value, dict):
         for key, held in value.items():
             yield from _parts(held, f"{path}.{key}" if path else key)

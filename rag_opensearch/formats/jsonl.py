@@ -1,4 +1,4 @@
-"""JSON Lines, plain or gzipped, one row at a time."""
+"""JSON Lines, plain or gzipped, one row at a time; and strict parsing of JSON and YAML."""
 
 import gzip
 import io
@@ -23,7 +23,7 @@ _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
-    """Each row, or why it is not one. Reading goes on for as long as the file allows."""
+    """Yield each row, or why it is not one. A bad line does not stop the rest."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     number = 0
     try:
@@ -51,11 +51,20 @@ def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
         yield unreadable(path, error)
 
 
-def _marked_encoding(opening: bytes, encoding: str) -> str:
-    """A byte-order mark overrules `encoding`. UTF-32's begins as UTF-16's does."""
-    named = codec(encoding)
-    marked: str = webencodings.decode(opening, named, "replace")[1].name
-    return encoding if named.codec_info.name.startswith("utf-32") else marked
+def parse_json(text: str) -> Any:
+    """Strict JSON. Python's own keeps the last of two equal keys, which could drop a `deny`."""
+    try:
+        return json.loads(text, object_pairs_hook=_unique, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at")
+        line = f"line {error.lineno}, " if error.lineno > 1 else ""
+        raise InputError(f"Not valid JSON: {cause} at {line}column {error.colno}.") from None
+    except (RecursionError, ValueError):
+        raise InputError("The JSON is nested too deeply, or has too long a number.") from None
+
+
+def parse_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
 
 
 def fold_keys(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
@@ -80,7 +89,7 @@ def describe(value: object) -> str:
 
 
 def leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
-    """Each value that says something, as text after its path. A plain list is one value."""
+    """Yield the path and text of each value that is not empty. A flat list is one value."""
     if isinstance(value, dict):
         for key, held in value.items():
             yield from leaves(held, f"{path}.{key}" if path else key)
@@ -94,20 +103,11 @@ def leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
             yield path, said
 
 
-def parse_json(text: str) -> Any:
-    """Strict JSON. Python's own keeps the last of two equal keys, which could drop a `deny`."""
-    try:
-        return json.loads(text, object_pairs_hook=_unique, parse_constant=_refuse_constant)
-    except json.JSONDecodeError as error:
-        cause = error.msg.removesuffix(" at")
-        line = f"line {error.lineno}, " if error.lineno > 1 else ""
-        raise InputError(f"Not valid JSON: {cause} at {line}column {error.colno}.") from None
-    except (RecursionError, ValueError):
-        raise InputError("The JSON is nested too deeply, or has too long a number.") from None
-
-
-def parse_yaml(text: str | bytes) -> Any:
-    return yaml.load(text, _Loader)
+def _marked_encoding(opening: bytes, encoding: str) -> str:
+    """The encoding that a byte-order mark names, else `encoding`. UTF-32's begins as UTF-16's."""
+    named = codec(encoding)
+    marked: str = webencodings.decode(opening, named, "replace")[1].name
+    return encoding if named.codec_info.name.startswith("utf-32") else marked
 
 
 class _Loader(yaml.BaseLoader):  # type: ignore[misc]

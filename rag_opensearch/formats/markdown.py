@@ -24,10 +24,7 @@ from rag_opensearch.formats.text import read_text
 from rag_opensearch.text import COMMENT
 from rag_opensearch.types import Place
 
-# ~ Cuts out of Markdown what its rendered page does not show.
-
-
-LINE_END: Final = re.compile(r"\r\n?|\n")
+_LINE_END: Final = re.compile(r"\r\n?|\n")
 # The comments of HTML, Liquid and Jinja, kramdown, MDX and Obsidian: how each opens and closes.
 _COMMENTS: Final = {
     r"<!--": r"(?<=<!--)-?>|--!?>",
@@ -58,9 +55,103 @@ _LABEL: Final = re.compile(r"\[([^\[\]]+)\]")
 _VOID: Final = ("br", "hr", "img", "input", "source", "wbr")
 _UNSHOWN: Final = ("script", "style", "template", "noscript")
 
+# A title further in than this many characters is not the document's.
+_OPENING = 10_000
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 
-def without_hidden(text: str, in_vault: bool) -> tuple[str, Counter[str]]:
-    """With how many comments and elements were cut. `%%` marks one only in Obsidian's vault."""
+
+def parse(path: Path, options: Options) -> Extracted:
+    text = read_text(path, options.encoding)
+    refuse_front_matter(text)
+    in_vault = any((folder / ".obsidian").is_dir() for folder in path.resolve().parents)
+    text, hidden = _without_hidden(text, in_vault)
+    if hidden:  # A comment may have stood above it.
+        refuse_front_matter(text)
+    return Extracted(text, _title(text), _places(text), tuple(hidden_notices(hidden)))
+
+
+def _title(text: str) -> str:
+    """The front matter's `title`, else the first heading without its markup, else ""."""
+    opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
+    if front := _FRONT_MATTER.match(opening):
+        return _declared_title(front[1]) or _first_heading(opening[front.end() :])
+    return _first_heading(opening)
+
+
+def _declared_title(front_matter: str) -> str:
+    try:
+        # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
+        fields = yaml.load(front_matter, Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError):
+        return ""
+    pairs = fields.items() if isinstance(fields, dict) else ()
+    title = next((value for key, value in pairs if key.lower() == "title"), "")
+    return " ".join(title.split()) if isinstance(title, str) else ""
+
+
+def _first_heading(markdown: str) -> str:
+    for token, content in pairwise(MarkdownIt().parse(markdown)):
+        if token.type == "heading_open":
+            return _without_markup(content)
+    return ""
+
+
+def _without_markup(inline: Token) -> str:
+    parts = (part for part in inline.children or () if part.type != "html_inline")
+    words = (" " if part.type.endswith("break") else part.content for part in parts)
+    return " ".join("".join(words).split())
+
+
+def _places(text: str) -> tuple[Place, ...]:
+    starts = [0, *(line_end.end() for line_end in _LINE_END.finditer(text))]
+    places: list[Place] = []
+    headings, here = Headings(), Place(0)
+    bare = False
+    for line, level, words in _blocks(text):
+        if level:
+            here = Place(starts[line], heading=headings.enter(level, words))
+            # A heading with only another under it would be a passage that says nothing.
+            places.append(replace(here, start=places.pop().start) if bare else here)
+        elif (words or None) != here.columns:
+            here = replace(here, start=starts[line], columns=words or None)
+            places.append(here)
+        bare = bool(level)
+    return tuple(places)
+
+
+def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
+    """Each block's first line, then a heading's level and words, or 0 and a table's columns."""
+    source = _LINE_END.sub("\n", text)
+    if front := _FRONT_MATTER.match(source, len(source) - len(source.lstrip("\n"))):
+        source = "\n" * source.count("\n", 0, front.end()) + source[front.end() :]
+    links: dict[str, Any] = {}
+    # Only headings and column names need their markup parsed, which is the slow part.
+    tokens = MarkdownIt().enable("table").disable("inline").parse(source, links)
+    inline = MarkdownIt()
+
+    def words(token: Token) -> str:
+        return tidy(_without_markup(inline.parseInline(token.content, links)[0]))
+
+    table_end = 0
+    for index, token in enumerate(tokens):
+        if token.map is None or token.map[0] < table_end or token.type == "inline":
+            continue
+        # A heading in a quotation or a list does not head what follows it.
+        if token.type == "heading_open" and token.level == 0:
+            if heading := words(tokens[index + 1]):
+                yield token.map[0], int(token.tag[1]), heading
+        elif token.type == "table_open":
+            following = (tokens[each] for each in range(index, len(tokens)))
+            header = takewhile(lambda each: each.type != "thead_close", following)
+            names = (words(cell) for cell in header if cell.type == "inline")
+            yield token.map[0], 0, "; ".join(filter(None, names))
+            table_end = token.map[1]
+        else:
+            yield token.map[0], 0, ""
+
+
+def _without_hidden(text: str, in_vault: bool) -> tuple[str, Counter[str]]:
+    """Cut what the rendered page does not show, and count it. `%%` counts only in Obsidian."""
     counts: Counter[str] = Counter()
     if not _OPENER.search(text) and "]:" not in text:
         return text, counts
@@ -74,8 +165,10 @@ def without_hidden(text: str, in_vault: bool) -> tuple[str, Counter[str]]:
 
 
 class _Page:
+    """Finds the spans of a Markdown text that are comments or hidden elements."""
+
     def __init__(self, text: str, in_vault: bool) -> None:
-        self._lines = [0, *(end.end() for end in LINE_END.finditer(text)), len(text)]
+        self._lines = [0, *(end.end() for end in _LINE_END.finditer(text)), len(text)]
         parser = MarkdownIt(options_update={"inline_definitions": True}).enable("table")
         self._tokens = parser.disable("inline").parse(text)
         blocks = {
@@ -96,7 +189,7 @@ class _Page:
         self._sheets = "".join(re.findall(r"(?is)<style\b[^<]*</style>", self._text))
 
     def definitions(self) -> Iterator[tuple[int, int, str]]:
-        """A link's definition shows nothing unless a link uses it."""
+        """Yield the link definitions that no link uses, as they show nothing."""
         inline = (token.content for token in self._tokens if token.type == "inline")
         used = {normalizeReference(label) for each in inline for label in _LABEL.findall(each)}
         for token in self._tokens:
@@ -149,7 +242,7 @@ class _Page:
         return self._lines[bisect_right(self._lines, at) - 1]
 
     def _paragraph_end(self, at: int) -> int | None:
-        """None in a block of HTML."""
+        """Where the paragraph around `at` ends, or None in a block of HTML."""
         index = bisect_right(self._paragraphs, at, key=lambda span: span[0]) - 1
         if index < 0 or at >= (end := self._paragraphs[index][1]):
             return None
@@ -158,98 +251,3 @@ class _Page:
 
 def _masked(found: re.Match[str]) -> str:
     return "\0" * len(found[0]) if found["code"] else found[0]
-
-
-# A title further in than this many characters is not the document's.
-_OPENING = 10_000
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-
-
-def parse(path: Path, options: Options) -> Extracted:
-    text = read_text(path, options.encoding)
-    refuse_front_matter(text)
-    in_vault = any((folder / ".obsidian").is_dir() for folder in path.resolve().parents)
-    text, hidden = without_hidden(text, in_vault)
-    if hidden:  # A comment may have stood above it.
-        refuse_front_matter(text)
-    return Extracted(text, markdown_title(text), _places(text), tuple(hidden_notices(hidden)))
-
-
-def markdown_title(text: str) -> str:
-    """The front matter's `title`, else the first heading without its markup, else ""."""
-    opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
-    if front := _FRONT_MATTER.match(opening):
-        return _declared_title(front[1]) or _first_heading(opening[front.end() :])
-    return _first_heading(opening)
-
-
-def _declared_title(front_matter: str) -> str:
-    try:
-        # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
-        fields = yaml.load(front_matter, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        return ""
-    pairs = fields.items() if isinstance(fields, dict) else ()
-    title = next((value for key, value in pairs if key.lower() == "title"), "")
-    return " ".join(title.split()) if isinstance(title, str) else ""
-
-
-def _first_heading(markdown: str) -> str:
-    for token, content in pairwise(MarkdownIt().parse(markdown)):
-        if token.type == "heading_open":
-            return _without_markup(content)
-    return ""
-
-
-def _without_markup(inline: Token) -> str:
-    parts = (part for part in inline.children or () if part.type != "html_inline")
-    words = (" " if part.type.endswith("break") else part.content for part in parts)
-    return " ".join("".join(words).split())
-
-
-def _places(text: str) -> tuple[Place, ...]:
-    starts = [0, *(line_end.end() for line_end in LINE_END.finditer(text))]
-    places: list[Place] = []
-    headings, here = Headings(), Place(0)
-    bare = False
-    for line, level, words in _blocks(text):
-        if level:
-            here = Place(starts[line], heading=headings.enter(level, words))
-            # A heading with only another under it would be a passage that says nothing.
-            places.append(replace(here, start=places.pop().start) if bare else here)
-        elif (words or None) != here.columns:
-            here = replace(here, start=starts[line], columns=words or None)
-            places.append(here)
-        bare = bool(level)
-    return tuple(places)
-
-
-def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
-    """Each block's first line, then a heading's level and words, or 0 and a table's columns."""
-    source = LINE_END.sub("\n", text)
-    if front := _FRONT_MATTER.match(source, len(source) - len(source.lstrip("\n"))):
-        source = "\n" * source.count("\n", 0, front.end()) + source[front.end() :]
-    links: dict[str, Any] = {}
-    # Only headings and column names need their markup parsed, which is the slow part.
-    tokens = MarkdownIt().enable("table").disable("inline").parse(source, links)
-    inline = MarkdownIt()
-
-    def words(token: Token) -> str:
-        return tidy(_without_markup(inline.parseInline(token.content, links)[0]))
-
-    table_end = 0
-    for index, token in enumerate(tokens):
-        if token.map is None or token.map[0] < table_end or token.type == "inline":
-            continue
-        # A heading in a quotation or a list does not head what follows it.
-        if token.type == "heading_open" and token.level == 0:
-            if heading := words(tokens[index + 1]):
-                yield token.map[0], int(token.tag[1]), heading
-        elif token.type == "table_open":
-            following = (tokens[each] for each in range(index, len(tokens)))
-            header = takewhile(lambda each: each.type != "thead_close", following)
-            names = (words(cell) for cell in header if cell.type == "inline")
-            yield token.map[0], 0, "; ".join(filter(None, names))
-            table_end = token.map[1]
-        else:
-            yield token.map[0], 0, ""

@@ -1,4 +1,4 @@
-"""What one file may cost."""
+"""How files are parsed: their encoding, which columns make a document, and what one may cost."""
 
 import unicodedata
 import zipfile
@@ -9,12 +9,14 @@ from pathlib import Path
 from rag_opensearch.errors import InputError, check_count
 from rag_opensearch.settings import MAX_TIMEOUT
 
-# ~ Which columns of a table, or keys of a JSON row, make a document.
+# Office wraps a password-protected file in this older container, which .doc and .xls also use.
+_COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+MEGABYTE = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """With any of these named, each row is a document. Names match in any letter case."""
+    """Which columns or JSON keys make a document of each row. Names match in any letter case."""
 
     id: str | None = None
     text: Sequence[str] = ()
@@ -60,28 +62,14 @@ class Columns:
         return _given(self.id, *self.text, self.title, *self.metadata, *self.permissions)
 
 
-def fold(name: str) -> str:
-    """The form in which column names are compared."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _given(*names: str | None) -> tuple[str, ...]:
-    return tuple(name for name in names if name is not None)
-
-
-# Office wraps a password-protected file in this older container, which .doc and .xls also use.
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-MEGABYTE = 1_000_000
-
-
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """JSON Lines files are streamed, and have none of these."""
+    """What one file may cost. JSON Lines files are streamed, and have none of these limits."""
 
     megabytes: int = 200
     unpacked_megabytes: int = 1000
     pages: int = 10_000
-    """Of a PDF, and slides of a presentation."""
+    """The pages of a PDF, or the slides of a presentation."""
     seconds: int = 300
     memory_megabytes: int = 4000
 
@@ -103,7 +91,7 @@ class Limits:
             )
 
     def check_package(self, path: Path) -> None:
-        """Before a .docx, .pptx or .xlsx file is opened."""
+        """Refuse an encrypted or oversized .docx, .pptx or .xlsx file before it is opened."""
         with path.open("rb") as file:
             if file.read(len(_COMPOUND_FILE)) == _COMPOUND_FILE:
                 raise InputError(
@@ -126,5 +114,14 @@ class Options:
     limits: Limits = field(default_factory=Limits)
 
 
+def fold(name: str) -> str:
+    """The form in which column names are compared."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def ends_with(path: Path, endings: tuple[str, ...]) -> bool:
     return path.name.lower().endswith(endings)
+
+
+def _given(*names: str | None) -> tuple[str, ...]:
+    return tuple(name for name in names if name is not None)

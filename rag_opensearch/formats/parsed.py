@@ -1,4 +1,4 @@
-"""Builds a document's text, and its places, from what a reader finds in order."""
+"""What a parser returns: one document, which an `Outline` builds, or a list of rows."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,19 +26,31 @@ class Extracted:
     """What the user should know was left out, such as pages that are only pictures."""
 
 
-class Headings:
-    """The headings that are open, as a `Place` names them."""
+@dataclass(frozen=True)
+class Row:
+    """A JSON object or a table's row, with its `file:line`."""
 
-    def __init__(self) -> None:
-        self._open: dict[int, str] = {}
+    source: str
+    fields: dict[str, Any]
+    place: Place | None = None
+    of_table: bool = False
+    """Its fields are cells, which hold only text."""
 
-    def enter(self, level: int, text: str) -> str:
-        outer = {depth: name for depth, name in self._open.items() if depth < level}
-        self._open = outer | {level: text[:MAX_HEADING_LENGTH]}
-        return HEADING_SEPARATOR.join(self._open.values())
+
+@dataclass(frozen=True)
+class Notice:
+    """What the user should know was left out of a file's rows."""
+
+    message: str
+
+
+Entry = Row | Failure | Notice
+Parsed = Extracted | list[Entry]
 
 
 class Outline:
+    """Collects a document's text in reading order, and notes each piece's page and headings."""
+
     def __init__(self) -> None:
         self._pieces: list[str] = []
         self._length = 0
@@ -58,7 +70,7 @@ class Outline:
         self._begin(sheet=tidy(name))
 
     def heading(self, level: int, text: str) -> None:
-        """Level 1 is the outermost."""
+        """Write a heading. Level 1 is the outermost."""
         if not (text := tidy(text)):
             return
         self._move(heading=self._headings.enter(level, text), row=None)
@@ -75,11 +87,11 @@ class Outline:
         self._write(tidy(text), _BREAK)
 
     def run_on(self, text: str, joint: str = " ") -> None:
-        """More of the last paragraph, as after a page break."""
+        """Continue the last paragraph, as after a page break."""
         self._write(tidy(text), joint)
 
     def row(self, names: Sequence[str], cells: Sequence[str], number: int | None = None) -> None:
-        """Each cell after its column's name. `number` is the row's in a sheet or a CSV file."""
+        """Write each cell after its column's name. `number` is the row's in a sheet or CSV file."""
         named = [*map(tidy, names), *[""] * (len(cells) - len(names))]
         pairs = zip(named, map(tidy, cells), strict=False)
         said = (f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
@@ -104,36 +116,31 @@ class Outline:
         self._pieces += [joint, text]
         self._length += len(joint) + len(text)
         self._bare = None
-        if self._length > MAX_DOCUMENT_LENGTH:
-            raise InputError(f"The file has over {MAX_DOCUMENT_LENGTH:,} characters. Split it up.")
+        check_length(self._length)
+
+
+class Headings:
+    """The headings that are open, as a `Place` names them."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, str] = {}
+
+    def enter(self, level: int, text: str) -> str:
+        outer = {depth: name for depth, name in self._open.items() if depth < level}
+        self._open = outer | {level: text[:MAX_HEADING_LENGTH]}
+        return HEADING_SEPARATOR.join(self._open.values())
+
+
+def check_length(characters: int) -> None:
+    if characters > MAX_DOCUMENT_LENGTH:
+        raise InputError(f"The file has over {MAX_DOCUMENT_LENGTH:,} characters. Split it up.")
 
 
 def hidden_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
-    """As "Left out as hidden: 2 rows, 1 cell.", or nothing if every count is 0."""
+    """A notice such as "Left out as hidden: 2 rows, 1 cell.", or none if every count is 0."""
     said = ", ".join(f"{n:,} {thing}{'s' * (n > 1)}" for thing, n in counts.items() if n)
     return [f"Left out as hidden{where}: {said}."] if said else []
 
 
 def tidy(text: str) -> str:
     return " ".join(_UNPRINTABLE.sub("", text).split())
-
-
-@dataclass(frozen=True)
-class Row:
-    """A JSON object and its `file:line`."""
-
-    source: str
-    fields: dict[str, Any]
-    place: Place | None = None
-    of_table: bool = False
-    """Its fields are cells, which hold only text."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """What the user should know was left out of a file's rows."""
-
-    message: str
-
-
-Entry = Row | Failure | Notice

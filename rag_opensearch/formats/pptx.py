@@ -1,4 +1,4 @@
-"""PowerPoint presentations: what each slide shows, then its speaker's notes."""
+"""PowerPoint presentations (.pptx): what each slide shows, then its speaker's notes."""
 
 import re
 from collections.abc import Iterator
@@ -30,69 +30,11 @@ from rag_opensearch.formats.fonts import PRIVATE, private_shown_in, shown_in
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
 
-# ~ The figures that an Office chart draws.
-
-
+# Dates and number formats in charts.
 _DAY_ZERO: Final = date(1899, 12, 30)
 _DAY_ZERO_1904: Final = date(1904, 1, 1)
 # Quoted and escaped text, colours and currencies say nothing of the number's kind.
 _LITERAL: Final = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]')
-
-
-def _chart_blocks(chart: Element) -> list[Block]:
-    """Its titles, then a line for each category."""
-    from_1904 = any(e.get("val", "1") in ("1", "true") for e in chart.iter(qn("c:date1904")))
-    day_zero = _DAY_ZERO_1904 if from_1904 else _DAY_ZERO
-    rows: dict[tuple[int, str], list[str]] = {}
-    for series in chart.iter(qn("c:ser")):
-        name = " ".join(each.text or "" for each in series.iterfind("{*}tx//{*}v"))
-        categories = _categories(series, day_zero)
-        for values in series.iterchildren(qn("c:val"), qn("c:yVal")):
-            for index, figure in _points(values, day_zero).items():
-                row = rows.setdefault((index, categories.get(index, "")), [])
-                row.append(f"{name}: {figure}" if name else figure)
-    titles = (
-        " ".join("".join(t.text or "" for t in p.iter(qn("a:t"))) for p in title.iter(qn("a:p")))
-        for title in chart.iter(qn("c:title"))
-    )
-    lines = ("; ".join(filter(None, [category, *row])) for (_, category), row in rows.items())
-    return [Paragraph(text) for text in (*titles, *lines) if text.strip()]
-
-
-def _categories(series: Element, day_zero: date) -> dict[int, str]:
-    axis = next(series.iterchildren(qn("c:cat"), qn("c:xVal")), None)
-    if axis is None:
-        return {}
-    names, *groups = (_points(each, day_zero) for each in [*axis.iter(qn("c:lvl"))] or [axis])
-    # An outer level, such as years over quarters, names only the first point of each group.
-    for group in groups:
-        outer = ""
-        for index in sorted(names):
-            outer = group.get(index, outer)
-            names[index] = f"{outer} {names[index]}"
-    return names
-
-
-def _points(holder: Element, day_zero: date) -> dict[int, str]:
-    form = _LITERAL.sub("", holder.findtext(".//{*}formatCode") or "").lower()
-    return {
-        int(point.get("idx")): _shown(text, form, day_zero)
-        for point in holder.iter(qn("c:pt"))
-        if (text := point.findtext(qn("c:v")))
-    }
-
-
-def _shown(text: str, form: str, day_zero: date) -> str:
-    if not form:
-        return text
-    try:
-        number = float(text)
-        if re.search("yy|d|mmm", form) and form != "standard":
-            return (day_zero + timedelta(number)).isoformat()
-    except (ValueError, OverflowError):
-        return text
-    return f"{number * 100:.12g}%" if "%" in form else f"{number:.15g}"
-
 
 _ON: Final = ("1", "true")
 _TITLES: Final = ("title", "ctrTitle")
@@ -136,7 +78,7 @@ def parse(path: Path, options: Options) -> Extracted:
 
 
 def _drop_unseen(slide: Slide, shapes: list[Element]) -> int:
-    """Blanks the runs that cannot be seen. Counts their characters, and those of other shapes."""
+    """Blank the invisible runs. Count their characters, and those of shapes not in `shapes`."""
     shown = {text for shape in shapes for text in shape.iter(qn("a:t"))}
     count = 0
     for text in slide.shapes.element.iter(qn("a:t")):
@@ -151,7 +93,7 @@ def _drop_unseen(slide: Slide, shapes: list[Element]) -> int:
 
 
 def _is_invisible(look: Element | None, shape: Element) -> bool:
-    """Whether a run is tiny, clear, or of its own shape's colour, and has no outline."""
+    """True if a run is tiny, clear, or of its own shape's colour, and has no outline."""
     if look is None or look.find("{*}ln/{*}solidFill") is not None:
         return False
     ink, paper = (
@@ -167,7 +109,7 @@ def _is_invisible(look: Element | None, shape: Element) -> bool:
 
 
 def _in_order(slide: Slide) -> list[Element]:
-    """From the top if the shapes are stacked. Else in the order that PowerPoint reads aloud."""
+    """Order the shapes from the top if they are stacked, else as PowerPoint reads them aloud."""
     stored = list(slide.shapes.element)
     middles, spans = {}, []
     for shape in slide.shapes:
@@ -185,7 +127,7 @@ def _in_order(slide: Slide) -> list[Element]:
 
 
 def _is_beside(shape: Element, width: int | None, height: int | None) -> bool:
-    """Authors park drafts outside the slide, where no audience sees them."""
+    """True for a shape outside the slide, where authors park drafts that no audience sees."""
     frame = next(iter([*shape.iterfind("{*}xfrm"), *shape.iterfind("*/{*}xfrm")]), None)
     if frame is None or not width or not height or int(frame.get("rot", 0)):
         return False
@@ -271,7 +213,7 @@ def _paragraphs(holder: Element) -> Iterator[Paragraph]:
 
 
 def _as_shown(text: str, look: Element) -> str:
-    """A run has one font for its letters, and may have another for its symbols."""
+    """Map a run's text through its fonts: one for letters, and maybe another for symbols."""
     fonts = {each.tag: each.get("typeface", "") for each in look}
     letters, symbols = fonts.get(qn("a:latin"), ""), fonts.get(qn("a:sym"))
     if not symbols or symbols == letters:
@@ -283,7 +225,7 @@ def _as_shown(text: str, look: Element) -> str:
 
 
 def _next_number(paragraph: Element, counts: dict[int, int]) -> str:
-    """`counts` has the last number at each depth. An unnumbered paragraph ends its list."""
+    """Label a list item. `counts` has each depth's last number; a plain paragraph ends a list."""
     depth = int(next(paragraph.iterfind(qn("a:pPr")), paragraph).get("lvl", 0))
     scheme = paragraph.find("{*}pPr/{*}buAutoNum")
     for ended in [each for each in counts if each > depth or (each == depth and scheme is None)]:
@@ -293,3 +235,58 @@ def _next_number(paragraph: Element, counts: dict[int, int]) -> str:
     counts[depth] = counts.get(depth, 0) + 1
     number = int(scheme.get("startAt", 1)) + counts[depth] - 1
     return f"{numeral(number, _FIRST_NUMERALS.get(scheme.get('type')[:7], '1'))}. "
+
+
+def _chart_blocks(chart: Element) -> list[Block]:
+    """A chart's titles, then a line of figures for each category."""
+    from_1904 = any(e.get("val", "1") in ("1", "true") for e in chart.iter(qn("c:date1904")))
+    day_zero = _DAY_ZERO_1904 if from_1904 else _DAY_ZERO
+    rows: dict[tuple[int, str], list[str]] = {}
+    for series in chart.iter(qn("c:ser")):
+        name = " ".join(each.text or "" for each in series.iterfind("{*}tx//{*}v"))
+        categories = _categories(series, day_zero)
+        for values in series.iterchildren(qn("c:val"), qn("c:yVal")):
+            for index, figure in _points(values, day_zero).items():
+                row = rows.setdefault((index, categories.get(index, "")), [])
+                row.append(f"{name}: {figure}" if name else figure)
+    titles = (
+        " ".join("".join(t.text or "" for t in p.iter(qn("a:t"))) for p in title.iter(qn("a:p")))
+        for title in chart.iter(qn("c:title"))
+    )
+    lines = ("; ".join(filter(None, [category, *row])) for (_, category), row in rows.items())
+    return [Paragraph(text) for text in (*titles, *lines) if text.strip()]
+
+
+def _categories(series: Element, day_zero: date) -> dict[int, str]:
+    axis = next(series.iterchildren(qn("c:cat"), qn("c:xVal")), None)
+    if axis is None:
+        return {}
+    names, *groups = (_points(each, day_zero) for each in [*axis.iter(qn("c:lvl"))] or [axis])
+    # An outer level, such as years over quarters, names only the first point of each group.
+    for group in groups:
+        outer = ""
+        for index in sorted(names):
+            outer = group.get(index, outer)
+            names[index] = f"{outer} {names[index]}"
+    return names
+
+
+def _points(holder: Element, day_zero: date) -> dict[int, str]:
+    form = _LITERAL.sub("", holder.findtext(".//{*}formatCode") or "").lower()
+    return {
+        int(point.get("idx")): _shown(text, form, day_zero)
+        for point in holder.iter(qn("c:pt"))
+        if (text := point.findtext(qn("c:v")))
+    }
+
+
+def _shown(text: str, form: str, day_zero: date) -> str:
+    if not form:
+        return text
+    try:
+        number = float(text)
+        if re.search("yy|d|mmm", form) and form != "standard":
+            return (day_zero + timedelta(number)).isoformat()
+    except (ValueError, OverflowError):
+        return text
+    return f"{number * 100:.12g}%" if "%" in form else f"{number:.15g}"

@@ -1,16 +1,14 @@
-"""Which reader takes which file."""
+"""Which parser takes which file."""
 
 from importlib import import_module
 from pathlib import Path
 from typing import Final
 
 from rag_opensearch.formats.options import Options, ends_with
-from rag_opensearch.formats.parsed import Entry, Extracted
+from rag_opensearch.formats.parsed import Parsed
 
-VERSION: Final = 3
-"""Raise it when a reader gives other text than before, so that unchanged files are read again."""
-JSON_LINES: Final = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 PARSERS: Final = {
+    # The module of this package that has `parse`: the endings of its files, in lower case.
     "pdf": (".pdf",),
     "docx": (".docx", ".docm"),
     "pptx": (".pptx", ".pptm"),
@@ -21,18 +19,19 @@ PARSERS: Final = {
     "json": (".json",),
     "text": (".txt",),
 }
+VERSION: Final = 3
+"""Raise it when a parser's text changes, so that files are read again. A new format need not."""
+
+JSON_LINES: Final = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
+"""These have no parser: `jsonl` streams them in the main process."""
 SUPPORTED: Final = (*(ending for endings in PARSERS.values() for ending in endings), *JSON_LINES)
-TABULAR: Final = (
-    *PARSERS["sheets.workbook"],
-    *PARSERS["sheets.delimited"],
-    *PARSERS["json"],
-    *JSON_LINES,
-)
-"""These can hold a document in each row."""
+JSON: Final = (*PARSERS["json"], *JSON_LINES)
+TABULAR: Final = (*PARSERS["sheets.workbook"], *PARSERS["sheets.delimited"], *JSON)
+"""These can hold a document in each row. A format whose parser may return rows belongs here."""
 
 
-def parse(path: Path, options: Options) -> Extracted | list[Entry]:
-    """A reader's library is loaded only when a file needs it."""
+def parse(path: Path, options: Options) -> Parsed:
+    """Parse a file in this process. A parser's library is loaded only when a file needs it."""
     name = next(name for name, endings in PARSERS.items() if ends_with(path, endings))
-    found: Extracted | list[Entry] = import_module(f"{__package__}.{name}").parse(path, options)
-    return found
+    parsed: Parsed = import_module(f"{__package__}.{name}").parse(path, options)
+    return parsed

@@ -1,4 +1,4 @@
-"""Text files, as they are."""
+"""Plain text files, and the decoding that the other text formats share."""
 
 import codecs
 from pathlib import Path
@@ -16,7 +16,7 @@ def parse(path: Path, options: Options) -> Extracted:
 
 
 def read_text(path: Path, encoding: str) -> str:
-    """A byte-order mark overrules `encoding`. Line ends are kept."""
+    """Decode a whole file, keeping its line ends. A byte-order mark overrules `encoding`."""
     try:
         text: str = webencodings.decode(path.read_bytes(), codec(encoding), "strict")[0]
     except UnicodeDecodeError as error:
@@ -25,6 +25,15 @@ def read_text(path: Path, encoding: str) -> str:
     if "\0" in text:
         raise InputError(f"The file has NUL characters. {wrong_encoding(encoding)}")
     return text
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"Unknown encoding {encoding!r}. Give a name such as utf-8, utf-16 or cp1252."
+        ) from None
 
 
 def wrong_encoding(encoding: str) -> str:
@@ -36,15 +45,6 @@ def wrong_encoding(encoding: str) -> str:
 
 def codec(encoding: str) -> webencodings.Encoding:
     return webencodings.Encoding(encoding, codecs.lookup(encoding))
-
-
-def check_encoding(encoding: str) -> None:
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError):
-        raise InputError(
-            f"Unknown encoding {encoding!r}. Give a name such as utf-8, utf-16 or cp1252."
-        ) from None
 
 
 def unreadable(path: Path, error: OSError) -> Failure:

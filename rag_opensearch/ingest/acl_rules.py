@@ -20,17 +20,17 @@ from rag_opensearch.formats.jsonl import describe, fold_keys, parse_yaml
 from rag_opensearch.formats.text import unreadable
 from rag_opensearch.types import Notify
 
-MAX_BYTES: Final = 5_000_000
+_MAX_BYTES: Final = 5_000_000
 _WILDCARDS: Final = {"*": "[^/]*", "?": "[^/]"}
 _KEYS: Final = ("path", "allow", "deny", "public", "optional")
 _TRUTH: Final = {"true": True, "yes": True, "false": False, "no": False}
 _EXAMPLE: Final = "Write `rules:` and under it entries such as `- {path: hr, allow: [group:hr]}`."
 
-Parts = tuple[str, ...]
+_Parts = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Rule:
+class _Rule:
     number: int
     pattern: str
     matcher: re.Pattern[str]
@@ -39,11 +39,11 @@ class Rule:
     """It may match nothing."""
 
     @property
-    def parts(self) -> Parts:
+    def parts(self) -> _Parts:
         return tuple(_parts(self.pattern))
 
     @property
-    def folder(self) -> Parts:
+    def folder(self) -> _Parts:
         """The parts before any wildcard."""
         return tuple(takewhile(_is_literal, self.parts))
 
@@ -52,7 +52,7 @@ class Rule:
 
 
 class Rules:
-    """The first rule that matches a file, or a folder above it, gives its ACL."""
+    """A rules file. The first rule that matches a file, or a folder above it, gives its ACL."""
 
     def __init__(self, path: str | Path) -> None:
         self.file = Path(path).resolve()
@@ -77,7 +77,7 @@ class Rules:
         self._by_name = _by_name(self._rules)
 
     def acl_of(self, file: Path) -> Acl:
-        """`file` is absolute. A link must not show its target to other readers than its own."""
+        """The ACL of an absolute path. A link is refused unless its target has the same one."""
         if not (matching := self._matching(file)):
             raise InputError(
                 f"No rule matches it. Add one; patterns start from {self.root}, "
@@ -89,13 +89,13 @@ class Rules:
         return acl
 
     def closes(self, file: Path) -> bool:
-        """Whether its rule lets nobody in."""
+        """True if the file's rule lets nobody in."""
         return any(not lets_in(rule.acl) for rule in self._matching(file)[:1])
 
     def check_order(self, files: Iterable[Path], notify: Notify) -> None:
-        """A broad rule hands out what a narrow one protects, if that is below it or misspelt."""
-        hidden: dict[int, Rule] = {}
-        takers: defaultdict[Parts, set[int]] = defaultdict(set)
+        """Refuse a broad rule that opens what a narrow one, below it or misspelt, protects."""
+        hidden: dict[int, _Rule] = {}
+        takers: defaultdict[_Parts, set[int]] = defaultdict(set)
         for file in files:
             if not (matching := self._matching(file)):
                 continue
@@ -116,8 +116,8 @@ class Rules:
                     "first. Put the narrower rule above the broader."
                 )
 
-    def _check_unmatched(self, rule: Rule, takers: set[int], notify: Notify) -> None:
-        """`takers` are the rules that get this run's files where a misspelt one was to apply."""
+    def _check_unmatched(self, rule: _Rule, takers: set[int], notify: Notify) -> None:
+        """Report a rule that matches nothing. `takers` are the rules that get its files."""
         fault = f"{rule} matches nothing in {self.root}"
         hint = "`*` stays in one folder, and `**/` enters all."
         for number in sorted(takers):
@@ -128,10 +128,10 @@ class Rules:
                 )
         notify(f"{fault}. {hint}")
 
-    def _within(self, file: Path) -> Parts:
+    def _within(self, file: Path) -> _Parts:
         return tuple(map(_folded, file.relative_to(self.root).parts))
 
-    def _matching(self, file: Path) -> list[Rule]:
+    def _matching(self, file: Path) -> list[_Rule]:
         if not file.is_relative_to(self.root):
             return []
         parts = self._within(file)
@@ -139,8 +139,8 @@ class Rules:
         near = (rule for part in {"", *parts} for rule in self._by_name.get(part, ()))
         return sorted((rule for rule in near if rule.matcher.match(name)), key=attrgetter("number"))
 
-    def _finds(self, parts: Parts) -> bool:
-        """Whether anything in the root matches, be it outside this run, excluded or empty."""
+    def _finds(self, parts: _Parts) -> bool:
+        """True if anything in the root matches, be it outside this run, excluded or empty."""
         pending, seen = [(self.root, parts)], set()
         while pending:
             place, rest = step = pending.pop()
@@ -161,7 +161,7 @@ class Rules:
         return False
 
     def _children(self, place: Path) -> dict[str, list[Path]]:
-        """By folded name. A file, or a folder that cannot be listed, has none."""
+        """A folder's entries by folded name. A file or an unlistable folder has none."""
         if place not in self._listed:
             children = self._listed[place] = {}
             with suppress(OSError):
@@ -170,8 +170,23 @@ class Rules:
         return self._listed[place]
 
 
-def _by_name(rules: Sequence[Rule]) -> dict[str, list[Rule]]:
-    """Each under the rarest name that a path must have to match it, or under "" if none."""
+def matcher(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern to match a folded path that ends in "/", and all beneath that path."""
+    pieces = [
+        "(?:[^/]+/)*"
+        if part == "**"
+        else "".join(_WILDCARDS.get(c, re.escape(c)) for c in re.sub(r"\*+", "*", part)) + "/"
+        for part in _parts(pattern)
+    ]
+    return re.compile("".join(pieces))
+
+
+def matches(compiled: re.Pattern[str], path: Path) -> bool:
+    return compiled.match(_folded(path.as_posix()).lstrip("/") + "/") is not None
+
+
+def _by_name(rules: Sequence[_Rule]) -> dict[str, list[_Rule]]:
+    """Index the rules by the rarest name that a path must have to match, or by "" if none."""
     counts = Counter(part for rule in rules for part in rule.parts)
     found = defaultdict(list)
     for rule in rules:
@@ -190,33 +205,18 @@ def _is_literal(part: str) -> bool:
     return _WILDCARDS.keys().isdisjoint(part)
 
 
-def matcher(pattern: str) -> re.Pattern[str]:
-    """It matches a folded path that ends in "/", and all beneath that path."""
-    pieces = [
-        "(?:[^/]+/)*"
-        if part == "**"
-        else "".join(_WILDCARDS.get(c, re.escape(c)) for c in re.sub(r"\*+", "*", part)) + "/"
-        for part in _parts(pattern)
-    ]
-    return re.compile("".join(pieces))
-
-
-def matches(compiled: re.Pattern[str], path: Path) -> bool:
-    return compiled.match(_folded(path.as_posix()).lstrip("/") + "/") is not None
-
-
 def _parts(pattern: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", _folded(pattern)) if part not in ("", ".")]
 
 
 def _folded(name: str) -> str:
-    """Shared drives ignore letter case, and macOS stores accents apart from their letters."""
+    """Fold a name: shared drives ignore letter case, and macOS stores accents apart."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def _load(file: Path) -> dict[str, Any]:
-    if file.stat().st_size > MAX_BYTES:
-        raise InputError(f"The rules have over {MAX_BYTES:,} bytes. Use broader patterns.")
+    if file.stat().st_size > _MAX_BYTES:
+        raise InputError(f"The rules have over {_MAX_BYTES:,} bytes. Use broader patterns.")
     try:
         loaded = parse_yaml(file.read_bytes())
     except (yaml.YAMLError, RecursionError) as error:
@@ -232,7 +232,7 @@ def _load(file: Path) -> dict[str, Any]:
     return fields
 
 
-def _rule(number: int, row: object) -> Rule:
+def _rule(number: int, row: object) -> _Rule:
     try:
         fields = fold_keys(row, _KEYS) if isinstance(row, dict) else {}
         pattern = fields.pop("path", None)
@@ -247,7 +247,7 @@ def _rule(number: int, row: object) -> Rule:
             raise InputError("`optional` must be true or false.")
         if not fields.keys() & {"allow", "public"}:
             raise InputError("It needs `allow` or `public`. `allow: []` lets nobody in.")
-        return Rule(number, pattern, matcher(pattern), acl_from_json(fields), optional)
+        return _Rule(number, pattern, matcher(pattern), acl_from_json(fields), optional)
     except InputError as error:
         raise InputError(f"Rule {number}: {error}") from None
 

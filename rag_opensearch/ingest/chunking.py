@@ -1,4 +1,4 @@
-"""Cut a document into passages that the encoder reads whole."""
+"""Cuts a document into chunks that the encoder reads whole, and encodes them."""
 
 import re
 from bisect import bisect_right
@@ -25,7 +25,7 @@ from rag_opensearch.types import (
     place_at,
 )
 
-Offsets = tuple[int, int]
+_Span = tuple[int, int]
 
 # WordPiece reads a word of any length as one unknown token, so tokens alone bound nothing.
 _MOST_CHARACTERS_PER_TOKEN = 32
@@ -36,109 +36,12 @@ _UP_TO_LAST_SPACE = re.compile(r".*\s", re.DOTALL)
 # Markdown's, or a short line that has no closing punctuation.
 _HEADING = re.compile(r"#{1,6}\s.*|[^\n]{0,80}[\w:]")
 
-
-class Chunker:
-    """`room(title)` is how many tokens of text the encoder takes beside that title."""
-
-    def __init__(
-        self, chunking: Chunking, tokenizer: Tokenizer, room: Callable[[str], int]
-    ) -> None:
-        self._chunking = chunking
-        self._tokenizer = tokenizer
-        self._room = room
-
-    def split(self, title: str, text: str) -> list[Offsets]:
-        """Each chunk's (start, end) in code points. Only white space lies outside them."""
-        room = self._room(title)
-        if room < 1:
-            raise InputError("The title leaves the encoder no room for the text. Shorten it.")
-        size = self._chunking.size
-        if self._chunking.unit == "sentences":
-            return list(self._pack(text, min(size, room)))
-        return [
-            (run.start() + start, run.start() + end)
-            for run in re.finditer(rf"\S++(?:\s++\S++){{0,{size - 1}}}", text)
-            for start, end in self._pack(run[0], room)
-        ]
-
-    def _pack(self, text: str, budget: int) -> Iterator[Offsets]:
-        """Fill one chunk after another, tokenising only a little past each."""
-        start, end = trim(text, 0, len(text))
-        longest = budget * _MOST_CHARACTERS_PER_TOKEN
-        ahead = int(budget * (1 + _TINY)) + 1
-        reach = longest
-        sentences: list[Offsets] = []
-        while start < end:
-            stop = min(start + reach, start + longest, end)
-            tokens = self._token_starts(text, start, stop)
-            if len(tokens) <= ahead and stop < min(start + longest, end):
-                reach *= 2
-                continue
-            if len(tokens) <= budget and stop == end:
-                yield start, end
-                return
-            if len(tokens) > ahead:
-                reach = max(budget, (tokens[ahead] - start) * 5 // 4)
-            sentences = sentences or sentence_spans(text)
-            limit = tokens[budget] if len(tokens) > budget else stop
-            aim = tokens[len(tokens) // 2] if stop == end and len(tokens) <= ahead else limit
-            cut = self._fitting_cut(text, sentences, start, aim, limit, budget)
-            yield start, cut
-            following = _NON_SPACE.search(text, cut)
-            start = following.start() if following else end
-
-    def _fitting_cut(
-        self, text: str, sentences: list[Offsets], start: int, aim: int, limit: int, budget: int
-    ) -> int:
-        # A piece can take more tokens alone than it did in context, so count it again.
-        while True:
-            cut = _best_cut(text, sentences, start, min(aim, limit), limit)
-            tokens = self._token_starts(text, start, cut)
-            if len(tokens) <= budget or cut == start + 1:
-                return cut
-            limit = min(tokens[budget], cut - 1)
-
-    def _token_starts(self, text: str, start: int, end: int) -> list[int]:
-        encoding = self._tokenizer.encode(text[start:end], add_special_tokens=False)
-        return [start + offset for offset, _ in encoding.offsets]
-
-
-def _best_cut(text: str, sentences: list[Offsets], start: int, aim: int, limit: int) -> int:
-    """The sentence end up to `limit` that is nearest `aim`; failing that, a word's or a token's."""
-    first = bisect_right(sentences, start, key=lambda span: span[1])
-    last = bisect_right(sentences, limit, key=lambda span: span[1])
-    nearest = sorted(sentences[first:last], key=lambda span: abs(span[1] - aim))[:3]
-    for begin, end in nearest:
-        # A heading belongs with what follows it.
-        if not _HEADING.fullmatch(text, begin, end):
-            return end
-    if nearest:
-        return nearest[0][1]
-    words = _UP_TO_LAST_SPACE.match(text, start, aim + 1)
-    return trim(text, start, words.end())[1] if words else max(aim, start + 1)
-
-
-# ~ What turns a document into the passages of one index: its cutter and its encoder.
-
-
 MAX_PASSAGES: Final = 320
 """How many are encoded at a time."""
 
-Spans = Sequence[tuple[int, int]]
+Spans = Sequence[_Span]
 Split = Callable[[str, str], Spans]
-
-
-def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans:
-    """No passage crosses into another section, or over one of `starts`."""
-    text, places = document.text, document.places
-    sections = (b.start for a, b in pairwise([Place(0), *places]) if a.section != b.section)
-    return [
-        (begin + start, begin + end)
-        for begin, stop in pairwise(sorted({0, *sections, *starts, len(text)}))
-        for start, end in split(
-            context(document.title, place_at(places, begin)), text[begin:stop].rstrip()
-        )
-    ]
+"""From a title and a text to its chunks, as `Chunker.split`."""
 
 
 class PassageEncoder(Protocol):
@@ -150,6 +53,8 @@ class PassageEncoder(Protocol):
 
 @dataclass(frozen=True)
 class Embedder:
+    """The chunker and the encoder of one index, which turn a document into its passages."""
+
     encoder: PassageEncoder
     split: Split
 
@@ -196,3 +101,97 @@ class Embedder:
 
 
 EmbedderFor = Callable[[Layout], Embedder]
+
+
+def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans:
+    """Chunk a document, so that no chunk crosses into another section or over one of `starts`."""
+    text, places = document.text, document.places
+    sections = (b.start for a, b in pairwise([Place(0), *places]) if a.section != b.section)
+    return [
+        (begin + start, begin + end)
+        for begin, stop in pairwise(sorted({0, *sections, *starts, len(text)}))
+        for start, end in split(
+            context(document.title, place_at(places, begin)), text[begin:stop].rstrip()
+        )
+    ]
+
+
+class Chunker:
+    """Packs sentences or words into chunks. `room(title)` is the tokens left beside a title."""
+
+    def __init__(
+        self, chunking: Chunking, tokenizer: Tokenizer, room: Callable[[str], int]
+    ) -> None:
+        self._chunking = chunking
+        self._tokenizer = tokenizer
+        self._room = room
+
+    def split(self, title: str, text: str) -> list[_Span]:
+        """Each chunk's (start, end) in code points. Only white space lies outside them."""
+        room = self._room(title)
+        if room < 1:
+            raise InputError("The title leaves the encoder no room for the text. Shorten it.")
+        size = self._chunking.size
+        if self._chunking.unit == "sentences":
+            return list(self._pack(text, min(size, room)))
+        return [
+            (run.start() + start, run.start() + end)
+            for run in re.finditer(rf"\S++(?:\s++\S++){{0,{size - 1}}}", text)
+            for start, end in self._pack(run[0], room)
+        ]
+
+    def _pack(self, text: str, budget: int) -> Iterator[_Span]:
+        """Fill one chunk after another, tokenising only a little past each."""
+        start, end = trim(text, 0, len(text))
+        longest = budget * _MOST_CHARACTERS_PER_TOKEN
+        ahead = int(budget * (1 + _TINY)) + 1
+        reach = longest
+        sentences: list[_Span] = []
+        while start < end:
+            stop = min(start + reach, start + longest, end)
+            tokens = self._token_starts(text, start, stop)
+            if len(tokens) <= ahead and stop < min(start + longest, end):
+                reach *= 2
+                continue
+            if len(tokens) <= budget and stop == end:
+                yield start, end
+                return
+            if len(tokens) > ahead:
+                reach = max(budget, (tokens[ahead] - start) * 5 // 4)
+            sentences = sentences or sentence_spans(text)
+            limit = tokens[budget] if len(tokens) > budget else stop
+            aim = tokens[len(tokens) // 2] if stop == end and len(tokens) <= ahead else limit
+            cut = self._fitting_cut(text, sentences, start, aim, limit, budget)
+            yield start, cut
+            following = _NON_SPACE.search(text, cut)
+            start = following.start() if following else end
+
+    def _fitting_cut(
+        self, text: str, sentences: list[_Span], start: int, aim: int, limit: int, budget: int
+    ) -> int:
+        # A piece can take more tokens alone than it did in context, so count it again.
+        while True:
+            cut = _best_cut(text, sentences, start, min(aim, limit), limit)
+            tokens = self._token_starts(text, start, cut)
+            if len(tokens) <= budget or cut == start + 1:
+                return cut
+            limit = min(tokens[budget], cut - 1)
+
+    def _token_starts(self, text: str, start: int, end: int) -> list[int]:
+        encoding = self._tokenizer.encode(text[start:end], add_special_tokens=False)
+        return [start + offset for offset, _ in encoding.offsets]
+
+
+def _best_cut(text: str, sentences: list[_Span], start: int, aim: int, limit: int) -> int:
+    """The sentence end up to `limit` that is nearest `aim`; failing that, a word's or a token's."""
+    first = bisect_right(sentences, start, key=lambda span: span[1])
+    last = bisect_right(sentences, limit, key=lambda span: span[1])
+    nearest = sorted(sentences[first:last], key=lambda span: abs(span[1] - aim))[:3]
+    for begin, end in nearest:
+        # A heading belongs with what follows it.
+        if not _HEADING.fullmatch(text, begin, end):
+            return end
+    if nearest:
+        return nearest[0][1]
+    words = _UP_TO_LAST_SPACE.match(text, start, aim + 1)
+    return trim(text, start, words.end())[1] if words else max(aim, start + 1)

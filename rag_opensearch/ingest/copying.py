@@ -1,4 +1,4 @@
-"""Giving one index of a family the passages that only another has. Safe to repeat."""
+"""Copies the passages that one version of an index lacks from the others. Safe to repeat."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Copied:
     old_cuts: int = 0
     """Documents that were stored without their white space, and so kept their old cuts."""
     missing: int = 0
-    """Documents that no index of the family holds whole."""
+    """Documents that no version of the index holds whole."""
 
     def add(self, other: "Copied") -> None:
         for name, count in vars(other).items():
@@ -42,7 +42,7 @@ class Copied:
 def copy_missing(
     cluster: Cluster, target: Layout, records: Collection[Record], embedder_for: EmbedderFor
 ) -> Copied:
-    """Make `target` agree with these records. It changes none of them."""
+    """Make `target` agree with these records, without changing any of them."""
     held = complete_documents(cluster, target, records)
     lacking = {r.doc_id: r for r in records if not r.deleted and r.doc_id not in held}
     copied, lost = copy_writes(cluster, target, lacking.values(), embedder_for)
@@ -56,7 +56,7 @@ def copy_missing(
 def copy_writes(
     cluster: Cluster, target: Layout, records: Collection[Record], embedder_for: EmbedderFor
 ) -> tuple[Copied, list[Record]]:
-    """Add the passages of these writes, committed or not. Also gives those found nowhere."""
+    """Add the passages of these writes, committed or not. Also return those found nowhere."""
     wanted, copied = {record.doc_id: record for record in records}, Copied()
     if not wanted:
         return copied, []
@@ -77,7 +77,7 @@ def _copy(
     records: Sequence[Record],
     embedder_for: EmbedderFor,
 ) -> Iterator[Passage]:
-    """Yields each passage once it is written."""
+    """Copy from one index, and yield each passage once it is written."""
     alike = (origin.encoder, origin.chunking) == (target.encoder, target.chunking)
     documents = read_back(cluster, origin, records, vectors=alike)
     embedder = None if alike else embedder_for(target)
@@ -116,7 +116,7 @@ def _rebuilt(
 
 
 def _cut(document: Document, starts: set[int], split: Split) -> Spans:
-    """No passage crosses one of `starts`: it would quote white space that is only a guess."""
+    """Chunk anew, but never across `starts`, where the white space is only a guess."""
     try:
         return cut(document, split, starts)
     except InputError as error:

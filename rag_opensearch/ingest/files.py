@@ -1,4 +1,4 @@
-"""Read documents from files and folders, one at a time."""
+"""Lists the files under the named paths, and reads their documents one at a time."""
 
 import hashlib
 import os
@@ -21,35 +21,201 @@ from rag_opensearch.formats.options import Columns, Limits, Options, ends_with
 from rag_opensearch.formats.parsed import Entry, Extracted
 from rag_opensearch.formats.text import check_encoding, unreadable
 from rag_opensearch.ingest.acl_rules import Rules, matcher, matches
-from rag_opensearch.ingest.rows import Emptied, Item, Rows, digest, documents_from_rows, filing_of
+from rag_opensearch.ingest.rows import Emptied, Item, RowIds, digest, documents_from_rows, filing_of
 from rag_opensearch.settings import MAX_TITLE_LENGTH
 from rag_opensearch.store.records import canonical_path
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
-
-# ~ Lists the files that the named paths stand for. No link leads outside a folder.
-
 
 # Hidden files, Office's lock files, and what Windows and file servers leave in folders.
 _CLUTTER: Final = re.compile(
     r"[.].*|~[$].*|thumbs[.]db|desktop[.]ini|[$]recycle[.]bin|#recycle|@eadir", re.I | re.S
 )
 
+# A file system's clock can be this coarse, so a second edit within it leaves the same times.
+_CLOCK_STEP_SECONDS: Final = 2
+
+_GIVE_SUPPORTED: Final = f"Give files that end in {', '.join(registry.SUPPORTED)}."
+
+
+def read_documents(
+    paths: Iterable[str | Path],
+    acl: Acl | None = None,
+    *,
+    encoding: str = "utf-8",
+    notify: Notify | None = None,
+    rules: str | Path | None = None,
+    columns: Columns | None = None,
+    exclude: Sequence[str] = (),
+    limits: Limits | None = None,
+) -> Iterator[Document | Failure]:
+    """The documents in `paths`, with a `Failure` for each row or file that is not one.
+
+    `acl` serves documents that have none; its deny entries and tenant apply to all.
+    `notify` hears of what was passed over, such as a folder's files of other types.
+    """
+    files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify or _ignore)
+
+    def items() -> Iterator[Item]:
+        yield from files.scan.failures
+        wanted = []
+        for file, named in files.scan.files.items():
+            if ends_with(file, registry.SUPPORTED) or file in files.scan.roots:
+                wanted.append(file)
+            else:
+                files.notify(f"Passed over {named}: not a supported type of file.")
+        if files.scan.files and not wanted:
+            yield Failure(
+                str(files.paths[0]), f"No file in this folder can be read. {_GIVE_SUPPORTED}"
+            )
+        with closing(RowIds()) as row_ids:
+            yield from files.read(wanted, row_ids)
+
+    return items()
+
 
 @dataclass
 class Scan:
+    """The files that were found. No link leads outside a named folder."""
+
     files: dict[Path, Path] = field(default_factory=dict)
-    """Each file as it was named, by its identity."""
+    """Each file as it was named, by its canonical path."""
     roots: list[Path] = field(default_factory=list)
     root_of: dict[Path, Path] = field(default_factory=dict)
     """For each file, the named path that it was found in."""
     excluded: set[Path] = field(default_factory=set)
-    """Files and folders, by their identity."""
+    """Files and folders, by their canonical paths."""
     failures: list[Failure] = field(default_factory=list)
     """If there are any, a file that is not listed may still exist."""
 
 
+class Files:
+    """The files of one run, with their ACLs and parser options. Each is known by its full path."""
+
+    def __init__(
+        self,
+        paths: Iterable[str | Path],
+        acl: Acl | None,
+        rules: str | Path | None,
+        columns: Columns | None,
+        exclude: Sequence[str],
+        encoding: str,
+        limits: Limits | None,
+        notify: Notify,
+    ) -> None:
+        check_encoding(encoding)
+        if acl is not None and not isinstance(acl, Acl):
+            raise InputError(f"`acl` must be an Acl, not {type(acl).__name__}.")
+        check_instance(columns, Columns, "columns")
+        check_instance(limits, Limits, "limits")
+        if not isinstance(exclude, list | tuple) or not all(_is_path(e) and e for e in exclude):
+            raise InputError('`exclude` must be a list of patterns, such as ["**/*.png"].')
+        if rules is not None and not _is_path(rules):
+            raise InputError("`rules` must be a file's path.")
+        if rules is not None and lets_in(acl):
+            raise InputError("The rules say who is let in. Leave out --public and --allow.")
+        self.paths = _named(paths)
+        self.notify: Notify = lambda message: notify(escaped(message))
+        self._acl, self._exclude = acl, tuple(sorted({*map(str, exclude)}))
+        self._rules = None if rules is None else Rules(rules)
+        self._hash = digest(repr((acl, self._rules and (self._rules.root, self._rules.content))))
+        self._options = Options(encoding, columns or Columns(), limits or Limits())
+
+    @cached_property
+    def scan(self) -> Scan:
+        found = _scan(self.paths, self._exclude, self.notify)
+        if self._rules:
+            found.files.pop(self._rules.file, None)
+            self._rules.check_order(found.files, self.notify)
+            found.files = {f: n for f, n in found.files.items() if not self.closes(f)}
+        return found
+
+    @property
+    def ruled(self) -> bool:
+        return self._rules is not None
+
+    def closes(self, file: Path) -> bool:
+        return self._rules is not None and self._rules.closes(file)
+
+    def acl_of(self, file: Path) -> Acl | None:
+        """The ACL for its documents that have none. Raises `InputError` if the rules refuse it."""
+        return narrowed(self._rules.acl_of(file), self._acl) if self._rules else self._acl
+
+    def shared(self, file: Path) -> Acl | None:
+        """Like `acl_of`, but None if the rules refuse the file."""
+        try:
+            return self.acl_of(file)
+        except InputError:
+            return None
+
+    def filing(self, file: Path, acl: Acl | None) -> Filing:
+        """Note a file's origin. Call it before reading, so that an edit meanwhile is noticed."""
+        filing = filing_of(file, self.scan.root_of[file], acl)
+        exclude, stamp = self._exclude, self._stamp(file)
+        return replace(filing, ruled=self.ruled, exclude=exclude, options=self._hash, stamp=stamp)
+
+    def _stamp(self, file: Path) -> str | None:
+        """A hash that changes with the file and with how it is parsed. None just after an edit."""
+        try:
+            status = file.stat()
+        except OSError:
+            return None
+        if abs(time.time() - status.st_mtime) < _CLOCK_STEP_SECONDS:
+            return None
+        columns = self._options.columns if ends_with(file, registry.TABULAR) else None
+        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        reading = registry.VERSION, self._options.encoding, columns
+        return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
+
+    def read(self, files: Sequence[Path], row_ids: RowIds) -> Iterator[Item]:
+        """Yield the files' documents. Rows are read twice, to find the last row of each id."""
+        in_rows = registry.TABULAR if self._options.columns.named else registry.JSON
+        with closing(ParserProcess(self._options)) as child:
+            for file in (file for file in files if ends_with(file, in_rows) and _is_file(file)):
+                row_ids.preview(file, self._items(file, child, _ignore))
+            for file in files:
+                yield from row_ids.last(file, self._items(file, child, self.notify), self.notify)
+
+    def _items(self, file: Path, child: ParserProcess, notify: Notify) -> Iterator[Item]:
+        named, options = self.scan.files[file], self._options
+        try:
+            filing = self.filing(file, acl := self.acl_of(file))
+            found = self._content(named, child)
+            if isinstance(found, Extracted):
+                yield _whole_document(file, named, found, acl, filing, notify)
+            else:
+                of_rows = replace(filing, stamp=None)
+                yield from documents_from_rows(named, found, acl, options.columns, notify, of_rows)
+        except InputError as error:
+            yield Failure(str(named), str(error))
+        except OSError as error:
+            yield unreadable(named, error)
+
+    def _content(self, named: Path, child: ParserProcess) -> Extracted | Iterable[Entry]:
+        if not ends_with(named, registry.SUPPORTED):
+            raise InputError(
+                f"Unsupported file type. {_GIVE_SUPPORTED} --exclude leaves others out."
+            )
+        if ends_with(named, registry.JSON_LINES):
+            return read_rows(named, self._options.encoding)
+        self._options.limits.check_size(named.stat().st_size)
+        return child.parse(named)
+
+
+def excludes(patterns: Collection[str], filing: Filing) -> bool:
+    """True if a run over the same path with these patterns would leave the file out."""
+    if not patterns:
+        return False
+    file, named = Path(filing.file), canonical_path(Path(filing.root))
+    forms = file, Path(os.path.relpath(file, named)), Path(os.path.relpath(file))
+    return any(matches(matcher(pattern), form) for pattern in patterns for form in forms)
+
+
+def is_empty(folder: Path) -> bool:
+    return all(_CLUTTER.fullmatch(child.name) for child in folder.iterdir())
+
+
 class _Exclusions:
-    """A pattern starts from the named folder, or is a path as it was typed or in full."""
+    """The `--exclude` patterns. Each starts from the named folder, or is a typed or full path."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._matchers = {pattern: matcher(pattern) for pattern in patterns}
@@ -70,27 +236,14 @@ class _Exclusions:
         return bool(found)
 
     def check_used(self, notify: Notify) -> None:
-        """A misspelt folder would be stored after all."""
+        """Refuse a pattern that names nothing, as a misspelt folder would be stored after all."""
         for pattern in sorted(self._unused):
             if "*" not in pattern and "?" not in pattern:
                 raise InputError(f"--exclude {pattern!r} names nothing here. Mend or remove it.")
             notify(f"--exclude {pattern!r} matches nothing. `**/` before it enters all folders.")
 
 
-def excludes(patterns: Collection[str], filing: Filing) -> bool:
-    """Whether a run over the same path with these patterns would leave the file out."""
-    if not patterns:
-        return False
-    file, named = Path(filing.file), canonical_path(Path(filing.root))
-    forms = file, Path(os.path.relpath(file, named)), Path(os.path.relpath(file))
-    return any(matches(matcher(pattern), form) for pattern in patterns for form in forms)
-
-
-def is_empty(folder: Path) -> bool:
-    return all(_CLUTTER.fullmatch(child.name) for child in folder.iterdir())
-
-
-def scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
+def _scan(paths: Sequence[Path], exclude: Sequence[str], notify: Notify) -> Scan:
     unwanted = _Exclusions(exclude)
     found = Scan(excluded=unwanted.covered)
     for path in (path for path in paths if not unwanted.cover(path, path)):
@@ -136,160 +289,7 @@ def _walk(folder: Path, unwanted: _Exclusions, notify: Notify) -> Iterator[Path 
             yield unreadable(path, error)
 
 
-# A file system's clock can be this coarse, so a second edit within it leaves the same times.
-_SETTLING_SECONDS: Final = 2
-
-
-def read_documents(
-    paths: Iterable[str | Path],
-    acl: Acl | None = None,
-    *,
-    encoding: str = "utf-8",
-    notify: Notify | None = None,
-    rules: str | Path | None = None,
-    columns: Columns | None = None,
-    exclude: Sequence[str] = (),
-    limits: Limits | None = None,
-) -> Iterator[Document | Failure]:
-    """The documents in `paths`, with a `Failure` for each row or file that is not one.
-
-    `acl` serves documents that have none; its deny entries and tenant apply to all.
-    `notify` hears of what was passed over, such as a folder's files of other types.
-    """
-    files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify or _unheard)
-
-    def items() -> Iterator[Item]:
-        yield from files.scan.failures
-        wanted = []
-        for file, named in files.scan.files.items():
-            if ends_with(file, registry.SUPPORTED) or file in files.scan.roots:
-                wanted.append(file)
-            else:
-                files.notify(f"Passed over {named}: not a supported type of file.")
-        if files.scan.files and not wanted:
-            yield Failure(str(files.paths[0]), f"No file in this folder can be read. {_GIVE}")
-        with closing(Rows()) as rows:
-            yield from files.read(wanted, rows)
-
-    return items()
-
-
-_GIVE: Final = f"Give files that end in {', '.join(registry.SUPPORTED)}."
-
-
-class Files:
-    """What one run is to read. A file is known by its absolute path."""
-
-    def __init__(
-        self,
-        paths: Iterable[str | Path],
-        acl: Acl | None,
-        rules: str | Path | None,
-        columns: Columns | None,
-        exclude: Sequence[str],
-        encoding: str,
-        limits: Limits | None,
-        notify: Notify,
-    ) -> None:
-        check_encoding(encoding)
-        if acl is not None and not isinstance(acl, Acl):
-            raise InputError(f"`acl` must be an Acl, not {type(acl).__name__}.")
-        check_instance(columns, Columns, "columns")
-        check_instance(limits, Limits, "limits")
-        if not isinstance(exclude, list | tuple) or not all(_is_path(e) and e for e in exclude):
-            raise InputError('`exclude` must be a list of patterns, such as ["**/*.png"].')
-        if rules is not None and not _is_path(rules):
-            raise InputError("`rules` must be a file's path.")
-        if rules is not None and lets_in(acl):
-            raise InputError("The rules say who is let in. Leave out --public and --allow.")
-        self.paths = _named(paths)
-        self.notify: Notify = lambda message: notify(escaped(message))
-        self._acl, self._exclude = acl, [str(pattern) for pattern in exclude]
-        self._rules = None if rules is None else Rules(rules)
-        self._hash = digest(repr((acl, self._rules and (self._rules.root, self._rules.content))))
-        self._options = Options(encoding, columns or Columns(), limits or Limits())
-
-    @cached_property
-    def scan(self) -> Scan:
-        found = scan(self.paths, self._exclude, self.notify)
-        if self._rules:
-            found.files.pop(self._rules.file, None)
-            self._rules.check_order(found.files, self.notify)
-            found.files = {f: n for f, n in found.files.items() if not self.closes(f)}
-        return found
-
-    @property
-    def ruled(self) -> bool:
-        return self._rules is not None
-
-    def closes(self, file: Path) -> bool:
-        return self._rules is not None and self._rules.closes(file)
-
-    def acl_of(self, file: Path) -> Acl | None:
-        """For its documents that have none of their own. `InputError` if the rules refuse it."""
-        return narrowed(self._rules.acl_of(file), self._acl) if self._rules else self._acl
-
-    def shared(self, file: Path) -> Acl | None:
-        """The same, but None if there is none."""
-        try:
-            return self.acl_of(file)
-        except InputError:
-            return None
-
-    def filing(self, file: Path) -> Filing:
-        """Before the file is read, so that an edit meanwhile changes the stamp."""
-        filing = filing_of(file, self.scan.root_of[file], self.shared(file))
-        exclude, stamp = tuple(sorted({*self._exclude})), self.stamp(file)
-        return replace(filing, ruled=self.ruled, exclude=exclude, options=self._hash, stamp=stamp)
-
-    def stamp(self, file: Path) -> str | None:
-        """It changes with the file, and with how it is read. None while that is not certain."""
-        try:
-            status = file.stat()
-        except OSError:
-            return None
-        if abs(time.time() - status.st_mtime) < _SETTLING_SECONDS:
-            return None
-        columns = self._options.columns if ends_with(file, registry.TABULAR) else None
-        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        reading = registry.VERSION, self._options.encoding, columns
-        return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
-
-    def read(self, files: Sequence[Path], rows: Rows) -> Iterator[Item]:
-        """Rows are read twice, to find the last row of each id."""
-        json = (*registry.JSON_LINES, *registry.PARSERS["json"])
-        in_rows = registry.TABULAR if self._options.columns.named else json
-        with closing(ParserProcess(self._options)) as child:
-            for file in (file for file in files if ends_with(file, in_rows) and _is_file(file)):
-                rows.preview(file, self._items(file, child, _unheard))
-            for file in files:
-                yield from rows.last(file, self._items(file, child, self.notify), self.notify)
-
-    def _items(self, file: Path, child: ParserProcess, notify: Notify) -> Iterator[Item]:
-        named, options = self.scan.files[file], self._options
-        try:
-            acl, filing = self.acl_of(file), self.filing(file)
-            found = self._content(named, child)
-            if isinstance(found, Extracted):
-                yield _whole(file, named, found, acl, filing, notify)
-            else:
-                of_rows = replace(filing, stamp=None)
-                yield from documents_from_rows(named, found, acl, options.columns, notify, of_rows)
-        except InputError as error:
-            yield Failure(str(named), str(error))
-        except OSError as error:
-            yield unreadable(named, error)
-
-    def _content(self, named: Path, child: ParserProcess) -> Extracted | Iterable[Entry]:
-        if not ends_with(named, registry.SUPPORTED):
-            raise InputError(f"Unsupported file type. {_GIVE} --exclude leaves others out.")
-        if ends_with(named, registry.JSON_LINES):
-            return read_rows(named, self._options.encoding)
-        self._options.limits.check_size(named.stat().st_size)
-        return child.parse(named)
-
-
-def _whole(
+def _whole_document(
     file: Path, named: Path, found: Extracted, acl: Acl | None, filing: Filing, notify: Notify
 ) -> Item:
     acl, text = inherit(acl), found.text
@@ -323,12 +323,12 @@ def _is_path(path: object) -> bool:
 
 
 def _is_file(path: Path) -> bool:
-    """A named pipe cannot be read twice."""
+    """True only for a regular file, as a named pipe cannot be read twice."""
     try:
         return path.is_file()
     except OSError:
         return False
 
 
-def _unheard(_news: object) -> None:
+def _ignore(_news: object) -> None:
     pass

@@ -1,4 +1,4 @@
-"""Documents in, passages out. One batch is encoded while the one before is written."""
+"""Documents in, passages out, in batches: one is encoded while the one before is written."""
 
 import json
 import time
@@ -37,29 +37,27 @@ from rag_opensearch.types import (
     IngestReport,
 )
 
-# ~ Grouping a stream of items into checked batches of bounded size.
-
-
 MAX_ITEMS: Final = 256
 # About 200 passages: a few seconds of encoding on a CPU.
-MAX_CHARACTERS: Final = 200_000
-MAX_BAGGAGE: Final = 4_000_000
+_MAX_CHARACTERS: Final = 200_000
+_MAX_METADATA_AND_ACL: Final = 4_000_000
 MAX_GROWTH: Final = 16
-QUICK_SECONDS: Final = 2.0
-SLOW_SECONDS: Final = 15.0
+_QUICK_SECONDS: Final = 2.0
+_SLOW_SECONDS: Final = 15.0
+
+_Plan = tuple[Document, Change, Spans]
+
+MAX_FAILURES: Final = 100
+
+Outcomes = Mapping[str, Outcome | str]
 
 
-class Pace:
-    """A commit costs two refreshes, so batches grow while they take little time."""
+@dataclass(frozen=True, kw_only=True)
+class FetchedDocument(Document):
+    """A source document. `record` was read before it, so it cannot replace a later version."""
 
-    def __init__(self) -> None:
-        self.growth = 1
-
-    def note(self, seconds: float) -> None:
-        if seconds < QUICK_SECONDS:
-            self.growth = min(2 * self.growth, MAX_GROWTH)
-        elif seconds > SLOW_SECONDS:
-            self.growth = max(self.growth // 2, 1)
+    record: Record
+    origin: Origin
 
 
 @dataclass
@@ -69,16 +67,16 @@ class Batch:
     documents: dict[str, Document] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
     characters: int = 0
-    baggage: int = 0
+    metadata_and_acl: int = 0
     refused: dict[str, RefusedError] = field(default_factory=dict)
-    """By the guard. They are among the failures."""
+    """What the guard refused. These are among the failures too."""
 
     def refuse(self, doc_id: str, source: str, refusal: RefusedError) -> None:
         self.refused[doc_id] = refusal
         self.failures.append(Failure(source, str(refusal)))
 
-    def has_rival(self, item: object) -> bool:
-        """Whether another file or tenant has the item's id here, which the guard must see."""
+    def has_conflict(self, item: object) -> bool:
+        """True if another file or tenant has the item's id here, which the guard must see."""
         if not (isinstance(item, Document) and isinstance(item.id, str)):
             return False
         return item.id in self.documents and _owner(self.documents[item.id]) != _owner(item)
@@ -95,7 +93,7 @@ class Batch:
             return
         self.documents[document.id] = document
         self.characters += len(document.title) + len(document.text)
-        self.baggage += len(json.dumps(document.metadata)) + len(repr(document.acl))
+        self.metadata_and_acl += len(json.dumps(document.metadata)) + len(repr(document.acl))
 
     @property
     def size(self) -> int:
@@ -104,102 +102,12 @@ class Batch:
     def full(self, growth: int) -> bool:
         return (
             self.size >= growth * MAX_ITEMS
-            or self.characters >= growth * MAX_CHARACTERS
-            or self.baggage >= MAX_BAGGAGE
+            or self.characters >= growth * _MAX_CHARACTERS
+            or self.metadata_and_acl >= _MAX_METADATA_AND_ACL
         )
 
 
-def _owner(document: Document) -> tuple[object, object]:
-    return getattr(document.filing, "file", None), getattr(document.acl, "tenant", None)
-
-
-def share_of(
-    items: Iterable[Document | Failure], part: Slice | None
-) -> Iterator[Document | Failure]:
-    """The items of one slice. One without a usable id is in every slice, so each reports it."""
-    for item in items:
-        doc_id = item.id if isinstance(item, Document) else None
-        if part is None or not isinstance(doc_id, str) or part.holds(doc_id):
-            yield item
-
-
-def batches(items: Iterable[object], pace: Pace | None = None) -> Iterator[Batch]:
-    """If `items` raises, what it gave before is still yielded."""
-    batch, pace = Batch(), pace or Pace()
-    try:
-        for number, item in enumerate(items, 1):
-            if batch.has_rival(item):
-                yield batch
-                batch = Batch()
-            batch.add(item, number)
-            if batch.full(pace.growth):
-                started = time.monotonic()
-                yield batch
-                pace.note(time.monotonic() - started)
-                batch = Batch()
-    except Exception:
-        yield batch
-        raise
-    if batch.size:
-        yield batch
-
-
-# ~ What each document of a batch changes: its text, only its ACL, or nothing.
-
-
-Plan = tuple[Document, Change, Spans]
-
-
-@dataclass(frozen=True, kw_only=True)
-class FetchedDocument(Document):
-    """A source document. `record` was read before it, so it cannot replace a later version."""
-
-    record: Record
-    origin: Origin
-
-
-def plan(
-    cluster: Cluster, layout: Layout, batch: Batch, embedder: Embedder, guard: Guard
-) -> list[Plan]:
-    """A document that is refused, or cannot be cut, joins the batch's failures."""
-    documents = batch.documents
-    if not layout.takes_places:
-        documents = {doc_id: replace(each, places=()) for doc_id, each in documents.items()}
-    records = {id_: d.record for id_, d in documents.items() if isinstance(d, FetchedDocument)}
-    records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
-    revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
-    same_text = {id_: each for id_, each in records.items() if each.revision == revisions[id_]}
-    kept = complete_documents(cluster, layout, same_text.values(), old_cuts=False)
-
-    plans: list[Plan] = []
-    for doc_id, document in documents.items():
-        assert document.acl is not None
-        old = records[doc_id]
-        try:
-            new = guard.admit(old, document.acl, document.filing, doc_id in same_text)
-            spans = [] if doc_id in kept or new.hold == DELETE else embedder.spans(document)
-        except RefusedError as refusal:
-            batch.refuse(doc_id, str(document.source), refusal)
-            if refusal.record:
-                plans.append((document, Change(old, refusal.record), []))
-            continue
-        except InputError as error:
-            batch.failures.append(Failure(str(document.source), str(error)))
-            continue
-        if spans:
-            assert new.acl is not None
-            unversioned = replace(new, acl_version=old.acl_version)
-            new = unversioned.with_text(revisions[doc_id], new_write(), len(spans), new.acl)
-        if isinstance(document, FetchedDocument):
-            new = replace(new, origin=document.origin)
-        plans.append((document, Change(old, new), spans))
-    return plans
-
-
-MAX_FAILURES: Final = 100
-
-Outcomes = Mapping[str, Outcome | str]
-Committed = Callable[[Batch, Outcomes], None]
+_Committed = Callable[[Batch, Outcomes], None]
 
 
 class Ingestion:
@@ -210,7 +118,7 @@ class Ingestion:
         self.layout = layout
         self.guard = Guard(cluster, layout, excludes)
         self._first_encoder = layout.encoder
-        self._pace = Pace()
+        self._pace = _Pace()
 
     @classmethod
     def with_encoder(cls, store: Store, encoder: PassageEncoder, split: Split) -> Self:
@@ -240,16 +148,16 @@ class Ingestion:
         self,
         items: Iterable[Document | Failure],
         progress: IngestProgress | None = None,
-        committed: Committed | None = None,
+        committed: _Committed | None = None,
     ) -> IngestReport:
-        with ThreadPoolExecutor(1, thread_name_prefix="rag-writer") as thread:
-            lane = _Lane(thread, progress)
+        with ThreadPoolExecutor(1, thread_name_prefix="rag-writer") as pool:
+            thread = _WriterThread(pool, progress)
             try:
                 for batch in batches(items, self._pace):
-                    self._submit(batch, lane, committed)
+                    self._submit(batch, thread, committed)
             finally:
-                lane.wait()
-        return lane.report
+                thread.wait()
+        return thread.report
 
     def writer(self) -> Writer:
         self.layout = successor(self.cluster, self.layout) or self.layout
@@ -265,15 +173,15 @@ class Ingestion:
                 writer.amend(donor, release)
         return outcomes
 
-    def _submit(self, batch: Batch, lane: "_Lane", committed: Committed | None) -> None:
+    def _submit(self, batch: Batch, thread: "_WriterThread", committed: _Committed | None) -> None:
         # Otherwise this batch would read a record that the last one is about to change.
-        if not lane.doc_ids.isdisjoint(batch.documents):
-            lane.wait()
+        if not thread.doc_ids.isdisjoint(batch.documents):
+            thread.wait()
         writer = self.writer()
         if any(isinstance(each, EncodedDocument) for each in batch.documents.values()):
             writer.layout.check_encoder(self._first_encoder)
         embedder = self._embedder_for(writer.layout)
-        plans = plan(self.cluster, writer.layout, batch, embedder, self.guard)
+        plans = _plan(self.cluster, writer.layout, batch, embedder, self.guard)
         changes = [change for _, change, _ in plans]
         passages = (
             passage
@@ -299,11 +207,11 @@ class Ingestion:
 
             return write
 
-        for part, last in _parts(passages):
-            lane.submit(task(part, last), batch.documents)
+        for part, last in _passage_groups(passages):
+            thread.submit(task(part, last), batch.documents)
 
     def _precede_swap(self, writer: Writer, changes: Sequence[Change]) -> None:
-        """A commit retires the old text, so the index that serves must have the new by then."""
+        """Copy the new text to an index swapped in meanwhile, before a commit retires the old."""
         writes = [change.new for change in changes if change.intent is Outcome.WRITTEN]
         if writes:
             writer.refresh()
@@ -311,7 +219,7 @@ class Ingestion:
                 copy_writes(self.cluster, later, writes, self._embedder_for)
 
     def _follow_swap(self, writer: Writer, batch: Batch) -> None:
-        """Should a swap have come even so, the batch is stored once the new index has it."""
+        """Copy the batch to each index that was swapped in during the commit."""
         layout = writer.layout
         while (later := successor(self.cluster, layout)) is not None:
             records = writer.records(batch.documents).values()
@@ -319,35 +227,35 @@ class Ingestion:
             self.layout = layout = later
 
 
-class _Lane:
-    """The writer thread, with one task at a time, and the sum of its tasks' reports."""
-
-    def __init__(self, thread: ThreadPoolExecutor, progress: IngestProgress | None) -> None:
-        self._thread = thread
-        self._progress = progress
-        self._task: Future[IngestReport] | None = None
-        self.doc_ids: frozenset[str] = frozenset()
-        self.report = IngestReport()
-
-    def submit(self, task: Callable[[], IngestReport], doc_ids: Iterable[str]) -> None:
-        self.wait()
-        self._task, self.doc_ids = self._thread.submit(task), frozenset(doc_ids)
-
-    def wait(self) -> None:
-        task, self._task, self.doc_ids = self._task, None, frozenset()
-        if task:
-            self.report = sum_reports(self.report, task.result())
-            if self._progress:
-                self._progress(self.report)
+def share_of(
+    items: Iterable[Document | Failure], part: Slice | None
+) -> Iterator[Document | Failure]:
+    """The items of one slice. One without a usable id is in every slice, so each reports it."""
+    for item in items:
+        doc_id = item.id if isinstance(item, Document) else None
+        if part is None or not isinstance(doc_id, str) or part.holds(doc_id):
+            yield item
 
 
-def _parts(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:
-    """At least one slice, each with whether it is the last."""
-    part = list(islice(passages, MAX_PASSAGES))
-    while following := list(islice(passages, MAX_PASSAGES)):
-        yield part, False
-        part = following
-    yield part, True
+def batches(items: Iterable[object], pace: "_Pace | None" = None) -> Iterator[Batch]:
+    """Group items into validated batches. If `items` raises, what came before is still yielded."""
+    batch, pace = Batch(), pace or _Pace()
+    try:
+        for number, item in enumerate(items, 1):
+            if batch.has_conflict(item):
+                yield batch
+                batch = Batch()
+            batch.add(item, number)
+            if batch.full(pace.growth):
+                started = time.monotonic()
+                yield batch
+                pace.note(time.monotonic() - started)
+                batch = Batch()
+    except Exception:
+        yield batch
+        raise
+    if batch.size:
+        yield batch
 
 
 def tally(batch: Batch, changes: Sequence[Change], outcomes: Outcomes) -> IngestReport:
@@ -388,3 +296,92 @@ def sum_reports(first: IngestReport, second: IngestReport) -> IngestReport:
         failures=(first.failures + second.failures)[:MAX_FAILURES],
         openings=dict(openings.most_common(MAX_FAILURES)),
     )
+
+
+class _WriterThread:
+    """The writer thread, with one task at a time, and the sum of its tasks' reports."""
+
+    def __init__(self, pool: ThreadPoolExecutor, progress: IngestProgress | None) -> None:
+        self._pool = pool
+        self._progress = progress
+        self._task: Future[IngestReport] | None = None
+        self.doc_ids: frozenset[str] = frozenset()
+        self.report = IngestReport()
+
+    def submit(self, task: Callable[[], IngestReport], doc_ids: Iterable[str]) -> None:
+        self.wait()
+        self._task, self.doc_ids = self._pool.submit(task), frozenset(doc_ids)
+
+    def wait(self) -> None:
+        task, self._task, self.doc_ids = self._task, None, frozenset()
+        if task:
+            self.report = sum_reports(self.report, task.result())
+            if self._progress:
+                self._progress(self.report)
+
+
+class _Pace:
+    """Scales the batches. A commit costs two refreshes, so they grow while they are quick."""
+
+    def __init__(self) -> None:
+        self.growth = 1
+
+    def note(self, seconds: float) -> None:
+        if seconds < _QUICK_SECONDS:
+            self.growth = min(2 * self.growth, MAX_GROWTH)
+        elif seconds > _SLOW_SECONDS:
+            self.growth = max(self.growth // 2, 1)
+
+
+def _owner(document: Document) -> tuple[object, object]:
+    return getattr(document.filing, "file", None), getattr(document.acl, "tenant", None)
+
+
+def _plan(
+    cluster: Cluster, layout: Layout, batch: Batch, embedder: Embedder, guard: Guard
+) -> list[_Plan]:
+    """Decide what each document changes: its text, only its ACL, or nothing.
+
+    One that is refused, or cannot be chunked, joins the batch's failures.
+    """
+    documents = batch.documents
+    if not layout.takes_places:
+        documents = {doc_id: replace(each, places=()) for doc_id, each in documents.items()}
+    records = {id_: d.record for id_, d in documents.items() if isinstance(d, FetchedDocument)}
+    records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
+    revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
+    same_text = {id_: each for id_, each in records.items() if each.revision == revisions[id_]}
+    kept = complete_documents(cluster, layout, same_text.values(), old_cuts=False)
+
+    plans: list[_Plan] = []
+    for doc_id, document in documents.items():
+        assert document.acl is not None
+        old = records[doc_id]
+        try:
+            new = guard.admit(old, document.acl, document.filing, doc_id in same_text)
+            spans = [] if doc_id in kept or new.hold == DELETE else embedder.spans(document)
+        except RefusedError as refusal:
+            batch.refuse(doc_id, str(document.source), refusal)
+            if refusal.record:
+                plans.append((document, Change(old, refusal.record), []))
+            continue
+        except InputError as error:
+            batch.failures.append(Failure(str(document.source), str(error)))
+            continue
+        if spans:
+            assert new.acl is not None
+            unversioned = replace(new, acl_version=old.acl_version)
+            new = unversioned.with_text(revisions[doc_id], new_write(), len(spans), new.acl)
+        if isinstance(document, FetchedDocument):
+            new = replace(new, origin=document.origin)
+        plans.append((document, Change(old, new), spans))
+    return plans
+
+
+def _passage_groups(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:
+    """Yield at least one group of passages to encode, each with whether it is the last."""
+    part = list(islice(passages, MAX_PASSAGES))
+    while following := list(islice(passages, MAX_PASSAGES)):
+        yield part, False
+        part = following
+    yield part, True

@@ -1,4 +1,4 @@
-"""The documents of a file that has one in each row."""
+"""Turns the rows of a table or JSON file into documents. Doubt about its ACL refuses a row."""
 
 import hashlib
 import re
@@ -21,23 +21,197 @@ from rag_opensearch.formats.acl_fields import (
     refuse_keys,
     split_names,
 )
-from rag_opensearch.formats.jsonl import (
-    describe,
-    fold_keys,
-    leaves,
-    read_id,
-)
+from rag_opensearch.formats.jsonl import describe, fold_keys, leaves, read_id
 from rag_opensearch.formats.options import Columns, fold
 from rag_opensearch.formats.parsed import Entry, Notice, Row
 from rag_opensearch.store.records import absolute_path, path_text
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
 
-# ~ Turn a row into a document by the columns that were named. Doubt about its readers refuses it.
-
-
 _PREFIXED: Final = re.compile(r"(user|group):\s*(.*)", re.IGNORECASE | re.DOTALL)
 # A wildcard, or a whole number that an export wrote as a fraction, would deny nobody.
 _MATCHES_NOBODY: Final = re.compile(r"\*|\d+\.0+")
+
+_MAX_NOTICES: Final = 10
+
+Item = Document | Failure
+
+_ROW_KEYS = ("id", "text", "title", "metadata", "acl")
+
+
+def documents_from_rows(
+    path: Path,
+    rows: Iterable[Entry],
+    shared: Acl | None,
+    columns: Columns,
+    notify: Notify,
+    filing: Filing,
+) -> Iterator[Document | Failure]:
+    file, chosen = Path(filing.file), bool(columns.named)
+    empty, told = True, False
+    unfilled = [*columns.metadata, *filter(None, [columns.title])]
+    for row in rows:
+        if isinstance(row, Notice):
+            notify(f"{path}: {row.message}")
+            continue
+        empty = False
+        if isinstance(row, Failure):
+            yield row
+            continue
+        try:
+            if chosen:
+                document = _document_from_columns(file, row, columns, shared)
+            else:
+                document = document_from_row(row, shared)
+        except InputError as error:
+            yield refused_row(row, columns, error)
+            continue
+        if not told and (remark := _closed_remark(document) if chosen else _metadata_remark(row)):
+            told = True
+            notify(f"{row.source}: {remark}")
+        filled = [*document.metadata, columns.title if document.title else None]
+        unfilled = [name for name in unfilled if name not in filled]
+        yield filed_row(document, row, columns, filing)
+    if empty:
+        yield Emptied(str(path), "The file has no rows. Check what wrote it, or leave it out.")
+    elif unfilled:
+        notify(f"{path}: no stored row has a value for {unfilled[0]!r}.")
+
+
+def document_from_row(row: Row, shared: Acl | None) -> Document:
+    """Make a document of a row's `id`, `text` and `acl`. `shared` is the whole run's ACL."""
+    fields = fold_keys(row.fields, _ROW_KEYS)
+    for key in ("id", "text"):
+        if key not in fields:
+            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
+    title = "" if fields.get("title") is None else fields["title"]
+    check_text(title, "`title`")
+    check_text(fields["text"], "`text`")
+    return Document(
+        id=read_id(fields["id"], "`id`"),
+        text=fields["text"],
+        title=title,
+        metadata=_json_metadata(fields),
+        acl=narrowed(acl_from_json(fields["acl"]), shared) if "acl" in fields else inherit(shared),
+        source=row.source,
+    )
+
+
+def filed_row(document: Document, row: Row, columns: Columns, filing: Filing) -> Document:
+    assert document.acl is not None
+    noted = replace(
+        filing,
+        acl=document.acl,
+        own_acl=bool(columns.grants) or any(fold(key) == "acl" for key in row.fields),
+        grant_columns=tuple(sorted(map(fold, columns.grants))),
+        deny_columns=tuple(sorted(map(fold, columns.denials))),
+        digest=digest(document.text) if document.id.startswith(f"{filing.file}#") else "",
+    )
+    return replace(document, filing=noted)
+
+
+def refused_row(row: Row, columns: Columns, error: InputError) -> Failure:
+    with suppress(InputError):
+        doc_id = read_id(_Fields(row, columns).value(columns.id or "id"), "The id")
+        return _RefusedRow(row.source, str(error), doc_id)
+    return Failure(row.source, str(error))
+
+
+class Emptied(Failure):
+    """The file was read, and has nothing in it."""
+
+
+class RowIds:
+    """The ids that each file of a run gives, so that only the last row of each is stored.
+
+    Storing them in turn would end the same way. But an earlier row, with its earlier ACL, would be
+    served until the last was reached, and for good if the run were killed. `shared_ids` lets a
+    later file's row replace an earlier file's, which is otherwise refused.
+    """
+
+    def __init__(self, shared_ids: bool = False) -> None:
+        # Without a name, SQLite spills to a temporary file, so memory does not grow with the ids.
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.execute("CREATE TABLE rows (id, file, source, tenant, handled, UNIQUE (id, file))")
+        self._shared_ids = shared_ids
+        self._read: set[Path] = set()
+        self._faulty: set[Path] = set()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def preview(self, file: Path, items: Iterable[Item]) -> None:
+        for item in items:
+            self._note(file, item)
+        self._read.add(file)
+
+    def last(self, file: Path, items: Iterable[Item], notify: Notify) -> Iterator[Item]:
+        """Yield the items that no later row replaces."""
+        previewed, repeats = file in self._read, 0
+        for item in items:
+            if not previewed or isinstance(item, Failure):
+                self._note(file, item, previewed)
+            if isinstance(item, Failure):
+                yield Failure(item.source, item.message)
+            elif (later := self._later(file, item)) is None:
+                yield item
+            elif (repeats := repeats + 1) <= _MAX_NOTICES:
+                notify(
+                    escaped(f"Passed over {item.source}: {later} has the same id, and replaces it.")
+                )
+        if repeats > _MAX_NOTICES:
+            notify(escaped(f"Passed over {repeats:,} rows of {file} whose id comes again later."))
+        self._read.add(file)
+
+    def _note(self, file: Path, item: Item, previewed: bool = False) -> None:
+        if not isinstance(item, Document | _RefusedRow | Emptied):
+            self._faulty.add(file)
+        elif not (isinstance(item, Emptied) or previewed):
+            row = *_key(item.id, file), path_text(item.source), _tenant_of_row(item)
+            self._db.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, 0)", row)
+
+    def _later(self, file: Path, document: Document) -> str | None:
+        query = "SELECT source, tenant FROM rows WHERE id = ? AND (file = ? OR ?) ORDER BY -rowid"
+        key = *_key(document.id, file), self._shared_ids
+        source, tenant = self._db.execute(query, key).fetchone() or (None, None)
+        # Another tenant's row replaces nothing: the guard refuses it.
+        rival = tenant is not None and tenant != _tenant_of_row(document)
+        return None if rival or source == path_text(document.source) else source
+
+    def note_handled(self, documents: Iterable[Document]) -> None:
+        """Note that the store has dealt with these."""
+        keys = (_key(each.id, Path(each.filing.file)) for each in documents if each.filing)
+        self._db.executemany("UPDATE rows SET handled = 1 WHERE id = ? AND file = ?", keys)
+
+    def was_handled(self, doc_id: str, file: Path) -> bool:
+        return self._handled(doc_id, file) == (1,)
+
+    def lacks(self, doc_id: str, file: Path) -> bool:
+        """True if it is certain that the file no longer has this id."""
+        whole = file in self._read and file not in self._faulty
+        return whole and self._handled(doc_id, file) is None
+
+    def _handled(self, doc_id: str, file: Path) -> object:
+        query = "SELECT handled FROM rows WHERE id = ? AND file = ?"
+        return self._db.execute(query, _key(doc_id, file)).fetchone()
+
+
+def filing_of(file: Path, root: Path, shared: Acl | None) -> Filing:
+    """Note where a document came from. `file` is absolute, and `root` as it was named."""
+    named = path_text(absolute_path(root))
+    acl, folder = shared or Acl(), inode(file.parent)
+    return Filing(path_text(file), acl, acl, named, options=digest(repr(shared)), folder=folder)
+
+
+def inode(folder: Path) -> str:
+    try:
+        status = folder.stat()
+    except OSError:
+        return ""
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:20]
 
 
 class _Fields:
@@ -87,8 +261,8 @@ class _Fields:
                 yield prefix + key, value
 
 
-def document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | None) -> Document:
-    """`file` is absolute. `shared` is the ACL given for the whole run."""
+def _document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | None) -> Document:
+    """Make a document of the named columns. `file` is absolute; `shared` is the run's ACL."""
     fields = _Fields(row, columns)
     doc_id, acl = _id(file, row, fields, columns), _acl(fields, columns, shared)
     title = columns.title or fields.default("title")
@@ -102,10 +276,6 @@ def document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | 
         raise InputError("The row has no text. Fill it in, or name another --text-column.")
     places = (row.place,) if row.place else ()
     return Document(doc_id, text, heading, metadata, acl, row.source, places=places)
-
-
-def named_value(row: Row, columns: Columns, name: str) -> object:
-    return _Fields(row, columns).value(name)
 
 
 def _id(file: Path, row: Row, fields: _Fields, columns: Columns) -> str:
@@ -133,7 +303,7 @@ def _said(value: object) -> str:
 
 
 def _metadata(fields: _Fields, columns: Columns) -> dict[str, Any]:
-    """Keys are spelt as the options spell them, so that one filter serves every file."""
+    """Collect the metadata. Keys are spelt as in the options, so one filter serves every file."""
     named = {name: fields.value(name) for name in columns.metadata if name in fields}
     own = fields.value("metadata") if fields.default("metadata") else None
     joined = (own if isinstance(own, dict) else {"metadata": own}) | named
@@ -186,115 +356,11 @@ def _tenant(fields: _Fields, column: str) -> str:
     return names[0]
 
 
-# ~ Which ids each file of a run gives, so that only the last row of each is stored.
-#
-# Storing them in turn would end the same way. But on every run an earlier row, with its earlier
-# ACL, would be served until the last one was reached, and for good if the run were killed.
-
-
-_MAX_NOTICES: Final = 10
-
-Item = Document | Failure
-
-
 @dataclass(frozen=True)
-class RefusedRow(Failure):
-    """It may have been a revocation, so no earlier row of its id stands in for it."""
+class _RefusedRow(Failure):
+    """A bad row with an id. It may be a revocation, so no earlier row stands in for it."""
 
     id: str
-
-
-class Emptied(Failure):
-    """The file was read, and has nothing in it."""
-
-
-def filing_of(file: Path, root: Path, shared: Acl | None) -> Filing:
-    """`file` is absolute, and `root` as it was named."""
-    named = path_text(absolute_path(root))
-    acl, folder = shared or Acl(), inode(file.parent)
-    return Filing(path_text(file), acl, acl, named, options=digest(repr(shared)), folder=folder)
-
-
-def inode(folder: Path) -> str:
-    try:
-        status = folder.stat()
-    except OSError:
-        return ""
-    return f"{status.st_dev}:{status.st_ino}"
-
-
-def digest(text: str) -> str:
-    return hashlib.sha256(text.strip().encode(errors="replace")).hexdigest()[:20]
-
-
-class Rows:
-    """`shared_ids` lets a later file's row replace an earlier one's, which is otherwise refused."""
-
-    def __init__(self, shared_ids: bool = False) -> None:
-        # Without a name, SQLite spills to a temporary file, so memory does not grow with the ids.
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute("CREATE TABLE rows (id, file, source, tenant, met, UNIQUE (id, file))")
-        self._shared_ids = shared_ids
-        self._read: set[Path] = set()
-        self._faulty: set[Path] = set()
-
-    def close(self) -> None:
-        self._db.close()
-
-    def preview(self, file: Path, items: Iterable[Item]) -> None:
-        for item in items:
-            self._note(file, item)
-        self._read.add(file)
-
-    def last(self, file: Path, items: Iterable[Item], notify: Notify) -> Iterator[Item]:
-        """The items that no later row replaces."""
-        previewed, repeats = file in self._read, 0
-        for item in items:
-            if not previewed or isinstance(item, Failure):
-                self._note(file, item, previewed)
-            if isinstance(item, Failure):
-                yield Failure(item.source, item.message)
-            elif (later := self._later(file, item)) is None:
-                yield item
-            elif (repeats := repeats + 1) <= _MAX_NOTICES:
-                notify(
-                    escaped(f"Passed over {item.source}: {later} has the same id, and replaces it.")
-                )
-        if repeats > _MAX_NOTICES:
-            notify(escaped(f"Passed over {repeats:,} rows of {file} whose id comes again later."))
-        self._read.add(file)
-
-    def _note(self, file: Path, item: Item, previewed: bool = False) -> None:
-        if not isinstance(item, Document | RefusedRow | Emptied):
-            self._faulty.add(file)
-        elif not (isinstance(item, Emptied) or previewed):
-            row = *_key(item.id, file), path_text(item.source), _tenant_of_row(item)
-            self._db.execute("REPLACE INTO rows VALUES (?, ?, ?, ?, 0)", row)
-
-    def _later(self, file: Path, document: Document) -> str | None:
-        query = "SELECT source, tenant FROM rows WHERE id = ? AND (file = ? OR ?) ORDER BY -rowid"
-        key = *_key(document.id, file), self._shared_ids
-        source, tenant = self._db.execute(query, key).fetchone() or (None, None)
-        # Another tenant's row replaces nothing: the guard refuses it.
-        rival = tenant is not None and tenant != _tenant_of_row(document)
-        return None if rival or source == path_text(document.source) else source
-
-    def note_met(self, documents: Iterable[Document]) -> None:
-        """The store has dealt with these."""
-        keys = (_key(each.id, Path(each.filing.file)) for each in documents if each.filing)
-        self._db.executemany("UPDATE rows SET met = 1 WHERE id = ? AND file = ?", keys)
-
-    def was_met(self, doc_id: str, file: Path) -> bool:
-        return self._met(doc_id, file) == (1,)
-
-    def lacks(self, doc_id: str, file: Path) -> bool:
-        """Whether it is sure that the file no longer has this id."""
-        whole = file in self._read and file not in self._faulty
-        return whole and self._met(doc_id, file) is None
-
-    def _met(self, doc_id: str, file: Path) -> object:
-        query = "SELECT met FROM rows WHERE id = ? AND file = ?"
-        return self._db.execute(query, _key(doc_id, file)).fetchone()
 
 
 def _key(doc_id: str, file: Path) -> tuple[str, str]:
@@ -302,100 +368,19 @@ def _key(doc_id: str, file: Path) -> tuple[str, str]:
     return ascii(doc_id), path_text(file)
 
 
-def _tenant_of_row(item: Document | RefusedRow) -> str | None:
+def _tenant_of_row(item: Document | _RefusedRow) -> str | None:
     return ascii(item.acl and item.acl.tenant) if isinstance(item, Document) else None
 
 
-def documents_from_rows(
-    path: Path,
-    rows: Iterable[Entry],
-    shared: Acl | None,
-    columns: Columns,
-    notify: Notify,
-    filing: Filing,
-) -> Iterator[Document | Failure]:
-    file, chosen = Path(filing.file), bool(columns.named)
-    empty, told = True, False
-    unfilled = [*columns.metadata, *filter(None, [columns.title])]
-    for row in rows:
-        if isinstance(row, Notice):
-            notify(f"{path}: {row.message}")
-            continue
-        empty = False
-        if isinstance(row, Failure):
-            yield row
-            continue
-        try:
-            if chosen:
-                document = document_from_columns(file, row, columns, shared)
-            else:
-                document = document_from_row(row, shared)
-        except InputError as error:
-            yield refused_row(row, columns, error)
-            continue
-        if not told and (remark := _unseen(document) if chosen else _other_keys(row)):
-            told = True
-            notify(f"{row.source}: {remark}")
-        filled = [*document.metadata, columns.title if document.title else None]
-        unfilled = [name for name in unfilled if name not in filled]
-        yield filed_row(document, row, columns, filing)
-    if empty:
-        yield Emptied(str(path), "The file has no rows. Check what wrote it, or leave it out.")
-    elif unfilled:
-        notify(f"{path}: no stored row has a value for {unfilled[0]!r}.")
-
-
-def filed_row(document: Document, row: Row, columns: Columns, filing: Filing) -> Document:
-    assert document.acl is not None
-    noted = replace(
-        filing,
-        acl=document.acl,
-        own_acl=bool(columns.grants) or any(fold(key) == "acl" for key in row.fields),
-        grant_columns=tuple(sorted(map(fold, columns.grants))),
-        deny_columns=tuple(sorted(map(fold, columns.denials))),
-        digest=digest(document.text) if document.id.startswith(f"{filing.file}#") else "",
-    )
-    return replace(document, filing=noted)
-
-
-def refused_row(row: Row, columns: Columns, error: InputError) -> Failure:
-    with suppress(InputError):
-        doc_id = read_id(named_value(row, columns, columns.id or "id"), "The id")
-        return RefusedRow(row.source, str(error), doc_id)
-    return Failure(row.source, str(error))
-
-
-def _unseen(document: Document) -> str | None:
+def _closed_remark(document: Document) -> str | None:
     if lets_in(document.acl):
         return None
     return "a row that lets nobody in, as this one, is stored where nobody can see it."
 
 
-def _other_keys(row: Row) -> str | None:
-    others = [key for key in row.fields if key.strip().lower() not in ROW_KEYS]
+def _metadata_remark(row: Row) -> str | None:
+    others = [key for key in row.fields if key.strip().lower() not in _ROW_KEYS]
     return f"other keys, such as {others[0]!r}, are stored as metadata." if others else None
-
-
-ROW_KEYS = ("id", "text", "title", "metadata", "acl")
-
-
-def document_from_row(row: Row, shared: Acl | None) -> Document:
-    """`shared` is the ACL given for the whole run."""
-    fields = fold_keys(row.fields, ROW_KEYS)
-    for key in ("id", "text"):
-        if key not in fields:
-            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
-    title = "" if fields.get("title") is None else fields["title"]
-    check_text(title, "`title`")
-    check_text(fields["text"], "`text`")
-    return Document(
-        id=read_id(fields["id"], "`id`"),
-        text=fields["text"],
-        title=title,
-        metadata=_json_metadata(fields),
-        acl=narrowed(acl_from_json(fields["acl"]), shared) if "acl" in fields else inherit(shared),
-        source=row.source,
-    )
 
 
 def _json_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -403,7 +388,7 @@ def _json_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
     metadata = {} if fields.get("metadata") is None else fields["metadata"]
     if not isinstance(metadata, dict):
         raise InputError(f"`metadata` must be an object, not {describe(metadata)}.")
-    others = {key: value for key, value in fields.items() if key not in ROW_KEYS}
+    others = {key: value for key, value in fields.items() if key not in _ROW_KEYS}
     refuse_keys(others, "State it in `acl`, or move it into `metadata` if it is only data.")
     for key in others:
         if key in metadata:

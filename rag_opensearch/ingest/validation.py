@@ -1,4 +1,4 @@
-"""What a document must be before it is stored."""
+"""The checks that a document must pass before it is stored."""
 
 import json
 import math
@@ -13,11 +13,11 @@ from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH
 from rag_opensearch.types import Document, Filing, Place
 
 # The metadata is copied to every passage.
-MAX_METADATA_BYTES: Final = 256 * 1024
-MAX_METADATA_DEPTH: Final = 16
-MAX_KEY_LENGTH: Final = 1024
-MAX_INTEGER: Final = 10**308
-MAX_NUMBER: Final = 10**9
+_MAX_METADATA_BYTES: Final = 256 * 1024
+_MAX_METADATA_DEPTH: Final = 16
+_MAX_KEY_LENGTH: Final = 1024
+_MAX_INTEGER: Final = 10**308
+_MAX_NUMBER: Final = 10**9
 
 
 def source_of(item: object, number: int) -> str:
@@ -31,7 +31,7 @@ def source_of(item: object, number: int) -> str:
 
 
 def validated(item: object) -> Document:
-    """The document with a private copy of its metadata as plain JSON values."""
+    """Check a document, and return it with its own copy of the metadata as plain JSON values."""
     if not isinstance(item, Document):
         raise InputError(f"Expected a Document, not {type(item).__name__}.")
     check_name(item.id, "The id")
@@ -49,9 +49,9 @@ def validated(item: object) -> Document:
     if not isinstance(item.metadata, Mapping):
         raise InputError(f"The metadata must be an object, not {type(item.metadata).__name__}.")
     metadata = _plain(item.metadata, "metadata", 0)
-    if (size := len(json.dumps(metadata, ensure_ascii=False).encode())) > MAX_METADATA_BYTES:
+    if (size := len(json.dumps(metadata, ensure_ascii=False).encode())) > _MAX_METADATA_BYTES:
         raise InputError(
-            f"The metadata takes {size:,} bytes; the limit is {MAX_METADATA_BYTES:,}. Trim it."
+            f"The metadata takes {size:,} bytes; the limit is {_MAX_METADATA_BYTES:,}. Trim it."
         )
     return replace(item, metadata=metadata, places=_places(item))
 
@@ -66,7 +66,7 @@ def _places(document: Document) -> tuple[Place, ...]:
         least = place.start + 1
         for name, value in place.stored.items():
             if name in ("page", "slide", "row"):
-                check_count(value, f"A place's {name}", MAX_NUMBER)
+                check_count(value, f"A place's {name}", _MAX_NUMBER)
             elif name != "start":
                 _check_length(value, f"A place's {name}", MAX_TITLE_LENGTH, "Shorten it.")
     return tuple(places)
@@ -86,7 +86,7 @@ def _plain(value: object, path: str, depth: int) -> Any:
         return str.__str__(value)
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, int) and abs(value) <= MAX_INTEGER:
+    if isinstance(value, int) and abs(value) <= _MAX_INTEGER:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
@@ -97,12 +97,14 @@ def _plain(value: object, path: str, depth: int) -> Any:
             f"{path!r} is a {type(value).__name__}, which JSON cannot hold. "
             "Use a string, number, boolean, date, list or object."
         )
-    if depth >= MAX_METADATA_DEPTH:
-        raise InputError(f"The metadata is nested more than {MAX_METADATA_DEPTH} deep. Flatten it.")
+    if depth >= _MAX_METADATA_DEPTH:
+        raise InputError(
+            f"The metadata is nested more than {_MAX_METADATA_DEPTH} deep. Flatten it."
+        )
     if not isinstance(value, Mapping):
         return [_plain(child, path, depth + 1) for child in value]
     for key in value:
-        _check_length(key, f"A key of {path!r}", MAX_KEY_LENGTH, "Shorten it.")
+        _check_length(key, f"A key of {path!r}", _MAX_KEY_LENGTH, "Shorten it.")
     return {
         str.__str__(key): _plain(child, f"{path}.{key}", depth + 1) for key, child in value.items()
     }

@@ -11,8 +11,8 @@ import pytest
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
-from rag_opensearch.ingest import vectors as vectors_npy
-from rag_opensearch.ingest.rows import Rows
+from rag_opensearch.ingest import vectors as vector_files
+from rag_opensearch.ingest.rows import RowIds
 from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.types import EncoderIdentity, Failure
 
@@ -44,7 +44,7 @@ def encoded(count, encoder=None):
 
 def read(*paths, acl=STAFF, encoding="utf-8", limit=None, verify=True, encoder=None):
     files = EncodedFiles.named(paths, acl, encoding, limit)
-    return files.checked(encoder or Encoder(), verify, lambda _: None, Rows())
+    return files.checked(encoder or Encoder(), verify, lambda _: None, RowIds())
 
 
 def outcomes(items):
@@ -78,7 +78,7 @@ def written(tmp_path):
 
 
 def test_rows_meet_their_vectors_across_files_blocks_and_number_formats(monkeypatch):
-    monkeypatch.setattr(vectors_npy, "BLOCK_ROWS", 7)
+    monkeypatch.setattr(vector_files, "BLOCK_ROWS", 7)
     vectors = encoded(50)
     parts = [vectors[:20], vectors[:0], np.asfortranarray(vectors[20:41], ">f8"), vectors[41:]]
     files = [npy(part, f"v{n}.npy") for n, part in enumerate(parts)]
@@ -127,7 +127,7 @@ def test_json_rows_bring_their_vector_and_acl_and_the_last_of_an_id_wins(written
 def test_another_column_is_kept_as_metadata_with_a_notice(written):
     rows = written("p.tsv", " ID \tText\tyear\t\n1\ta\t2026\t\n")
     files, notices = EncodedFiles.named([rows, npy(encoded(1))], STAFF, "utf-8", None), []
-    [document] = files.checked(Encoder(), False, notices.append, Rows())
+    [document] = files.checked(Encoder(), False, notices.append, RowIds())
     assert (document.id, document.metadata) == ("1", {"year": "2026"})
     assert "'year'" in notices[-1]
 

@@ -1,4 +1,8 @@
-"""Opens a PDF, and writes what is on its pages to an outline."""
+"""PDF files. A PDF holds only glyphs and their positions, so its structure is inferred.
+
+`content` asks PDFium what is drawn and visible. `layout` drops running headers and orders the
+columns, `tables` and `prose` group the text, and `parse` runs them in turn.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,7 +15,7 @@ import pypdfium2.raw as raw
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, tidy
+from rag_opensearch.formats.parsed import Extracted, Outline, check_length, hidden_notices, tidy
 from rag_opensearch.formats.pdf.content import read_page
 from rag_opensearch.formats.pdf.layout import (
     Block,
@@ -31,7 +35,6 @@ from rag_opensearch.formats.pdf.prose import (
     with_names_carried,
 )
 from rag_opensearch.formats.pdf.tables import with_gaps_marked
-from rag_opensearch.settings import MAX_DOCUMENT_LENGTH
 
 _DAMAGED: Final = "The file is damaged, or is no PDF. Open it and save it again."
 _REFUSALS: Final = {
@@ -63,17 +66,19 @@ def parse(path: Path, options: Options) -> Extracted:
             hidden[page.number] = page.hidden
         if page.scanned:
             scanned.append(page.number)
-        if (length := length + sum(len(line.text) for line in page.lines)) > MAX_DOCUMENT_LENGTH:
-            raise InputError(f"The file has over {MAX_DOCUMENT_LENGTH:,} characters. Split it up.")
+        length += sum(len(line.text) for line in page.lines)
+        check_length(length)
     if scanned and (not blocks or len(scanned) == count):
         raise InputError(f"The file is scanned, or its text cannot be copied. {_RUN_OCR}")
     if damaged and not blocks:
         raise InputError(_DAMAGED)
-    notices = hidden_notices({"character": sum(hidden.values())}, f" on {_named([*hidden])}")
+    notices = hidden_notices({"character": sum(hidden.values())}, f" on {_page_list([*hidden])}")
     if scanned:
-        notices.append(f"Scanned, or only a picture, and not read: {_named(scanned)}. {_RUN_OCR}")
+        notices.append(
+            f"Scanned, or only a picture, and not read: {_page_list(scanned)}. {_RUN_OCR}"
+        )
     if damaged:
-        notices.append(f"Damaged, and not read: {_named(damaged)}. Open it and save it again.")
+        notices.append(f"Damaged, and not read: {_page_list(damaged)}. Open it and save it again.")
     blocks = list(with_names_carried(blocks))
     spelling = Spelling(_texts(blocks))
     outline = _outline(blocks, levels_of(blocks, bookmarks), spelling)
@@ -155,8 +160,8 @@ def _write_paragraph(outline: Outline, parts: Sequence[Paragraph], spelling: Spe
         outline.run_on(text, joint)
 
 
-def _named(pages: Sequence[int]) -> str:
-    """As "pages 2, 5-9"."""
+def _page_list(pages: Sequence[int]) -> str:
+    """Name pages as in "pages 2, 5-9"."""
     runs = [[n for _, n in run] for _, run in groupby(enumerate(pages), lambda e: e[1] - e[0])]
     named = ", ".join(f"{r[0]}-{r[-1]}" if len(r) > 1 else f"{r[0]}" for r in runs[:_MOST_RANGES])
     more = sum(map(len, runs[_MOST_RANGES:]))

@@ -1,4 +1,4 @@
-"""A page's words from PDFium, upright, and joined into spans."""
+"""What PDFium finds on a page: its visible words, joined into spans, and its rules and pictures."""
 
 import ctypes
 import math
@@ -13,20 +13,218 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 from numpy.typing import NDArray
 
+from rag_opensearch.formats.blocks import superscript
 from rag_opensearch.formats.fonts import draws_pictures, private_shown_in, shown_in
 from rag_opensearch.formats.pdf.layout import Page, Span, Word, lines_of
 from rag_opensearch.formats.pdf.tables import Rule, with_grids
-
-# ~ What a page has besides text: rules and pictures.
-
 
 # In points. PDFium's bounds include the width of the stroke, and more.
 _THICKEST_RULE: Final = 4.5
 _MOST_OBJECTS: Final = 20_000
 
+# A scan may bear a stamp or a page number as real text.
+_MOST_IN_A_STAMP: Final = 80
+_PIXELS_PER_POINT: Final = 1.25
+_MOST_PIXELS: Final = 16_000_000
+# Of 255, in any of red, green and blue.
+_LEAST_CONTRAST: Final = 8
+# In points. Smaller type is a speck.
+_SMALLEST_TYPE: Final = 1.25
+_MOST_LAYERS: Final = 4
+_UNPAINTED: Final = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
 
-def frame_of(page: pdfium.PdfPage) -> tuple[int, int, float, float]:
-    """The cosine and sine of its rotation, and the corner that is displayed at the top left."""
+_Boxes = NDArray[np.float64]
+"""Rows of left, top, right and bottom, in pixels."""
+_Flags = NDArray[np.bool_]
+_Pixels = NDArray[np.uint8]
+
+# In ems. A fixed-width font's space is 0.6.
+_WIDEST_SPACE: Final = 0.65
+_NARROWEST_SPACE: Final = 0.12
+# PDFium gives U+FFFE for a hyphen that ends a line, and no line break after it.
+_WORD: Final = re.compile(r"[^\s\ufffe]+\ufffe?")
+_LAST_DIGITS: Final = re.compile(r"[0-9]{1,3}(?=[.,;:)]*$)")
+_LEADER: Final = re.compile(r"\.(?: ?\.){4,}")
+_NO_LETTER: Final = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff\ufffd]")
+# A symbol font's own codes. A tick in Wingdings may also come as a lone "ü".
+_MAYBE_SYMBOL: Final = re.compile(r"[\uf020-\uf0ff]|[\xa1-\xff](?<!\S.)(?!\S)")
+# Weights are guessed from stems and often wrong. The last two are TeX's bold faces.
+_BOLD_NAME: Final = re.compile(rb"(?i:bold|black|heavy|demi)|-Medi(?!um)|(?:CM|SF)(?:BX|SX|SSBX)")
+_SAMPLES: Final = 24
+
+
+def read_page(page: pdfium.PdfPage, number: int) -> Page:
+    with closing(page.get_textpage()) as textpage:
+        glyphs = _Glyphs(textpage, page)
+        upright = glyphs.usual_rotation()
+        if upright == page.get_rotation():
+            return _page(page, number, glyphs)
+    # PDFium orders the pieces of a line as they are displayed.
+    page.set_rotation(upright)
+    with closing(page.get_textpage()) as textpage:
+        return _page(page, number, _Glyphs(textpage, page))
+
+
+class _Style(NamedTuple):
+    size: float
+    bold: bool
+    degrees: int
+    """Anticlockwise from the page's own x axis."""
+
+
+class _Glyphs:
+    """A page's glyphs, indexed as `text` is. Calls are slow, so few of a word's are asked for."""
+
+    def __init__(self, textpage: pdfium.PdfTextPage, page: pdfium.PdfPage) -> None:
+        self._handle, self._count = textpage.raw, max(textpage.count_chars(), 0)
+        self.text: str = textpage.get_text_range(errors="replace") if self._count else ""
+        if len(self.text) != self._count:
+            # Control codes are left out of the text, and a surrogate pair is two glyphs.
+            codes = (raw.FPDFText_GetUnicode(self._handle, i) for i in range(self._count))
+            self.text = "".join(
+                "\ufffe" if code == 2 else chr(code if code < 0x110000 else 0) for code in codes
+            )
+        self.rotation: int = page.get_rotation()
+        self._frame = _frame_of(page)
+        self._x, self._y = ctypes.c_double(), ctypes.c_double()
+        self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
+        self._font = ctypes.create_string_buffer(128)
+
+    def origin(self, index: int) -> tuple[float, float]:
+        raw.FPDFText_GetCharOrigin(self._handle, index, self._x, self._y)
+        cos, sin, x0, y0 = self._frame
+        x, y = self._x.value - x0, self._y.value - y0
+        return x * cos + y * sin, x * sin - y * cos
+
+    def right(self, index: int) -> float:
+        box = self._box
+        raw.FPDFText_GetLooseCharBox(self._handle, index, box)
+        cos, sin, x0, y0 = self._frame
+        if cos:
+            return float(box.right - x0 if cos > 0 else x0 - box.left)
+        return float(box.top - y0 if sin > 0 else y0 - box.bottom)
+
+    def style(self, index: int) -> _Style:
+        handle, matrix, font = self._handle, self._matrix, self._font
+        raw.FPDFText_GetMatrix(handle, index, matrix)
+        size = raw.FPDFText_GetFontSize(handle, index)
+        length = raw.FPDFText_GetFontInfo(handle, index, font, len(font), None)
+        return _Style(
+            max(round(abs(size) * math.hypot(matrix.c, matrix.d), 1), 1),
+            0 < length <= len(font) and bool(_BOLD_NAME.search(font.value)),
+            round(math.degrees(math.atan2(matrix.b * size, matrix.a * size))) % 360,
+        )
+
+    def drop_hidden(self, page: pdfium.PdfPage) -> int:
+        """Blank the characters that the page does not show, and return their number."""
+        before, self.text = self.text, _only_visible(page, self._handle, self.text)
+        return self.text.count(" ") - before.count(" ")
+
+    def read_symbols(self) -> None:
+        def shown(code: re.Match[str]) -> str:
+            font = self._font
+            length = raw.FPDFText_GetFontInfo(self._handle, code.start(), font, len(font), None)
+            name = font.value.decode("latin-1") if 0 < length <= len(font) else ""
+            return (shown_in if draws_pictures(name) else private_shown_in)(name, code[0])
+
+        self.text = _MAYBE_SYMBOL.sub(shown, self.text)
+
+    def usual_rotation(self) -> int:
+        turns = Counter(round(self.style(i).degrees / 90) % 4 * 90 for i in self._sample())
+        return max(turns, key=turns.__getitem__, default=self.rotation)
+
+    def garbled(self) -> bool:
+        """True if fonts have no map to Unicode and give their own codes, which may be ASCII."""
+        sample = self._sample()
+        unmapped = sum(raw.FPDFText_HasUnicodeMapError(self._handle, i) == 1 for i in sample)
+        return unmapped > len(sample) / 2 and len(_NO_LETTER.findall(self.text)) > self._count / 12
+
+    def _sample(self) -> list[int]:
+        spread = range(0, self._count, self._count // _SAMPLES + 1)
+        return [index for index in spread if not self.text[index].isspace()]
+
+
+def _page(page: pdfium.PdfPage, number: int, glyphs: _Glyphs) -> Page:
+    height = page.get_height()
+    if glyphs.garbled():
+        return Page(number, height, [], scanned=True)
+    hidden = glyphs.drop_hidden(page)
+    glyphs.read_symbols()
+    spans, aside = [], []
+    for span, degrees in _spans(glyphs):
+        if abs((degrees - glyphs.rotation + 180) % 360 - 180) < 10:
+            spans.append(span)
+        else:
+            aside.append(span.text)
+    scanned = len(glyphs.text) - hidden <= _MOST_IN_A_STAMP and _is_picture(page, bool(spans))
+    spans = with_grids(spans, *_rules_of(page), number)
+    return Page(number, height, lines_of(spans), " ".join(aside), scanned, hidden)
+
+
+def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
+    """Yield each run of close words, with its direction in degrees."""
+    words: list[Word] = []
+    found: list[re.Match[str]] = []
+    size = baseline = 0.0
+    upright = True
+    for match in _WORD.finditer(_LEADER.sub(lambda dots: " " * len(dots[0]), glyphs.text)):
+        first, last = match.start(), match.end() - 1
+        left, y = glyphs.origin(first)
+        right = glyphs.right(last)
+        if right < left:  # Written from right to left.
+            left, right = glyphs.origin(last)[0], glyphs.right(first)
+        level = y
+        if words:
+            gap = max(left - words[-1].right, words[-1].left - right)
+            if gap > size * _WIDEST_SPACE or abs(y - baseline) > size * 0.6:
+                yield _span(glyphs, words, found)
+                words, found = [], []
+            elif gap < size * _NARROWEST_SPACE:
+                level = max(y, baseline)
+        if not words:
+            size, _, degrees = glyphs.style((first + last) // 2)
+            baseline, upright = y, degrees == glyphs.rotation
+        if not (text := match[0]).isalpha():
+            text = _spelled(glyphs, match, level - size * 0.2 if upright else -math.inf)
+        words.append(Word(text, left, right))
+        found.append(match)
+    if words:
+        yield _span(glyphs, words, found)
+
+
+def _spelled(glyphs: _Glyphs, match: re.Match[str], raised: float) -> str:
+    """A word's text with raised digits kept raised, so that ten squared is not read as 102."""
+    text = match[0]
+    if digits := _LAST_DIGITS.search(text):
+        start = end = digits.end()
+        while start > digits.start() and glyphs.origin(match.start() + start - 1)[1] < raised:
+            start -= 1
+        text = text[:start] + superscript(text[start:end]) + text[end:]
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
+    return paired.replace("\ufffe", "-")
+
+
+def _span(
+    glyphs: _Glyphs, words: Sequence[Word], found: Sequence[re.Match[str]]
+) -> tuple[Span, int]:
+    longest = max(found, key=lambda match: len(match[0]))
+    middle = (longest.start() + longest.end() - 1) // 2
+    size, bold, degrees = glyphs.style(middle)
+    bold = bold and all(glyphs.style(found[end].start()).bold for end in (0, -1))
+    pieces = [words[0].text]
+    for i in range(1, len(words)):
+        # PDFium also breaks the line around raised type, where there may be no space.
+        broken = glyphs.text[found[i - 1].end()] == "\r"
+        touching = broken and abs(words[i].left - words[i - 1].right) < size * _NARROWEST_SPACE
+        pieces.append(words[i].text if touching else f" {words[i].text}")
+    left, right = min(word.left for word in words), max(word.right for word in words)
+    baseline = glyphs.origin(middle)[1]
+    span = Span("".join(pieces), tuple(words), left, right, baseline, size, bold, found[0].start())
+    return span, degrees
+
+
+def _frame_of(page: pdfium.PdfPage) -> tuple[int, int, float, float]:
+    """The cosine and sine of the page's rotation, and the corner that is shown at the top left."""
     left, bottom, right, top = page.get_bbox()
     return {
         0: (1, 0, left, top),
@@ -36,10 +234,10 @@ def frame_of(page: pdfium.PdfPage) -> tuple[int, int, float, float]:
     }[page.get_rotation()]
 
 
-def rules_of(page: pdfium.PdfPage) -> tuple[list[Rule], list[Rule]]:
-    """The level ones and the upright ones: thin shapes, and the sides of outlined boxes."""
+def _rules_of(page: pdfium.PdfPage) -> tuple[list[Rule], list[Rule]]:
+    """The horizontal and the vertical rules: thin shapes, and the sides of outlined boxes."""
     level, upright = [], []
-    handle, (cos, sin, x0, y0) = page.raw, frame_of(page)
+    handle, (cos, sin, x0, y0) = page.raw, _frame_of(page)
     bounds = [ctypes.c_float() for _ in range(4)]
     for index in range(min(raw.FPDFPage_CountObjects(handle), _MOST_OBJECTS)):
         shape = raw.FPDFPage_GetObject(handle, index)
@@ -66,7 +264,7 @@ def _is_outlined_box(shape: object) -> bool:
     return bool(stroked.value) and raw.FPDFPath_CountSegments(shape) == 5
 
 
-def is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
+def _is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
     width, height = page.get_size()
     drawn = 0
     for each in page.get_objects():
@@ -79,32 +277,13 @@ def is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
     return not has_text and drawn > 20
 
 
-# ~ Which characters of a page can be seen.
-#
-# A PDF has many ways to hide text: a render mode, alpha, a layer, a clip, the background's colour
-# or a box on top. So the page is drawn without its text and with it, and a glyph counts as seen
-# if it changed the pixels in its place.
+def _only_visible(page: pdfium.PdfPage, textpage: Any, text: str) -> str:
+    """Return `text`, which has a character for each glyph, with spaces for the hidden ones.
 
-
-# A scan may bear a stamp or a page number as real text.
-MOST_IN_A_STAMP: Final = 80
-_PIXELS_PER_POINT: Final = 1.25
-_MOST_PIXELS: Final = 16_000_000
-# Of 255, in any of red, green and blue.
-_LEAST_CONTRAST: Final = 8
-# In points. Smaller type is a speck.
-_SMALLEST_TYPE: Final = 1.25
-_MOST_LAYERS: Final = 4
-_UNPAINTED: Final = (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_CLIP)
-
-Boxes = NDArray[np.float64]
-"""Rows of left, top, right and bottom, in pixels."""
-Flags = NDArray[np.bool_]
-Pixels = NDArray[np.uint8]
-
-
-def only_visible(page: pdfium.PdfPage, textpage: Any, text: str) -> str:
-    """`text`, which has a character for each glyph, with spaces for those that are hidden."""
+    A PDF has many ways to hide text: a render mode, alpha, a layer, a clip, the background's colour
+    or a box on top. So the page is drawn without its text and with it, and a glyph counts as seen
+    if it changed the pixels in its place.
+    """
     if not (indices := [n for n, character in enumerate(text) if not character.isspace()]):
         return text
     canvas = _Canvas(page)
@@ -155,17 +334,17 @@ class _Canvas:
                 raw.FPDFAnnot_SetFlags(note, raw.FPDF_ANNOT_FLAG_HIDDEN)
             raw.FPDFPage_CloseAnnot(note)
 
-    def draw(self) -> Pixels:
+    def draw(self) -> _Pixels:
         bitmap = self.page.render(self._scale, may_draw_forms=False, prefer_bgrx=True)
-        pixels: Pixels = bitmap.to_numpy()
+        pixels: _Pixels = bitmap.to_numpy()
         return pixels
 
-    def placed(self, bounds: Any) -> Boxes:
-        """From rows of left, bottom, right and top on the page."""
-        cos, sin, x0, y0 = frame_of(self.page)
+    def placed(self, bounds: Any) -> _Boxes:
+        """Convert rows of left, bottom, right and top on the page to pixels."""
+        cos, sin, x0, y0 = _frame_of(self.page)
         corners = np.reshape(bounds, (-1, 2, 2)) - (x0, y0)
         turned = np.sort(corners @ np.array([[cos, sin], [sin, -cos]]), axis=1)
-        boxes: Boxes = turned.reshape(-1, 4) * self._stretch
+        boxes: _Boxes = turned.reshape(-1, 4) * self._stretch
         return boxes
 
 
@@ -201,15 +380,15 @@ def _texts(parent: Any, in_form: bool = False) -> Iterator[Any]:
             yield from _texts(each, True)
 
 
-def _layers(owners: NDArray[np.uintp], boxes: Boxes, shape: tuple[int, int]) -> NDArray[np.intp]:
-    """Texts that lie on each other are drawn in turn, or the seen one would vouch for the other."""
+def _layers(owners: NDArray[np.uintp], boxes: _Boxes, shape: tuple[int, int]) -> NDArray[np.intp]:
+    """Put overlapping texts in separate layers, or the seen one would vouch for the other."""
     _, first, owner = np.unique(owners, return_index=True, return_inverse=True)
     low, high = np.full((len(first), 2), np.inf), np.full((len(first), 2), -np.inf)
     np.minimum.at(low, owner, boxes[:, :2])
     np.maximum.at(high, owner, boxes[:, 2:])
     # Neighbours may touch.
     inset = np.minimum((high - low) / 2 - 0.5, 1.5)
-    spans = _pixels(np.hstack([low + inset, high - inset]), shape).tolist()
+    spans = _pixel_boxes(np.hstack([low + inset, high - inset]), shape).tolist()
     taken, layers = np.zeros(shape, np.uint8), np.zeros(len(first), np.intp)
     for n in np.argsort(first).tolist():
         left, top, right, bottom = spans[n]
@@ -218,20 +397,20 @@ def _layers(owners: NDArray[np.uintp], boxes: Boxes, shape: tuple[int, int]) -> 
     return layers[owner]
 
 
-def _pixels(boxes: Boxes, shape: tuple[int, ...]) -> NDArray[np.intp]:
+def _pixel_boxes(boxes: _Boxes, shape: tuple[int, ...]) -> NDArray[np.intp]:
     rounded = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])])
     return np.asarray(np.clip(np.nan_to_num(rounded), 0, (shape[1], shape[0]) * 2), np.intp)
 
 
-def _differ(one: Pixels, other: Pixels) -> Flags:
+def _differ(one: _Pixels, other: _Pixels) -> _Flags:
     channels = np.maximum(one, other) - np.minimum(one, other) >= _LEAST_CONTRAST
-    changed: Flags = channels.view(np.uint32)[..., 0] != 0
+    changed: _Flags = channels.view(np.uint32)[..., 0] != 0
     return changed
 
 
-def _marked(marks: Flags, boxes: Boxes) -> Flags:
-    """Whether each box has a mark in it."""
-    left, top, right, bottom = _pixels(boxes, marks.shape).T
+def _marked(marks: _Flags, boxes: _Boxes) -> _Flags:
+    """Flag each box that has a mark in it."""
+    left, top, right, bottom = _pixel_boxes(boxes, marks.shape).T
     # Each row of each box is a range of the marks' sorted positions.
     heights = bottom - top
     box = np.repeat(np.arange(len(boxes)), heights)
@@ -240,8 +419,9 @@ def _marked(marks: Flags, boxes: Boxes) -> Flags:
     return np.bincount(box[stops > starts], minlength=len(boxes)) > 0
 
 
-def _filled(marks: Flags, boxes: Boxes) -> Flags:
-    """Marks at one edge only are a neighbour's, or a tip that stands out from under a box."""
+def _filled(marks: _Flags, boxes: _Boxes) -> _Flags:
+    """Flag each box with marks towards every side. Those at one edge only are a neighbour's."""
+    # They may also be a tip that stands out from under a box that covers the glyph.
     sides = np.repeat(boxes[None], 4, axis=0)
     for side in range(4):
         sides[side, :, side] += 0.4 * (boxes[:, side - 2] - boxes[:, side])
@@ -251,7 +431,7 @@ def _filled(marks: Flags, boxes: Boxes) -> Flags:
     return np.asarray(_marked(marks, sides.reshape(-1, 4)).reshape(4, -1).all(axis=0))
 
 
-def _stands_out(text: Any, box: Boxes, page: Pixels) -> bool:
+def _stands_out(text: Any, box: _Boxes, page: _Pixels) -> bool:
     red, green, blue, alpha = colour = [ctypes.c_uint() for _ in range(4)]
     raw.FPDFPageObj_GetFillColor(text, *colour)
     x, y = (box[:2] + box[2:]) / 2
@@ -264,214 +444,28 @@ def _stands_out(text: Any, box: Boxes, page: Pixels) -> bool:
 
 def _scanned(
     canvas: _Canvas,
-    bare: Pixels,
-    boxes: Boxes,
+    bare: _Pixels,
+    boxes: _Boxes,
     words: NDArray[np.intp],
-    seen: Flags,
+    seen: _Flags,
     objects: list[Any],
-) -> Flags:
+) -> _Flags:
     """The glyphs of a scan's text layer: most of the page's text, on the ink of its pictures."""
     pictured = np.zeros(canvas.shape, np.bool_)
     for picture in canvas.page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
         bounds, inner = picture.get_bounds(), picture
         while inner := inner.container:
             bounds = inner.get_matrix().on_rect(*bounds)
-        left, top, right, bottom = _pixels(canvas.placed(bounds), canvas.shape)[0]
+        left, top, right, bottom = _pixel_boxes(canvas.placed(bounds), canvas.shape)[0]
         pictured[top:bottom, left:right] = True
     layer = ~seen & _marked(pictured, boxes)
-    if seen.sum() > max(layer.sum(), MOST_IN_A_STAMP) or (seen.any() and pictured.mean() < 0.5):
+    if seen.sum() > max(layer.sum(), _MOST_IN_A_STAMP) or (seen.any() and pictured.mean() < 0.5):
         return np.zeros_like(layer)
     # A box over a word leaves no ink there. Its upper and lower edges do not count as ink.
     inked = layer & _marked(_differ(bare, np.roll(bare, 1, axis=1)), boxes)
     if not inked.any():  # Too faint a scan to tell.
         modes = np.array([raw.FPDFTextObj_GetTextRenderMode(each) for each in objects])
-        unpainted: Flags = modes == raw.FPDF_TEXTRENDERMODE_INVISIBLE
+        unpainted: _Flags = modes == raw.FPDF_TEXTRENDERMODE_INVISIBLE
         return layer & unpainted & ~seen.any()
-    on_ink: Flags = np.bincount(words, inked) > np.bincount(words) / 2
+    on_ink: _Flags = np.bincount(words, inked) > np.bincount(words) / 2
     return layer & on_ink[words]
-
-
-# In ems. A fixed-width font's space is 0.6.
-_WIDEST_SPACE: Final = 0.65
-_NARROWEST_SPACE: Final = 0.12
-# PDFium gives U+FFFE for a hyphen that ends a line, and no line break after it.
-_WORD: Final = re.compile(r"[^\s\ufffe]+\ufffe?")
-_LAST_DIGITS: Final = re.compile(r"[0-9]{1,3}(?=[.,;:)]*$)")
-_LEADER: Final = re.compile(r"\.(?: ?\.){4,}")
-_SUPERSCRIPTS: Final = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_NO_LETTER: Final = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff\ufffd]")
-# A symbol font's own codes. A tick in Wingdings may also come as a lone "ü".
-_MAYBE_SYMBOL: Final = re.compile(r"[\uf020-\uf0ff]|[\xa1-\xff](?<!\S.)(?!\S)")
-# Weights are guessed from stems and often wrong. The last two are TeX's bold faces.
-_BOLD_NAME: Final = re.compile(rb"(?i:bold|black|heavy|demi)|-Medi(?!um)|(?:CM|SF)(?:BX|SX|SSBX)")
-_SAMPLES: Final = 24
-
-
-class _Style(NamedTuple):
-    size: float
-    bold: bool
-    degrees: int
-    """Anticlockwise from the page's own x axis."""
-
-
-def read_page(page: pdfium.PdfPage, number: int) -> Page:
-    with closing(page.get_textpage()) as textpage:
-        glyphs = _Glyphs(textpage, page)
-        upright = glyphs.usual_rotation()
-        if upright == page.get_rotation():
-            return _page(page, number, glyphs)
-    # PDFium orders the pieces of a line as they are displayed.
-    page.set_rotation(upright)
-    with closing(page.get_textpage()) as textpage:
-        return _page(page, number, _Glyphs(textpage, page))
-
-
-class _Glyphs:
-    """Indexed as `text` is. A call costs microseconds, so few glyphs of a word are asked for."""
-
-    def __init__(self, textpage: pdfium.PdfTextPage, page: pdfium.PdfPage) -> None:
-        self._handle, self._count = textpage.raw, max(textpage.count_chars(), 0)
-        self.text: str = textpage.get_text_range(errors="replace") if self._count else ""
-        if len(self.text) != self._count:
-            # Control codes are left out of the text, and a surrogate pair is two glyphs.
-            codes = (raw.FPDFText_GetUnicode(self._handle, i) for i in range(self._count))
-            self.text = "".join(
-                "\ufffe" if code == 2 else chr(code if code < 0x110000 else 0) for code in codes
-            )
-        self.rotation: int = page.get_rotation()
-        self._frame = frame_of(page)
-        self._x, self._y = ctypes.c_double(), ctypes.c_double()
-        self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
-        self._font = ctypes.create_string_buffer(128)
-
-    def origin(self, index: int) -> tuple[float, float]:
-        raw.FPDFText_GetCharOrigin(self._handle, index, self._x, self._y)
-        cos, sin, x0, y0 = self._frame
-        x, y = self._x.value - x0, self._y.value - y0
-        return x * cos + y * sin, x * sin - y * cos
-
-    def right(self, index: int) -> float:
-        box = self._box
-        raw.FPDFText_GetLooseCharBox(self._handle, index, box)
-        cos, sin, x0, y0 = self._frame
-        if cos:
-            return float(box.right - x0 if cos > 0 else x0 - box.left)
-        return float(box.top - y0 if sin > 0 else y0 - box.bottom)
-
-    def style(self, index: int) -> _Style:
-        handle, matrix, font = self._handle, self._matrix, self._font
-        raw.FPDFText_GetMatrix(handle, index, matrix)
-        size = raw.FPDFText_GetFontSize(handle, index)
-        length = raw.FPDFText_GetFontInfo(handle, index, font, len(font), None)
-        return _Style(
-            max(round(abs(size) * math.hypot(matrix.c, matrix.d), 1), 1),
-            0 < length <= len(font) and bool(_BOLD_NAME.search(font.value)),
-            round(math.degrees(math.atan2(matrix.b * size, matrix.a * size))) % 360,
-        )
-
-    def drop_hidden(self, page: pdfium.PdfPage) -> int:
-        """Gives the number of characters that no reader of the page sees."""
-        before, self.text = self.text, only_visible(page, self._handle, self.text)
-        return self.text.count(" ") - before.count(" ")
-
-    def read_symbols(self) -> None:
-        def shown(code: re.Match[str]) -> str:
-            font = self._font
-            length = raw.FPDFText_GetFontInfo(self._handle, code.start(), font, len(font), None)
-            name = font.value.decode("latin-1") if 0 < length <= len(font) else ""
-            return (shown_in if draws_pictures(name) else private_shown_in)(name, code[0])
-
-        self.text = _MAYBE_SYMBOL.sub(shown, self.text)
-
-    def usual_rotation(self) -> int:
-        turns = Counter(round(self.style(i).degrees / 90) % 4 * 90 for i in self._sample())
-        return max(turns, key=turns.__getitem__, default=self.rotation)
-
-    def garbled(self) -> bool:
-        """A font with no map to Unicode gives its own codes, which may still be ASCII."""
-        sample = self._sample()
-        unmapped = sum(raw.FPDFText_HasUnicodeMapError(self._handle, i) == 1 for i in sample)
-        return unmapped > len(sample) / 2 and len(_NO_LETTER.findall(self.text)) > self._count / 12
-
-    def _sample(self) -> list[int]:
-        spread = range(0, self._count, self._count // _SAMPLES + 1)
-        return [index for index in spread if not self.text[index].isspace()]
-
-
-def _page(page: pdfium.PdfPage, number: int, glyphs: _Glyphs) -> Page:
-    height = page.get_height()
-    if glyphs.garbled():
-        return Page(number, height, [], scanned=True)
-    hidden = glyphs.drop_hidden(page)
-    glyphs.read_symbols()
-    spans, aside = [], []
-    for span, degrees in _spans(glyphs):
-        if abs((degrees - glyphs.rotation + 180) % 360 - 180) < 10:
-            spans.append(span)
-        else:
-            aside.append(span.text)
-    scanned = len(glyphs.text) - hidden <= MOST_IN_A_STAMP and is_picture(page, bool(spans))
-    spans = with_grids(spans, *rules_of(page), number)
-    return Page(number, height, lines_of(spans), " ".join(aside), scanned, hidden)
-
-
-def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
-    """Each with its direction."""
-    words: list[Word] = []
-    found: list[re.Match[str]] = []
-    size = baseline = 0.0
-    upright = True
-    for match in _WORD.finditer(_LEADER.sub(lambda dots: " " * len(dots[0]), glyphs.text)):
-        first, last = match.start(), match.end() - 1
-        left, y = glyphs.origin(first)
-        right = glyphs.right(last)
-        if right < left:  # Written from right to left.
-            left, right = glyphs.origin(last)[0], glyphs.right(first)
-        level = y
-        if words:
-            gap = max(left - words[-1].right, words[-1].left - right)
-            if gap > size * _WIDEST_SPACE or abs(y - baseline) > size * 0.6:
-                yield _span(glyphs, words, found)
-                words, found = [], []
-            elif gap < size * _NARROWEST_SPACE:
-                level = max(y, baseline)
-        if not words:
-            size, _, degrees = glyphs.style((first + last) // 2)
-            baseline, upright = y, degrees == glyphs.rotation
-        if not (text := match[0]).isalpha():
-            text = _spelled(glyphs, match, level - size * 0.2 if upright else -math.inf)
-        words.append(Word(text, left, right))
-        found.append(match)
-    if words:
-        yield _span(glyphs, words, found)
-
-
-def _spelled(glyphs: _Glyphs, match: re.Match[str], raised: float) -> str:
-    """Ten squared, or 10 with a footnote, must not be read as 102."""
-    text = match[0]
-    if digits := _LAST_DIGITS.search(text):
-        start = end = digits.end()
-        while start > digits.start() and glyphs.origin(match.start() + start - 1)[1] < raised:
-            start -= 1
-        text = text[:start] + text[start:end].translate(_SUPERSCRIPTS) + text[end:]
-    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
-    return paired.replace("\ufffe", "-")
-
-
-def _span(
-    glyphs: _Glyphs, words: Sequence[Word], found: Sequence[re.Match[str]]
-) -> tuple[Span, int]:
-    longest = max(found, key=lambda match: len(match[0]))
-    middle = (longest.start() + longest.end() - 1) // 2
-    size, bold, degrees = glyphs.style(middle)
-    bold = bold and all(glyphs.style(found[end].start()).bold for end in (0, -1))
-    pieces = [words[0].text]
-    for i in range(1, len(words)):
-        # PDFium also breaks the line around raised type, where there may be no space.
-        broken = glyphs.text[found[i - 1].end()] == "\r"
-        touching = broken and abs(words[i].left - words[i - 1].right) < size * _NARROWEST_SPACE
-        pieces.append(words[i].text if touching else f" {words[i].text}")
-    left, right = min(word.left for word in words), max(word.right for word in words)
-    baseline = glyphs.origin(middle)[1]
-    span = Span("".join(pieces), tuple(words), left, right, baseline, size, bold, found[0].start())
-    return span, degrees

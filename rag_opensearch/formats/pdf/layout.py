@@ -1,4 +1,7 @@
-"""Text on a page. Positions are in points from the top left; an em is the type's size."""
+"""The text of a page as lines and columns, without its running headers and footers.
+
+Positions are in points from the top left, and an em is the size of the type.
+"""
 
 import re
 from collections import Counter, deque
@@ -13,6 +16,29 @@ BULLET: Final = r"[-*•●○◦▪■□‣∙·\u2013\u2014\u2212➢►→✓
 ITEM_MARK: Final = rf"(?:{BULLET}|\(?(?:\d{{1,2}}|[a-z]|[ivx]{{2,4}})[.)]|\[\d{{1,3}}\])"
 SECTION_NUMBER: Final = r"\d{1,2}(?:\.\d{1,2})*\.?"
 _SENTENCE_END: Final = re.compile(r"[.!?:。\uff01\uff1f][\"'”\u2019)」]*[⁰¹²³⁴-⁹]*$")
+
+# Columns, in ems.
+_NARROWEST_GUTTER: Final = 0.6
+_NARROWEST_COLUMN: Final = 9
+_BAND_GAP: Final = 3.5
+# These bound the work on a page that is a map or a chart.
+_MOST_GUTTERS: Final = 12
+_MOST_CUTS: Final = 12
+
+# Running headers are sought this many pages to either side: two left pages and two right ones.
+_REACH: Final = 4
+# Shares of the page's height. Body text starts within the wider one.
+_MARGIN: Final = 0.09
+_WIDE_MARGIN: Final = 0.2
+_MOST_LINES: Final = 4
+_PAGE_WORD: Final = r"\b(?:page|seite|p[aá]gina|sida|side|strona|pg?\.)"
+_TOTAL: Final = r" ?(?:/|of|von|de|sur|di|van) ?\d+"
+_ALONE: Final = re.compile(rf"\W*(?:{_PAGE_WORD} ?)?(\d{{1,5}})(?:{_TOTAL})?\W*", re.IGNORECASE)
+_AMONG_WORDS: Final = re.compile(
+    rf"(?:{_PAGE_WORD}|[|·•]) ?(\d{{1,5}})\b|\b(\d{{1,5}})(?:{_TOTAL}$| ?[|·•])", re.IGNORECASE
+)
+_ROMAN: Final = re.compile(r"(?=.)x{0,3}(?:ix|iv|v?i{0,3})")
+_NUMBER: Final = re.compile(r"\b\d{1,5}\b")
 
 
 class Word(NamedTuple):
@@ -89,7 +115,7 @@ Block = Paragraph | Table
 
 
 def lines_of(spans: Iterable[Span]) -> list[Line]:
-    """From the top. Raised and lowered type stays in its line."""
+    """Group spans into lines, from the top. Raised and lowered type stays in its line."""
     groups: list[list[Span]] = []
     anchor = None
     for span in sorted(spans, key=attrgetter("baseline")):
@@ -99,11 +125,6 @@ def lines_of(spans: Iterable[Span]) -> list[Line]:
         else:
             groups.append([anchor := span])
     return [Line(group) for group in groups]
-
-
-def _rise(one: float, other: float) -> float:
-    small, large = sorted((one, other))
-    return min(0.6 * large, 0.9 * small)
 
 
 def spans_of(lines: Iterable[Line]) -> list[Span]:
@@ -126,20 +147,8 @@ def ends_sentence(text: str) -> bool:
     return bool(_SENTENCE_END.search(text[-12:]))
 
 
-# ~ Reading order: cuts a page at the gutters between columns of prose, but not through tables.
-
-
-# In ems.
-_NARROWEST_GUTTER: Final = 0.6
-_NARROWEST_COLUMN: Final = 9
-_BAND_GAP: Final = 3.5
-# These bound the work on a page that is a map or a chart.
-_MOST_GUTTERS: Final = 12
-_MOST_CUTS: Final = 12
-
-
 def columns_of(lines: Sequence[Line], cuts: int = _MOST_CUTS) -> Iterator[Sequence[Line]]:
-    """Stretches of the page that each read from top to bottom, in the order to read them."""
+    """Cut a page at the gutters between columns of prose, not through tables, in reading order."""
     em = usual_size(lines)
     for start, end, x in _gutters(lines, em) if cuts else ():
         left, right = _sides(lines[start:end], x)
@@ -149,6 +158,22 @@ def columns_of(lines: Sequence[Line], cuts: int = _MOST_CUTS) -> Iterator[Sequen
             return
     if lines:
         yield lines
+
+
+def without_margins(pages: Iterable[Page]) -> Iterator[Page]:
+    """Drop headers, footers and page numbers, by comparing each page with the few near it."""
+    window: deque[tuple[Page, list[_Candidate]] | None] = deque(
+        [None] * _REACH, maxlen=2 * _REACH + 1
+    )
+    for entry in chain(((page, _candidates(page)) for page in pages), [None] * _REACH):
+        window.append(entry)
+        if len(window) > 2 * _REACH and (middle := window[_REACH]):
+            yield _stripped(*middle, [each for each in window if each and each is not middle])
+
+
+def _rise(one: float, other: float) -> float:
+    small, large = sorted((one, other))
+    return min(0.6 * large, 0.9 * small)
 
 
 def _gutters(lines: Sequence[Line], em: float) -> list[tuple[int, int, float]]:
@@ -223,7 +248,7 @@ def _is_prose(spans: Sequence[Span]) -> bool:
 
 
 def _one_line_rows(ours: Sequence[Line], theirs: Sequence[Line]) -> bool:
-    """Wrapped prose has lines that start in the middle of a sentence."""
+    """True if the sides pair up as rows. Wrapped prose has lines that start in mid-sentence."""
     return all(_beside(line, ours) for line in theirs) and (
         len(theirs) * 2 > len(ours)
         and any(all(map(_starts_afresh, side)) for side in (ours, theirs))
@@ -231,7 +256,7 @@ def _one_line_rows(ours: Sequence[Line], theirs: Sequence[Line]) -> bool:
 
 
 def _start_together(ours: Sequence[Line], theirs: Sequence[Line]) -> bool:
-    """The cells of a row start level with each other; paragraphs do so only by chance."""
+    """True if blocks start level on both sides, as cells do and paragraphs only by chance."""
     em = usual_size([*ours, *theirs])
     if any(line.size > 1.4 * em for line in (*ours, *theirs)):
         return False  # Cells have no headings.
@@ -257,25 +282,6 @@ def _starts_afresh(line: Line) -> bool:
     return line.text[:1].isupper() or line.text[:1].isdigit()
 
 
-# ~ Drops running headers, footers and page numbers, by comparing a page with those near it.
-
-
-# Pages to either side. Left and right pages may differ, so this gives two of each.
-_REACH: Final = 4
-# Shares of the page's height. Body text starts within the wider one.
-_MARGIN: Final = 0.09
-_WIDE_MARGIN: Final = 0.2
-_MOST_LINES: Final = 4
-_PAGE_WORD: Final = r"\b(?:page|seite|p[aá]gina|sida|side|strona|pg?\.)"
-_TOTAL: Final = r" ?(?:/|of|von|de|sur|di|van) ?\d+"
-_ALONE: Final = re.compile(rf"\W*(?:{_PAGE_WORD} ?)?(\d{{1,5}})(?:{_TOTAL})?\W*", re.IGNORECASE)
-_AMONG_WORDS: Final = re.compile(
-    rf"(?:{_PAGE_WORD}|[|·•]) ?(\d{{1,5}})\b|\b(\d{{1,5}})(?:{_TOTAL}$| ?[|·•])", re.IGNORECASE
-)
-_ROMAN: Final = re.compile(r"(?=.)x{0,3}(?:ix|iv|v?i{0,3})")
-_NUMBER: Final = re.compile(r"\b\d{1,5}\b")
-
-
 @dataclass(frozen=True)
 class _Candidate:
     line: Line
@@ -286,17 +292,6 @@ class _Candidate:
     numbering: frozenset[int]
     """How far each thing that looks like a page number is ahead of the page."""
     only_a_number: bool
-
-
-def without_margins(pages: Iterable[Page]) -> Iterator[Page]:
-    """It holds only a few pages at a time."""
-    window: deque[tuple[Page, list[_Candidate]] | None] = deque(
-        [None] * _REACH, maxlen=2 * _REACH + 1
-    )
-    for entry in chain(((page, _candidates(page)) for page in pages), [None] * _REACH):
-        window.append(entry)
-        if len(window) > 2 * _REACH and (middle := window[_REACH]):
-            yield _stripped(*middle, [each for each in window if each and each is not middle])
 
 
 def _stripped(
@@ -357,7 +352,7 @@ def _set_apart(lines: Sequence[Line], edge: float, reach: float) -> Sequence[Lin
 
 
 def _same_columns(line: Line, inner: Line) -> bool:
-    """A table's column names come again on every page, and are not a header."""
+    """True if it lines up with the next, as a table's column names do on every page."""
     pairs = zip(line.spans, inner.spans, strict=False)
     return (
         len(line.spans) == len(inner.spans) > 1

@@ -1,4 +1,4 @@
-"""Finds tables by the white space between their columns, whether or not they are ruled."""
+"""Tables in a PDF: found by their ruled lines, or else by the white space between columns."""
 
 import re
 from bisect import bisect_right
@@ -30,13 +30,54 @@ _WIDEST_LEADING: Final = 1.6
 _MOST_COLUMNS: Final = 60
 _LONGEST_SHORT_VALUE: Final = 12
 _MARK: Final = re.compile(f"{ITEM_MARK}|{SECTION_NUMBER}|o")
-QUANTITY: Final = re.compile(r"\W{0,3}\d[-\d.,'/ ]*\W{0,3}")
+_QUANTITY: Final = re.compile(r"\W{0,3}\d[-\d.,'/ ]*\W{0,3}")
 _YEAR: Final = re.compile(r"(?:19|20)\d\d(?:[-/]\d{2,4})?")
 _CURRENCY: Final = frozenset("$€£¥")
 
+# In points. A double border is one rule.
+_TOUCHING: Final = 3.5
+# More than this is a drawing, and comparing its strokes in pairs would be slow.
+_MOST_RULES: Final = 300
+
+_Cells = dict[tuple[int, int], list[Span]]
+
+
+class Rule(NamedTuple):
+    """A ruled line. `at` is a horizontal one's y or a vertical one's x; the others run along it."""
+
+    at: float
+    start: float
+    end: float
+
+    def covers(self, point: float) -> bool:
+        return self.start - _TOUCHING <= point <= self.end + _TOUCHING
+
+
+def with_grids(
+    spans: list[Span], level: Iterable[Rule], upright: Iterable[Rule], page: int
+) -> list[Span]:
+    """Replace the spans of each ruled table by one, which takes its place in reading order."""
+    across, down = _joined(level), _joined(upright)
+    if len(across) + len(down) > _MOST_RULES:
+        return spans
+    for grid in _grids(across, down):
+        inside = [span for span in spans if grid.holds(span)]
+        if inside and len(grid.xs) > 2 and (table := grid.table(inside, page)):
+            whole = replace(
+                inside[0],
+                text=" ".join(span.text for span in inside),
+                left=min(span.left for span in inside),
+                right=max(span.right for span in inside),
+                baseline=(grid.ys[0] + grid.ys[-1]) / 2,
+                size=usual_size(inside),
+                table=table,
+            )
+            spans = [*(span for span in spans if not grid.holds(span)), whole]
+    return spans
+
 
 def tables_in(lines: Sequence[Line], page: int) -> Iterator[tuple[int, int, Table]]:
-    """Each with the lines that it takes up, as a slice."""
+    """Yield each table that white space marks out, after the start and end of its lines."""
     start = 0
     while start < len(lines):
         if found := _under_groups(lines, start, page) or _table_at(lines, start, page):
@@ -46,6 +87,16 @@ def tables_in(lines: Sequence[Line], page: int) -> Iterator[tuple[int, int, Tabl
             start += 1
 
 
+def with_gaps_marked(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Mark a headerless table's empty cells. A drawing's labels line up too, with more gaps."""
+    used = [any(column) for column in zip(*rows, strict=True)]
+    kept = [[*compress(row, used)] for row in rows]
+    dense = sum(bool(cell) for row in kept for cell in row) >= sum(used) * len(kept) * 2 / 3
+    if sum(used) < 2 or not (dense or all(kept[0][1:])):
+        return kept
+    return [row if _is_indented(row) else in_position(row) for row in kept]
+
+
 def _table_at(lines: Sequence[Line], start: int, page: int) -> tuple[int, Table] | None:
     end = _end(lines, start) if _has_cells(lines[start]) else start
     table = _table(lines[start:end], page) if end > start + 1 else None
@@ -53,7 +104,7 @@ def _table_at(lines: Sequence[Line], start: int, page: int) -> tuple[int, Table]
 
 
 def _under_groups(lines: Sequence[Line], start: int, page: int) -> tuple[int, Table] | None:
-    """As "2025" and "2026" over "Plan, Actual, Plan, Actual". What repeats shows their reach."""
+    """Find a table with "2025" and "2026" over "Plan, Actual, Plan, Actual", by what repeats."""
     if start + 2 >= len(lines):
         return None
     upper, lower = lines[start : start + 2]
@@ -95,12 +146,12 @@ def _is_over(span: Span, group: Sequence[int], columns: Sequence[_Extent]) -> bo
 def _has_cells(line: Line) -> bool:
     first, *rest = line.spans
     if rest and _MARK.fullmatch(first.text) and rest[0].left - first.right < 2.5 * line.size:
-        return len(rest) > 1 or bool(QUANTITY.fullmatch(rest[0].text))
+        return len(rest) > 1 or bool(_QUANTITY.fullmatch(rest[0].text))
     return 0 < len(rest) < _MOST_COLUMNS
 
 
 def _end(lines: Sequence[Line], start: int) -> int:
-    """A table goes on while its lines leave the gutters open."""
+    """Find the table's end: it goes on while its lines leave the gutters open."""
     columns, end = _extents(lines[start].spans), start + 1
     for i in range(start + 1, len(lines)):
         line, above = lines[i], lines[i - 1]
@@ -141,13 +192,13 @@ def _table(lines: Sequence[Line], page: int) -> Table | None:
         tuple("\n".join(filter(None, parts)) for parts in zip(*cells[start:end], strict=True))
         for start, end in pairwise(bounds)
     )
-    if len(rows) > 1 and are_names(rows, lines[: bounds[1]], lines[bounds[1] :]):
+    if len(rows) > 1 and _are_names(rows, lines[: bounds[1]], lines[bounds[1] :]):
         return Table(page, rows[0], rows[1:], tuple(columns))
     return Table(page, (), rows, tuple(columns))
 
 
 def _columns(lines: Sequence[Line]) -> list[_Extent]:
-    """The lines with most cells decide; the others add only what bridges no gutter."""
+    """Find the columns. The fullest lines decide; the others add only what bridges no gutter."""
     columns: list[_Extent] = []
     for line in sorted(lines, key=lambda line: -len(line.spans)):
         spans = [span for span in line.spans if span.text not in _CURRENCY]
@@ -168,7 +219,7 @@ def _extents(spans: Iterable[Span], known: Sequence[_Extent] = ()) -> list[_Exte
 
 
 def _overlap(one: _Extent, other: _Extent) -> float:
-    """Negative for the distance between them."""
+    """How far two extents overlap. A negative number is the distance between them."""
     return min(one[1], other[1]) - max(one[0], other[0])
 
 
@@ -209,7 +260,7 @@ def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterat
     row = list(cells[0])
     for i, (gap, own) in enumerate(zip(gaps, cells[1:], strict=True), 1):
         pairs = list(zip(row, own, strict=True))
-        stacked = any(QUANTITY.fullmatch(a) and QUANTITY.fullmatch(b) for a, b in pairs)
+        stacked = any(_QUANTITY.fullmatch(a) and _QUANTITY.fullmatch(b) for a, b in pairs)
         wraps = own[0][:1].islower() and row[0][:1].isupper()
         wraps = wraps and (not all(own) or all(cell[0].islower() for cell in own))
         # The first row may be the columns' names, whatever the case of what follows.
@@ -223,25 +274,15 @@ def _row_starts(lines: Sequence[Line], cells: Sequence[Sequence[str]]) -> Iterat
             row = [old or new for old, new in pairs]
 
 
-def with_gaps_marked(rows: Sequence[Sequence[str]]) -> list[list[str]]:
-    """For a table without names. A drawing's labels also line up, but seldom fill a row."""
-    used = [any(column) for column in zip(*rows, strict=True)]
-    kept = [[*compress(row, used)] for row in rows]
-    dense = sum(bool(cell) for row in kept for cell in row) >= sum(used) * len(kept) * 2 / 3
-    if sum(used) < 2 or not (dense or all(kept[0][1:])):
-        return kept
-    return [row if _is_indented(row) else in_position(row) for row in kept]
-
-
 def _is_indented(row: Sequence[str]) -> bool:
-    """An indent, as in a table of contents, looks like an empty first column."""
+    """True if an empty first column is only an indent, as in a table of contents."""
     return all(row[1:]) and len(row[1]) > _LONGEST_SHORT_VALUE
 
 
-def are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
-    """Only on evidence: a first row of data, taken for names, would mislabel all the others."""
+def _are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
+    """True only on evidence, as a row of data taken for names would mislabel all the others."""
     names = rows[0]
-    if any(QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
+    if any(_QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
         return False
     if all(line.bold for line in head) and not all(line.bold for line in body):
         return True
@@ -257,51 +298,6 @@ def are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequenc
             if years or (not any(map(str.isdigit, name)) and len(filled) * len(names) > 2):
                 return True
     return False
-
-
-# ~ Tables whose cells are ruled off. Rules tell cells apart where white space is too narrow.
-
-
-# In points. A double border is one rule.
-_TOUCHING: Final = 3.5
-# More than this is a drawing, and comparing its strokes in pairs would be slow.
-_MOST_RULES: Final = 300
-
-_Cells = dict[tuple[int, int], list[Span]]
-
-
-class Rule(NamedTuple):
-    """`at` is the y of a level rule or the x of an upright one. The others run along it."""
-
-    at: float
-    start: float
-    end: float
-
-    def covers(self, point: float) -> bool:
-        return self.start - _TOUCHING <= point <= self.end + _TOUCHING
-
-
-def with_grids(
-    spans: list[Span], level: Iterable[Rule], upright: Iterable[Rule], page: int
-) -> list[Span]:
-    """One span stands in for all those of a table, and so finds its place in reading order."""
-    across, down = _joined(level), _joined(upright)
-    if len(across) + len(down) > _MOST_RULES:
-        return spans
-    for grid in _grids(across, down):
-        inside = [span for span in spans if grid.holds(span)]
-        if inside and len(grid.xs) > 2 and (table := grid.table(inside, page)):
-            whole = replace(
-                inside[0],
-                text=" ".join(span.text for span in inside),
-                left=min(span.left for span in inside),
-                right=max(span.right for span in inside),
-                baseline=(grid.ys[0] + grid.ys[-1]) / 2,
-                size=usual_size(inside),
-                table=table,
-            )
-            spans = [*(span for span in spans if not grid.holds(span)), whole]
-    return spans
 
 
 class _Grid:
@@ -343,7 +339,7 @@ class _Grid:
                 lines_of(span for at, own in cells.items() if at[0] in part for span in own)
                 for part in (used[first:end], used[end:])
             )
-            if are_names([names, *rows[end:]], head, body):
+            if _are_names([names, *rows[end:]], head, body):
                 caption = "".join(rows[0]) if first else ""
                 return Table(page, names, tuple(rows[end:]), extents, caption)
         return Table(page, (), tuple(rows), extents)
@@ -372,8 +368,8 @@ class _Grid:
 
 
 def _hides_rows(texts: dict[tuple[int, int], list[str]]) -> bool:
-    """Some tables rule off only their columns and their head, and a frame may hold a page."""
-    if any(sum(bool(QUANTITY.fullmatch(line)) for line in own) > 2 for own in texts.values()):
+    """True if cells hold many rows: some tables rule only their columns, and frames hold pages."""
+    if any(sum(bool(_QUANTITY.fullmatch(line)) for line in own) > 2 for own in texts.values()):
         return True
     heights = defaultdict(list)
     for (row, _), own in texts.items():
@@ -384,7 +380,7 @@ def _hides_rows(texts: dict[tuple[int, int], list[str]]) -> bool:
 
 
 def _joined(pieces: Iterable[Rule]) -> list[Rule]:
-    """Borders are often drawn a cell at a time."""
+    """Join the pieces of each rule, as borders are often drawn a cell at a time."""
     rules: list[Rule] = []
     for group in _in_line(pieces):
         first = len(rules)
@@ -419,7 +415,7 @@ def _grids(across: Sequence[Rule], down: Sequence[Rule]) -> Iterator[_Grid]:
 
 
 def _edges(rules: Sequence[Rule], others: Sequence[Rule]) -> tuple[list[float], list[list[Rule]]]:
-    """With the rules on each. A table that is open at a side ends where the others do."""
+    """The grid's edges, and the rules on each. An open side ends where the other rules do."""
     ends = min(other.start for other in others), max(other.end for other in others)
     groups = _in_line([*rules, *(Rule(end, 0, 0) for end in ends)])
     return [group[0].at for group in groups], groups

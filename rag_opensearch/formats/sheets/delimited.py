@@ -12,8 +12,8 @@ from typing import Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Entry, Extracted
-from rag_opensearch.formats.sheets.documents import content
+from rag_opensearch.formats.parsed import Parsed
+from rag_opensearch.formats.sheets.documents import parse_book
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet
 from rag_opensearch.formats.text import read_text
 
@@ -24,8 +24,8 @@ _SAMPLE_ROWS: Final = 100
 _SAMPLE_LENGTH: Final = 1_000_000
 
 
-def parse(path: Path, options: Options) -> Extracted | list[Entry]:
-    return content(path, read_book(path, options), options.columns)
+def parse(path: Path, options: Options) -> Parsed:
+    return parse_book(path, read_book(path, options), options.columns)
 
 
 def read_book(path: Path, options: Options) -> Book:
@@ -42,7 +42,7 @@ def read_book(path: Path, options: Options) -> Book:
 
 
 def _delimiter(text: str, candidates: str) -> str:
-    """The one that gives most rows one width. `csv.Sniffer` is misled by titles and prose."""
+    """Choose the one that gives most rows one width. Titles and prose mislead `csv.Sniffer`."""
     sample = text[:_SAMPLE_LENGTH]
     without_decimals = _DECIMAL_COMMA.sub("", sample)
 

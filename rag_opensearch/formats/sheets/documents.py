@@ -1,4 +1,4 @@
-"""Writes a workbook or a CSV file as one document, each row with its column names."""
+"""A workbook or CSV file as one document, or as the rows under a header with named columns."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,21 +8,33 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import refuse_stated
 from rag_opensearch.formats.blocks import in_position
 from rag_opensearch.formats.options import Columns, fold
-from rag_opensearch.formats.parsed import MAX_HEADING_LENGTH, Entry, Extracted, Notice, Outline, Row
+from rag_opensearch.formats.parsed import (
+    MAX_HEADING_LENGTH,
+    Entry,
+    Extracted,
+    Notice,
+    Outline,
+    Parsed,
+    Row,
+)
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet, Table, find_tables
 from rag_opensearch.types import Failure, Place
-
-# ~ The rows of a workbook or a CSV file, under a header that is found by its names.
 
 
 @dataclass(frozen=True)
 class Wanted:
+    """The column names by which a header is found."""
+
     required: Sequence[str]
     optional: Sequence[str] = ()
     one_table: bool = False
     """Whether to refuse a sheet where other rows might be read under this header."""
     stored_as: Columns | None = None
     """Given for rows that become documents, which leave out what the sheet hides."""
+
+
+def parse_book(path: Path, book: Book, columns: Columns) -> Parsed:
+    return chosen_rows(path, book, columns) if columns.named else _whole(book)
 
 
 def chosen_rows(path: Path, book: Book, columns: Columns) -> list[Entry]:
@@ -41,17 +53,8 @@ def chosen_rows(path: Path, book: Book, columns: Columns) -> list[Entry]:
     return entries
 
 
-def check_blanks(book: Book, column: str) -> None:
-    """For a column in which an empty cell lifts a restriction."""
-    if not book.sure_of_blanks:
-        raise InputError(
-            f"In this format, a merged cell or a formula's error in {column!r} could be read as "
-            "empty. Save the file as .xlsx."
-        )
-
-
 def rows_under(path: Path, book: Book, wanted: Wanted) -> list[Entry]:
-    """A sheet with none of the wanted columns is left out. One with only some refuses the file."""
+    """List each sheet's rows. One with no wanted column is left out; one with some is refused."""
     sheets = [sheet for sheet in book.sheets if sheet.lines]
     headers = [_find_header(sheet, wanted.required) for sheet in sheets]
     telling = [*wanted.required, *(wanted.optional if wanted.one_table else ())]
@@ -70,6 +73,15 @@ def rows_under(path: Path, book: Book, wanted: Wanted) -> list[Entry]:
                 Notice(f"The sheet {sheet.name!r} has no named column, and is left out.")
             )
     return entries
+
+
+def check_blanks(book: Book, column: str) -> None:
+    """Refuse a format that can lose cells, for a column where an empty one lifts a restriction."""
+    if not book.sure_of_blanks:
+        raise InputError(
+            f"In this format, a merged cell or a formula's error in {column!r} could be read as "
+            "empty. Save the file as .xlsx."
+        )
 
 
 def _find_header(sheet: Sheet, required: Sequence[str]) -> Line:
@@ -120,7 +132,7 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
 
 
 def _without(hidden: Collection[str], fields: dict[str, str], columns: Columns) -> dict[str, str]:
-    """A hidden id or permission still counts. A row whose whole text is hidden gives nothing."""
+    """Blank a row's hidden cells, but for its id and permissions. Empty if its text is hidden."""
     named = {*map(fold, columns.named)}
     kept = {*map(fold, (columns.id or "id", *columns.permissions))}
     texts = [name for name in fields if fold(name) in map(fold, columns.text or ["text"])]
@@ -133,7 +145,7 @@ def _without(hidden: Collection[str], fields: dict[str, str], columns: Columns) 
 
 
 def _names(header: Line, wanted: Wanted) -> dict[int, str]:
-    """By column. Those that are not wanted are numbered if they come again."""
+    """Name each column. A name that is not wanted is numbered if it comes again."""
     cells = {column: " ".join(text.split()) for column, text in header.cells.items()}
     folded = [fold(name) for name in cells.values()]
     for name in (*wanted.required, *wanted.optional):
@@ -152,7 +164,7 @@ def _names(header: Line, wanted: Wanted) -> dict[int, str]:
 
 
 def _check_one_table(header: Line, lines: Sequence[Line], wanted: Wanted) -> None:
-    """Under another header, a column may mean something else."""
+    """Refuse a second header, under which a column may mean something else."""
     folded, required = _folded(header), {*map(fold, wanted.required)}
     later = [table.header[0] for table in find_tables([header, *lines])[0][1:] if table.header]
     if len(required) > 1:
@@ -177,10 +189,6 @@ def _misfit(line: Line, header: Line) -> str | None:
     if any(column > min(header.own) for column in line.own.keys() - header.cells.keys()):
         return "The row has a value in a column with no name. Move it, or name the column."
     return None
-
-
-def content(path: Path, book: Book, columns: Columns) -> Extracted | list[Entry]:
-    return chosen_rows(path, book, columns) if columns.named else _whole(book)
 
 
 def _whole(book: Book) -> Extracted:
@@ -219,7 +227,7 @@ def _refuse_permissions(lines: Sequence[Line], tables: Sequence[Table]) -> None:
 
 
 def _widest_so_far(lines: Sequence[Line]) -> Iterator[Line]:
-    """Any of them may be a header that was taken for a row."""
+    """Yield each line that is wider than all before it: it may be a header taken for a row."""
     widest = 1
     for line in lines:
         if len(line.own) > widest:
@@ -228,7 +236,7 @@ def _widest_so_far(lines: Sequence[Line]) -> Iterator[Line]:
 
 
 def _write_titles(outline: Outline, lines: Sequence[Line], depth: int) -> int:
-    """A later table's titles replace the innermost of the `depth` headings that are open."""
+    """Write a table's titles in place of the innermost of the `depth` open headings."""
     titles = [line for line in lines if _is_title(*line.own.values()) and not line.struck][-3:]
     level = max(depth - len(titles), 0)
     for line in lines:
@@ -245,7 +253,7 @@ def _is_title(text: str) -> bool:
 
 
 def _write_rows(outline: Outline, table: Table) -> list[int]:
-    """Gives the numbers of the rows whose cells may not stand under their columns."""
+    """Write the rows, and return the numbers of those with more fields than the header."""
     names, overlong = table.names, []
     width = table.header[-1].width if table.header else None
     used = sorted({column for line in table.rows if len(line.own) > 1 for column in line.own})

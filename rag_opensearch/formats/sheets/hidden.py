@@ -1,4 +1,8 @@
-"""What calamine does not tell of an .xlsx sheet: what it hides, errors, styles and its size."""
+"""What calamine does not report of a workbook: what it hides, and an .xlsx sheet's errors.
+
+Each format has a `survey_` function. That of .xlsx takes one sheet, and also finds its styles and
+refuses one that would fill the memory. The others give every sheet's survey by its name.
+"""
 
 import io
 import posixpath
@@ -18,10 +22,10 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.formats.fonts import is_symbol_font
 
 # calamine allocates every cell between the outermost ones, at 32 bytes each.
-MAX_EMPTY_CELLS: Final = 15_000_000
+_MAX_EMPTY_CELLS: Final = 15_000_000
 # In points, and in characters. Nothing can be read in a lower row, and a narrower column is gone.
-LEAST_HEIGHT: Final = 2
-LEAST_WIDTH: Final = 0.1
+_LEAST_HEIGHT: Final = 2
+_LEAST_WIDTH: Final = 0.1
 _MOST_COLUMNS: Final = 16_384
 _BUILT_IN_PERCENTS: Final = {"9": "0%", "10": "0.00%"}
 _ON: Final = ("1", "true")
@@ -31,6 +35,18 @@ _COLOURS: Final = {
 }  # fmt: skip
 # These can give a cell another background than its own style does.
 _REPAINTS: Final = ("conditionalFormatting", "tablePart", "picture")
+
+# The binary formats count twentieths of a point, and 256ths of a character.
+_LEAST_BINARY_HEIGHT: Final = _LEAST_HEIGHT * 20
+_LEAST_BINARY_WIDTH: Final = _LEAST_WIDTH * 256
+# Record types and row flags of [MS-XLSB].
+_ROW, _FORMAT, _STYLE, _COLUMNS, _SHEET, _DEFAULTS, _CELL_STYLES = 0, 44, 47, 60, 156, 485, 617
+_CELLS: Final = (*range(2, 12), 62)
+_ROW_HIDDEN, _ROW_SIZED = 0x1000, 0x2000
+_TABLE: Final = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_STYLES: Final = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
+_OFFICE: Final = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+_POINTS: Final = {"in": 72, "cm": 28.35, "mm": 2.835, "pc": 12, "pt": 1, "px": 0.75}
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,7 @@ class Style:
 
 @dataclass
 class Survey:
-    """Cells are keyed by row and column, from 0."""
+    """What was found in one sheet. Cells are keyed by row and column, from 0."""
 
     errors: dict[tuple[int, int], str] = field(default_factory=dict)
     """calamine reads them as empty, and an empty deny cell lets people in."""
@@ -68,7 +84,7 @@ class Survey:
         return self.columns.get(column, self.hides_other_columns)
 
 
-def survey(path: Path, sheet: str) -> Survey:
+def survey_xlsx(path: Path, sheet: str) -> Survey:
     found, filled = Survey(), 0
     rows, columns, tags = set(), set(), set[str]()
     with ZipFile(path) as package:
@@ -88,7 +104,7 @@ def survey(path: Path, sheet: str) -> Survey:
     if tags.isdisjoint(_REPAINTS):
         found.hidden_cells = {at for at, style in found.styles.items() if style.blends_in}
     area = (max(rows) - min(rows) + 1) * (max(columns) - min(columns) + 1) if filled else 0
-    if area - filled > MAX_EMPTY_CELLS:
+    if area - filled > _MAX_EMPTY_CELLS:
         raise InputError(
             f"The sheet {sheet!r} reaches row {max(rows) + 1:,} and column {max(columns) + 1:,}, "
             "but is nearly empty. Delete the cells that lie far from the rest; Ctrl+End finds them."
@@ -96,12 +112,80 @@ def survey(path: Path, sheet: str) -> Survey:
     return found
 
 
+def survey_xls(path: Path) -> dict[str, Survey]:
+    surveys = {}
+    with xlrd.open_workbook(path, io.StringIO(), formatting_info=True, ragged_rows=True) as book:
+        codes = [getattr(book.format_map.get(s.format_key), "format_str", "") for s in book.xf_list]
+        for sheet in book.sheets():
+            found = surveys[sheet.name] = Survey(hides_other_columns=sheet.standardwidth == 0)
+            for n, column in sheet.colinfo_map.items():
+                found.columns[n] = bool(column.hidden) or column.width < _LEAST_BINARY_WIDTH
+            for n, row in sheet.rowinfo_map.items():
+                if row.hidden or (row.height_mismatch and row.height < _LEAST_BINARY_HEIGHT):
+                    found.hidden_rows.add(n)
+            for row in range(sheet.nrows):
+                for column in range(sheet.row_len(row)):
+                    _note_format(found, (row, column), codes[sheet.cell_xf_index(row, column)])
+    return surveys
+
+
+def survey_xlsb(package: ZipFile) -> dict[str, Survey]:
+    parts, codes, surveys = parts_of(package), {}, {}
+    styles: list[str] = []
+    for kind, data in _records(package, parts.get("xl/styles.bin")):
+        if kind == _FORMAT:
+            codes[data[:2]] = _string(data[2:])
+        elif kind == _CELL_STYLES:
+            styles.clear()  # Those before were named styles, which cells do not point at.
+        elif kind == _STYLE:
+            styles.append(codes.get(data[2:4], ""))
+    for kind, data in _records(package, parts["xl/workbook.bin"]):
+        if kind == _SHEET and data[8:12] != b"\xff" * 4:
+            link = _string(data[8:])
+            part = _linked_part(package, "xl/_rels/workbook.bin.rels", link)
+            name = _string(data[12 + 2 * len(link) :])
+            surveys[name] = _xlsb_sheet(_records(package, part), dict(enumerate(styles)))
+    return surveys
+
+
+def survey_ods(package: ZipFile) -> dict[str, Survey]:
+    surveys: dict[str, Survey] = {}
+    found, row, column = Survey(), 0, 0
+    flat: set[str | None] = set()
+    groups: list[bool] = []
+    with package.open("content.xml") as xml:
+        for event, element in iterparse(xml, ("start", "end")):
+            tag = element.tag.removeprefix(_TABLE)
+            if tag in ("table-row-group", "table-column-group"):
+                folded = element.get(f"{_TABLE}display") == "false"
+                groups = [*groups, folded] if event == "start" else groups[:-1]
+            elif event == "start":
+                if tag == "table":
+                    found, row, column = Survey(has_merges=False), 0, 0
+                    surveys[element.get(f"{_TABLE}name", "")] = found
+            elif tag == f"{_STYLES}style" and any(map(_has_no_size, element)):
+                flat.add(element.get(f"{_STYLES}name"))
+            elif tag in ("table-row", "table-column"):
+                hidden = any(groups) or element.get(f"{_TABLE}style-name") in flat
+                hidden |= element.get(f"{_TABLE}visibility", "visible") != "visible"
+                if tag == "table-column":
+                    first, column = column, column + _repeats(element, "columns")
+                    found.describe_columns(first, column - 1, hidden)
+                    continue
+                rows = range(row, row := row + _repeats(element, "rows"))
+                if hidden and any(len(c) or c.get(f"{_OFFICE}value-type") for c in element):
+                    found.hidden_rows.update(rows)
+                found.hidden_cells.update((r, c) for c in _blanked(element) for r in rows)
+                element.clear()
+    return surveys
+
+
 def parts_of(package: ZipFile) -> dict[str, str]:
-    """Each member by the name that Excel would know it by."""
+    """Map the name that Excel knows each member by to its name in the zip file."""
     return {name.lower().replace("\\", "/"): name for name in package.namelist()}
 
 
-def linked_part(package: ZipFile, links: str, link: str) -> str:
+def _linked_part(package: ZipFile, links: str, link: str) -> str:
     parts = parts_of(package)
     [target] = (
         each.attrib["Target"]
@@ -137,7 +221,7 @@ def _part_and_styles(package: ZipFile, sheet: str) -> tuple[str, dict[str, Style
         )
         != Style()
     }
-    return linked_part(package, "xl/_rels/workbook.xml.rels", link), styles
+    return _linked_part(package, "xl/_rels/workbook.xml.rels", link), styles
 
 
 def _style(number_format: str, font: Element | None, fill: Element | None) -> Style:
@@ -159,7 +243,7 @@ def _background(fill: Element | None) -> str | None:
 
 
 def _colour(colour: Element | None) -> str | None:
-    """The same for the same colour, and None for an automatic one."""
+    """A key that is equal for equal colours, or None for an automatic one."""
     for kind in ("rgb", "theme", "indexed"):
         if colour is not None and (name := colour.get(kind)) and name != "64":
             base = name[-6:].upper() if kind == "rgb" else _COLOURS.get((kind, name), kind + name)
@@ -170,19 +254,19 @@ def _colour(colour: Element | None) -> str | None:
 def _cells(
     xml: IO[bytes], found: Survey, tags: set[str]
 ) -> Iterator[tuple[tuple[int, int], Element]]:
-    """Those that hold something. A row or a cell without an address follows the one before."""
+    """Yield the cells that hold something. One without an address follows the one before."""
     row = -1
     for _, element in iterparse(xml):
         if (tag := element.tag.rpartition("}")[2]) in _REPAINTS:
             tags.add(tag)
         elif tag == "sheetFormatPr":
-            found.hides_other_columns = _is_hidden(element, "defaultColWidth", LEAST_WIDTH)
+            found.hides_other_columns = _is_hidden(element, "defaultColWidth", _LEAST_WIDTH)
         elif tag == "col" and "min" in element.attrib:
             first, last = int(element.attrib["min"]), int(element.attrib["max"])
-            found.describe_columns(first - 1, last - 1, _is_hidden(element, "width", LEAST_WIDTH))
+            found.describe_columns(first - 1, last - 1, _is_hidden(element, "width", _LEAST_WIDTH))
         elif tag == "row":
             row, column = int(element.get("r", row + 2)) - 1, -1
-            if _is_hidden(element, "ht", LEAST_HEIGHT):
+            if _is_hidden(element, "ht", _LEAST_HEIGHT):
                 found.hidden_rows.add(row)
             for cell in element:
                 letters = (address := cell.get("r", "")).rstrip("0123456789")
@@ -193,7 +277,7 @@ def _cells(
 
 
 def _is_hidden(element: Element, size: str, least: float) -> bool:
-    """A filter and a collapsed group mark their rows as hidden too."""
+    """True for a hidden or tiny row or column. Filters and collapsed groups set `hidden` too."""
     return element.get("hidden") in _ON or float(element.get(size) or least) < least
 
 
@@ -205,58 +289,6 @@ def _column(letters: str) -> int:
     return number - 1
 
 
-# ~ What the sheets of an .xls, .xlsb or .ods file hide, by their names. calamine does not tell.
-
-
-# The binary formats count twentieths of a point, and 256ths of a character.
-_LEAST_HEIGHT: Final = LEAST_HEIGHT * 20
-_LEAST_WIDTH: Final = LEAST_WIDTH * 256
-# Record types and row flags of [MS-XLSB].
-_ROW, _FORMAT, _STYLE, _COLUMNS, _SHEET, _DEFAULTS, _CELL_STYLES = 0, 44, 47, 60, 156, 485, 617
-_CELLS: Final = (*range(2, 12), 62)
-_ROW_HIDDEN, _ROW_SIZED = 0x1000, 0x2000
-_TABLE: Final = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
-_STYLES: Final = "{urn:oasis:names:tc:opendocument:xmlns:style:1.0}"
-_OFFICE: Final = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
-_POINTS: Final = {"in": 72, "cm": 28.35, "mm": 2.835, "pc": 12, "pt": 1, "px": 0.75}
-
-
-def survey_xls(path: Path) -> dict[str, Survey]:
-    surveys = {}
-    with xlrd.open_workbook(path, io.StringIO(), formatting_info=True, ragged_rows=True) as book:
-        codes = [getattr(book.format_map.get(s.format_key), "format_str", "") for s in book.xf_list]
-        for sheet in book.sheets():
-            found = surveys[sheet.name] = Survey(hides_other_columns=sheet.standardwidth == 0)
-            for n, column in sheet.colinfo_map.items():
-                found.columns[n] = bool(column.hidden) or column.width < _LEAST_WIDTH
-            for n, row in sheet.rowinfo_map.items():
-                if row.hidden or (row.height_mismatch and row.height < _LEAST_HEIGHT):
-                    found.hidden_rows.add(n)
-            for row in range(sheet.nrows):
-                for column in range(sheet.row_len(row)):
-                    _note_format(found, (row, column), codes[sheet.cell_xf_index(row, column)])
-    return surveys
-
-
-def survey_xlsb(package: ZipFile) -> dict[str, Survey]:
-    parts, codes, surveys = parts_of(package), {}, {}
-    styles: list[str] = []
-    for kind, data in _records(package, parts.get("xl/styles.bin")):
-        if kind == _FORMAT:
-            codes[data[:2]] = _string(data[2:])
-        elif kind == _CELL_STYLES:
-            styles.clear()  # Those before were named styles, which cells do not point at.
-        elif kind == _STYLE:
-            styles.append(codes.get(data[2:4], ""))
-    for kind, data in _records(package, parts["xl/workbook.bin"]):
-        if kind == _SHEET and data[8:12] != b"\xff" * 4:
-            link = _string(data[8:])
-            part = linked_part(package, "xl/_rels/workbook.bin.rels", link)
-            name = _string(data[12 + 2 * len(link) :])
-            surveys[name] = _xlsb_sheet(_records(package, part), dict(enumerate(styles)))
-    return surveys
-
-
 def _xlsb_sheet(records: Iterator[tuple[int, bytes]], codes: dict[int, str]) -> Survey:
     found, row = Survey(), 0
     for kind, data in records:
@@ -265,11 +297,11 @@ def _xlsb_sheet(records: Iterator[tuple[int, bytes]], codes: dict[int, str]) -> 
             _note_format(found, (row, column), codes.get(style & 0xFFFFFF, ""))
         elif kind == _ROW:
             row, _, height, flags = struct.unpack_from("<IIHH", data)
-            if flags & _ROW_HIDDEN or (flags & _ROW_SIZED and height < _LEAST_HEIGHT):
+            if flags & _ROW_HIDDEN or (flags & _ROW_SIZED and height < _LEAST_BINARY_HEIGHT):
                 found.hidden_rows.add(row)
         elif kind == _COLUMNS:
             first, last, width, _, flags = struct.unpack_from("<IIIIH", data)
-            found.describe_columns(first, last, bool(flags & 1) or width < _LEAST_WIDTH)
+            found.describe_columns(first, last, bool(flags & 1) or width < _LEAST_BINARY_WIDTH)
         elif kind == _DEFAULTS:
             found.hides_other_columns = data[:4] == bytes(4)
     return found
@@ -283,7 +315,7 @@ def _note_format(found: Survey, at: tuple[int, int], code: str | None) -> None:
 
 
 def _records(package: ZipFile, part: str | None) -> Iterator[tuple[int, bytes]]:
-    """Each has its type and its length in front, seven bits to a byte."""
+    """Yield an .xlsb part's records. Each begins with its type and length, seven bits to a byte."""
     data, at = package.read(part) if part else b"", 0
     while at < len(data):
         header = [0, 0]
@@ -301,38 +333,6 @@ def _string(data: bytes) -> str:
     return data[4 : 4 + 2 * int.from_bytes(data[:4], "little")].decode("utf-16-le")
 
 
-def survey_ods(package: ZipFile) -> dict[str, Survey]:
-    surveys: dict[str, Survey] = {}
-    found, row, column = Survey(), 0, 0
-    flat: set[str | None] = set()
-    groups: list[bool] = []
-    with package.open("content.xml") as xml:
-        for event, element in iterparse(xml, ("start", "end")):
-            tag = element.tag.removeprefix(_TABLE)
-            if tag in ("table-row-group", "table-column-group"):
-                folded = element.get(f"{_TABLE}display") == "false"
-                groups = [*groups, folded] if event == "start" else groups[:-1]
-            elif event == "start":
-                if tag == "table":
-                    found, row, column = Survey(has_merges=False), 0, 0
-                    surveys[element.get(f"{_TABLE}name", "")] = found
-            elif tag == f"{_STYLES}style" and any(map(_has_no_size, element)):
-                flat.add(element.get(f"{_STYLES}name"))
-            elif tag in ("table-row", "table-column"):
-                hidden = any(groups) or element.get(f"{_TABLE}style-name") in flat
-                hidden |= element.get(f"{_TABLE}visibility", "visible") != "visible"
-                if tag == "table-column":
-                    first, column = column, column + _repeats(element, "columns")
-                    found.describe_columns(first, column - 1, hidden)
-                    continue
-                rows = range(row, row := row + _repeats(element, "rows"))
-                if hidden and any(len(c) or c.get(f"{_OFFICE}value-type") for c in element):
-                    found.hidden_rows.update(rows)
-                found.hidden_cells.update((r, c) for c in _blanked(element) for r in rows)
-                element.clear()
-    return surveys
-
-
 def _blanked(row: Element) -> Iterator[int]:
     column = 0
     for cell in row:
@@ -345,7 +345,7 @@ def _blanked(row: Element) -> Iterator[int]:
 
 
 def _masks(cell: Element, shown: str) -> bool:
-    """A cell is saved with the text that it shows, beside its value."""
+    """True if the text that a cell shows, which is saved beside its value, hides that value."""
     if not shown.strip():
         return True
     if (text := cell.get(f"{_OFFICE}string-value")) is not None:
@@ -359,7 +359,7 @@ def _repeats(element: Element, what: str) -> int:
 
 
 def _has_no_size(properties: Element) -> bool:
-    for name, least in (("row-height", LEAST_HEIGHT), ("column-width", 0.5)):
+    for name, least in (("row-height", _LEAST_HEIGHT), ("column-width", 0.5)):
         if size := re.fullmatch(r"([\d.]+)(\w\w)", properties.get(_STYLES + name, "")):
             return float(size[1]) * _POINTS[size[2]] < least
     return False

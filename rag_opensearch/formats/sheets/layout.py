@@ -1,4 +1,4 @@
-"""A sheet or a CSV file as the text that its cells show."""
+"""A sheet as rows of text, and its tables: titles, headers and rows, told apart by shape."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,13 +6,26 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Final
 
+_MAX_LEVELS: Final = 3
+_RECENT_ROWS: Final = 200
+_FIGURE: Final = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,:/'\u2019\s-]*([eE][-+]\d+)?[%)$€£¥ ]*")
+_YEAR: Final = re.compile(r"(19|20)\d\d")
+_PERIOD: Final = re.compile(
+    r"(19|20)\d\d([-/]\d\d?){0,2}|(\d\d?[./-]\d\d?[./-]|(\d\d?|(19|20)\d\d)[-/])(19|20)\d\d"
+    r"|\d\d?/\d\d?/\d\d"
+)
+_NEAR_YEARS: Final = 10
+_NO_VALUE: Final = re.compile(
+    r"\W*|n[./]?a\.?|tb[acd]|none|null|nan|unknown|#.*[!?A]", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Line:
     """A row that is not empty. Cells are keyed by column, from 0, and empty ones are left out."""
 
     number: int
-    """As a spreadsheet shows it."""
+    """From 1, as a spreadsheet shows it."""
     own: Mapping[int, str]
     merged: Mapping[int, str] = field(default_factory=dict)
     """The cells that a merged cell covers, with its text."""
@@ -27,7 +40,7 @@ class Line:
 
     @property
     def position(self) -> int:
-        """A hidden row leaves no gap between its neighbours."""
+        """Its number among the rows that are shown, as a hidden row leaves no gap."""
         return self.number - self.skipped
 
     @property
@@ -54,7 +67,7 @@ class Sheet:
 
     @property
     def shown(self) -> list[Line]:
-        """The lines as a reader of the sheet sees them."""
+        """The lines as a person who opens the sheet sees them."""
         lines: list[Line] = []
         for count, line in enumerate(self.lines):
             if line.is_hidden:
@@ -77,23 +90,6 @@ class Book:
     notices: Sequence[str] = ()
     sure_of_blanks: bool = True
     """False where a merged cell or a formula's error can read as an empty cell."""
-
-
-# ~ Tells a sheet's titles, headers and rows apart, by the shape of their cells.
-
-
-_MAX_LEVELS: Final = 3
-_RECENT_ROWS: Final = 200
-_FIGURE: Final = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,:/'\u2019\s-]*([eE][-+]\d+)?[%)$€£¥ ]*")
-_YEAR: Final = re.compile(r"(19|20)\d\d")
-_PERIOD: Final = re.compile(
-    r"(19|20)\d\d([-/]\d\d?){0,2}|(\d\d?[./-]\d\d?[./-]|(\d\d?|(19|20)\d\d)[-/])(19|20)\d\d"
-    r"|\d\d?/\d\d?/\d\d"
-)
-_NEAR_YEARS: Final = 10
-_NO_VALUE: Final = re.compile(
-    r"\W*|n[./]?a\.?|tb[acd]|none|null|nan|unknown|#.*[!?A]", re.IGNORECASE
-)
 
 
 @dataclass
@@ -168,7 +164,7 @@ def _header(line: Line, ahead: Sequence[Line]) -> list[Line]:
 
 
 def _is_too_narrow(line: Line, ahead: Sequence[Line]) -> bool:
-    """Whether it leaves unnamed a column that all the next lines fill, and groups none."""
+    """True if it leaves unnamed a column that all the next lines fill, and groups none."""
     if len(ahead) < 2 or line.merged or ahead[0].position != line.position + 1:
         return False
     lower = ahead[0]
@@ -185,9 +181,9 @@ def _is_too_narrow(line: Line, ahead: Sequence[Line]) -> bool:
 
 
 def _is_title(line: Line, ahead: Sequence[Line]) -> bool:
-    """Of a narrow line: whether the next is the header. If neither is sure to be, neither is."""
+    """True if a narrow line is a title over the real header. In doubt, neither is a header."""
     lower, *rows = ahead
-    if _is_like_the_rows(lower, rows) or _capitals(lower) < _capitals(line):
+    if _is_like_the_rows(lower, rows) or _is_capitalised(lower) < _is_capitalised(line):
         return False
     wordy = _most_words(line) > max(_most_words(lower), 2)
     return wordy or _labels_figures(lower, rows[0])
@@ -202,7 +198,7 @@ def _has_only_periods(line: Line, columns: Iterable[int]) -> bool:
 
 
 def _begins_table(table: Table, loose: Sequence[Line], line: Line, ahead: Sequence[Line]) -> bool:
-    """An empty row alone does not end a table."""
+    """True if `line` starts another table. An empty row alone does not end one."""
     last = (table.rows or table.header)[-1]
     gap = line.position - last.position > len(loose) + 1
     if table.header and line.own == table.header[0].own:
@@ -225,7 +221,11 @@ def _begins_table(table: Table, loose: Sequence[Line], line: Line, ahead: Sequen
     if not gap and line.own.keys() == table.names.keys():
         return False
     if _labels_figures(header[-1], below) or _labels_figures(line, last):
-        return len(header) > 1 or bool(loose) or _capitals(line) >= _capitals(table.header[-1])
+        return (
+            len(header) > 1
+            or bool(loose)
+            or _is_capitalised(line) >= _is_capitalised(table.header[-1])
+        )
     # Where the first row is a label too, such labels divide one table into sections.
     titled = gap and bool(loose) and len(table.rows[0].own) > 1
     return titled and not any(map(_FIGURE.fullmatch, line.own.values()))
@@ -242,11 +242,11 @@ def _may_be_a_value(line: Line, before: Table) -> bool:
 
 
 def _is_preamble(table: Table, header: Line, below: Line) -> bool:
-    """As "Author | Bo" and "Team | Legal" are, right above a wider table."""
+    """True for a few pairs such as "Author | Bo" right above a wider table."""
     return (
         0 < len(table.rows) < _MAX_LEVELS
         and all(max(line.own) < max(header.own) for line in (*table.header, *table.rows))
-        and _capitals(header) >= _capitals(table.header[-1])
+        and _is_capitalised(header) >= _is_capitalised(table.header[-1])
         and _labels_figures(header, below)
     )
 
@@ -259,7 +259,7 @@ def _could_be_under_header(above: Line, lines: Sequence[Line]) -> bool:
 def _names_anew(
     table: Table, loose: Sequence[Line], gap: bool, line: Line, ahead: Sequence[Line]
 ) -> bool:
-    """Whether it has the header's own first word, other periods, or a title in a few cells."""
+    """True if it has the header's own first word, other periods, or a title in a few cells."""
     column, text = next(iter(line.own.items()))
     same_corner = any(level.own.get(column) == text for level in table.header)
     if not (same_corner or gap or loose):
@@ -273,7 +273,7 @@ def _names_anew(
     if not _could_name(line):
         return False
     if gap and _is_too_narrow(line, ahead) and _labels_figures(ahead[0], ahead[1]):
-        return _capitals(ahead[0]) and not _is_like_the_rows(ahead[0], rows)
+        return _is_capitalised(ahead[0]) and not _is_like_the_rows(ahead[0], rows)
     # Where the first row is a label too, such labels divide one table into sections.
     titled = gap and bool(loose) and len(table.rows[0].own) > 1
     names = table.names
@@ -288,7 +288,7 @@ def _values(column: int, rows: Sequence[Line]) -> list[str]:
 
 
 def _is_period_over(period: str, name: str, values: Sequence[str], titled: bool) -> bool:
-    """Whether it names the column that was `name`, and is not one more of its values."""
+    """True if `period` names the column that was `name`, and is not one more of its values."""
     figures = [value for value in values if _FIGURE.fullmatch(value)]
     if not _YEAR.fullmatch(period):
         dated = any(_PERIOD.fullmatch(v) and not _YEAR.fullmatch(v) for v in values)
@@ -302,7 +302,7 @@ def _is_period_over(period: str, name: str, values: Sequence[str], titled: bool)
 
 
 def _is_like_the_rows(line: Line, rows: Sequence[Line]) -> bool:
-    """Whether one of its words is already a value in that column."""
+    """True if one of its words is already a value in that column."""
     words = [(column, text) for column, text in line.own.items() if not _FIGURE.fullmatch(text)]
     return any(row.own.get(column) == text for row in rows for column, text in words)
 
@@ -312,7 +312,7 @@ def _could_name(line: Line) -> bool:
 
 
 def _is_label_and_value(line: Line) -> bool:
-    """As in "Exported: | 2026-01-31"."""
+    """True for a pair such as "Exported: | 2026-01-31"."""
     first, *rest = line.own.values()
     if len(rest) != 1 or rest[0].endswith(":") or _PERIOD.fullmatch(first):
         return False
@@ -320,7 +320,7 @@ def _is_label_and_value(line: Line) -> bool:
 
 
 def _labels_figures(line: Line, other: Line) -> bool:
-    """Whether it has words, or a run of years, in all its columns where `other` has figures."""
+    """True if it has words, or a run of years, in all its columns where `other` has figures."""
     figured = [column for column, text in other.own.items() if _FIGURE.fullmatch(text)]
     labels = [line.own[column] for column in figured if column in line.own]
     years = [int(label) for label in labels if _YEAR.fullmatch(label)]
@@ -331,7 +331,7 @@ def _labels_figures(line: Line, other: Line) -> bool:
     return bool(labels) and len(words) + (len(years) if is_run else 0) == len(labels)
 
 
-def _capitals(line: Line) -> bool:
+def _is_capitalised(line: Line) -> bool:
     return not any(text[0].islower() for text in line.own.values())
 
 

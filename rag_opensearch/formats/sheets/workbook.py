@@ -1,4 +1,4 @@
-"""Excel and OpenDocument spreadsheets."""
+"""Excel and OpenDocument spreadsheets, each cell as the text that it shows."""
 
 import operator
 import re
@@ -23,21 +23,18 @@ from python_calamine import (
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Entry, Extracted, hidden_notices
-from rag_opensearch.formats.sheets.documents import content
+from rag_opensearch.formats.parsed import Parsed, hidden_notices
+from rag_opensearch.formats.sheets.documents import parse_book
 from rag_opensearch.formats.sheets.hidden import (
     Style,
     Survey,
     parts_of,
-    survey,
     survey_ods,
     survey_xls,
     survey_xlsb,
+    survey_xlsx,
 )
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet
-
-# ~ The parts of an Excel number format that change what a number means: its scale and its unit.
-
 
 # Excel keeps this many digits. Any after them are noise.
 _DIGITS: Final = 15
@@ -50,117 +47,13 @@ _COMPARISONS: Final = {
 _PLACEHOLDERS: Final = ("0", "#", "?", "@", "general")
 _UNIT: Final = re.compile(r"[^\W\d_]|[%‰°]")
 
-
-@dataclass(frozen=True)
-class _Section:
-    condition: tuple[str, float] | None
-    before: str = ""
-    after: str = ""
-    power: int = 0
-    """Of ten, by which the number is multiplied."""
-    width: int = 0
-    has_digits: bool = True
-    has_marks: bool = True
-    """Without digits it may still show something, as a dash for zero."""
-
-
-def formatted(value: float, code: str) -> str:
-    if not code:
-        return _number(value)
-    section = _section_for(value, _sections(code))
-    if not section.has_digits:
-        return section.before or _number(value)
-    scaled = float(Decimal(value).scaleb(section.power))
-    return f"{section.before}{_number(scaled).zfill(section.width)}{section.after}".strip()
-
-
-def hides(value: object, code: str) -> bool:
-    """Whether the format shows nothing of the value, as `;;;` does, or only a mask such as ***."""
-    if not code or not isinstance(value, str | int | float):
-        return False
-    parts = _parts(code)
-    if isinstance(value, str | bool):
-        return len(parts) > 3 and not _section(parts[3]).has_digits
-    sections = _sections(code)
-    if any(section.condition for section in sections):
-        section = _section_for(value, sections)
-    else:
-        index = 1 if value < 0 else 2 if value == 0 else 0
-        section = sections[index if index < len(sections) else 0]
-    # A colour alone, as in `[Red]`, is a format that shows the number as it is.
-    if len(parts) == 1 and all(token[0] == "[" for token in parts[0]):
-        return False
-    return not (section.has_digits or section.before or (value == 0 and section.has_marks))
-
-
-def _number(value: float) -> str:
-    text = f"{value + 0:.{_DIGITS}G}"
-    return f"{Decimal(text):f}" if 1e-9 <= abs(value) < 1 else text
-
-
-def _section_for(value: float, sections: tuple[_Section, ...]) -> _Section:
-    """Without conditions, they are for positive numbers, negative ones and zero."""
-    if not any(section.condition for section in sections):
-        index = 1 if value < 0 else 2 if value == 0 else 0
-        # A zero that is shown as a dash is still in the unit of the others.
-        own = index < len(sections) and (sections[index].has_digits or sections[index].before)
-        return sections[index if own else 0]
-    for section in sections:
-        if not section.condition or _COMPARISONS[section.condition[0]](value, section.condition[1]):
-            return section
-    return _Section(None)
-
-
-@lru_cache(1024)
-def _sections(code: str) -> tuple[_Section, ...]:
-    return tuple(map(_section, _parts(code)[:3]))
-
-
-@lru_cache(1024)
-def _parts(code: str) -> list[list[str]]:
-    parts: list[list[str]] = [[]]
-    for token in _TOKEN.findall(code):
-        if token == ";":
-            parts.append([])
-        else:
-            parts[-1].append(token)
-    return parts
-
-
-def _section(tokens: list[str]) -> _Section:
-    stated = next(filter(None, map(_CONDITION.fullmatch, tokens)), None)
-    condition = (stated[1], float(stated[2])) if stated else None
-    digits = [n for n, token in enumerate(tokens) if token.lower() in _PLACEHOLDERS]
-    if not digits:
-        marks = any(token[0] not in "[_" and token.strip('"\\* ') for token in tokens)
-        return _Section(condition, _unit(tokens).strip(), has_digits=False, has_marks=marks)
-    before, body, after = (
-        tokens[: digits[0]],
-        tokens[digits[0] : digits[-1] + 1],
-        tokens[digits[-1] + 1 :],
-    )
-    # A comma that no digit follows divides by a thousand.
-    bare = "".join(token for token in [*body, *after] if len(token) == 1)
-    thousands = sum(map(len, re.findall(r"(?<=[0#?.]),++(?![0#?])", bare)))
-    power = 2 * tokens.count("%") - 3 * thousands
-    width = len(body) if set(body) == {"0"} else 0
-    return _Section(condition, _unit(before), _unit(after), power, width)
-
-
-def _unit(tokens: list[str]) -> str:
-    """Words and signs beside the number, without padding, brackets or a currency's sign."""
-    literals = (token for token in tokens if token[0] not in "[_*,.")
-    text = "".join(token.removeprefix("\\").strip('"') for token in literals)
-    return text.strip("()").lstrip("-+") if _UNIT.search(text) else ""
-
-
 _PLAIN: Final = Style()
 
-Span = tuple[tuple[int, int], tuple[int, int]]
+_Range = tuple[tuple[int, int], tuple[int, int]]
 
 
-def parse(path: Path, options: Options) -> Extracted | list[Entry]:
-    return content(path, read_book(path, options), options.columns)
+def parse(path: Path, options: Options) -> Parsed:
+    return parse_book(path, read_book(path, options), options.columns)
 
 
 def read_book(path: Path, options: Options) -> Book:
@@ -177,7 +70,7 @@ def read_book(path: Path, options: Options) -> Book:
                 if each.visible != SheetVisibleEnum.Visible:
                     notices.append(f"The hidden sheet {each.name!r} is left out.")
                 elif each.typ == SheetTypeEnum.WorkSheet:
-                    found = survey(path, each.name) if surveys is None else surveys[each.name]
+                    found = survey_xlsx(path, each.name) if surveys is None else surveys[each.name]
                     sheet = workbook.get_sheet_by_name(
                         each.name, load_merged_cells=found.has_merges
                     )
@@ -200,7 +93,7 @@ def read_book(path: Path, options: Options) -> Book:
 
 
 def _surveys(path: Path) -> dict[str, Survey] | None:
-    """None for .xlsx and .xlsm, whose sheets are surveyed one by one."""
+    """Survey every sheet, or return None for .xlsx and .xlsm, which are surveyed one by one."""
     with zipfile.ZipFile(path) as package:
         parts = parts_of(package)
         if "xl/workbook.bin" in parts:
@@ -233,7 +126,7 @@ def _sheet(sheet: CalamineSheet, found: Survey) -> Sheet:
             concealed.update(
                 (row, column)
                 for column, value in enumerate(values, (sheet.start or (0, 0))[1])
-                if (code := found.formats.get((row, column))) and hides(value, code)
+                if (code := found.formats.get((row, column))) and _format_hides(value, code)
             )
     for (row, column), error in found.errors.items():
         rows.setdefault(row, {})[column] = error
@@ -241,7 +134,7 @@ def _sheet(sheet: CalamineSheet, found: Survey) -> Sheet:
     merges = (found.has_merges and sheet.merged_cell_ranges) or []
     merged = _covered(merges, rows)
     struck = _struck(merges, rows, found)
-    for corner, at in _spans(merges, rows):
+    for corner, at in _merged_cells(merges, rows):
         # A merged cell shows its first cell, whatever the others still hold.
         first, own = rows.get(corner[0], {}).get(corner[1]), rows[at[0]].get(at[1])
         if corner in concealed or (own and own != first):
@@ -260,7 +153,7 @@ def _sheet(sheet: CalamineSheet, found: Survey) -> Sheet:
 
 
 def _struck(
-    merges: Sequence[Span], rows: Mapping[int, Mapping[int, str]], found: Survey
+    merges: Sequence[_Range], rows: Mapping[int, Mapping[int, str]], found: Survey
 ) -> dict[int, frozenset[int]]:
     """Each row's struck-out columns, with those that a struck-out merged cell covers."""
     if not (places := {at for at, style in found.styles.items() if style.struck}):
@@ -277,16 +170,18 @@ def _struck(
 
 
 def _covered(
-    merges: Sequence[Span], rows: Mapping[int, Mapping[int, str]]
+    merges: Sequence[_Range], rows: Mapping[int, Mapping[int, str]]
 ) -> dict[int, dict[int, str]]:
     covered: dict[int, dict[int, str]] = {}
-    for (top, left), (row, column) in _spans(merges, rows):
+    for (top, left), (row, column) in _merged_cells(merges, rows):
         if text := rows.get(top, {}).get(left):
             covered.setdefault(row, {})[column] = text
     return covered
 
 
-def _spans(merges: Sequence[Span], rows: Mapping[int, Mapping[int, str]]) -> Iterator[Span]:
+def _merged_cells(
+    merges: Sequence[_Range], rows: Mapping[int, Mapping[int, str]]
+) -> Iterator[_Range]:
     """The first cell of each merged one, with each cell that it covers.
 
     Only in rows and columns that are in use, as a merged cell can span a whole sheet.
@@ -306,7 +201,7 @@ def _shown(value: object, style: Style) -> str:
         case bool():
             return str(value).upper()
         case int() | float():
-            return formatted(value, style.number_format)
+            return _formatted(value, style.number_format)
         case datetime():
             rounded = value + timedelta(milliseconds=500)
             return f"{rounded.date()} {_clock(rounded.time())}".removesuffix(" 00:00")
@@ -321,3 +216,108 @@ def _shown(value: object, style: Style) -> str:
 
 def _clock(value: time) -> str:
     return value.isoformat("seconds" if value.second else "minutes")
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One part of an Excel number format, reduced to what changes the meaning: scale and unit."""
+
+    condition: tuple[str, float] | None
+    before: str = ""
+    after: str = ""
+    power: int = 0
+    """Of ten, by which the number is multiplied."""
+    width: int = 0
+    has_digits: bool = True
+    has_marks: bool = True
+    """Without digits it may still show something, as a dash for zero."""
+
+
+def _formatted(value: float, code: str) -> str:
+    if not code:
+        return _number(value)
+    section = _section_for(value, _sections(code))
+    if not section.has_digits:
+        return section.before or _number(value)
+    scaled = float(Decimal(value).scaleb(section.power))
+    return f"{section.before}{_number(scaled).zfill(section.width)}{section.after}".strip()
+
+
+def _format_hides(value: object, code: str) -> bool:
+    """True if the format shows nothing of the value, as `;;;` does, or only a mask such as ***."""
+    if not code or not isinstance(value, str | int | float):
+        return False
+    parts = _parts(code)
+    if isinstance(value, str | bool):
+        return len(parts) > 3 and not _section(parts[3]).has_digits
+    sections = _sections(code)
+    if any(section.condition for section in sections):
+        section = _section_for(value, sections)
+    else:
+        section = _section_by_sign(value, sections)
+    # A colour alone, as in `[Red]`, is a format that shows the number as it is.
+    if len(parts) == 1 and all(token[0] == "[" for token in parts[0]):
+        return False
+    return not (section.has_digits or section.before or (value == 0 and section.has_marks))
+
+
+def _number(value: float) -> str:
+    text = f"{value + 0:.{_DIGITS}G}"
+    return f"{Decimal(text):f}" if 1e-9 <= abs(value) < 1 else text
+
+
+def _section_for(value: float, sections: tuple[_Section, ...]) -> _Section:
+    if not any(section.condition for section in sections):
+        own = _section_by_sign(value, sections)
+        # A zero that is shown as a dash is still in the unit of the others.
+        return own if own.has_digits or own.before else sections[0]
+    for section in sections:
+        if not section.condition or _COMPARISONS[section.condition[0]](value, section.condition[1]):
+            return section
+    return _Section(None)
+
+
+def _section_by_sign(value: float, sections: tuple[_Section, ...]) -> _Section:
+    """Without conditions, sections are for positive numbers, negative ones and zero."""
+    index = 1 if value < 0 else 2 if value == 0 else 0
+    return sections[index if index < len(sections) else 0]
+
+
+@lru_cache(1024)
+def _sections(code: str) -> tuple[_Section, ...]:
+    return tuple(map(_section, _parts(code)[:3]))
+
+
+@lru_cache(1024)
+def _parts(code: str) -> list[list[str]]:
+    parts: list[list[str]] = [[]]
+    for token in _TOKEN.findall(code):
+        if token == ";":
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
+
+
+def _section(tokens: list[str]) -> _Section:
+    stated = next(filter(None, map(_CONDITION.fullmatch, tokens)), None)
+    condition = (stated[1], float(stated[2])) if stated else None
+    digits = [n for n, token in enumerate(tokens) if token.lower() in _PLACEHOLDERS]
+    if not digits:
+        marks = any(token[0] not in "[_" and token.strip('"\\* ') for token in tokens)
+        return _Section(condition, _unit(tokens).strip(), has_digits=False, has_marks=marks)
+    start, stop = digits[0], digits[-1] + 1
+    before, body, after = tokens[:start], tokens[start:stop], tokens[stop:]
+    # A comma that no digit follows divides by a thousand.
+    bare = "".join(token for token in [*body, *after] if len(token) == 1)
+    thousands = sum(map(len, re.findall(r"(?<=[0#?.]),++(?![0#?])", bare)))
+    power = 2 * tokens.count("%") - 3 * thousands
+    width = len(body) if set(body) == {"0"} else 0
+    return _Section(condition, _unit(before), _unit(after), power, width)
+
+
+def _unit(tokens: list[str]) -> str:
+    """Words and signs beside the number, without padding, brackets or a currency's sign."""
+    literals = (token for token in tokens if token[0] not in "[_*,.")
+    text = "".join(token.removeprefix("\\").strip('"') for token in literals)
+    return text.strip("()").lstrip("-+") if _UNIT.search(text) else ""
