@@ -13,7 +13,7 @@ from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, SourceFields
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store import layout as engines
-from rag_opensearch.store.index_versions import amend_meta, read_versions
+from rag_opensearch.store.index_versions import amend_meta, read_versions, upgrade
 from rag_opensearch.store.layout import read_metas
 from rag_opensearch.store.records import refresh
 from rag_opensearch.store.security import TRUST_REMEDY, bypassed, filtering_pipeline, limiting_roles
@@ -147,6 +147,7 @@ def _change_sharing(store: Store, fields: SourceFields) -> None:
         if fields.tenant and old == replace(
             fields, share_without_tenant=shared, require_tenant=False
         ):
+            upgrade(store.cluster, layout)  # The older formats have no such option.
             for each in read_versions(store.cluster, layout):
                 amend_meta(store.cluster, each, source=asdict(fields))
 

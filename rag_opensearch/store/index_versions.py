@@ -18,7 +18,6 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.guard import RefusedError, listed
 from rag_opensearch.store.layout import (
     META_KEY,
-    RECORDS_FORMAT,
     Layout,
     create_passages,
     definition,
@@ -29,18 +28,13 @@ from rag_opensearch.store.layout import (
     read_mappings,
     read_metas,
 )
+from rag_opensearch.store.migration import ADDED_FIELDS, FORMAT, migrate_meta
 from rag_opensearch.store.permissions import NOBODY, opened
 from rag_opensearch.store.records import Record, RecordFeed, read_records
 from rag_opensearch.types import EncoderIdentity
 
 TAKEOVER_SECONDS: Final = 20
 POLL_SECONDS: Final = 0.05
-COPY_FIELDS: Final = ("total", "gap", "old_cuts")
-FILE_FIELDS: Final = {
-    "records": ("file", "file_stamp", "own_acl"),
-    "passages": ("heading", "places"),
-}
-HOLD_FIELDS: Final = ("filing", "hold", "hidden")
 
 
 def read_versions(cluster: Cluster, layout: Layout) -> list[Layout]:
@@ -50,6 +44,11 @@ def read_versions(cluster: Cluster, layout: Layout) -> list[Layout]:
         for index, mapping in sorted(read_mappings(cluster, f"{layout.owner}~passages~*").items())
         if meta_of(mapping).get("records") == layout.records
     ]
+
+
+def read_spares(cluster: Cluster, layout: Layout) -> list[Layout]:
+    """Return the other versions: the rollback, and any that a reindex is building."""
+    return [each for each in read_versions(cluster, layout) if each.index != layout.index]
 
 
 def successor(cluster: Cluster, layout: Layout) -> Layout | None:
@@ -85,26 +84,25 @@ def create_replacement(
         layout.name, index, layout.records, encoder, chunking, settings, layout.source, layout.index
     )
     new = replace(new, encoder_folder=encoder_folder, calibration=layout.calibration)
-    if not layout.takes_copies:  # A rollback will copy into it.
-        _put_mapping(cluster, layout, _fields("passages", COPY_FIELDS))
-    if not layout.takes_holds:
-        upgrade(cluster, layout)
+    upgrade(cluster, layout)  # A rollback will copy into it.
     create_passages(cluster, new, {})
     return new
 
 
 def upgrade(cluster: Cluster, layout: Layout) -> None:
-    """Add the fields of today's records. The serving index comes last, to vouch for the others."""
-    fields = _fields("records", (*FILE_FIELDS["records"], *HOLD_FIELDS))
-    _put_mapping(cluster, layout, fields, layout.records)
-    for each in sorted(read_versions(cluster, layout), key=lambda each: each.index == layout.index):
-        _put_mapping(cluster, each, _fields("passages", FILE_FIELDS["passages"]))
-        amend_meta(cluster, each, records_format=RECORDS_FORMAT)
+    """Bring an older format's mappings and `_meta` up to date. No document is rewritten."""
+    if layout.stored_format == FORMAT:
+        return
+    _put_mapping(cluster, layout, _added_fields("records"), layout.records)
+    # The serving index comes last, so that its format vouches for the others.
+    for each in [*read_spares(cluster, layout), layout]:
+        _put_mapping(cluster, each, _added_fields("passages"))
+        _put_mapping(cluster, each, {"_meta": {META_KEY: migrate_meta(_read_meta(cluster, each))}})
 
 
-def _fields(kind: str, names: Collection[str]) -> dict[str, Any]:
+def _added_fields(kind: str) -> dict[str, Any]:
     fields = definition(kind)["mappings"]["properties"]
-    return {"properties": {name: fields[name] for name in names}}
+    return {"properties": {name: fields[name] for name in ADDED_FIELDS[kind]}}
 
 
 def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
@@ -119,9 +117,12 @@ def store_calibration(cluster: Cluster, layout: Layout, calibration: Calibration
 
 
 def amend_meta(cluster: Cluster, layout: Layout, **changes: object) -> None:
-    # `_meta` is replaced whole, and `layout` may be hours old.
-    meta = read_metas(cluster, layout.index).get(layout.index, layout.meta)
-    _put_mapping(cluster, layout, {"_meta": {META_KEY: meta | changes}})
+    _put_mapping(cluster, layout, {"_meta": {META_KEY: _read_meta(cluster, layout) | changes}})
+
+
+def _read_meta(cluster: Cluster, layout: Layout) -> dict[str, Any]:
+    """Read it afresh: `_meta` is replaced whole, and `layout` may be hours old."""
+    return read_metas(cluster, layout.index).get(layout.index, layout.meta)
 
 
 def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any], index: str = "") -> None:

@@ -14,12 +14,9 @@ from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import ClusterError, IncompatibleIndexError, InputError, NotFoundError
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings, SourceFields
 from rag_opensearch.store.cluster import Cluster
+from rag_opensearch.store.migration import FORMAT, READABLE_FORMATS, migrate_meta, unmapped_fields
 from rag_opensearch.types import EncoderIdentity
 
-FORMAT: Final = 1
-# A release that would not check hits against the source must refuse an attached index.
-ATTACHED_FORMAT: Final = 2
-RECORDS_FORMAT: Final = 2
 META_KEY: Final = "rag_opensearch"
 # No name may hold `~`, so the `NAME~...` indices of one name never match another's.
 NAME: Final = re.compile(r"[a-z0-9][a-z0-9._-]{0,199}")
@@ -40,15 +37,20 @@ class Layout:
     """The passages index that a reindex built this one from. They share their records."""
     takeover_until: float = field(default=0.0, compare=False)
     """Until this Unix time, a swap to this index is under way and writers wait for its end."""
-    takes_copies: bool = True
-    """False while the mapping is an early one, without `total`, `gap` and `old_cuts`."""
     encoder_folder: str | None = None
     """Where the reindex found the exported encoder, for readers that cannot get it by name."""
     calibration: Calibration | None = field(default=None, compare=False)
-    takes_places: bool = field(default=True, compare=False)
-    """False while the mappings are early ones, without the fields of `FILE_FIELDS`."""
-    takes_holds: bool = field(default=True, compare=False)
-    """False while the records are of format 1, without the fields of `HOLD_FIELDS`."""
+    stored_format: int = field(default=FORMAT, compare=False)
+    unmapped: frozenset[str] = field(default=frozenset(), compare=False)
+    """The fields that an index of an older format cannot store until it is upgraded."""
+
+    @property
+    def takes_places(self) -> bool:
+        return "places" not in self.unmapped
+
+    @property
+    def takes_holds(self) -> bool:
+        return "hold" not in self.unmapped
 
     @property
     def owner(self) -> str:
@@ -73,10 +75,9 @@ class Layout:
     @property
     def meta(self) -> dict[str, Any]:
         return {
-            "format": ATTACHED_FORMAT if self.source else FORMAT,
+            "format": FORMAT,
             "name": self.owner,
             "records": self.records,
-            "records_format": RECORDS_FORMAT if self.takes_holds else 1,
             "encoder": asdict(self.encoder),
             "chunking": asdict(self.chunking),
             "settings": asdict(self.settings),
@@ -185,14 +186,15 @@ def read_layout(cluster: Cluster, name: str) -> Layout | None:
 
 
 def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
-    meta = meta_of(mapping)
-    if meta.get("format") not in (FORMAT, ATTACHED_FORMAT):
+    stored = meta_of(mapping)
+    if stored.get("format") not in READABLE_FORMATS:
         raise IncompatibleIndexError(
-            f"Index {name!r} has format {meta.get('format')!r}; this version reads formats "
-            f"{FORMAT} and {ATTACHED_FORMAT}. Use the version of rag-opensearch that wrote it, "
-            "or ingest into another."
+            f"Index {name!r} has format {stored.get('format')!r}; this version reads formats "
+            f"1 to {FORMAT}. Use the version of rag-opensearch that wrote it, or ingest into "
+            "another."
         )
     try:
+        meta = migrate_meta(stored)
         return Layout(
             name,
             index,
@@ -200,14 +202,13 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
             EncoderIdentity(**meta["encoder"]),
             Chunking(**meta["chunking"]),
             IndexSettings(**meta.get("settings", {})).over(DEFAULT_INDEX_SETTINGS),
-            SourceFields(**meta["source"]) if meta["format"] == ATTACHED_FORMAT else None,
+            None if meta["source"] is None else SourceFields(**meta["source"]),
             meta.get("replaces"),
             meta.get("takeover_until", 0.0),
-            "total" in mapping.get("properties", {}),
             meta.get("encoder_folder"),
             Calibration.from_stored(meta["calibration"]) if meta.get("calibration") else None,
-            "places" in mapping.get("properties", {}),
-            meta.get("records_format") == RECORDS_FORMAT,
+            stored["format"],
+            unmapped_fields(stored, mapping.get("properties", {})),
         )
     except (KeyError, TypeError, InputError):
         raise IncompatibleIndexError(
@@ -403,8 +404,7 @@ def create_companions(cluster: Cluster, layout: Layout) -> None:
         if read_metas(cluster, alias):
             continue
         body = definition(kind)
-        meta = {"format": layout.meta["format"], "name": layout.owner}
-        body["mappings"]["_meta"] = {META_KEY: meta}
+        body["mappings"]["_meta"] = {META_KEY: {"format": FORMAT, "name": layout.owner}}
         body["aliases"] = {alias: {}}
         place(body, layout.settings)
         with cluster.translating(f"create index {layout.name!r}"):

@@ -90,7 +90,7 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
             "metadata": document.metadata,
             "metadata_terms": metadata_terms(document.metadata),
         }
-        | (for_copies if layout.takes_copies else {})
+        | {key: value for key, value in for_copies.items() if key not in layout.unmapped}
         | (_placed(passage) if document.places else {})
     )
     # Nine digits restore a float32 exactly; `json` would print seventeen.

@@ -21,6 +21,7 @@ from rag_opensearch.store.bulk import (
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.migration import fit_record, migrate_record
 from rag_opensearch.store.permissions import Query, acl_source, any_of, parse_acl
 from rag_opensearch.store.security import check_account
 from rag_opensearch.types import Filing
@@ -152,7 +153,7 @@ def read_records(
 
 
 def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
-    source = doc["_source"]
+    source = migrate_record(doc["_source"])
     deleted = source.get("deleted") is not False
     acl = None if deleted else parse_acl(source.get("acl"))
     return Record(
@@ -166,32 +167,24 @@ def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
         passages=source.get("passages", 0),
         read_at=(doc["_seq_no"], doc["_primary_term"]),
         origin=Origin(**source["origin"]) if "origin" in source else None,
-        filing=_parse_filing(source, acl or Acl()) if source.get("file") else None,
-        hold=_parse_hold(source, deleted),
+        filing=_parse_filing(source) if source.get("file") else None,
+        hold=_parse_hold(source),
         hidden=Hidden(source["hidden"]) if "hidden" in source else None,
         hidden_tenant=None if acl else (source.get("acl") or {}).get("tenant"),
     )
 
 
-def _parse_filing(source: Mapping[str, Any], acl: Acl) -> Filing:
-    """A record of format 1 does not say what the options gave, so it may be the whole ACL."""
-    known = Filing(source["file"], acl, acl, own_acl=source["own_acl"], stamp=source["file_stamp"])
-    if not (noted := source.get("filing")):
-        return known
-    fields = noted | {
-        key: tuple(noted[key]) for key in ("grant_columns", "deny_columns", "exclude")
-    }
-    fields |= {key: parse_acl(noted[key]) or Acl() for key in ("acl", "shared")}
-    fields.pop("held_acl", None)
-    return replace(known, **fields)
+def _parse_filing(source: Mapping[str, Any]) -> Filing:
+    fields = {key: value for key, value in source["filing"].items() if key != "held_acl"}
+    fields |= {key: tuple(fields[key]) for key in ("grant_columns", "deny_columns", "exclude")}
+    fields |= {key: parse_acl(fields[key]) or Acl() for key in ("acl", "shared")}
+    return Filing(source["file"], own_acl=source["own_acl"], stamp=source["file_stamp"], **fields)
 
 
-def _parse_hold(source: Mapping[str, Any], deleted: bool) -> Hold | None:
+def _parse_hold(source: Mapping[str, Any]) -> Hold | None:
     if source.get("hold") == "acl":
         return parse_acl(source["filing"]["held_acl"]) or Acl()
-    # A tombstone of format 1 has no revision, and does not say whether an operator made it.
-    unexplained = deleted and source.get("revision") is None and source.get("generation", 0) > 1
-    return DELETE if unexplained or "hold" in source else None
+    return DELETE if "hold" in source else None
 
 
 def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) -> list[bulk.Result]:
@@ -201,8 +194,7 @@ def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) ->
     return bulk.send(cluster, layout.name, layout.records, operations, refresh=True)
 
 
-def _source(layout: Layout, record: Record) -> dict[str, Any]:
-    """Where the mapping lacks a field, what is left reads as the stricter of what it could mean."""
+def _source(record: Record) -> dict[str, Any]:
     source: dict[str, Any] = {
         "doc_id": record.doc_id,
         "revision": record.revision,
@@ -217,22 +209,20 @@ def _source(layout: Layout, record: Record) -> dict[str, Any]:
         source["acl"] = {"tenant": record.hidden_tenant}  # An ACL in part lets nobody in.
     if record.origin:
         source["origin"] = asdict(record.origin)
-    filing, hold = record.filing, record.hold
-    if filing and layout.takes_places:
-        source |= {"file": filing.file, "file_stamp": filing.stamp, "own_acl": filing.own_acl}
-    if not (filing and layout.takes_holds):
-        return source | ({"revision": None} if hold == DELETE else {})
+    if record.hold == DELETE:
+        source["hold"] = DELETE
+    if not (filing := record.filing):
+        return source
+    source |= {"file": filing.file, "file_stamp": filing.stamp, "own_acl": filing.own_acl}
     noted = {k: v for k, v in vars(filing).items() if k not in ("file", "stamp", "own_acl")}
     source["filing"] = noted | {"acl": acl_source(filing.acl), "shared": acl_source(filing.shared)}
-    if isinstance(hold, Acl):
-        source["hold"], source["filing"]["held_acl"] = "acl", acl_source(hold)
-    elif hold:
-        source["hold"] = hold
+    if isinstance(record.hold, Acl):
+        source["hold"], source["filing"]["held_acl"] = "acl", acl_source(record.hold)
     return source | ({"hidden": record.hidden} if record.hidden else {})
 
 
 def _swap(layout: Layout, record: Record) -> bytes:
-    source = bulk.compact(_source(layout, record))
+    source = bulk.compact(fit_record(_source(record), layout.unmapped))
     header = {"_id": record_id(record.doc_id)}
     if record.read_at is None:
         return bulk.operation("create", header, source)

@@ -26,6 +26,7 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
+from rag_opensearch.store.migration import FORMAT
 from rag_opensearch.store.passages import FIELDS, PAGE, join_passages
 from rag_opensearch.store.permissions import check_asker, may_read, permission_clause
 from rag_opensearch.store.records import DELETE, Record, read_records
@@ -250,7 +251,7 @@ class Store:
 
     def upgraded(self, layout: Layout) -> Layout:
         """With records of today's format, unless this account may only write."""
-        if not layout.takes_holds:
+        if layout.stored_format != FORMAT:
             with suppress(ClusterError):
                 index_versions.upgrade(self.cluster, layout)
                 return self.require()

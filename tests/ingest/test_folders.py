@@ -24,7 +24,7 @@ from rag_opensearch.errors import NotFoundError
 from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.store import Cluster, index_versions, layout
 from rag_opensearch.store import layout as indices
-from rag_opensearch.store.index_versions import FILE_FIELDS, HOLD_FIELDS
+from rag_opensearch.store.migration import ADDED_FIELDS
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 EVERYONE = Acl(allow=["group:staff"])
@@ -292,11 +292,11 @@ def test_a_text_is_not_read_past_a_filter_on_the_name(rag, opensearch_url):
 
 def test_an_index_from_before_places_is_upgraded_by_its_next_ingest(rag, drive, monkeypatch):
     def early_meta(self, meta=layout.Layout.meta.fget):
-        return {key: value for key, value in meta(self).items() if key != "records_format"}
+        return meta(self) | {"format": 1}
 
     def early(kind, definition=indices.definition):
         body = definition(kind)
-        for name in (*FILE_FIELDS.get(kind, ()), *(HOLD_FIELDS if kind == "records" else ())):
+        for name in {*ADDED_FIELDS[kind]} - {"total", "gap", "old_cuts"}:
             del body["mappings"]["properties"][name]
         return body
 

@@ -160,8 +160,9 @@ def with_meta(node, **changes):
     return layout
 
 
-def test_an_attached_index_is_left_out(node, articles):
-    found = node.ask(f"{with_meta(node, format=2).name},{articles}")
+@pytest.mark.parametrize("meta", [{"format": 2}, {"source": {"source": "articles"}}])
+def test_an_attached_index_is_left_out(node, articles, meta):
+    found = node.ask(f"{with_meta(node, **meta).name},{articles}")
     assert {hit["_index"] for hit in hits(found)} == {articles}
     assert "attached" in found["ext"]["rag"]["warnings"][0]
 

@@ -6,6 +6,8 @@ import pytest
 
 from rag_opensearch import UNRESTRICTED, Acl, Document
 from rag_opensearch.errors import NotFoundError
+from rag_opensearch.store.layout import meta_of
+from rag_opensearch.store.migration import FORMAT
 from tests.released.support import READERS, assert_holds, calibrated, served, source_fields
 
 
@@ -49,7 +51,24 @@ def test_an_ingested_index_takes_writes_and_encodes_only_what_is_new(ingested):
         assert "t1" in ids(rag, "legal")
 
 
-def test_a_reindexed_family_serves_and_rolls_back_with_the_later_changes(release):
+def formats(release):
+    """Those of the passages indices."""
+    reply = release.client.indices.get_mapping(index=f"{release.name}~passages~*")
+    return [meta_of(body["mappings"])["format"] for body in reply.values()]
+
+
+def test_reading_keeps_the_format_and_the_first_write_upgrades_every_version(release):
+    with release.restore("reindexed").open() as rag:
+        assert_serves(rag, release.expected("reindexed"))
+        assert formats(release) == [1, 1]
+        rag.set_acl("t1", rag.acl("t1"))
+        assert formats(release) == [FORMAT, FORMAT]
+        assert {each.check: each.level for each in rag.doctor().findings}["mappings"] == "ok"
+    with release.open() as rag:
+        assert_serves(rag, release.expected("reindexed"))
+
+
+def test_a_reindexed_index_serves_and_rolls_back_with_the_later_changes(release):
     with release.restore("reindexed").open() as rag:
         assert_serves(rag, release.expected("reindexed"))
         rag.rollback()
@@ -63,8 +82,10 @@ def test_an_attached_index_has_nothing_to_sync_and_follows_revocations(release):
     with release.restore("attached").open() as rag:
         assert_holds(calibrated(rag), release.expected("calibration 2"))
         assert (ids(rag, "staff"), ids(rag, "acme")) == (set(), {"plan"}), "none is shared unasked"
+        assert formats(release) == [2]
         report = rag.attach(replace(source_fields(source), share_without_tenant=True))
         assert (report.written, report.passages, report.acl_changed, report.deleted) == (0, 0, 0, 0)
+        assert formats(release) == [FORMAT]
         assert_serves(rag, release.expected("attached"))
 
         assert ids(rag, "hr") == {"vpn", "audit"}

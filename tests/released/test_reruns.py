@@ -5,6 +5,8 @@ import pytest
 from rag_opensearch import UNRESTRICTED, Acl, IngestError
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.store import index_versions
+from rag_opensearch.store.layout import meta_of
+from rag_opensearch.store.migration import FORMAT
 from tests.released.support import READERS
 
 
@@ -50,6 +52,13 @@ def test_a_wider_run_is_refused_and_a_gone_file_hidden(ingested, rag):
     assert {"pay.html", "new.txt", "canteen.md"} <= refused
     assert names(rag, "staff").isdisjoint({"pay.html", "new.txt", "leave.md"})
     assert "canteen.md" not in names(rag, "denied")
+
+
+def test_only_an_operators_run_changes_the_format(ingested, rag, request):
+    failed(ingested.ingest_files, rag)
+    [body] = ingested.client.indices.get_mapping(index=ingested.name).values()
+    expected = {"operator": FORMAT, "writer": 1}[request.node.callspec.params["rag"]]
+    assert meta_of(body["mappings"])["format"] == expected
 
 
 def test_prune_keeps_an_excluded_part_that_may_be_another_commands(ingested, rag):

@@ -27,7 +27,6 @@ from rag_opensearch.store.diagnostics.cluster import (
     read_settings,
 )
 from rag_opensearch.store.diagnostics.passages import restore_alias
-from rag_opensearch.store.index_versions import COPY_FIELDS, FILE_FIELDS, HOLD_FIELDS
 from rag_opensearch.store.layout import definition, read_metas
 from rag_opensearch.store.search import MAX_SIZE
 from rag_opensearch.store.security import TRUST_REMEDY, bypassed, filtering_pipeline, limiting_roles
@@ -46,7 +45,7 @@ def index(case: Case) -> Iterator[Finding]:
     except RagError as error:
         yield _unusable(name, error)
     else:
-        found = f"{name!r} points at {layout.index}, in format {layout.meta['format']}."
+        found = f"{name!r} points at {layout.index}, in format {layout.stored_format}."
         yield Finding("index", "ok", found)
 
 
@@ -143,14 +142,8 @@ def mappings(case: Case) -> Iterator[Finding]:
 
 def _mapping(kind: str, mapping: Mapping[str, Any], layout: Layout) -> Iterator[Problem]:
     has, wanted = _fields(mapping), _fields(definition(kind)["mappings"])
-    # Early indices lack these, and work without them.
-    optional = {
-        *(() if layout.takes_copies else COPY_FIELDS),
-        *(() if layout.source else ["origin"]),
-        *(() if layout.takes_places else FILE_FIELDS.get(kind, ())),
-        *(() if layout.takes_holds else HOLD_FIELDS),
-    }
-    if lacking := sorted(p for p in wanted.keys() - has.keys() if p.split(".")[0] not in optional):
+    absent = wanted.keys() - has.keys()
+    if lacking := sorted(path for path in absent if path.split(".")[0] not in layout.unmapped):
         yield "error", f"the mapping lacks {some(lacking)}", REBUILD
     for path in sorted(wanted.keys() & has.keys()):
         if path == "vector":

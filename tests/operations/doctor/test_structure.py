@@ -1,6 +1,6 @@
 import pytest
 
-from rag_opensearch.store.index_versions import COPY_FIELDS, create_replacement
+from rag_opensearch.store.index_versions import amend_meta, create_replacement
 from rag_opensearch.store.layout import META_KEY
 from tests.support.doctor import DOCUMENTS
 
@@ -49,11 +49,13 @@ def test_fix_copies_no_acl_where_that_would_erase_the_vector(blank):
 
 def test_an_index_of_the_first_release_is_healthy(blank):
     def age(_kind, body):
-        for field in (*COPY_FIELDS, "origin"):
+        for field in ("total", "gap", "old_cuts", "origin"):
             body["mappings"]["properties"].pop(field, None)
 
-    blank.create_altered(age).ingest(*DOCUMENTS)
-    assert not blank.layout.takes_copies
+    blank.create_altered(age)
+    amend_meta(blank.cluster, blank.layout, format=1)
+    blank.ingest(*DOCUMENTS)
+    assert "total" in blank.layout.unmapped
     assert blank.doctor().faults == {}
 
 

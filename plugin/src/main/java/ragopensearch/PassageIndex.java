@@ -5,7 +5,8 @@ import java.util.Optional;
 
 /** What {@code _meta.rag_opensearch} says of an index of passages. */
 final class PassageIndex {
-  private static final Integer FORMAT = 1;
+  private static final Integer FORMAT = 3;
+  private static final Integer OLD_INGESTED_FORMAT = 1;
 
   final String fingerprint;
   final int dimension;
@@ -15,15 +16,22 @@ final class PassageIndex {
     this.dimension = dimension;
   }
 
-  /** Empty for a stranger's index, an index of records, or a format that is not known here. */
+  /** Empty for a stranger's index, one of records, an attached one, or an unknown format. */
   static Optional<PassageIndex> read(Map<String, Object> mapping) {
     Object meta = Json.at(mapping, "_meta", "rag_opensearch");
     Object fingerprint = Json.at(meta, "encoder", "fingerprint");
     Object dimension = Json.at(meta, "encoder", "dimension");
-    return FORMAT.equals(Json.at(meta, "format"))
-            && fingerprint instanceof String
-            && dimension instanceof Integer
+    return isIngested(meta) && fingerprint instanceof String && dimension instanceof Integer
         ? Optional.of(new PassageIndex((String) fingerprint, (Integer) dimension))
         : Optional.empty();
+  }
+
+  /** Follows {@code rag_opensearch/store/migration.py}. Without a source key, it is damaged. */
+  private static boolean isIngested(Object meta) {
+    Object format = Json.at(meta, "format");
+    return OLD_INGESTED_FORMAT.equals(format)
+        || (FORMAT.equals(format)
+            && ((Map<?, ?>) meta).containsKey("source")
+            && Json.at(meta, "source") == null);
   }
 }

@@ -33,7 +33,7 @@ import org.opensearch.search.builder.SearchSourceBuilder;
 import org.opensearch.search.internal.ShardSearchRequest;
 import org.opensearch.search.sort.ScoreSortBuilder;
 
-/** The queries for an index of passages. They follow {@code rag_opensearch/store/queries.py}. */
+/** The queries for an index of passages. They follow {@code rag_opensearch/store/search.py}. */
 final class PassageQueries {
   private static final String VECTOR = "vector";
   private static final int MIN_BEAM = 512;

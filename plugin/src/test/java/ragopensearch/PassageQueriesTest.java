@@ -36,4 +36,13 @@ class PassageQueriesTest {
     assertTrue(index("{'rag_opensearch': {'format': 1}}").isEmpty());
     assertTrue(index("{'rag_opensearch': 'damaged'}").isEmpty());
   }
+
+  @Test
+  void theCurrentFormatMustSayThatItHasNoSource() {
+    String start = "{'rag_opensearch': {'encoder': {'fingerprint': 'f', 'dimension': 2}, ";
+    assertTrue(index(start + "'format': 3, 'source': null}}").isPresent());
+    assertTrue(index(start + "'format': 3, 'source': {'source': 'wiki'}}}").isEmpty());
+    assertTrue(index(start + "'format': 3}}").isEmpty());
+    assertTrue(index(start + "'format': 4, 'source': null}}").isEmpty());
+  }
 }
