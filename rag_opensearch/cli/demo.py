@@ -30,11 +30,11 @@ if TYPE_CHECKING:
 # There is no --index, so the sample cannot land among anyone's own documents.
 INDEX = "rag-opensearch-demo-handbook"
 HANDBOOK = Path(__file__).with_name("handbook.jsonl")
-_QUESTION = "How large is the signing bonus for a senior engineer?"
+QUESTION = "How large is the signing bonus for a senior engineer?"
 _ASKERS = (Principal("recruiter", ["staff", "hr"]), Principal("intern", ["staff"]))
 _PAGE_USERS = [*_ASKERS, Principal("engineer", ["staff", "engineering"]), Principal("visitor")]
 _PAGE_QUESTIONS = [
-    _QUESTION,
+    QUESTION,
     "How long is parental leave?",
     "How soon must an alert be acknowledged?",
 ]
@@ -66,9 +66,9 @@ def _ask_twice(setup: Setup, json: bool) -> None:
     with setup.open_index(INDEX) as rag:
         _store_handbook(rag)
         rag.load()
-        replies = [(asker, rag.ask(_QUESTION, asker)) for asker in _ASKERS]
+        replies = [(asker, rag.ask(QUESTION, asker)) for asker in _ASKERS]
 
-    parts = [f"Question: {_QUESTION}"]
+    parts = [f"Question: {QUESTION}"]
     for asker, answer in replies:
         parts.append(f"--- Asked by {asker.user} (groups: {', '.join(asker.groups)})")
         parts.append(render.answer(answer))
@@ -78,7 +78,7 @@ def _ask_twice(setup: Setup, json: bool) -> None:
         "--user intern --group staff"
     )
     answers = [{"principal": asker, "answer": answer} for asker, answer in replies]
-    show({"index": INDEX, "question": _QUESTION, "answers": answers}, "\n\n".join(parts), json)
+    show({"index": INDEX, "question": QUESTION, "answers": answers}, "\n\n".join(parts), json)
 
 
 def _serve(setup: Setup, port: int | None, as_json: bool) -> None:
