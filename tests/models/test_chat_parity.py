@@ -14,8 +14,12 @@ from rag_opensearch.generation.sequence import rag_sequence
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run
 from rag_opensearch.generation.token import rag_token
-from rag_opensearch.models.export import chat as chat_template
-from rag_opensearch.models.export import chat as llama
+from rag_opensearch.models.export.chat import (
+    check_config,
+    check_format,
+    save_chat_tokenizer,
+    template_of,
+)
 from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.models.onnx import chat, decoder
@@ -250,10 +254,10 @@ def test_a_chat_folder_has_its_own_format_which_other_readers_refuse(models):
 
 
 def stored(tokenizer, folder):
-    chat_template.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    template = chat_template.resolve(tokenizer)
+    save_chat_tokenizer(tokenizer, folder / "tokenizer.json")
+    template = template_of(tokenizer)
     ours = ChatFormat(TextTokenizer(folder / "tokenizer.json"), 1024, None, template, [END])
-    chat_template.check_format(tokenizer, ours)
+    check_format(tokenizer, ours)
     return ours
 
 
@@ -299,4 +303,4 @@ def test_an_unsupported_model_is_refused_before_its_weights_load(tmp_path, kind,
 
 def test_a_window_that_no_layer_uses_is_accepted():
     unused = {"use_sliding_window": True, "sliding_window": 64, "max_window_layers": 2}
-    assert llama.check_settings(chat_checkpoints.config("qwen2", **unused), 2048) is None
+    assert check_config(chat_checkpoints.config("qwen2", **unused), 2048) is None

@@ -10,7 +10,7 @@ import pytest
 
 from rag_opensearch import Acl, Columns, Principal, Rag, SourceFields
 from rag_opensearch.evaluation import Question
-from rag_opensearch.models.export.checks import predictions
+from rag_opensearch.models.export.checkpoints import predictions
 from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training
 from tests.support.service import WRITER, back_end, serving

@@ -1,10 +1,14 @@
-"""Exports a decoder-only chat model."""
+"""Exports a decoder-only chat model of the Llama kind.
+
+Its chat template becomes plain data, so that no template engine runs later. Its one graph takes
+any rows of tokens, as `models/onnx/chat.py` lays them out.
+"""
 
 import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,17 +20,12 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.export import checks
-from rag_opensearch.models.export.checks import (
-    PROBES,
-    check_against_torch,
-    predictions,
-    total_variation,
-)
+from rag_opensearch.models.export import checkpoints
+from rag_opensearch.models.export.checkpoints import PROBE_TOKENS, PROBES, check_generator
 from rag_opensearch.models.export.graphs import (
     Ranges,
     attention,
-    recording,
+    recording_ranges,
     rotated,
     scatter,
     split_heads,
@@ -41,20 +40,74 @@ from rag_opensearch.models.onnx.chat import (
     Template,
     chat_format,
 )
-from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.prompts import STEERS
 from rag_opensearch.settings import MAX_ANSWER_TOKENS
 from rag_opensearch.types import Tokens
 
-# ~ Turns a chat template into plain data, and saves a tokenizer that knows its control tokens.
-
-
 _MARK: Final = "@@message{}@@"
 _SYSTEM_BREAK: Final = "\n\n"
+CHAT_MODEL_TYPES: Final = ("llama", "mistral", "qwen2", "qwen3")
+# The others change their frequencies with the length of the input, so no table holds them.
+_FIXED_ROTATIONS: Final = ("default", "linear", "llama3", "yarn")
+# Models allow far more, but the time and the memory that a prompt takes grow with its length.
+_MAX_INPUT_TOKENS: Final = 1024
+_MAX_POSITIONS: Final = 4096
 
 
-def save_tokenizer(tokenizer: Any, file: Path) -> None:
-    checks.save_tokenizer(tokenizer, file)
+def export_chat(folder: Path, name: str, config: Any) -> None:
+    positions = min(config.max_position_embeddings, _MAX_POSITIONS)
+    check_config(config, positions)
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    save_chat_tokenizer(tokenizer, folder / "tokenizer.json")
+    template = template_of(tokenizer)
+    model = checkpoints.load_weights(AutoModelForCausalLM, name)
+
+    reply_tokens = min(MAX_ANSWER_TOKENS, positions // 4)
+    manifest = ChatManifest(
+        name=name,
+        graphs=["decoder"],
+        max_input_tokens=min(_MAX_INPUT_TOKENS, positions - reply_tokens),
+        max_positions=positions,
+        max_reply_tokens=reply_tokens,
+        end_tokens=_end_tokens(model, tokenizer, template),
+        template=asdict(template),
+    )
+    manifest.write(folder)
+    wording = chat_format(folder, manifest)
+    check_format(tokenizer, wording)
+
+    prompts = [wording.prompt(question, [(title, text)]) for question, title, text in PROBES]
+    shared, endings = len(wording.preamble("answer")), wording.endings("answer")
+    with recording_ranges(model) as ranges:
+        answers, reference = _torch_answers(model, prompts, shared, endings)
+    _write_decoder(folder, model, positions, ranges)
+    check_generator(folder, manifest, ChatGenerator, prompts, answers, reference)
+
+
+def check_config(config: Any, positions: int) -> None:
+    """Refuse the features that the graph does not implement."""
+    if getattr(config, "quantization_config", None):
+        raise ModelError("its weights are quantised. Choose the original checkpoint.")
+    scaling = getattr(config, "rope_scaling", None) or {}
+    if (kind := scaling.get("rope_type", scaling.get("type", "default"))) not in _FIXED_ROTATIONS:
+        raise ModelError(
+            f"it scales its rotary positions by the method {kind}. Choose a model that uses one "
+            f"of these: {', '.join(_FIXED_ROTATIONS)}."
+        )
+    # Mistral's window holds for every layer, and Qwen's for those listed. Llama has none.
+    slides = config.model_type == "mistral" or "sliding_attention" in (
+        getattr(config, "layer_types", None) or []
+    )
+    if slides and (config.sliding_window or positions) < positions:
+        raise ModelError(
+            f"it attends through a sliding window of {config.sliding_window} tokens. Choose a "
+            f"model with full attention, or a window of at least {positions}."
+        )
+
+
+def save_chat_tokenizer(tokenizer: Any, file: Path) -> None:
+    """Save the tokenizer with every control token flagged, so that no text can produce one."""
+    checkpoints.save_tokenizer(tokenizer, file)
     fields = json.loads(file.read_bytes())
     for token in fields["added_tokens"]:
         token["special"] = _is_control(token["content"], token["special"])
@@ -66,8 +119,8 @@ def save_tokenizer(tokenizer: Any, file: Path) -> None:
     file.write_text(json.dumps(fields))
 
 
-def resolve(tokenizer: Any) -> Template:
-    """Renders a conversation of marks, and keeps what stands between them."""
+def template_of(tokenizer: Any) -> Template:
+    """Render a conversation of marks, and keep the fixed text between them."""
     if not tokenizer.chat_template:
         raise ModelError("it has no chat template. Choose its instruction-tuned version.")
     marks = [_MARK.format(number) for number in range(4)]
@@ -87,7 +140,7 @@ def resolve(tokenizer: Any) -> Template:
 
 
 def check_format(tokenizer: Any, ours: ChatFormat) -> None:
-    """Our prompts must be, token for token, what transformers makes of the same messages."""
+    """Refuse a model unless our prompts match transformers' token for token."""
     question, title, text = PROBES[0]
     for task, steer in STEERS.items():
         shown = [said for ask, reply in steer.examples for said in (ask, steer.reply(reply))]
@@ -100,7 +153,7 @@ def check_format(tokenizer: Any, ours: ChatFormat) -> None:
 
 
 def _rendered(tokenizer: Any, messages: list[str]) -> str:
-    """The first is the system's. The user and the assistant then take turns."""
+    """Apply the chat template to a system message, then the user's and assistant's in turn."""
     system, first, *rest = messages
 
     def render(opening: list[dict[str, str]], turns: list[str]) -> str:
@@ -148,32 +201,56 @@ def _irregular() -> ModelError:
     )
 
 
-# ~ The one graph of a Llama-like model. It feeds any rows, as `chat_decoder.py` lays them out.
+def _end_tokens(model: Any, tokenizer: Any, template: Template) -> list[int]:
+    """The tokens that end a reply: the template's, then those that the checkpoint names."""
+    stated = model.generation_config.eos_token_id
+    named = [*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id]
+    ends = [each for each in [*template.after_assistant[:1], *named] if isinstance(each, int)]
+    if not ends:
+        raise ModelError("it names no token that ends a reply. Choose another model.")
+    return list(dict.fromkeys(ends))
 
 
-FAMILY: Final = ("llama", "mistral", "qwen2", "qwen3")
-# The others change their frequencies with the length of the input, so no table holds them.
-_FIXED_ROTATIONS: Final = ("default", "linear", "llama3", "yarn")
+@torch.no_grad()
+def _torch_answers(
+    model: Any, prompts: Sequence[Tokens], shared: int, endings: Endings
+) -> tuple[list[Tokens], NDArray[np.float32]]:
+    """The start of each greedy reply, and the distribution at every step."""
+    cache, answers, rows = DynamicCache(), [], []
+    for prompt in prompts:
+        cache.crop(shared)  # The tokens that start every prompt are read once.
+        answer: Tokens = ()
+        while len(answer) < PROBE_TOKENS and endings.tokens[0] not in answer:
+            unread = torch.tensor([(prompt + answer)[cache.get_seq_length() :]])
+            logits = model(unread, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
+            rows.append(logits[0, -1].log_softmax(-1).numpy())
+            endings.pool(rows[-1], answer)
+            answer += (int(rows[-1].argmax()),)
+        answers.append(answer)
+    return answers, np.stack(rows)
 
 
-def check_settings(config: Any, positions: int) -> None:
-    if getattr(config, "quantization_config", None):
-        raise ModelError("its weights are quantised. Choose the original checkpoint.")
-    scaling = getattr(config, "rope_scaling", None) or {}
-    if (kind := scaling.get("rope_type", scaling.get("type", "default"))) not in _FIXED_ROTATIONS:
-        raise ModelError(
-            f"it scales its rotary positions by the method {kind}. Choose a model that uses one "
-            f"of these: {', '.join(_FIXED_ROTATIONS)}."
-        )
-    # Mistral's window holds for every layer, and Qwen's for those listed. Llama has none.
-    slides = config.model_type == "mistral" or "sliding_attention" in (
-        getattr(config, "layer_types", None) or []
-    )
-    if slides and (config.sliding_window or positions) < positions:
-        raise ModelError(
-            f"it attends through a sliding window of {config.sliding_window} tokens. Choose a "
-            f"model with full attention, or a window of at least {positions}."
-        )
+def _write_decoder(folder: Path, model: Any, positions: int, ranges: Ranges) -> None:
+    decoder, rows, capacity = _Decoder(model, positions), 3, 7
+    held = range(2 * model.config.num_hidden_layers)
+    example: dict[str, Tensor | list[Tensor]] = {
+        "tokens": torch.ones(1, rows, dtype=torch.int64),
+        "positions": torch.zeros(1, rows, dtype=torch.int64),
+        "bias": torch.zeros(1, 1, rows, capacity),
+        "slots": torch.zeros(1, decoder.heads, rows, 3, dtype=torch.int64),
+        "wanted": torch.arange(2),
+        "cache": [torch.zeros(1, decoder.heads, capacity, decoder.head_size) for _ in held],
+    }
+    inputs = {
+        "tokens": {1: "rows"},
+        "positions": {1: "rows"},
+        "bias": {2: "rows", 3: "capacity"},
+        "slots": {2: "rows"},
+        "wanted": {0: "wanted"},
+        **{f"cache.{index}": {2: "capacity"} for index in held},
+    }
+    outputs = {"log_probs": {0: "wanted"}, **{f"updated.{i}": {2: "capacity"} for i in held}}
+    write_graph(folder, "decoder", decoder, ranges, example, inputs, outputs)
 
 
 class _Decoder(nn.Module):
@@ -181,10 +258,8 @@ class _Decoder(nn.Module):
         super().__init__()
         self.model: Any = model
         config = model.config
-        self.heads, self.head_size = (
-            config.num_key_value_heads,
-            model.model.layers[0].self_attn.head_dim,
-        )
+        self.heads = config.num_key_value_heads
+        self.head_size = model.model.layers[0].self_attn.head_dim
         self.group = config.num_attention_heads // self.heads
         tables = model.model.rotary_emb(torch.zeros(1), torch.arange(positions)[None])
         # As parameters they are stored once, and not as a constant in every layer.
@@ -239,95 +314,3 @@ def _normed(norm: Any, rows: Tensor) -> Tensor:
     spread = (rows.pow(2).mean(-1, keepdim=True) + norm.variance_epsilon).sqrt()
     result: Tensor = rows / spread * norm.weight
     return result
-
-
-def write_decoder(folder: Path, model: Any, positions: int, ranges: Ranges) -> None:
-    decoder, rows, capacity = _Decoder(model, positions), 3, 7
-    held = range(2 * model.config.num_hidden_layers)
-    example: dict[str, Tensor | list[Tensor]] = {
-        "tokens": torch.ones(1, rows, dtype=torch.int64),
-        "positions": torch.zeros(1, rows, dtype=torch.int64),
-        "bias": torch.zeros(1, 1, rows, capacity),
-        "slots": torch.zeros(1, decoder.heads, rows, 3, dtype=torch.int64),
-        "wanted": torch.arange(2),
-        "cache": [torch.zeros(1, decoder.heads, capacity, decoder.head_size) for _ in held],
-    }
-    inputs = {
-        "tokens": {1: "rows"},
-        "positions": {1: "rows"},
-        "bias": {2: "rows", 3: "capacity"},
-        "slots": {2: "rows"},
-        "wanted": {0: "wanted"},
-        **{f"cache.{index}": {2: "capacity"} for index in held},
-    }
-    outputs = {"log_probs": {0: "wanted"}, **{f"updated.{i}": {2: "capacity"} for i in held}}
-    write_graph(folder, "decoder", decoder, ranges, example, inputs, outputs)
-
-
-# Models allow far more, but the time and the memory that a prompt takes grow with its length.
-_MAX_INPUT_TOKENS: Final = 1024
-_MAX_POSITIONS: Final = 4096
-_PROBE_TOKENS: Final = 8
-
-
-def export_chat(folder: Path, name: str, config: Any) -> None:
-    positions = min(config.max_position_embeddings, _MAX_POSITIONS)
-    check_settings(config, positions)
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    save_tokenizer(tokenizer, folder / "tokenizer.json")
-    template = resolve(tokenizer)
-    model = checks.load_weights(AutoModelForCausalLM, name)
-
-    reply_tokens = min(MAX_ANSWER_TOKENS, positions // 4)
-    manifest = ChatManifest(
-        name=name,
-        graphs=["decoder"],
-        max_input_tokens=min(_MAX_INPUT_TOKENS, positions - reply_tokens),
-        max_positions=positions,
-        max_reply_tokens=reply_tokens,
-        end_tokens=_end_tokens(model, tokenizer, template),
-        template=asdict(template),
-    )
-    manifest.write(folder)
-    wording = chat_format(folder, manifest)
-    check_format(tokenizer, wording)
-
-    prompts = [wording.prompt(question, [(title, text)]) for question, title, text in PROBES]
-    shared, endings = len(wording.preamble("answer")), wording.endings("answer")
-    with recording(model) as ranges:
-        answers, reference = _torch_answers(model, prompts, shared, endings)
-    write_decoder(folder, model, positions, ranges)
-
-    exact = predictions(ChatGenerator(folder, Runtime("fp32")), prompts, answers)
-    check_against_torch(exact, reference)
-    rounded = predictions(ChatGenerator(folder, Runtime("int8")), prompts, answers)
-    replace(manifest, int8_drift=total_variation(rounded, exact)).write(folder)
-
-
-def _end_tokens(model: Any, tokenizer: Any, template: Template) -> list[int]:
-    """Those that the checkpoint names, and the one that closes a reply in its template."""
-    stated = model.generation_config.eos_token_id
-    named = [*(stated if isinstance(stated, list) else [stated]), tokenizer.eos_token_id]
-    ends = [each for each in [*template.after_assistant[:1], *named] if isinstance(each, int)]
-    if not ends:
-        raise ModelError("it names no token that ends a reply. Choose another model.")
-    return list(dict.fromkeys(ends))
-
-
-@torch.no_grad()
-def _torch_answers(
-    model: Any, prompts: Sequence[Tokens], shared: int, endings: Endings
-) -> tuple[list[Tokens], NDArray[np.float32]]:
-    """The start of each greedy reply, and the distribution at every step."""
-    cache, answers, rows = DynamicCache(), [], []
-    for prompt in prompts:
-        cache.crop(shared)  # The tokens that start every prompt are read once.
-        answer: Tokens = ()
-        while len(answer) < _PROBE_TOKENS and endings.tokens[0] not in answer:
-            unread = torch.tensor([(prompt + answer)[cache.get_seq_length() :]])
-            logits = model(unread, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
-            rows.append(logits[0, -1].log_softmax(-1).numpy())
-            endings.pool(rows[-1], answer)
-            answer += (int(rows[-1].argmax()),)
-        answers.append(answer)
-    return answers, np.stack(rows)

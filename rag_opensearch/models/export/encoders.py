@@ -1,4 +1,7 @@
-"""Exports a sentence-transformers encoder, or DPR's pair of encoders."""
+"""Exports the models that give one result for each token sequence.
+
+These are sentence-transformers encoders, DPR's pair of encoders, and cross-encoders that rerank.
+"""
 
 import hashlib
 import json
@@ -22,48 +25,22 @@ from transformers import (
 )
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.export import checks
-from rag_opensearch.models.export.checks import PASSAGES, QUESTIONS, check_against_torch
-from rag_opensearch.models.export.graphs import Ranges, fused_attention, recording, write_graph
+from rag_opensearch.models.export import checkpoints
+from rag_opensearch.models.export.checkpoints import PASSAGES, QUESTIONS, check_against_torch
+from rag_opensearch.models.export.graphs import (
+    Ranges,
+    fused_attention,
+    recording_ranges,
+    write_graph,
+)
 from rag_opensearch.models.manifest import EncoderManifest, RerankerManifest
 from rag_opensearch.models.onnx.encoders import Encoder, Reranker, titled
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.settings import Precision
 
-# ~ Exports a model that gives one result for each token sequence.
-
-
-Compute = Callable[[dict[str, Tensor]], Tensor]
-
-
-class _Sequences(nn.Module):
-    def __init__(self, model: nn.Module, compute: Compute, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.compute, self.names = model, compute, names
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
-        given = {
-            "input_ids": input_ids,
-            "attention_mask": attention_mask,
-            "token_type_ids": token_type_ids,
-        }
-        with fused_attention():
-            return self.compute({name: given[name] for name in self.names})
-
-
-def write_sequence_graph(
-    folder: Path, graph: str, model: nn.Module, tokenizer: Any, compute: Compute, ranges: Ranges
-) -> None:
-    # The example has padding, or transformers would trace a shortcut that ignores the mask.
-    example = dict(tokenizer(QUESTIONS[:2], padding=True, return_tensors="pt"))
-    module = _Sequences(model, compute, list(example))
-    example.setdefault("token_type_ids", torch.zeros_like(example["input_ids"]))
-    inputs = {name: {0: "batch", 1: "tokens"} for name in example}
-    write_graph(folder, graph, module, ranges, example, inputs, {"result": {0: "batch"}})
-
-
+_Compute = Callable[[dict[str, Tensor]], Tensor]
 _DPR_TOKENS: Final = 256
-# (query, passage) prefixes that these families state only in their model cards.
+# (query, passage) prefixes that these models state only in their model cards.
 _UNDECLARED_PREFIXES: Final = {
     r"\be5-(small|base|large)(?!.*instruct)": ("query: ", "passage: "),
     r"\bbge-(small|base|large)-en": (
@@ -74,12 +51,12 @@ _UNDECLARED_PREFIXES: Final = {
 
 
 @dataclass(frozen=True)
-class Side:
+class TorchEncoder:
     """The encoder of questions or of passages. `reference` holds torch's vectors for the probes."""
 
     model: Any
     tokenizer: Any
-    compute: Compute
+    compute: _Compute
     reference: NDArray[np.float32]
     ranges: Ranges
     max_tokens: int
@@ -91,7 +68,7 @@ class Side:
 
 def export_encoder(out: str, name: str, query_encoder: str | None = None) -> None:
     folder = Path(out)
-    is_dpr = checks.load_config(name).model_type == "dpr"
+    is_dpr = checkpoints.load_config(name).model_type == "dpr"
     if is_dpr:
         query_encoder = query_encoder or _dpr_partner(name)
         passage, query = _dpr_passages(name), _dpr_questions(query_encoder)
@@ -101,16 +78,18 @@ def export_encoder(out: str, name: str, query_encoder: str | None = None) -> Non
     if query.reference.shape[1] != passage.reference.shape[1]:
         raise ModelError(f"{query_encoder} gives vectors of another size. Name its own partner.")
 
-    sides = {"passage": passage}
+    encoders = {"passage": passage}
     if query_encoder or query.recipe != passage.recipe:
-        sides["query"] = query
-    for graph, side in sides.items():
-        checks.save_tokenizer(side.tokenizer, folder / f"{graph}.tokenizer.json")
-        write_sequence_graph(folder, graph, side.model, side.tokenizer, side.compute, side.ranges)
+        encoders["query"] = query
+    for graph, encoder in encoders.items():
+        checkpoints.save_tokenizer(encoder.tokenizer, folder / f"{graph}.tokenizer.json")
+        _write_sequence_graph(
+            folder, graph, encoder.model, encoder.tokenizer, encoder.compute, encoder.ranges
+        )
     manifest = EncoderManifest(
         name=name,
         query_encoder=query_encoder,
-        graphs=list(sides),
+        graphs=list(encoders),
         max_input_tokens=min(passage.max_tokens, query.max_tokens),
         fingerprint=_fingerprint(passage),
         dimension=passage.reference.shape[1],
@@ -119,43 +98,59 @@ def export_encoder(out: str, name: str, query_encoder: str | None = None) -> Non
         title_as_pair=is_dpr,
         unit_vectors=passage.unit_vectors,
     )
-    _check(folder, manifest, np.concatenate([query.reference, passage.reference]))
+    _check_encoder(folder, manifest, np.concatenate([query.reference, passage.reference]))
 
 
-def question_side(manifest: EncoderManifest) -> Side:
-    """In torch, the query encoder that an exported encoder was made from."""
+def export_reranker(out: str, name: str) -> None:
+    folder, config = Path(out), checkpoints.load_config(name)
+    if config.num_labels != 1:
+        raise ModelError("it does not give one score for a pair. Choose a cross-encoder that does.")
+    model = checkpoints.load_weights(AutoModelForSequenceClassification, name)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+
+    def compute(features: dict[str, Tensor]) -> Tensor:
+        logits: Tensor = model(**features).logits
+        return logits[:, 0]
+
+    texts = [titled(*passage) for passage in PASSAGES]
+    with torch.no_grad(), recording_ranges(model) as ranges:
+        reference = [
+            compute(tokenizer([question] * len(texts), texts, padding=True, return_tensors="pt"))
+            for question in QUESTIONS
+        ]
+    checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
+    _write_sequence_graph(folder, "score", model, tokenizer, compute, ranges)
+    limit = checkpoints.input_limit(tokenizer, getattr(config, "max_position_embeddings", None))
+    manifest = RerankerManifest(name=name, graphs=["score"], max_input_tokens=limit)
+    manifest.write(folder)
+
+    exact, rounded = _logits(folder, "fp32"), _logits(folder, "int8")
+    check_against_torch(exact, torch.stack(reference).numpy())
+    replace(manifest, int8_drift=float(np.abs(rounded - exact).max())).write(folder)
+
+
+def load_query_encoder(manifest: EncoderManifest) -> TorchEncoder:
+    """Load in torch the query encoder that an exported encoder was made from."""
     name = manifest.query_encoder or manifest.name
-    checks.load_config(name)
+    checkpoints.load_config(name)
     return _dpr_questions(name) if manifest.title_as_pair else _sentence_transformer(name, True)
 
 
-def write_query_encoder(folder: Path, base: Path, manifest: EncoderManifest, query: Side) -> None:
-    """`base` with another query encoder. The passage encoder's files are copied as they are."""
+def write_query_encoder(
+    folder: Path, base: Path, manifest: EncoderManifest, query: TorchEncoder
+) -> None:
+    """Copy `base` with another query encoder. The passage encoder's files stay the same."""
     shutil.copytree(base, folder, ignore=shutil.ignore_patterns("query.*"))
     texts = [manifest.query_prefix + text for text in QUESTIONS]
-    with torch.no_grad(), recording(query.model) as ranges:
+    with torch.no_grad(), recording_ranges(query.model) as ranges:
         probes = query.tokenizer(texts, padding=True, return_tensors="pt")
         reference = query.compute(dict(probes)).numpy()
-    checks.save_tokenizer(query.tokenizer, folder / "query.tokenizer.json")
-    write_sequence_graph(folder, "query", query.model, query.tokenizer, query.compute, ranges)
-    _check(folder, replace(manifest, graphs=["passage", "query"]), reference)
+    checkpoints.save_tokenizer(query.tokenizer, folder / "query.tokenizer.json")
+    _write_sequence_graph(folder, "query", query.model, query.tokenizer, query.compute, ranges)
+    _check_encoder(folder, replace(manifest, graphs=["passage", "query"]), reference)
 
 
-def _check(folder: Path, manifest: EncoderManifest, reference: NDArray[np.float32]) -> None:
-    """`reference` has torch's vectors of the questions, and perhaps then of the passages."""
-    manifest.write(folder)
-    exact, rounded = _vectors(folder, "fp32"), _vectors(folder, "int8")
-    check_against_torch(exact[: len(reference)], reference)
-    moved = ((rounded - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))
-    replace(manifest, int8_drift=float(moved.max())).write(folder)
-
-
-def _vectors(folder: Path, precision: Precision) -> NDArray[np.float32]:
-    encoder = Encoder(folder, Runtime(precision))
-    return np.concatenate([encoder.encode_questions(QUESTIONS), encoder.encode_passages(PASSAGES)])
-
-
-def _sentence_transformer(name: str, questions: bool) -> Side:
+def _sentence_transformer(name: str, questions: bool) -> TorchEncoder:
     model = SentenceTransformer(name, device="cpu", model_kwargs={"dtype": torch.float32}).eval()
     similarity = model.similarity_fn_name
     unit_vectors = similarity == "cosine" or type(model[-1]).__name__ == "Normalize"
@@ -174,11 +169,11 @@ def _sentence_transformer(name: str, questions: bool) -> Side:
         return torch.nn.functional.normalize(vectors) if unit_vectors else vectors
 
     texts = QUESTIONS if questions else [titled(*passage) for passage in PASSAGES]
-    with recording(model) as ranges:
+    with recording_ranges(model) as ranges:
         reference = model.encode(texts, prompt=prefix, normalize_embeddings=unit_vectors)
     limit = model.max_seq_length
     recipe = [[step["pooling_mode"] for step in steps], skipped, unit_vectors]
-    return Side(
+    return TorchEncoder(
         model, model.tokenizer, compute, reference, ranges, limit, prefix, unit_vectors, recipe
     )
 
@@ -201,21 +196,21 @@ def _dpr_partner(name: str) -> str:
     return name.replace("ctx_encoder", "question_encoder")
 
 
-def _dpr_passages(name: str) -> Side:
-    model = checks.load_weights(DPRContextEncoder, name)
+def _dpr_passages(name: str) -> TorchEncoder:
+    model = checkpoints.load_weights(DPRContextEncoder, name)
     titles, texts = map(list, zip(*PASSAGES, strict=True))
     return _dpr(model, AutoTokenizer.from_pretrained(name), titles, texts)
 
 
-def _dpr_questions(name: str) -> Side:
-    if checks.load_config(name).model_type == "rag":
-        model, tokenizer = checks.load_rag(name)
+def _dpr_questions(name: str) -> TorchEncoder:
+    if checkpoints.load_config(name).model_type == "rag":
+        model, tokenizer = checkpoints.load_rag(name)
         return _dpr(model.question_encoder, tokenizer.question_encoder, QUESTIONS)
-    model = checks.load_weights(DPRQuestionEncoder, name)
+    model = checkpoints.load_weights(DPRQuestionEncoder, name)
     return _dpr(model, AutoTokenizer.from_pretrained(name), QUESTIONS)
 
 
-def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> Side:
+def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> TorchEncoder:
     def compute(features: dict[str, Tensor]) -> Tensor:
         # DPR was trained with all token types zero, also in the second half of a pair.
         ids, mask = features["input_ids"], features["attention_mask"]
@@ -224,51 +219,62 @@ def _dpr(model: Any, tokenizer: Any, *texts: list[str]) -> Side:
 
     limit = min(_DPR_TOKENS, model.config.max_position_embeddings)
     probes = tokenizer(*texts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
-    with torch.no_grad(), recording(model) as ranges:
+    with torch.no_grad(), recording_ranges(model) as ranges:
         reference = compute(probes).numpy()
-    return Side(model, tokenizer, compute, reference, ranges, limit)
+    return TorchEncoder(model, tokenizer, compute, reference, ranges, limit)
 
 
-def _fingerprint(side: Side) -> str:
-    """The same for the same model under any name, on any machine and at any precision."""
-    vocabulary = sorted(side.tokenizer.get_vocab().items())
-    digest = hashlib.sha256(json.dumps([side.prefix, side.recipe, vocabulary]).encode())
+def _fingerprint(encoder: TorchEncoder) -> str:
+    """A digest of the model that is the same under any name, machine or precision."""
+    vocabulary = sorted(encoder.tokenizer.get_vocab().items())
+    digest = hashlib.sha256(json.dumps([encoder.prefix, encoder.recipe, vocabulary]).encode())
     # Names and order are the libraries' to change. An unused pooler may hold random weights.
-    weights = (weight for name, weight in side.model.named_parameters() if ".pooler." not in name)
+    weights = (
+        weight for name, weight in encoder.model.named_parameters() if ".pooler." not in name
+    )
     for part in sorted(hashlib.sha256(weight.detach().numpy()).digest() for weight in weights):
         digest.update(part)
     return digest.hexdigest()[:32]
 
 
-# ~ Exports a cross-encoder.
+def _write_sequence_graph(
+    folder: Path, graph: str, model: nn.Module, tokenizer: Any, compute: _Compute, ranges: Ranges
+) -> None:
+    # The example has padding, or transformers would trace a shortcut that ignores the mask.
+    example = dict(tokenizer(QUESTIONS[:2], padding=True, return_tensors="pt"))
+    module = _Sequences(model, compute, list(example))
+    example.setdefault("token_type_ids", torch.zeros_like(example["input_ids"]))
+    inputs = {name: {0: "batch", 1: "tokens"} for name in example}
+    write_graph(folder, graph, module, ranges, example, inputs, {"result": {0: "batch"}})
 
 
-def export_reranker(out: str, name: str) -> None:
-    folder, config = Path(out), checks.load_config(name)
-    if config.num_labels != 1:
-        raise ModelError("it does not give one score for a pair. Choose a cross-encoder that does.")
-    model = checks.load_weights(AutoModelForSequenceClassification, name)
-    tokenizer = AutoTokenizer.from_pretrained(name)
+class _Sequences(nn.Module):
+    def __init__(self, model: nn.Module, compute: _Compute, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.compute, self.names = model, compute, names
 
-    def compute(features: dict[str, Tensor]) -> Tensor:
-        logits: Tensor = model(**features).logits
-        return logits[:, 0]
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+        given = {
+            "input_ids": input_ids,
+            "attention_mask": attention_mask,
+            "token_type_ids": token_type_ids,
+        }
+        with fused_attention():
+            return self.compute({name: given[name] for name in self.names})
 
-    texts = [titled(*passage) for passage in PASSAGES]
-    with torch.no_grad(), recording(model) as ranges:
-        reference = [
-            compute(tokenizer([question] * len(texts), texts, padding=True, return_tensors="pt"))
-            for question in QUESTIONS
-        ]
-    checks.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    write_sequence_graph(folder, "score", model, tokenizer, compute, ranges)
-    limit = checks.input_limit(tokenizer, getattr(config, "max_position_embeddings", None))
-    manifest = RerankerManifest(name=name, graphs=["score"], max_input_tokens=limit)
+
+def _check_encoder(folder: Path, manifest: EncoderManifest, reference: NDArray[np.float32]) -> None:
+    """Compare with torch's vectors of the questions, then any passages. Record the drift."""
     manifest.write(folder)
+    exact, rounded = _vectors(folder, "fp32"), _vectors(folder, "int8")
+    check_against_torch(exact[: len(reference)], reference)
+    moved = ((rounded - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))
+    replace(manifest, int8_drift=float(moved.max())).write(folder)
 
-    exact, rounded = _logits(folder, "fp32"), _logits(folder, "int8")
-    check_against_torch(exact, torch.stack(reference).numpy())
-    replace(manifest, int8_drift=float(np.abs(rounded - exact).max())).write(folder)
+
+def _vectors(folder: Path, precision: Precision) -> NDArray[np.float32]:
+    encoder = Encoder(folder, Runtime(precision))
+    return np.concatenate([encoder.encode_questions(QUESTIONS), encoder.encode_passages(PASSAGES)])
 
 
 def _logits(folder: Path, precision: Precision) -> NDArray[np.float32]:

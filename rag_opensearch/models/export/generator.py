@@ -10,30 +10,23 @@ from numpy.typing import NDArray
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.export import checks
-from rag_opensearch.models.export.chat import FAMILY, export_chat
-from rag_opensearch.models.export.checks import (
-    PROBES,
-    check_against_torch,
-    predictions,
-    total_variation,
-)
-from rag_opensearch.models.export.graphs import recording
+from rag_opensearch.models.export import checkpoints
+from rag_opensearch.models.export.chat import CHAT_MODEL_TYPES, export_chat
+from rag_opensearch.models.export.checkpoints import PROBE_TOKENS, PROBES, check_generator
+from rag_opensearch.models.export.graphs import recording_ranges
 from rag_opensearch.models.export.seq2seq import T5, Architecture, Bart, write_graphs
 from rag_opensearch.models.manifest import GeneratorManifest
 from rag_opensearch.models.onnx.decoder import prompt_format
-from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
 from rag_opensearch.settings import TokenRules
 from rag_opensearch.types import Tokens
 
 _ARCHITECTURES: Final[dict[str, type[T5 | Bart]]] = {"t5": T5, "mt5": T5, "bart": Bart}
-_PROBE_TOKENS: Final = 8
 
 
 def export_generator(out: str, name: str) -> None:
-    folder, config = Path(out), checks.load_config(name)
-    if config.model_type in FAMILY:
+    folder, config = Path(out), checkpoints.load_config(name)
+    if config.model_type in CHAT_MODEL_TYPES:
         export_chat(folder, name, config)
         return
     is_rag = config.model_type == "rag"
@@ -41,22 +34,22 @@ def export_generator(out: str, name: str) -> None:
     if kind not in _ARCHITECTURES:
         raise ModelError(
             f"it is a {kind} model. Choose a T5 or BART generator, or a chat model of one of "
-            f"these types: {', '.join(FAMILY)}."
+            f"these types: {', '.join(CHAT_MODEL_TYPES)}."
         )
     if is_rag:
-        composite, tokenizers = checks.load_rag(name)
+        composite, tokenizers = checkpoints.load_rag(name)
         model, tokenizer = composite.generator, tokenizers.generator
         settings = composite.generation_config
     else:
-        model = checks.load_weights(AutoModelForSeq2SeqLM, name)
+        model = checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
         tokenizer, settings = AutoTokenizer.from_pretrained(name), model.generation_config
 
     architecture: Architecture = _ARCHITECTURES[kind](model)
-    checks.save_tokenizer(tokenizer, folder / "tokenizer.json")
+    checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
     manifest = GeneratorManifest(
         name=name,
         graphs=["encoder", "memory", "decoder"],
-        max_input_tokens=checks.input_limit(tokenizer, architecture.max_positions),
+        max_input_tokens=checkpoints.input_limit(tokenizer, architecture.max_positions),
         max_positions=architecture.max_positions,
         unknown_token=tokenizer.unk_token_id,
         rules=asdict(token_rules(settings, model.config)),
@@ -67,28 +60,25 @@ def export_generator(out: str, name: str) -> None:
 
 
 def trainable_generator(name: str) -> Any:
-    if checks.load_config(name).model_type == "rag":
-        return checks.load_rag(name)[0].generator
-    return checks.load_weights(AutoModelForSeq2SeqLM, name)
+    if checkpoints.load_config(name).model_type == "rag":
+        return checkpoints.load_rag(name)[0].generator
+    return checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
 
 
 def write_generator(folder: Path, manifest: GeneratorManifest, model: Any) -> None:
-    """The graphs and the manifest, into a folder that has the tokenizers."""
+    """Write the graphs and the manifest into a folder that has the tokenizers."""
     manifest.write(folder)
     architecture: Architecture = _ARCHITECTURES[model.config.model_type](model)
     prompt = prompt_format(folder, manifest).prompt
     prompts = [prompt(question, [(title, text)]) for question, title, text in PROBES]
-    with recording(model) as ranges:
+    with recording_ranges(model) as ranges:
         answers, reference = zip(*(_torch_answer(model, tokens) for tokens in prompts), strict=True)
     write_graphs(folder, architecture, ranges)
-
-    exact = predictions(OnnxGenerator(folder, Runtime("fp32")), prompts, answers)
-    check_against_torch(exact, np.concatenate(reference))
-    rounded = predictions(OnnxGenerator(folder, Runtime("int8")), prompts, answers)
-    replace(manifest, int8_drift=total_variation(rounded, exact)).write(folder)
+    check_generator(folder, manifest, OnnxGenerator, prompts, answers, np.concatenate(reference))
 
 
 def token_rules(settings: Any, config: Any) -> TokenRules:
+    """Translate transformers' generation settings."""
     stated_length = settings.max_length != GenerationConfig().max_length
     return TokenRules(
         end=config.eos_token_id,
@@ -111,7 +101,7 @@ def token_rules(settings: Any, config: Any) -> TokenRules:
 def _with_paper_format(
     manifest: GeneratorManifest, config: Any, question_tokenizer: Any, folder: Path
 ) -> GeneratorManifest:
-    checks.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
+    checkpoints.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
     return replace(
         manifest,
         max_input_tokens=min(config.max_combined_length, manifest.max_input_tokens),
@@ -127,11 +117,12 @@ def _with_paper_format(
 
 @torch.no_grad()
 def _torch_answer(model: Any, prompt: Tokens) -> tuple[Tokens, NDArray[np.float32]]:
+    """The start of the greedy answer, and the distribution at every step."""
     encoded = model.get_encoder()(torch.tensor([prompt]), return_dict=True)
     fed = [model.config.decoder_start_token_id]
     while True:
         prefix = torch.tensor([fed])
         logits = model(encoder_outputs=encoded, decoder_input_ids=prefix, use_cache=False).logits[0]
         fed.append(int(logits[-1].argmax()))
-        if fed[-1] == model.config.eos_token_id or len(fed) > _PROBE_TOKENS:
+        if fed[-1] == model.config.eos_token_id or len(fed) > PROBE_TOKENS:
             return tuple(fed[1:]), logits.log_softmax(-1).numpy()

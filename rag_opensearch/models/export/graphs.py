@@ -1,4 +1,10 @@
-"""Writes a torch module as an fp32 graph and an int8 graph."""
+"""Writes a torch module as two ONNX graphs, in fp32 and int8, with fused operators.
+
+ONNX Runtime's own dynamic quantiser takes one scale for a whole activation tensor. One outlier
+then blurs every token, and a row's result depends on what shares its batch. Here each token has
+its own scale, and channels that are always large share their range with the weights first, as in
+SmoothQuant (Xiao et al. 2023).
+"""
 
 import hashlib
 import tempfile
@@ -23,21 +29,54 @@ from transformers import PretrainedConfig
 from rag_opensearch.models.manifest import graph_path
 from rag_opensearch.models.onnx.decoder import HIDDEN
 
-# ~ How large each input channel of each linear layer gets, which quantisation needs to know.
-
-
 Ranges = dict[bytes, NDArray[np.float32]]
-"""Keyed by the weight's values, since an export keeps those and not the layer's name."""
+"""The largest magnitude in each input channel of each linear layer, by `weight_key`."""
+_Axes = Mapping[str, Mapping[int, str]]
+"""The varying axes of each input or output. A list's members are named `name.0`, `name.1`..."""
+_Arrays = dict[str, NDArray[Any]]
+
+# Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
+_WEIGHT_LEVELS: Final = 63
+_STEP: Final = np.float32(1 / 127)
+_CONSTANTS: Final[_Arrays] = {
+    "int8.last_axis": np.array([-1], np.int64),
+    "int8.step": np.array(_STEP),
+    "int8.zero_point": np.array(128, np.uint8),
+}
 
 
-def weight_key(matrix: NDArray[np.float32]) -> bytes:
-    """`matrix` is [inputs, outputs]."""
-    return hashlib.sha256(matrix[:4].tobytes()).digest()
+def write_graph(
+    folder: Path,
+    graph: str,
+    module: nn.Module,
+    ranges: Ranges,
+    example: Mapping[str, Tensor | list[Tensor]],
+    inputs: _Axes,
+    outputs: _Axes,
+) -> None:
+    module.config = PretrainedConfig()  # optimum sets options on every module that it exports.
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        traced = Path(scratch, "traced.onnx")
+        export(module, _Signature(example, inputs, outputs), traced, disable_dynamic_axes_fix=True)
+        model = onnx.load(traced)
+    # Weights beside the graph are mapped, so an embedding row costs memory only once it is used.
+    onnx.save(
+        model,
+        graph_path(folder, graph, "fp32"),
+        save_as_external_data=True,
+        location=f"{graph}.fp32.weights",
+    )
+    # What is not quantised still points into the fp32 weights.
+    added = quantise(model, folder, ranges)
+    _spill(added, folder / f"{graph}.int8.weights")
+    onnx.save(model, graph_path(folder, graph, "int8"))
+    for weights in folder.glob("*.weights"):  # onnx creates them for their owner alone.
+        weights.chmod(graph_path(folder, graph, "fp32").stat().st_mode)
 
 
 @contextmanager
-def recording(model: nn.Module) -> Iterator[Ranges]:
-    """Collects the largest magnitudes over whatever the model is given meanwhile."""
+def recording_ranges(model: nn.Module) -> Iterator[Ranges]:
+    """Collect the ranges of whatever the model is given inside the block."""
     ranges: Ranges = {}
     layers = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
     keys = {layer: weight_key(layer.weight.detach().numpy().T) for layer in layers}
@@ -55,28 +94,13 @@ def recording(model: nn.Module) -> Iterator[Ranges]:
             hook.remove()
 
 
-# ~ Rewrites a graph's products with constant weights to run in 8-bit integers.
-#
-# ONNX Runtime's own dynamic quantiser takes one scale for a whole activation tensor. One outlier
-# then blurs every token, and a row's result depends on what shares its batch. Here each token has
-# its own scale, and channels that are always large share their range with the weights first, as in
-# SmoothQuant (Xiao et al. 2023).
-
-
-Arrays = dict[str, NDArray[Any]]
-
-# Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
-_WEIGHT_LEVELS: Final = 63
-_STEP: Final = np.float32(1 / 127)
-_CONSTANTS: Final[Arrays] = {
-    "int8.last_axis": np.array([-1], np.int64),
-    "int8.step": np.array(_STEP),
-    "int8.zero_point": np.array(128, np.uint8),
-}
+def weight_key(matrix: NDArray[np.float32]) -> bytes:
+    """Identify an [inputs, outputs] matrix by its values, as an export drops its layer's name."""
+    return hashlib.sha256(matrix[:4].tobytes()).digest()
 
 
 def quantise(model: onnx.ModelProto, folder: Path, ranges: Ranges) -> list[onnx.TensorProto]:
-    """Change the model in place, and return the integer weights that it gained."""
+    """Rewrite the products with constant weights to int8, in place. Returns the new weights."""
     graph = model.graph
     matrices = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2}
     products = defaultdict(list)
@@ -113,6 +137,80 @@ def quantise(model: onnx.ModelProto, folder: Path, ranges: Ranges) -> list[onnx.
     return [tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.INT8]
 
 
+def split_heads(rows: Tensor, heads: int, head_size: int) -> Tensor:
+    """[1, tokens, heads * size] -> [1, heads, tokens, size]"""
+    return rows.reshape(1, -1, heads, head_size).transpose(1, 2)
+
+
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float
+) -> Tensor:
+    """Multi-head attention on [batch, tokens, width]. Keys and values may be split into heads."""
+    result: Tensor = _Attention.apply(query, key, value, bias, heads, scale)
+    return result
+
+
+def scatter(cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
+    result: Tensor = _Scatter.apply(cache, slots, rows)
+    return result
+
+
+def rotated(rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary positions for [1, tokens, width]. The tables are [positions, half a head's size]."""
+    result: Tensor = _Rotation.apply(rows, positions, cos, sin)
+    return result
+
+
+def fused_attention() -> AbstractContextManager[Any]:
+    """While this holds, a bidirectional transformers model traces to fused attention."""
+    unfused = torch.nn.functional.scaled_dot_product_attention
+
+    def fused(
+        query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **options: Any
+    ) -> Tensor:
+        if options.get("is_causal") or options.get("enable_gqa") or attn_mask is None:
+            return unfused(query, key, value, attn_mask, **options)
+        heads, size = int(query.shape[1]), int(query.shape[3])
+        if attn_mask.dtype == torch.bool:
+            attn_mask = torch.where(attn_mask, 0.0, HIDDEN)
+        if attn_mask.shape[2] == 1:
+            attn_mask = attn_mask.expand(-1, -1, query.shape[2], -1)
+        query, key, value = (
+            _Regroup.apply(x.transpose(1, 2), heads * size) for x in (query, key, value)
+        )
+        result = attention(query, key, value, attn_mask, heads, options.get("scale") or size**-0.5)
+        by_head: Tensor = _Regroup.apply(result, heads, size)
+        return by_head.transpose(1, 2)
+
+    return patch("torch.nn.functional.scaled_dot_product_attention", fused)
+
+
+class _Signature(OnnxConfig):  # type: ignore[misc]
+    NORMALIZED_CONFIG_CLASS = NormalizedConfig
+
+    def __init__(self, example: Mapping[str, Any], inputs: _Axes, outputs: _Axes) -> None:
+        super().__init__(PretrainedConfig())
+        self._example, self._inputs, self._outputs = example, inputs, outputs
+
+    @property
+    def inputs(self) -> _Axes:
+        return self._inputs
+
+    @property
+    def outputs(self) -> _Axes:
+        return self._outputs
+
+    def generate_dummy_inputs(self, **_shapes: Any) -> dict[str, Any]:
+        return dict(self._example)
+
+
+def _spill(tensors: list[onnx.TensorProto], file: Path) -> None:
+    for tensor in tensors:
+        onnx.external_data_helper.set_external_data(tensor, file.name)
+        onnx.external_data_helper.save_external_data(tensor, str(file.parent))
+        tensor.ClearField("raw_data")
+
+
 def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np.float32]:
     """What to divide each input channel by, and to multiply its row of the weights by."""
     if (seen := ranges.get(weight_key(weights[0]))) is None:  # The product is no linear layer.
@@ -124,7 +222,7 @@ def _smoothing(weights: list[NDArray[np.float32]], ranges: Ranges) -> NDArray[np
     return smoothing
 
 
-def _round_columns(result: str, weight: NDArray[np.float32]) -> Arrays:
+def _round_columns(result: str, weight: NDArray[np.float32]) -> _Arrays:
     scale = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, np.float32(1e-20))
     return {
         f"{result}.weight": np.round(weight / scale).astype(np.int8),
@@ -151,73 +249,7 @@ def _product(x: str, result: str) -> onnx.NodeProto:
     )
 
 
-Axes = Mapping[str, Mapping[int, str]]
-"""The varying axes of each input or output. A list's members are named `name.0`, `name.1`..."""
-
-
-class _Signature(OnnxConfig):  # type: ignore[misc]
-    NORMALIZED_CONFIG_CLASS = NormalizedConfig
-
-    def __init__(self, example: Mapping[str, Any], inputs: Axes, outputs: Axes) -> None:
-        super().__init__(PretrainedConfig())
-        self._example, self._inputs, self._outputs = example, inputs, outputs
-
-    @property
-    def inputs(self) -> Axes:
-        return self._inputs
-
-    @property
-    def outputs(self) -> Axes:
-        return self._outputs
-
-    def generate_dummy_inputs(self, **_shapes: Any) -> dict[str, Any]:
-        return dict(self._example)
-
-
-def write_graph(
-    folder: Path,
-    graph: str,
-    module: nn.Module,
-    ranges: Ranges,
-    example: Mapping[str, Tensor | list[Tensor]],
-    inputs: Axes,
-    outputs: Axes,
-) -> None:
-    module.config = PretrainedConfig()  # optimum sets options on every module that it exports.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        traced = Path(scratch, "traced.onnx")
-        export(module, _Signature(example, inputs, outputs), traced, disable_dynamic_axes_fix=True)
-        model = onnx.load(traced)
-    # Weights beside the graph are mapped, so an embedding row costs memory only once it is used.
-    onnx.save(
-        model,
-        graph_path(folder, graph, "fp32"),
-        save_as_external_data=True,
-        location=f"{graph}.fp32.weights",
-    )
-    # What is not quantised still points into the fp32 weights.
-    added = quantise(model, folder, ranges)
-    _spill(added, folder / f"{graph}.int8.weights")
-    onnx.save(model, graph_path(folder, graph, "int8"))
-    for weights in folder.glob("*.weights"):  # onnx creates them for their owner alone.
-        weights.chmod(graph_path(folder, graph, "fp32").stat().st_mode)
-
-
-def _spill(tensors: list[onnx.TensorProto], file: Path) -> None:
-    for tensor in tensors:
-        onnx.external_data_helper.set_external_data(tensor, file.name)
-        onnx.external_data_helper.save_external_data(tensor, str(file.parent))
-        tensor.ClearField("raw_data")
-
-
-# ~ Torch operations that each export as one ONNX Runtime operator.
-
-
-def split_heads(rows: Tensor, heads: int, head_size: int) -> Tensor:
-    """[1, tokens, heads * size] -> [1, heads, tokens, size]"""
-    return rows.reshape(1, -1, heads, head_size).transpose(1, 2)
-
-
+# Each of these torch functions exports as one ONNX Runtime operator.
 class _Attention(Function):
     @staticmethod
     def forward(
@@ -276,46 +308,3 @@ class _Regroup(Function):
     @staticmethod
     def symbolic(g: Any, rows: Any, *sizes: int) -> Any:
         return g.op("Reshape", rows, g.op("Constant", value_t=torch.tensor([0, 0, *sizes])))
-
-
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, heads: int, scale: float
-) -> Tensor:
-    """The query is [batch, tokens, width]. Keys and values are too, or are split into heads."""
-    result: Tensor = _Attention.apply(query, key, value, bias, heads, scale)
-    return result
-
-
-def scatter(cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
-    result: Tensor = _Scatter.apply(cache, slots, rows)
-    return result
-
-
-def rotated(rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary positions for [1, tokens, width]. The tables are [positions, half a head's size]."""
-    result: Tensor = _Rotation.apply(rows, positions, cos, sin)
-    return result
-
-
-def fused_attention() -> AbstractContextManager[Any]:
-    """While this holds, a bidirectional transformers model traces to fused attention."""
-    unfused = torch.nn.functional.scaled_dot_product_attention
-
-    def fused(
-        query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, **options: Any
-    ) -> Tensor:
-        if options.get("is_causal") or options.get("enable_gqa") or attn_mask is None:
-            return unfused(query, key, value, attn_mask, **options)
-        heads, size = int(query.shape[1]), int(query.shape[3])
-        if attn_mask.dtype == torch.bool:
-            attn_mask = torch.where(attn_mask, 0.0, HIDDEN)
-        if attn_mask.shape[2] == 1:
-            attn_mask = attn_mask.expand(-1, -1, query.shape[2], -1)
-        query, key, value = (
-            _Regroup.apply(x.transpose(1, 2), heads * size) for x in (query, key, value)
-        )
-        result = attention(query, key, value, attn_mask, heads, options.get("scale") or size**-0.5)
-        by_head: Tensor = _Regroup.apply(result, heads, size)
-        return by_head.transpose(1, 2)
-
-    return patch("torch.nn.functional.scaled_dot_product_attention", fused)

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 from rag_opensearch.errors import ModelError
 from rag_opensearch.generation.sources import Source
 from rag_opensearch.generation.steps import run
-from rag_opensearch.models.export.encoders import question_side, write_query_encoder
+from rag_opensearch.models.export.encoders import load_query_encoder, write_query_encoder
 from rag_opensearch.models.export.generator import trainable_generator, write_generator
 from rag_opensearch.models.manifest import Trained
 from rag_opensearch.models.onnx.encoders import Encoder
@@ -88,7 +88,7 @@ class FrozenEncoder:
 
 class LearningEncoder(Learner):
     def __init__(self, served: Encoder, options: Training, device: Device) -> None:
-        self._served, self._side = served, question_side(served.manifest)
+        self._served, self._side = served, load_query_encoder(served.manifest)
         rate = options.encoder_rate or (_ENCODER_LORA_RATE if options.lora else _ENCODER_RATE)
         super().__init__(self._side.model, options.lora, rate, device)
 

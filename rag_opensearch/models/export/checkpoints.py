@@ -1,6 +1,7 @@
-"""The texts on which an export is compared with torch, and the comparison."""
+"""Loads a checkpoint in torch, and checks an export against it on a few probe texts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 
 from rag_opensearch.errors import ModelError
+from rag_opensearch.models.manifest import ChatManifest, GeneratorManifest
+from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.protocols import LanguageModel
 from rag_opensearch.types import Tokens
 
@@ -59,36 +62,9 @@ PROBES: Final = [
 ]
 QUESTIONS: Final = [question for question, _, _ in PROBES]
 PASSAGES: Final = [(title, text) for _, title, text in PROBES]
+PROBE_TOKENS: Final = 8
+"""How much of a generator's answer to each probe is compared."""
 _TOLERANCE: Final = 1e-3
-
-
-def predictions(
-    generator: LanguageModel, prompts: Sequence[Tokens], answers: Sequence[Tokens]
-) -> NDArray[np.float32]:
-    """The next-token distribution at each step of each answer."""
-    queries = [
-        (context, answer[:length])
-        for context, answer in zip(generator.read(prompts), answers, strict=True)
-        for length in range(len(answer))
-    ]
-    return np.array(generator.predict(queries), np.float32)
-
-
-def total_variation(log_probs: NDArray[np.float32], others: NDArray[np.float32]) -> float:
-    """The mean over the rows."""
-    return float(np.abs(np.exp(log_probs) - np.exp(others)).sum(axis=1).mean() / 2)
-
-
-def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
-    error = np.abs(np.subtract(ours, reference)) / np.maximum(np.abs(reference), 1)
-    if not error.max() <= _TOLERANCE:
-        raise ModelError(
-            f"its ONNX outputs differ from torch's by {error.max():.2g}, so this architecture "
-            "cannot be exported faithfully. Choose another model."
-        )
-
-
-# ~ Opens checkpoints, including the parts of the paper's composite ones.
 
 
 def load_config(name: str) -> Any:
@@ -102,7 +78,7 @@ def load_config(name: str) -> Any:
 
 
 def load_weights(model_class: Any, name: str) -> Any:
-    """Refuses a checkpoint that lacks weights, which transformers would fill at random."""
+    """Load in fp32. Missing weights are refused, as transformers would fill them at random."""
     model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     if missing := report["missing_keys"]:
         raise ModelError(
@@ -113,7 +89,7 @@ def load_weights(model_class: Any, name: str) -> Any:
 
 
 def load_rag(name: str) -> tuple[Any, Any]:
-    """The model and the tokenizer each have a `question_encoder` and a `generator`."""
+    """The paper's model and tokenizer. Each has a `question_encoder` and a `generator`."""
     # Both RAG classes have the same weights. This one also loads the generation settings.
     return load_weights(RagTokenForGeneration, name), RagTokenizer.from_pretrained(name)
 
@@ -128,3 +104,40 @@ def input_limit(tokenizer: Any, positions: int | None) -> int:
     # A tokenizer without a limit reports 1e30.
     stated = tokenizer.model_max_length if tokenizer.model_max_length < 1e6 else 512
     return int(min(stated, positions or stated))
+
+
+def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
+    error = np.abs(np.subtract(ours, reference)) / np.maximum(np.abs(reference), 1)
+    if not error.max() <= _TOLERANCE:
+        raise ModelError(
+            f"its ONNX outputs differ from torch's by {error.max():.2g}, so this architecture "
+            "cannot be exported faithfully. Choose another model."
+        )
+
+
+def check_generator(
+    folder: Path,
+    manifest: GeneratorManifest | ChatManifest,
+    load: Callable[[Path, Runtime], LanguageModel],
+    prompts: Sequence[Tokens],
+    answers: Sequence[Tokens],
+    reference: NDArray[np.float32],
+) -> None:
+    """Compare fp32 with torch's log-probabilities, and record how far int8 drifts from fp32."""
+    exact = predictions(load(folder, Runtime("fp32")), prompts, answers)
+    check_against_torch(exact, reference)
+    rounded = predictions(load(folder, Runtime("int8")), prompts, answers)
+    total_variation = np.abs(np.exp(rounded) - np.exp(exact)).sum(axis=1).mean() / 2
+    replace(manifest, int8_drift=float(total_variation)).write(folder)
+
+
+def predictions(
+    generator: LanguageModel, prompts: Sequence[Tokens], answers: Sequence[Tokens]
+) -> NDArray[np.float32]:
+    """The next-token distribution at each step of each answer."""
+    queries = [
+        (context, answer[:length])
+        for context, answer in zip(generator.read(prompts), answers, strict=True)
+        for length in range(len(answer))
+    ]
+    return np.array(generator.predict(queries), np.float32)
