@@ -5,6 +5,7 @@ from functools import partial
 from benchmarks.support.harness import ASKER, DATA, Run, percent, rate, table
 from rag_opensearch import Rag, Verdict
 from rag_opensearch.evaluation import Question
+from rag_opensearch.evaluation.calibrating import without
 from rag_opensearch.evaluation.metrics import paired_difference
 from rag_opensearch.generation.claims_verdict import Probabilities
 
@@ -40,8 +41,7 @@ def main(run: Run) -> None:
 
 
 def verify(rag: Rag, hide_gold: bool, claim: Question) -> Verdict:
-    hiding = {"bool": {"must_not": {"terms": {"doc_id": list(claim.gold)}}}}
-    return rag.verify(claim.text, ASKER, filter=hiding if hide_gold else None)
+    return rag.verify(claim.text, ASKER, filter=without(claim.gold) if hide_gold else None)
 
 
 def two_way(verdicts: list[Verdict], truths: list[str]) -> None:

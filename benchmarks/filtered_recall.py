@@ -7,12 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from opensearchpy.helpers import scan
 
-from benchmarks.support.harness import DATA, Run, log, table
+from benchmarks.support.harness import DATA, Run, default_encoder, saved_whole, table
 from rag_opensearch import Acl, Document, Principal
-from rag_opensearch.models.folders import exported
-from rag_opensearch.models.onnx.encoders import Encoder
-from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.settings import PROFILES
 from rag_opensearch.store import Cluster
 
 ARGUMENTS = DATA | {"--passages": 10_000, "--questions": 200}
@@ -40,12 +36,11 @@ def granted(documents: Sequence[Document], sees: dict[str, set[str]]) -> list[Do
     ]
 
 
-def measure(run: Run) -> tuple[int, int, list[list[object]]]:
-    """The passages, the questions and a row for each user, all from one graph."""
+@saved_whole
+def main(run: Run) -> None:
     documents = list(islice(run.documents("wikipedia", Acl(public=True)), run.options.passages))
     asked = [question.text for question in run.questions(run.options.questions)]
-    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
-    queries = encoder.encode_questions(asked)
+    queries = default_encoder().encode_questions(asked)
 
     shuffled = np.random.default_rng(0).permutation([each.id for each in documents]).tolist()
     sees = {
@@ -75,10 +70,5 @@ def measure(run: Run) -> tuple[int, int, list[list[object]]]:
                     raise SystemExit(f"Short or forbidden hits for {user}: {question}")
                 recalls.append(len(best & {(hit.doc_id, hit.start) for hit in hits}) / len(best))
             rows.append([user, len(visible), f"{np.mean(recalls):.4f}", f"{min(recalls):.1f}"])
-    return len(places), len(asked), rows
-
-
-def main(run: Run) -> None:
-    passages, questions, rows = run.saved("recall", measure, run)
-    print(f"{passages} Wikipedia passages in one segment, {questions} nq dev questions")
+    print(f"{len(places)} Wikipedia passages in one segment, {len(asked)} nq dev questions")
     table(["The user sees", "Passages", "Recall@10", "Worst question"], rows)

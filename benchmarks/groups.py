@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.support.harness import UNSAVED, URL, Run, ratio, table
+from benchmarks.support.harness import URL, Run, in_turns, ratio, saved_whole, table
 from benchmarks.support.synthetic import K, Space, Vectors, nearest, recall
 from rag_opensearch import Acl, Principal
 from rag_opensearch.store import Cluster, Store
@@ -14,7 +14,6 @@ from rag_opensearch.types import EncodedDocument
 ARGUMENTS = URL | {"--passages": 20_000, "--dimension": 64, "--queries": 200}
 SIZES = (5, 50, 5000)
 ALL_GROUPS = 20_000
-QUERIES_A_TURN = 10
 
 Rule = tuple[set[str], set[str]]
 """The groups that a document allows, and those that it denies."""
@@ -50,24 +49,14 @@ def listed(store: Store, who: Principal, count: int) -> set[int]:
     return {int(hit.doc_id) for found in replies for hit in found.lexical}
 
 
-def measure(
-    space: Space, store: Store, vectors: Vectors, ruled: list[Rule], queries: int
-) -> list[list[object]]:
+def report(space: Space, store: Store, vectors: Vectors, ruled: list[Rule], queries: int) -> None:
     users = {str(size): Principal("reader", [*map(group, range(size))]) for size in SIZES}
     asked = space.queries(queries, seed=1)
-
-    def search(who: Principal, turn: Vectors) -> list[list[str]]:
-        return [space.search(store, who, query) for query in turn]
-
-    turns, seconds = UNSAVED.interleaved(
-        "searches",
-        {name: partial(search, who) for name, who in users.items()},
-        np.array_split(asked, max(queries // QUERIES_A_TURN, 1)),
-        warm_up=space.queries(queries, seed=0),
-    )
+    methods = {name: partial(space.search, store, who) for name, who in users.items()}
+    hits, seconds = in_turns(methods, asked, space.queries(queries, seed=0))
     rows = []
     for name, who in users.items():
-        allowed, found = visible(who, ruled), [ids for turn in turns[name] for ids in turn]
+        allowed, found = visible(who, ruled), hits[name]
         if any(len(ids) != K or {*map(int, ids)}.difference(allowed) for ids in found):
             raise SystemExit(f"Short or forbidden hits for the user in {name} groups.")
         if listed(store, who, len(ruled)) != set(allowed):
@@ -85,10 +74,13 @@ def measure(
                 *(ratio(seconds[name], seconds[str(size)]) for size in SIZES[:-1]),
             ]
         )
-    return rows
+    print(f"{len(ruled):,} passages, {queries} queries; every user sees just what the rules say")
+    header = ["Groups", "Sees", "Allowed but denied", "Recall@10", "ms"]
+    table([*header, *(f"Over {size} groups" for size in SIZES[:-1])], rows)
 
 
-def build_and_measure(run: Run) -> list[list[object]]:
+@saved_whole
+def main(run: Run) -> None:
     options = run.options
     space, ruled = Space(options.dimension), list(rules(options.passages))
     vectors = np.vstack([block.vectors for block in space.blocks(options.passages)])
@@ -96,14 +88,6 @@ def build_and_measure(run: Run) -> list[list[object]]:
     store.drop()
     try:
         space.store(store, documents(vectors, ruled))
-        return measure(space, store, vectors, ruled, options.queries)
+        report(space, store, vectors, ruled, options.queries)
     finally:
         store.drop()
-
-
-def main(run: Run) -> None:
-    rows = run.saved("groups", build_and_measure, run)
-    passages, queries = run.options.passages, run.options.queries
-    print(f"{passages:,} passages, {queries} queries; every user sees just what the rules say")
-    header = ["Groups", "Sees", "Allowed but denied", "Recall@10", "ms"]
-    table([*header, *(f"Over {size} groups" for size in SIZES[:-1])], rows)

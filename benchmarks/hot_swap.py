@@ -1,6 +1,6 @@
 """The paper's index hot-swap: one running `Rag`, two dated corpora, and no training."""
 
-from benchmarks.support.harness import ASKER, DATA, STAFF_ONLY, Run, table
+from benchmarks.support.harness import ASKER, DATA, STAFF_ONLY, Run, saved_whole, table
 from rag_opensearch import Document, Rag
 from rag_opensearch.evaluation.metrics import exact_match
 
@@ -52,7 +52,8 @@ def scores(rag: Rag) -> list[int]:
     ]
 
 
-def measure(run: Run) -> list[list[int]]:
+@saved_whole
+def main(run: Run) -> None:
     with (
         run.scratch("leaders-2016") as earlier,
         run.scratch("leaders-2018") as later,
@@ -63,10 +64,5 @@ def measure(run: Run) -> list[list[int]]:
             dated.ingest(corpus(column))
             rag.swap_to(dated.index)
             rows.append([YEARS[column], *scores(rag)])
-    return rows
-
-
-def main(run: Run) -> None:
-    rows = run.saved("swaps", measure, run)
     print(f"{len(HOLDERS)} questions")
     table(["Corpus served", *(f"Answers of {year}" for year in YEARS)], rows)

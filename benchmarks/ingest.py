@@ -5,11 +5,9 @@ from itertools import islice
 
 from opensearchpy import OpenSearch, helpers
 
-from benchmarks.support.harness import DATA, Run, log, ratio, table
+from benchmarks.support.harness import DATA, Run, default_encoder, ratio, table
 from rag_opensearch import Document
-from rag_opensearch.models.folders import exported
-from rag_opensearch.models.onnx.encoders import Encoder
-from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.models.onnx.runtime import usable_cores
 from rag_opensearch.settings import PROFILES
 
 ARGUMENTS = DATA | {"--documents": 1000, "--rounds": 3}
@@ -58,9 +56,8 @@ def main(run: Run) -> None:
     client.indices.delete(index=PEER_INDEX)
 
     total = options.documents * options.rounds
-    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
     print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
-    print(f"The peer runs in fp32; ours chose {encoder.model.precisions}")
+    print(f"The peer runs in fp32; ours chose {default_encoder().model.precisions}")
     table(
         ["Method", "Documents a second"],
         [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],

@@ -9,7 +9,7 @@ import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,8 +27,10 @@ from benchmarks.support.harness import (
     log,
     rate,
     ratio,
+    saved_whole,
     table,
 )
+from benchmarks.support.processes import in_new_process
 from rag_opensearch import Answer, Citation, Columns, Document, Hit, IngestReport, Limits, Rag
 from rag_opensearch.evaluation.metrics import contains, is_right
 from rag_opensearch.formats import registry
@@ -141,6 +143,7 @@ def first_tenth(handbook: Path, out: Path) -> Path:
     return out
 
 
+@saved_whole
 def measure_ingest(run: Run, samples: Path, tenth: Path) -> None:
     ingests = {
         "A tenth of the handbook, before": (SCRATCH_INDEX, tenth, True),
@@ -149,17 +152,7 @@ def measure_ingest(run: Run, samples: Path, tenth: Path) -> None:
         "The other files": (INDEX, samples, False),
         "A second run": (INDEX, samples, False),
     }
-
-    def measure() -> dict[str, Cost]:
-        # A process for each, as memory that one run frees would hide the next one's need.
-        with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-            return {
-                name: processes.submit(ingest, run.url, *arguments).result()
-                for name, arguments in ingests.items()
-            }
-
-    # Saved together: each starts from what the last left, and their times are compared.
-    costs = run.saved("ingest", measure)
+    costs = {name: in_new_process(ingest, run.url, *each) for name, each in ingests.items()}
     with Rag(SCRATCH_INDEX, url=run.url) as rag:
         rag.drop()
     table(

@@ -11,7 +11,7 @@ import numpy as np
 from opensearchpy import OpenSearch, helpers
 
 from benchmarks.support.harness import DATA, Run, log, ratio, table
-from benchmarks.support.service_process import PLUGIN_SECRET, service
+from benchmarks.support.processes import PLUGIN_SECRET, service
 from rag_opensearch import Acl, Document
 from rag_opensearch.evaluation import Question
 from rag_opensearch.local import LocalNode, PluginLink

@@ -1,12 +1,9 @@
 """Search by words against a released checkout: what hidden documents move, recall, and time."""
 
-import json
-import os
-import subprocess
 import sys
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,15 +12,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.groups import group
-from benchmarks.support.harness import (
-    DATA,
-    ROOT,
-    Run,
-    percent,
-    ratio,
-    revision,
-    table,
-)
+from benchmarks.support.harness import DATA, ROOT, Run, percent, ratio, revision, saved_whole, table
+from benchmarks.support.processes import json_worker
 from rag_opensearch.evaluation import Estimate
 from rag_opensearch.store import Cluster
 
@@ -55,25 +45,12 @@ Versions = Mapping[str, Callable[..., Any]]
 """The release builds every index, and both versions read it."""
 
 
-@contextmanager
-def worker(checkout: Path, url: str) -> Iterator[Callable[..., Any]]:
+def worker(checkout: Path, url: str) -> AbstractContextManager[Callable[..., Any]]:
     """Calls the methods of `ranking_worker.py`, in a process that imports this checkout."""
-    with subprocess.Popen(
-        [sys.executable, WORKER],
-        env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as process:
-
-        def call(*message: object) -> Any:
-            print(json.dumps(message, default=str), file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
-        print(url, file=process.stdin)
-        yield call
+    return json_worker([sys.executable, WORKER], PYTHONPATH=str(checkout.resolve()), CLUSTER=url)
 
 
+@saved_whole
 def moved(run: Run, versions: Versions) -> None:
     """The asker sees so few passages that dense search is exact."""
     index, file = "benchmark-ranking-moved", run.file("nq")
@@ -88,16 +65,13 @@ def moved(run: Run, versions: Versions) -> None:
             for retrieval in RETRIEVALS
         }
 
-    def measure() -> tuple[dict[tuple[str, str], list[Any]], ...]:
-        try:
-            release("ingest", index, file, "staff", ids[:200])
-            before = results()
-            release("ingest", index, file, "legal", ids[200:400])
-            return before, results()
-        finally:
-            release("drop", index)
-
-    before, after = run.saved("moved", measure)
+    try:
+        release("ingest", index, file, "staff", ids[:200])
+        before = results()
+        release("ingest", index, file, "legal", ids[200:400])
+        after = results()
+    finally:
+        release("drop", index)
     table(
         ["Version", "Retrieval", f"Results that moved, of {len(asked)}"],
         [

@@ -6,11 +6,8 @@ The indices are kept in the folder of a node of their own, so the same code buil
 import os
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from multiprocessing import get_context
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
 from typing import Any
@@ -19,15 +16,8 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from benchmarks.support.harness import (
-    UNSAVED,
-    Results,
-    Run,
-    log,
-    peak_megabytes,
-    ratio,
-    table,
-)
+from benchmarks.support.harness import Results, Run, in_turns, log, peak_megabytes, ratio, table
+from benchmarks.support.processes import in_new_process
 from benchmarks.support.synthetic import CLUSTERS, Block, K, Space, Vectors, nearest, recall
 from rag_opensearch import Acl, Connection, Principal
 from rag_opensearch.local import LocalNode
@@ -46,7 +36,6 @@ ARGUMENTS = {
     "--seed": 1,
 }
 TENTH = CLUSTERS // 10
-QUERIES_A_TURN = 10
 WARM_UP_SEED = 0
 
 
@@ -128,13 +117,7 @@ class Trial:
             "same beam": partial(_bare, store, user, search.MIN_EF_SEARCH),
             "plainest": partial(_bare, store, user, None),
         }
-        turns, seconds = UNSAVED.interleaved(
-            "searches",
-            {name: lambda turn, one=one: list(map(one, turn)) for name, one in methods.items()},
-            np.array_split(asked, max(len(asked) // QUERIES_A_TURN, 1)),
-            warm_up=space.queries(50, WARM_UP_SEED, user.asks_about),
-        )
-        found = {name: list(chain.from_iterable(each)) for name, each in turns.items()}
+        found, seconds = in_turns(methods, asked, space.queries(50, WARM_UP_SEED, user.asks_about))
         visible = np.concatenate([user.sees(block) for block in space.blocks(self.size)])
         for ids, truth in zip(found["ours"], best, strict=True):
             if len(ids) != len(truth) or not visible[list(map(int, ids))].all():
@@ -174,18 +157,12 @@ def _bare(store: Store, user: User, beam: int | None, query: Vectors) -> list[st
     return [hit["_source"]["doc_id"] for hit in reply["hits"]["hits"]]
 
 
-def _apart(step: Callable[[], Any]) -> Any:
-    """In a new process, so that no step's memory counts as another's."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(step).result()
-
-
 def _report(run: Run, trials: list[Trial], builds: list[dict[str, float]]) -> None:
     costs, rows = [], []
     for trial, build in zip(trials, builds, strict=True):
         # Saved together, so that no measurement meets a cold node.
         steps = trial.warm_up, trial.measure
-        (searching, segments), measured = run.saved(trial.name, list, map(_apart, steps))
+        (searching, segments), measured = run.saved(trial.name, list, map(in_new_process, steps))
         each = [f"{1000 * build[key] / trial.size:.2f}" for key in ("our_seconds", "node_seconds")]
         costs.append([f"{trial.size:,}", segments, build["megabytes"], searching, *each])
         rows += measured
@@ -206,7 +183,7 @@ def main(run: Run) -> None:
         trials = [Trial(status.url, status.pid, size, **chosen) for size in options.sizes]
         # Beside the indices, as a run with other options searches the same ones.
         built = Results(options.folder / f"built-by-{run.revision}", options.fresh)
-        builds = [built.saved(trial.name, _apart, trial.build) for trial in trials]
+        builds = [built.saved(trial.name, in_new_process, trial.build) for trial in trials]
         if not options.build_only:
             _report(run, trials, builds)
     finally:

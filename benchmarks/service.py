@@ -14,8 +14,8 @@ import jwt
 import numpy as np
 import psutil
 
-from benchmarks.support.harness import DATA, Run, log, ratio, table
-from benchmarks.support.service_process import AUDIENCE, ISSUER, JWT_SECRET, as_user, service
+from benchmarks.support.harness import DATA, Run, log, ratio, saved_whole, table
+from benchmarks.support.processes import AUDIENCE, ISSUER, JWT_SECRET, as_user, service
 from rag_opensearch import Acl, Document
 from rag_opensearch.evaluation import Question
 
@@ -58,8 +58,8 @@ def bad_requests() -> dict[str, tuple[dict[str, str], str]]:
     }
 
 
-def measure(run: Run) -> tuple[list[str], list[list[object]]]:
-    """The summary and the refusals. All rounds share one process, whose memory is watched."""
+@saved_whole
+def main(run: Run) -> None:
     options = run.options
     questions, users = (
         run.questions(options.questions),
@@ -115,19 +115,13 @@ def measure(run: Run) -> tuple[list[str], list[list[object]]]:
                 memory.append(psutil.Process(running.pid).memory_info().rss >> 20)
                 log(f"{number + 1} of {options.rounds}")
 
-    summary = [
-        f"{options.rounds * len(crowd)} requests from {options.clients} clients; the rest from one",
-        f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}",
-        f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone",
-        f"Throughput, together over alone: {ratio(alone, together)}",
-    ]
-    return summary, [
+    sent = options.rounds * len(crowd)
+    print(f"{sent} requests from {options.clients} clients; the rest from one")
+    print(f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}")
+    print(f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone")
+    print(f"Throughput, together over alone: {ratio(alone, together)}")
+    rows = [
         [name, reply.status_code, f"{1000 * max(seconds):.0f}", reply.json()["error"]["message"]]
         for name, (reply, seconds) in refusals.items()
     ]
-
-
-def main(run: Run) -> None:
-    summary, refusals = run.saved("rounds", measure, run)
-    print(*summary, sep="\n")
-    table(["Under that load", "Status", "Slowest, ms", "Message"], refusals)
+    table(["Under that load", "Status", "Slowest, ms", "Message"], rows)

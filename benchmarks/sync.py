@@ -4,7 +4,6 @@ The encoder takes no time, which shortens the first sync and so makes the ratio 
 """
 
 import time
-from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -12,7 +11,7 @@ from itertools import islice
 import numpy as np
 from opensearchpy.helpers import bulk
 
-from benchmarks.support.harness import ASKER, DATA, UNSAVED, Run, ratio, table
+from benchmarks.support.harness import ASKER, DATA, UNSAVED, Run, ratio, saved_whole, table
 from benchmarks.support.synthetic import Space, whole_text
 from rag_opensearch import Chunking, Document, SourceFields
 from rag_opensearch.ingest.chunking import Embedder
@@ -49,10 +48,8 @@ def timed_sync(store: Store, embedder: Embedder) -> tuple[float, SyncReport]:
     return time.perf_counter() - began, report
 
 
-def measure_sync(
-    store: Store, embedder: Embedder, documents: list[Document], options: Namespace
-) -> tuple[float, dict[int, list[float]]]:
-    """The seconds of the first sync, and of the later ones by their number of changes."""
+def measure_sync(run: Run, store: Store, embedder: Embedder, documents: list[Document]) -> None:
+    options = run.options
     first, report = timed_sync(store, embedder)
     if report.written != len(documents):
         raise SystemExit(f"The first sync stored {report.written} of {len(documents)}.")
@@ -65,10 +62,15 @@ def measure_sync(
             if report.written + report.acl_changed + report.deleted != count:
                 raise SystemExit(f"A sync did not find the {count} changes: {report}")
             times.append(took)
-    return first, seconds
+    print(f"First sync of {len(documents):,} documents: {first:.1f} s")
+    rows = [
+        [n, len(t), f"{np.median(t):.2f}", f"{np.median(t) / first:.2%}", f"{max(t) / first:.2%}"]
+        for n, t in seconds.items()
+    ]
+    table(["Changes", "Syncs", "Median seconds", "Of the first sync", "The slowest"], rows)
 
 
-def measure_check(store: Store, encoder: Space, questions: Sequence[str]) -> dict[str, list[float]]:
+def measure_check(store: Store, encoder: Space, questions: Sequence[str]) -> None:
     attached = store.require()
     layouts = {"checked": attached, "unchecked": replace(attached, source=None)}
     methods = {
@@ -81,10 +83,14 @@ def measure_check(store: Store, encoder: Space, questions: Sequence[str]) -> dic
     found, seconds = UNSAVED.interleaved("check", methods, cases)
     if found["checked"] != found["unchecked"]:
         raise SystemExit("The check changed the hits of an index that is in step.")
-    return seconds
+    checked, unchecked = seconds["checked"], seconds["unchecked"]
+    means = (f"{1000 * np.mean(each):.1f}" for each in (checked, unchecked))
+    row = [len(checked), *means, ratio(checked, unchecked)]
+    table(["Hybrid searches", "Mean ms, checked", "Unchecked", "Ratio"], [row])
 
 
-def measure(run: Run) -> tuple[int, float, dict[int, list[float]], dict[str, list[float]]]:
+@saved_whole
+def main(run: Run) -> None:
     options = run.options
     documents = list(islice(run.documents("wikipedia"), options.documents))
     cluster, encoder = Cluster(run.url), Space(DIMENSION)
@@ -93,24 +99,8 @@ def measure(run: Run) -> tuple[int, float, dict[int, list[float]], dict[str, lis
         indices.create(index=SOURCE, body={"settings": {"number_of_shards": 2}})
         bulk(cluster.client, map(row, documents), chunk_size=2000)
         store.create(encoder.identity, Chunking(), None, FIELDS)
-        first, later = measure_sync(store, Embedder(encoder, whole_text), documents, options)
-        asked = [question.text for question in run.questions(options.questions)]
-        return len(documents), first, later, measure_check(store, encoder, asked)
+        measure_sync(run, store, Embedder(encoder, whole_text), documents)
+        measure_check(store, encoder, [each.text for each in run.questions(options.questions)])
     finally:
         store.drop()
         indices.delete(index=SOURCE, ignore_unavailable=True)
-
-
-def main(run: Run) -> None:
-    # Saved whole: every step needs the index of the first sync, or is set against its time.
-    documents, first, later, searches = run.saved("sync", measure, run)
-    print(f"First sync of {documents:,} documents: {first:.1f} s")
-    rows = [
-        [n, len(t), f"{np.median(t):.2f}", f"{np.median(t) / first:.2%}", f"{max(t) / first:.2%}"]
-        for n, t in later.items()
-    ]
-    table(["Changes", "Syncs", "Median seconds", "Of the first sync", "The slowest"], rows)
-    checked, unchecked = searches["checked"], searches["unchecked"]
-    means = (f"{1000 * np.mean(each):.1f}" for each in (checked, unchecked))
-    row = [len(checked), *means, ratio(checked, unchecked)]
-    table(["Hybrid searches", "Mean ms, checked", "Unchecked", "Ratio"], [row])

@@ -10,8 +10,8 @@ from urllib.request import Request, urlopen
 
 from benchmarks.faults.jobs import ENCODER, scratch_job
 from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.traffic import READER, K, Seen, Traffic
-from benchmarks.support.service_process import as_user, service
+from benchmarks.faults.traffic import ASKER, K, Seen, Traffic
+from benchmarks.support.processes import as_user, service
 from rag_opensearch import RagError
 
 OTHER_ENCODER = "intfloat/e5-small-v2"
@@ -40,7 +40,7 @@ def swap_and_roll_back(url: str, size: int, rounds: int, linger: float) -> Outco
             for switch, encoder in steps * rounds:
                 switch()
                 outcome.counts["switches"] += 1
-                if operator.status(READER).encoder.name != encoder:
+                if operator.status(ASKER).encoder.name != encoder:
                     outcome.violations.append(f"the index is not served with {encoder}")
                 _linger(traffic, linger)
         outcome.audit(url, job.name, job.expected | traffic.documents)
@@ -61,7 +61,7 @@ def _linger(traffic: Traffic, seconds: float) -> None:
 
 def _over_http(traffic: Traffic, url: str) -> Callable[[], None]:
     def post(path: str, **body: object) -> Any:
-        headers = as_user(READER.user) | {"Content-Type": "application/json"}
+        headers = as_user(ASKER.user) | {"Content-Type": "application/json"}
         try:
             with urlopen(Request(url + path, json.dumps(body).encode(), headers)) as reply:
                 return json.load(reply)

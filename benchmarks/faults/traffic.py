@@ -15,7 +15,7 @@ from benchmarks.faults.jobs import Job, until_acknowledged
 from rag_opensearch import Acl, Document, Principal, Rag, RagError
 from rag_opensearch.store import Cluster
 
-READER = Principal("reader")
+ASKER = Principal("reader")
 GRANTED, REVOKED = Acl(allow=["user:reader"]), Acl(allow=["user:other"])
 PROBES = 40
 K = 50
@@ -38,7 +38,7 @@ class State:
 
 
 class Traffic:
-    """The reader may see only the probes: fewer than K, of one passage each.
+    """The asker may see only the probes: fewer than K, of one passage each.
 
     So a read must return every probe that is granted, and nothing else.
     """
@@ -110,7 +110,7 @@ class Traffic:
         kinds = itertools.cycle(["dense", "bm25"])
 
         def search() -> Seen:
-            hits = rag.search("probe", READER, k=K, retrieval=next(kinds))
+            hits = rag.search("probe", ASKER, k=K, retrieval=next(kinds))
             return [(hit.doc_id, hit.text) for hit in hits]
 
         return lambda: self.read(search)

@@ -2,13 +2,14 @@
 
 import argparse
 import hashlib
+import io
 import os
 import pickle
 import platform
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -21,14 +22,17 @@ from rag_opensearch import Acl, Document, Principal, Rag, local, read_documents
 from rag_opensearch.evaluation import Estimate, Question, Report, evaluate, read_questions
 from rag_opensearch.evaluation.metrics import exact_match, paired_difference, share
 from rag_opensearch.evaluation.report import summarise
-from rag_opensearch.models.onnx.runtime import usable_cores
+from rag_opensearch.models.folders import exported
+from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.settings import PROFILES
 
 ROOT = Path(__file__).parents[2]
 CODE = ("rag_opensearch", "benchmarks", "mappings", "plugin/src", "tests/support")
 """The folders whose files decide a result."""
 ASKER = Principal("reader", ["staff"])
 STAFF_ONLY = Acl(allow=["group:staff"])
-QUESTIONS_A_SAVE = 10
+QUESTIONS_A_SAVE = QUERIES_A_TURN = 10
 
 URL = {"--url": {"help": "the cluster; default: the local node"}}
 DATA = {"data": {"type": Path, "help": "the folder of data sets"}} | URL
@@ -218,6 +222,34 @@ class Run(Results):
                 for first, second in pairs
             ],
         )
+
+
+def saved_whole(measure: Callable[..., None]) -> Callable[..., None]:
+    """Save what `measure(run, ...)` prints, for steps that need each other's index or process."""
+
+    def printed(*arguments: Any) -> str:
+        with redirect_stdout(io.StringIO()) as text:
+            measure(*arguments)
+        return text.getvalue()
+
+    return lambda run, *more: print(run.saved(measure.__name__, printed, run, *more), end="")
+
+
+def in_turns(
+    methods: Methods, queries: Any, warm_up: Any
+) -> tuple[dict[str, list[Any]], dict[str, list[float]]]:
+    """Interleave quick searches a few at a time. Returns results by query, and seconds by turn."""
+    turns, seconds = UNSAVED.interleaved(
+        "turns",
+        {name: lambda turn, one=one: list(map(one, turn)) for name, one in methods.items()},
+        np.array_split(queries, max(len(queries) // QUERIES_A_TURN, 1)),
+        warm_up,
+    )
+    return {name: [found for turn in turns[name] for found in turn] for name in turns}, seconds
+
+
+def default_encoder() -> Encoder:
+    return Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
 
 
 def revision(*checkouts: Path) -> str:

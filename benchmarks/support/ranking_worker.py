@@ -4,6 +4,7 @@ That may be the release, so this file and `synthetic.py` import only names that 
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -83,7 +84,7 @@ class Worker:
 
 
 def main() -> None:
-    worker = Worker(input())
+    worker = Worker(os.environ["CLUSTER"])
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         print(json.dumps(getattr(worker, method)(*arguments)), flush=True)

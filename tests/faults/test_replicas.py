@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.faults.contents import losses, orphans, read_contents
 from benchmarks.faults.jobs import OTHER_CHUNKING, scratch_job
-from benchmarks.faults.traffic import GRANTED, READER, REVOKED
+from benchmarks.faults.traffic import ASKER, GRANTED, REVOKED
 from rag_opensearch import Document
 from rag_opensearch.store import Cluster
 from rag_opensearch.store.failures import attempts
@@ -67,7 +67,7 @@ def audit(url, job, expected):
 
 def found(rag):
     """What any copy gives the reader."""
-    searches = (rag.search("the code", READER, k=20, retrieval="bm25") for _ in range(4))
+    searches = (rag.search("the code", ASKER, k=20, retrieval="bm25") for _ in range(4))
     return {hit.text for hits in searches for hit in hits}
 
 
@@ -121,9 +121,9 @@ def test_a_reader_gets_nothing_from_a_replica_that_was_revoked_or_replaced(survi
         rag.ingest([edited := replace(OLD["s2"], text="the code is another")])
         assert found(rag) - {edited.text} == {OLD[doc_id].text for doc_id in ("s3", "s4", "s5")}
         for _ in range(2):
-            assert rag.status(READER).documents == 4
+            assert rag.status(ASKER).documents == 4
         for _ in range(2):
-            assert rag.text("s2", READER).text == edited.text
+            assert rag.text("s2", ASKER).text == edited.text
 
 
 def promote_before_search(rag, cluster, index, clause):

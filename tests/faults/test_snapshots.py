@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.faults.contents import losses, orphans, read_contents
 from benchmarks.faults.jobs import scratch_job
-from benchmarks.faults.traffic import GRANTED, READER, REVOKED
+from benchmarks.faults.traffic import ASKER, GRANTED, REVOKED
 from rag_opensearch import Document
 from rag_opensearch.store import Cluster
 
@@ -54,7 +54,7 @@ def backups(nodes, survivor):
 
 
 def found(rag):
-    return rag.search("the code", READER, retrieval="dense")
+    return rag.search("the code", ASKER, retrieval="dense")
 
 
 def ids(rag):

@@ -11,7 +11,7 @@ import yaml
 
 from benchmarks.faults.jobs import OTHER_CHUNKING, scratch_job
 from benchmarks.faults.proxy import proxy
-from benchmarks.faults.traffic import GRANTED, READER, REVOKED
+from benchmarks.faults.traffic import ASKER, GRANTED, REVOKED
 from rag_opensearch import UNRESTRICTED, Document
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster
@@ -113,9 +113,9 @@ def run_jobs(job, builder, rag, record, direct_url):
         record("rag_operator", lambda: builder.ingest([first, second]))
     record(
         "rag_reader",
-        lambda: rag.search("the code", READER, retrieval="dense"),
-        lambda: rag.status(READER),
-        lambda: rag.text("s0", READER),
+        lambda: rag.search("the code", ASKER, retrieval="dense"),
+        lambda: rag.status(ASKER),
+        lambda: rag.text("s0", ASKER),
     )
     if job.attached:
         with closing(Cluster(direct_url)) as cluster:

@@ -1,6 +1,6 @@
 """A Haystack pipeline with the same three models. It runs in an environment of its own.
 
-Its one argument is JSON settings. It then answers each JSON question on a line of its input.
+Its one argument is JSON settings. It then answers each line of its input: `["a question"]`.
 """
 
 import gzip
@@ -91,7 +91,7 @@ def main() -> None:
     torch.set_num_threads(settings["threads"])
     with redirect_stdout(sys.stderr):
         ask = pipeline(settings)
-        for question in map(json.loads, sys.stdin):
+        for (question,) in map(json.loads, sys.stdin):
             result = ask.run({"text": question, "query": question})
             print(json.dumps(result["generator"]["replies"][0]), file=replies, flush=True)
 
