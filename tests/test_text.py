@@ -1,9 +1,12 @@
+from itertools import product
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from selectolax.lexbor import LexborHTMLParser
 
-from rag_opensearch import text as sentences
-from rag_opensearch.text import sentence_spans
+import rag_opensearch.text
+from rag_opensearch.text import comment_spans, sentence_spans, without_comments
 
 
 def split(text):
@@ -36,13 +39,13 @@ def test_a_long_paragraph_splits_as_its_sentences_do_alone():
 
 def test_the_splitter_never_sees_a_long_paragraph_at_once(monkeypatch):
     lengths = []
-    real = sentences.get_sentence_boundaries
+    real = rag_opensearch.text.get_sentence_boundaries
 
     def spy(language, text):
         lengths.append(len(text))
         return real(language, text)
 
-    monkeypatch.setattr(sentences, "get_sentence_boundaries", spy)
+    monkeypatch.setattr(rag_opensearch.text, "get_sentence_boundaries", spy)
     assert split("你好。" * 5000) == ["你好。"] * 5000
     assert max(lengths) <= 2000
     assert sum(lengths) < 2 * 15_000
@@ -54,3 +57,15 @@ def test_spans_are_trimmed_and_cover_all_but_white_space(text):
     pieces = split(text)
     assert all(piece and piece == piece.strip() for piece in pieces)
     assert "".join("".join(pieces).split()) == "".join(text.split())
+
+
+def test_comments_are_found_with_their_marks():
+    text = "a <!-- b\nc --> d <!-- e"
+    assert [text[start:end] for start, end in comment_spans(text)] == ["<!-- b\nc -->", "<!-- e"]
+
+
+def test_a_comment_ends_where_a_browser_ends_it():
+    for pieces in product(["<!--", "-", "!", ">", "x"], repeat=5):
+        text = "a<!--" + "".join(pieces) + "z"
+        shown = without_comments(text)
+        assert shown == LexborHTMLParser(text).body.text(), text

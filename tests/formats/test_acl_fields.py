@@ -7,9 +7,8 @@ import json
 import pytest
 
 from rag_opensearch import Acl, Columns, read_documents
-from rag_opensearch.formats import registry
-from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.types import Failure
+from tests.support.files import parse_in_process
 
 PERMISSIONS = [
     *[(key, "hr") for key in ("user_group", "group_id", "Okta groups", "Allowed emails")],
@@ -41,10 +40,7 @@ DATA = [
 
 @pytest.fixture
 def refused(tmp_path, monkeypatch):
-    # A process for each case would take most of the time.
-    monkeypatch.setattr(
-        ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
-    )
+    parse_in_process(monkeypatch)
 
     def refused(content, name, columns=None):
         (tmp_path / name).write_text(content)

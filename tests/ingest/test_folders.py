@@ -1,7 +1,6 @@
 """An index that follows a folder, and the text that citations refer to."""
 
 import json
-import os
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -17,14 +16,13 @@ from rag_opensearch import (
     IngestError,
     Place,
     Principal,
-    Rag,
     RagError,
 )
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.store import Cluster, index_versions, layout
-from rag_opensearch.store import layout as indices
 from rag_opensearch.store.migration import ADDED_FIELDS
+from tests.support.files import write
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 EVERYONE = Acl(allow=["group:staff"])
@@ -45,21 +43,6 @@ PAGED = Document(
 
 
 @pytest.fixture
-def rag(opensearch_url, index_name):
-    notices = []
-    options = {"generator": "google/flan-t5-small", "notify": notices.append}
-    with Rag(index_name, url=opensearch_url, **options) as rag:
-        rag.notices = notices
-        yield rag
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text.encode() if isinstance(text, str) else text)
-    os.utime(path, (1e9, 1e9))
-
-
-@pytest.fixture
 def drive(tmp_path):
     for name in ("lunch", "hr/pay", "team/desks"):
         write(tmp_path / "drive" / f"{name}.txt", f"Notes on {name}.")
@@ -68,7 +51,7 @@ def drive(tmp_path):
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The names of the files that a reader was given."""
+    """The names of the files that a parser was given."""
     names, read = [], ParserProcess.parse
     monkeypatch.setattr(
         ParserProcess, "parse", lambda self, path: names.append(path.stem) or read(self, path)
@@ -294,14 +277,14 @@ def test_an_index_from_before_places_is_upgraded_by_its_next_ingest(rag, drive, 
     def early_meta(self, meta=layout.Layout.meta.fget):
         return meta(self) | {"format": 1}
 
-    def early(kind, definition=indices.definition):
+    def early(kind, definition=layout.definition):
         body = definition(kind)
         for name in {*ADDED_FIELDS[kind]} - {"total", "gap", "old_cuts"}:
             del body["mappings"]["properties"][name]
         return body
 
     with monkeypatch.context() as patch:
-        patch.setattr(indices, "definition", early)
+        patch.setattr(layout, "definition", early)
         patch.setattr(index_versions, "upgrade", lambda *_: None)
         patch.setattr(layout.Layout, "meta", property(early_meta))
         rag.ingest([Document("first", "Notes.", acl=EVERYONE)])

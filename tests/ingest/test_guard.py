@@ -23,6 +23,7 @@ from rag_opensearch import (
 )
 from rag_opensearch.errors import ConflictError, InputError, NotFoundError
 from rag_opensearch.store import index_versions
+from tests.support.files import write
 
 STAFF, HR = Principal("s", ["staff"], "acme"), Principal("h", ["hr"], "acme")
 TEMP, OUTSIDER = Principal("t", ["staff", "temps"], "acme"), Principal("o", ["staff"], "beta")
@@ -33,18 +34,10 @@ CLOSED = "- {path: hr, allow: [group:hr]}\n" + OPEN
 
 
 @pytest.fixture
-def rag(opensearch_url, index_name):
-    notices = []
-    with stand_ins() as encoder, Rag(index_name, url=opensearch_url, notify=notices.append) as rag:
-        rag.encoder, rag.notices = encoder, notices
+def rag(rag):
+    with stand_ins() as encoder:
+        rag.encoder = encoder
         yield rag
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    os.utime(path, (1e9, 1e9))
-    return path
 
 
 def rows(path, **texts):

@@ -6,13 +6,12 @@ import pytest
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats import registry
-from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.formats.options import Columns
 from rag_opensearch.formats.sheets.documents import chosen_rows
 from rag_opensearch.formats.sheets.layout import Book
 from rag_opensearch.ingest.files import read_documents
 from rag_opensearch.types import Document
+from tests.support.files import parse_in_process
 from tests.support.tables import write_workbook
 
 PUBLIC = Acl(public=True)
@@ -21,17 +20,9 @@ HEADER = ["id", "text", "may", "not"]
 
 
 @pytest.fixture
-def notices():
-    return []
-
-
-@pytest.fixture
 def read(tmp_path, monkeypatch, notices):
     monkeypatch.chdir(tmp_path)
-    # A process for each case would take most of the time.
-    monkeypatch.setattr(
-        ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
-    )
+    parse_in_process(monkeypatch)
 
     def read(content, name="d.csv", acl=PUBLIC, layout=None, **columns):
         if isinstance(content, list):
