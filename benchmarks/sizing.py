@@ -12,7 +12,7 @@ from benchmarks.support.synthetic import K, Space, nearest, recall
 from rag_opensearch import Connection
 from rag_opensearch.settings import IndexSettings
 from rag_opensearch.store import Cluster, Store
-from rag_opensearch.store.layout import Cost, estimate
+from rag_opensearch.store.layout import Cost, estimate_cost
 from rag_opensearch.types import EncodedDocument
 
 ARGUMENTS = DATA | {"--passages": 10_000, "--questions": 100}
@@ -73,7 +73,7 @@ def main(run: Run) -> None:
             row = [dimension, quantisation, *fidelity(space, store, vectors, run.options.questions)]
         finally:
             store.drop()
-        guess = estimate(settings, dimension, text_bytes)
+        guess = estimate_cost(settings, dimension, text_bytes)
         paper = [round(PAPER_PASSAGES * each / 1e9) for each in (cost.disk, cost.memory)]
         return [*row, cost.disk, guess.disk, cost.memory, guess.memory, *paper]
 

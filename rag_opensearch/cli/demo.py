@@ -157,7 +157,7 @@ def _link_node(link: "PluginLink") -> "NodeStatus":
         if isinstance(page, Document) and page.acl and page.acl.access(_ASKERS[1]).visible
     }
     with closing(Cluster(str(node.url))) as cluster:
-        if pipelines.read(cluster, "rag") is None:
+        if pipelines.read_pipeline(cluster, "rag") is None:
             pipelines.install(cluster)
         pipelines.fill(cluster, _ARTICLES, pages)
     return node

@@ -1,4 +1,4 @@
-"""Checking a source before an index is built beside it, and what building it would cost."""
+"""Attaching a source: checking it, previewing the cost, and running the first sync."""
 
 import time
 from dataclasses import asdict, dataclass, replace
@@ -12,20 +12,24 @@ from rag_opensearch.operations.index import Index, tools_of
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, SourceFields
 from rag_opensearch.store import Cluster, Store
-from rag_opensearch.store import layout as engines
 from rag_opensearch.store.index_versions import amend_meta, read_versions, upgrade
-from rag_opensearch.store.layout import read_metas
-from rag_opensearch.store.records import refresh
-from rag_opensearch.store.security import TRUST_REMEDY, bypassed, filtering_pipeline, limiting_roles
-from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample
+from rag_opensearch.store.layout import estimate_cost, read_metas
+from rag_opensearch.store.reads import refresh
+from rag_opensearch.store.security import (
+    TRUST_REMEDY,
+    describe_bypass,
+    filtering_pipeline,
+    limiting_roles,
+)
+from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample_source
 from rag_opensearch.store.source.fields import Body, read_document
 from rag_opensearch.store.source.ledger import Ledger
 from rag_opensearch.store.source.schema import FieldUse, describe_fields
 from rag_opensearch.types import Document, Notify
 
-SHOWN: Final = 3
-SHOWN_CHARACTERS: Final = 200
-TIMED_PASSAGES: Final = 64
+_SHOWN: Final = 3
+_SHOWN_CHARACTERS: Final = 200
+_TIMED_PASSAGES: Final = 64
 
 
 @dataclass(frozen=True)
@@ -72,30 +76,30 @@ def preview(
     index: Index, fields: SourceFields, allow_unknown: bool, trust_acl_fields: bool
 ) -> Preview:
     survey, layout = _survey(index, fields, allow_unknown, trust_acl_fields), index.store.layout()
-    tools = tools_of(index.encoder(layout), index.new_chunking(layout))
+    embedder = tools_of(index.encoder(layout), index.new_chunking(layout))
     documents = [read_document(fields, doc_id, body) for doc_id, body in survey.sample]
-    cuts = [_passages(document, tools) for document in documents]
+    cuts = [_passages(document, embedder) for document in documents]
     passages = [passage for cut in cuts for passage in cut]
     scale = survey.total / max(len(documents), 1)
     count = round(scale * len(passages))
     text_bytes = sum(len((title + text).encode()) for title, text in passages)
     settings = (index.settings or IndexSettings()).over(DEFAULT_INDEX_SETTINGS)
-    dimension = tools.encoder.identity.dimension
-    cost = engines.estimate(settings, dimension, text_bytes // max(len(passages), 1))
+    dimension = embedder.encoder.identity.dimension
+    cost = estimate_cost(settings, dimension, text_bytes // max(len(passages), 1))
     visible = [each.acl for each in documents if each.acl and lets_in(each.acl)]
     shared = sum(acl.tenant is None for acl in visible)
     return Preview(
         source=fields.source,
         indices=survey.indices,
         fields=survey.uses,
-        sample=[replace(each, text=each.text[:SHOWN_CHARACTERS]) for each in documents[:SHOWN]],
+        sample=[replace(each, text=each.text[:_SHOWN_CHARACTERS]) for each in documents[:_SHOWN]],
         documents=survey.total,
         sampled=len(documents),
         without_permissions=round(scale * (len(documents) - len(visible))),
         without_tenant=round(scale * shared) if fields.tenant else None,
         skipped=round(scale * sum(not cut for cut in cuts)),
         passages=count,
-        seconds=count * _seconds_each(passages, tools),
+        seconds=count * _seconds_each(passages, embedder),
         disk_bytes=count * cost.disk,
         memory_bytes=count * cost.memory,
     )
@@ -119,7 +123,7 @@ def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bo
     if not trusted and not _was_trusted(index.store, fields):
         _check_roles(cluster, fields.source)
     refresh(cluster, fields.source)
-    total, few = sample(cluster, fields, SAMPLE)
+    total, few = sample_source(cluster, fields, SAMPLE)
     uses = describe_fields(cluster, fields, [body for _, body in few], allow_unknown=allow_unknown)
     return _Survey([member.index for member in members], total, few, uses)
 
@@ -134,13 +138,13 @@ def _was_trusted(store: Store, fields: SourceFields) -> bool:
 
 def _check_roles(cluster: Cluster, source: str) -> None:
     if (roles := limiting_roles(cluster, source)) != []:
-        raise InputError(f"{bypassed(source, roles)} {TRUST_REMEDY}")
+        raise InputError(f"{describe_bypass(source, roles)} {TRUST_REMEDY}")
     if fault := filtering_pipeline(cluster, source):
         raise InputError(f"{fault} {TRUST_REMEDY}")
 
 
 def _change_sharing(store: Store, fields: SourceFields) -> None:
-    """The one option that can change in place, as it changes only ACLs."""
+    """Store a new `share_without_tenant`: the one option that changes only ACLs."""
     layout = store.layout()
     if layout and (old := layout.source) and old != fields:
         shared = old.share_without_tenant
@@ -152,17 +156,17 @@ def _change_sharing(store: Store, fields: SourceFields) -> None:
                 amend_meta(store.cluster, each, source=asdict(fields))
 
 
-def _passages(document: Document, tools: Embedder) -> list[tuple[str, str]]:
+def _passages(document: Document, embedder: Embedder) -> list[tuple[str, str]]:
     try:
-        spans = tools.spans(validated(document))
+        spans = embedder.spans(validated(document))
     except InputError:
         return []
     return [(document.title, document.text[start:end]) for start, end in spans]
 
 
-def _seconds_each(passages: list[tuple[str, str]], tools: Embedder) -> float:
-    timed = passages[:: max(len(passages) // TIMED_PASSAGES, 1)]
-    tools.encoder.encode_passages(timed[:1])  # The first call pays for loading.
+def _seconds_each(passages: list[tuple[str, str]], embedder: Embedder) -> float:
+    timed = passages[:: max(len(passages) // _TIMED_PASSAGES, 1)]
+    embedder.encoder.encode_passages(timed[:1])  # The first call pays for loading.
     started = time.perf_counter()
-    tools.encoder.encode_passages(timed)
+    embedder.encoder.encode_passages(timed)
     return (time.perf_counter() - started) / max(len(timed), 1)

@@ -1,4 +1,4 @@
-"""Building a new passages index beside the one that serves, and moving between the two.
+"""Building a new version of an index while the old one serves, comparing them, and swapping.
 
 Both share the records and the write tokens, so a revocation or a delete holds in either.
 """
@@ -31,20 +31,25 @@ from rag_opensearch.store.search import SearchBy, search
 from rag_opensearch.text import sentence_spans
 from rag_opensearch.types import EncoderIdentity, Hit
 
-# ~ How well two indices of one corpus find what sample questions ask for.
-
-
-K: Final = 10
-SAMPLES: Final = 50
-MAX_DROP: Final = 0.1
+_K: Final = 10
+_SAMPLES: Final = 50
+_MAX_DROP: Final = 0.1
 # A sentence is a smaller part of a larger chunk, so a sound change can cost more of these.
-MAX_SAMPLED_DROP: Final = 0.25
-LEAST_LOSS: Final = 3
+_MAX_SAMPLED_DROP: Final = 0.25
+_LEAST_LOSS: Final = 3
+
+_MAX_ROUNDS: Final = 8
+_MAX_TAKEOVERS: Final = 3
+_SHORT_ROUND_SECONDS: Final = 2
+COMMIT_SECONDS: Final = 1.0
+"""The time left to a writer that began its commit just before a swap was announced."""
+
+CopyProgress = Callable[[Copied], None]
 
 
 @runtime_checkable
 class Question(Protocol):
-    """As `evaluation.read_questions` gives them."""
+    """A question to compare on, as `evaluation.read_questions` gives them."""
 
     @property
     def text(self) -> str: ...
@@ -55,10 +60,13 @@ class Question(Protocol):
 
 
 @dataclass(frozen=True)
-class _Sentence:
-    text: str
-    gold: Sequence[str]
-    answers: Sequence[str] = ()
+class IndexSpec:
+    """What a reindex is to build."""
+
+    encoder: EncoderIdentity
+    chunking: Chunking
+    settings: IndexSettings
+    encoder_folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -73,61 +81,8 @@ class Comparison:
 
     @property
     def worse(self) -> bool:
-        allowed = (MAX_SAMPLED_DROP if self.sampled else MAX_DROP) * self.questions
-        return self.before - self.after > max(allowed, LEAST_LOSS - 1)
-
-
-def check_questions(questions: Sequence[Question] | None) -> None:
-    if questions is None:
-        return
-    if not isinstance(questions, Sequence) or not all(isinstance(q, Question) for q in questions):
-        raise InputError("`questions` must be a list of Questions. Read one with `read_questions`.")
-    if not any(question.gold or question.answers for question in questions):
-        raise InputError("No question has `answers` or `gold` to compare on. Add some.")
-
-
-def compare(
-    cluster: Cluster,
-    encoder_of: Callable[[Layout], Encoder],
-    questions: Sequence[Question] | None,
-    old: Layout,
-    new: Layout,
-) -> Comparison:
-    given = _sentences(cluster, old) if questions is None else questions
-    asked = [question for question in given if question.gold or question.answers]
-
-    def found(layout: Layout) -> int:
-        vectors = (encoder_of(layout).encode_questions([each.text])[0] for each in asked)
-        direct = replace(layout, name=layout.passages)
-        legs = (SearchBy(vector.tolist(), None) for vector in vectors)
-        results = (search(cluster, direct, UNRESTRICTED, leg, K, []) for leg in legs)
-        return sum(_answers(q, result.dense) for q, result in zip(asked, results, strict=True))
-
-    return Comparison(len(asked), questions is None, found(old), found(new))
-
-
-def _sentences(cluster: Cluster, layout: Layout) -> list[_Sentence]:
-    sentences = []
-    for passage in sample_passages(cluster, layout, SAMPLES):
-        text = passage["text"]
-        longest = max((text[a:b] for a, b in sentence_spans(text)), key=len, default=text)
-        sentences.append(_Sentence(longest[:MAX_QUESTION_LENGTH], [passage["doc_id"]]))
-    return sentences
-
-
-def _answers(question: Question, hits: Sequence[Hit]) -> bool:
-    if question.gold:
-        return any(hit.doc_id in question.gold for hit in hits)
-    return any(each.casefold() in hit.text.casefold() for each in question.answers for hit in hits)
-
-
-MAX_ROUNDS: Final = 8
-MAX_TAKEOVERS: Final = 3
-SHORT_ROUND_SECONDS: Final = 2
-COMMIT_SECONDS: Final = 1.0
-"""The time left to a writer that began its commit just before a swap was announced."""
-
-CopyProgress = Callable[[Copied], None]
+        allowed = (_MAX_SAMPLED_DROP if self.sampled else _MAX_DROP) * self.questions
+        return self.before - self.after > max(allowed, _LEAST_LOSS - 1)
 
 
 @dataclass(frozen=True)
@@ -144,81 +99,27 @@ class ReindexReport:
     comparison: Comparison | None = None
 
 
-@dataclass(frozen=True)
-class IndexSpec:
-    encoder: EncoderIdentity
-    chunking: Chunking
-    settings: IndexSettings
-    encoder_folder: str | None = None
-
-
-class CatchUp:
-    """Each round gives `target` what has changed in the records since the last."""
-
-    def __init__(
-        self,
-        store: Store,
-        target: Layout,
-        tools_for: EmbedderFor,
-        part: Slice | None = None,
-        progress: CopyProgress | None = None,
-    ) -> None:
-        self._cluster, self._tools_for, self._part = store.cluster, tools_for, part
-        self._progress, self._feed = progress, RecordFeed(store.cluster, target)
-        self.target, self.copied = target, Copied()
-
-    def round(self) -> int:
-        """How many documents it copied."""
-        before = self.copied.documents
-        for records in self._feed.changes():
-            mine = [r for r in records if self._part is None or self._part.holds(r.doc_id)]
-            self.copied.add(copy_missing(self._cluster, self.target, mine, self._tools_for))
-            if self._progress:
-                self._progress(self.copied)
-        return self.copied.documents - before
-
-    def until_close(self) -> None:
-        for _ in range(MAX_ROUNDS):
-            started = time.monotonic()
-            if not self.round() or time.monotonic() - started < SHORT_ROUND_SECONDS:
-                return
-
-    def report(
-        self, *, serving: bool, swapped: bool = False, comparison: Comparison | None = None
-    ) -> ReindexReport:
-        layout = self.target
-        built = layout.encoder, layout.chunking, layout.settings
-        return ReindexReport(layout.index, serving, swapped, *built, self.copied, comparison)
-
-
-def catch_up(store: Store, target: Layout, tools_for: EmbedderFor) -> Copied:
-    """Copy into `target` whatever only another index of its family has."""
-    work = CatchUp(store, target, tools_for)
-    work.round()
-    return work.copied
-
-
 def reindex(
     store: Store,
-    wish: IndexSpec,
-    tools_for: EmbedderFor,
+    spec: IndexSpec,
+    embedder_for: EmbedderFor,
     compare: Callable[[Layout, Layout], Comparison] | None = None,
     *,
     swap: bool = True,
     part: Slice | None = None,
     progress: CopyProgress | None = None,
 ) -> ReindexReport:
-    """Running it again continues a killed run, or finishes one that had swapped."""
+    """Build `spec` and swap to it. A rerun continues a killed run, even one that had swapped."""
     check_instance(part, Slice, "part")
     old = store.require()
-    settings = wish.settings.over(old.settings)
-    if (wish.encoder, wish.chunking, settings) == (old.encoder, old.chunking, old.settings):
-        return _finish(store, CatchUp(store, old, tools_for, progress=progress))
-    folder = wish.encoder_folder or (old.encoder_folder if wish.encoder == old.encoder else None)
+    settings = spec.settings.over(old.settings)
+    if (spec.encoder, spec.chunking, settings) == (old.encoder, old.chunking, old.settings):
+        return _finish(store, _CatchUp(store, old, embedder_for, progress=progress))
+    folder = spec.encoder_folder or (old.encoder_folder if spec.encoder == old.encoder else None)
     new = index_versions.create_replacement(
-        store.cluster, old, wish.encoder, wish.chunking, settings, folder
+        store.cluster, old, spec.encoder, spec.chunking, settings, folder
     )
-    work = CatchUp(store, new, tools_for, part, progress)
+    work = _CatchUp(store, new, embedder_for, part, progress)
     work.until_close()
     if part is not None:
         return work.report(serving=False)
@@ -227,7 +128,7 @@ def reindex(
         return work.report(serving=False, comparison=comparison)
     if comparison and comparison.worse:
         raise RegressionError(
-            f"The new index finds a right passage in its top {K} for {comparison.after} of "
+            f"The new index finds a right passage in its top {_K} for {comparison.after} of "
             f"{comparison.questions} questions, and the old for {comparison.before}, so the old "
             "still serves. Run this again with --force, or remove the new one with --discard."
         )
@@ -236,34 +137,29 @@ def reindex(
 
 
 def rollback(
-    store: Store, tools_for: EmbedderFor, progress: CopyProgress | None = None
+    store: Store, embedder_for: EmbedderFor, progress: CopyProgress | None = None
 ) -> ReindexReport:
     """Return to the index before the last reindex, with all that has changed since."""
     current = store.require()
     others = index_versions.read_versions(store.cluster, current)
     for previous in others:
         if previous.index == current.replaces:
-            work = CatchUp(store, previous, tools_for, progress=progress)
+            work = _CatchUp(store, previous, embedder_for, progress=progress)
             _take_over(store, current, work)
             return _finish(store, work, swapped=True)
     if any(other.replaces == current.index and other.takeover_until for other in others):
-        return _finish(store, CatchUp(store, current, tools_for, progress=progress))
+        return _finish(store, _CatchUp(store, current, embedder_for, progress=progress))
     raise NotFoundError(
         f"Index {store.name!r} has no earlier index to return to. `reindex` builds any other."
     )
 
 
-def discard(store: Store, tools_for: EmbedderFor) -> list[str]:
+def discard(store: Store, embedder_for: EmbedderFor) -> list[str]:
     """Remove the rollback and any unfinished build. Returns their names."""
     current = store.require()
-    spare = [
-        each
-        for each in index_versions.read_versions(store.cluster, current)
-        if each.index != current.index
-    ]
-    if spare:
+    if spare := index_versions.read_spares(store.cluster, current):
         # A swap that was killed may have left a document in one of them alone.
-        catch_up(store, current, tools_for)
+        _CatchUp(store, current, embedder_for).round()
         index_versions.discard(store.cluster, current, spare)
     return [each.index for each in spare]
 
@@ -292,9 +188,78 @@ def swap_to(store: Store, other: str, consent: Consent = NO_CONSENT) -> Layout:
     return store.require()
 
 
-def _take_over(store: Store, old: Layout, work: CatchUp) -> None:
+def check_questions(questions: Sequence[Question] | None) -> None:
+    if questions is None:
+        return
+    if not isinstance(questions, Sequence) or not all(isinstance(q, Question) for q in questions):
+        raise InputError("`questions` must be a list of Questions. Read one with `read_questions`.")
+    if not any(question.gold or question.answers for question in questions):
+        raise InputError("No question has `answers` or `gold` to compare on. Add some.")
+
+
+def compare(
+    cluster: Cluster,
+    encoder_of: Callable[[Layout], Encoder],
+    questions: Sequence[Question] | None,
+    old: Layout,
+    new: Layout,
+) -> Comparison:
+    """Count the questions that each version retrieves a right passage for."""
+    given = _sentences(cluster, old) if questions is None else questions
+    asked = [question for question in given if question.gold or question.answers]
+
+    def found(layout: Layout) -> int:
+        vectors = (encoder_of(layout).encode_questions([each.text])[0] for each in asked)
+        direct = replace(layout, name=layout.passages)
+        queries = (SearchBy(vector.tolist(), None) for vector in vectors)
+        results = (search(cluster, direct, UNRESTRICTED, query, _K, []) for query in queries)
+        return sum(_answers(q, result.dense) for q, result in zip(asked, results, strict=True))
+
+    return Comparison(len(asked), questions is None, found(old), found(new))
+
+
+class _CatchUp:
+    """Copies into `target` what only other versions have, a round of changes at a time."""
+
+    def __init__(
+        self,
+        store: Store,
+        target: Layout,
+        embedder_for: EmbedderFor,
+        part: Slice | None = None,
+        progress: CopyProgress | None = None,
+    ) -> None:
+        self._cluster, self._embedder_for, self._part = store.cluster, embedder_for, part
+        self._progress, self._feed = progress, RecordFeed(store.cluster, target)
+        self.target, self.copied = target, Copied()
+
+    def round(self) -> int:
+        """Copy what changed since the last round. Return the number of documents."""
+        before = self.copied.documents
+        for records in self._feed.changes():
+            mine = [r for r in records if self._part is None or self._part.holds(r.doc_id)]
+            self.copied.add(copy_missing(self._cluster, self.target, mine, self._embedder_for))
+            if self._progress:
+                self._progress(self.copied)
+        return self.copied.documents - before
+
+    def until_close(self) -> None:
+        for _ in range(_MAX_ROUNDS):
+            started = time.monotonic()
+            if not self.round() or time.monotonic() - started < _SHORT_ROUND_SECONDS:
+                return
+
+    def report(
+        self, *, serving: bool, swapped: bool = False, comparison: Comparison | None = None
+    ) -> ReindexReport:
+        layout = self.target
+        built = layout.encoder, layout.chunking, layout.settings
+        return ReindexReport(layout.index, serving, swapped, *built, self.copied, comparison)
+
+
+def _take_over(store: Store, old: Layout, work: _CatchUp) -> None:
     try:
-        for _ in range(MAX_TAKEOVERS):
+        for _ in range(_MAX_TAKEOVERS):
             work.until_close()
             deadline = time.monotonic() + index_versions.TAKEOVER_SECONDS / 2
             index_versions.announce_takeover(
@@ -313,18 +278,40 @@ def _take_over(store: Store, old: Layout, work: CatchUp) -> None:
 
 
 def _finish(
-    store: Store, work: CatchUp, *, swapped: bool = False, comparison: Comparison | None = None
+    store: Store, work: _CatchUp, *, swapped: bool = False, comparison: Comparison | None = None
 ) -> ReindexReport:
     """Take in the last writes, then keep only the index before this one and those after it."""
     work.round()
     serving = work.target
-    members = index_versions.read_versions(store.cluster, serving)
-    if any(each.settings.replicas != serving.settings.replicas for each in members):
+    versions = index_versions.read_versions(store.cluster, serving)
+    if any(each.settings.replicas != serving.settings.replicas for each in versions):
         index_versions.replicate_companions(store.cluster, serving)
     outdated = [
         each
-        for each in members
+        for each in versions
         if each.index not in (serving.index, serving.replaces) and each.replaces != serving.index
     ]
     index_versions.discard(store.cluster, serving, outdated)
     return work.report(serving=True, swapped=swapped, comparison=comparison)
+
+
+@dataclass(frozen=True)
+class _Sentence:
+    text: str
+    gold: Sequence[str]
+    answers: Sequence[str] = ()
+
+
+def _sentences(cluster: Cluster, layout: Layout) -> list[_Sentence]:
+    sentences = []
+    for passage in sample_passages(cluster, layout, _SAMPLES):
+        text = passage["text"]
+        longest = max((text[a:b] for a, b in sentence_spans(text)), key=len, default=text)
+        sentences.append(_Sentence(longest[:MAX_QUESTION_LENGTH], [passage["doc_id"]]))
+    return sentences
+
+
+def _answers(question: Question, hits: Sequence[Hit]) -> bool:
+    if question.gold:
+        return any(hit.doc_id in question.gold for hit in hits)
+    return any(each.casefold() in hit.text.casefold() for each in question.answers for hit in hits)

@@ -1,4 +1,4 @@
-"""What to tell a user when a request fails: the cause, then the remedy."""
+"""Failed requests: which are worth trying again, and how to explain the rest to a user."""
 
 import random
 import ssl
@@ -11,7 +11,31 @@ from urllib3.exceptions import ConnectTimeoutError
 
 from rag_opensearch.errors import RagError
 
-MAX_REASON_LENGTH: Final = 300
+_MAX_REASON_LENGTH: Final = 300
+ATTEMPTS: Final = 8
+FIRST_PAUSE: Final = 0.1
+
+_PASSING_STATUSES: Final = (429, 502, 503, 504)
+# These come with any status, or with none inside a reply of 200.
+_PASSING_TYPES: Final = frozenset(
+    {
+        "already_closed_exception",
+        "circuit_breaking_exception",
+        "cluster_manager_not_discovered_exception",
+        "connect_transport_exception",
+        "illegal_index_shard_state_exception",
+        "index_shard_closed_exception",
+        "no_shard_available_action_exception",
+        "node_closed_exception",
+        "node_disconnected_exception",
+        "node_not_connected_exception",
+        "rejected_execution_exception",
+        "retry_on_primary_exception",
+        "search_context_missing_exception",
+        "shard_not_found_exception",
+        "unavailable_shards_exception",
+    }
+)
 
 
 class NotOpenSearch(exceptions.OpenSearchException):
@@ -26,12 +50,54 @@ class ReplyLost(exceptions.OpenSearchException):
         self.error, self.address, self.wrote = error, address, wrote
 
 
+def attempts() -> Iterator[int]:
+    """Count tries, with a doubling, jittered pause before each repeat: 13 s in all at most."""
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1))
+        yield attempt
+
+
+def passing_cause(error: Any, status: object = None) -> str | None:
+    """Name a failure that may pass by itself. None if waiting would not help."""
+    types = [str(cause.get("type")) for cause in _reported_causes(error)]
+    # Too many buckets is a 503.
+    if is_lasting_block(error) or "too_many_buckets_exception" in types:
+        return None
+    for kind in types:
+        if kind in _PASSING_TYPES or kind == "cluster_block_exception":
+            return kind
+    # The index was there when the search began, so a node gave up its shard meanwhile.
+    if "search_phase_execution_exception" in types and "index_not_found_exception" in types:
+        return "shard_not_found_exception"
+    return f"HTTP {status}" if status in _PASSING_STATUSES else None
+
+
+def passing_cause_within(reply: Any) -> str | None:
+    """Name a passing failure in a reply of 200, whose parts fail one by one."""
+    causes = [passing_cause(*failure) for failure in _failures(reply)]
+    return causes[0] if causes and all(causes) else None
+
+
+def is_lasting_block(error: Any) -> bool:
+    """Tell whether a block needs an operator, as a full disk's does, though it comes as a 429.
+
+    The lack of a cluster manager comes as a block too, but passes.
+    """
+    return any(
+        cause.get("type") == "cluster_block_exception"
+        and "SERVICE_UNAVAILABLE/" not in str(cause.get("reason"))
+        for cause in _reported_causes(error)
+    )
+
+
 def never_sent(error: exceptions.TransportError) -> bool:
-    """Whether connecting failed. A refusal and an unknown host are kinds of this time-out."""
+    """Tell whether connecting failed. A refusal and an unknown host count as this time-out."""
     return isinstance(error.args[2], ConnectTimeoutError)
 
 
 def explain(error: exceptions.OpenSearchException, address: str) -> str:
+    """Return the cause, then the remedy."""
     if isinstance(error, ReplyLost):
         unsent = isinstance(
             _causes(error.error.args[2])[-1], RagError | ssl.SSLCertVerificationError
@@ -87,7 +153,7 @@ def _explain_no_reply(error: exceptions.ConnectionError, address: str) -> str:
 
 
 def _causes(error: BaseException) -> list[BaseException]:
-    """The error and those it wraps. urllib3 wraps by argument as well as by cause."""
+    """List the error and those it wraps. urllib3 wraps by argument as well as by cause."""
     inner = error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None)
     return [error, *_causes(inner)] if inner else [error]
 
@@ -129,80 +195,13 @@ def _explain_refusal(error: exceptions.TransportError, address: str) -> str:
 
 
 def _root_cause(body: Any) -> tuple[str, str]:
-    """OpenSearch's own type and reason. A proxy's text is left out: AWS's echoes the token."""
+    """Return OpenSearch's type and reason. A proxy's text is left out: AWS's echoes the token."""
     match body:
         case {"error": {"root_cause": [{"type": kind} as root, *_]} | ({"type": kind} as root)}:
             reason = " ".join(str(root.get("reason")).split())
-            cut = "..." if len(reason) > MAX_REASON_LENGTH else ""
-            return str(kind), reason[:MAX_REASON_LENGTH] + cut
+            cut = "..." if len(reason) > _MAX_REASON_LENGTH else ""
+            return str(kind), reason[:_MAX_REASON_LENGTH] + cut
     return "", ""
-
-
-# ~ Which failures pass by themselves, and how long to wait for that.
-
-
-ATTEMPTS: Final = 8
-FIRST_PAUSE: Final = 0.1
-
-PASSING_STATUSES: Final = (429, 502, 503, 504)
-# These come with any status, or with none inside a reply of 200.
-PASSING_TYPES: Final = frozenset(
-    {
-        "already_closed_exception",
-        "circuit_breaking_exception",
-        "cluster_manager_not_discovered_exception",
-        "connect_transport_exception",
-        "illegal_index_shard_state_exception",
-        "index_shard_closed_exception",
-        "no_shard_available_action_exception",
-        "node_closed_exception",
-        "node_disconnected_exception",
-        "node_not_connected_exception",
-        "rejected_execution_exception",
-        "retry_on_primary_exception",
-        "search_context_missing_exception",
-        "shard_not_found_exception",
-        "unavailable_shards_exception",
-    }
-)
-
-
-def attempts() -> Iterator[int]:
-    """Count tries, with a doubling, jittered pause before each repeat: 13 s in all at most."""
-    for attempt in range(ATTEMPTS):
-        if attempt:
-            time.sleep(FIRST_PAUSE * 2 ** (attempt - 1) * random.uniform(0.5, 1))
-        yield attempt
-
-
-def is_lasting_block(error: Any) -> bool:
-    """A full disk's block comes as a 429, and the lack of a cluster manager as a block."""
-    return any(
-        cause.get("type") == "cluster_block_exception"
-        and "SERVICE_UNAVAILABLE/" not in str(cause.get("reason"))
-        for cause in _reported_causes(error)
-    )
-
-
-def passing_cause(error: Any, status: object = None) -> str | None:
-    """A name for the failure, unless waiting would not help."""
-    types = [str(cause.get("type")) for cause in _reported_causes(error)]
-    # Too many buckets is a 503.
-    if is_lasting_block(error) or "too_many_buckets_exception" in types:
-        return None
-    for kind in types:
-        if kind in PASSING_TYPES or kind == "cluster_block_exception":
-            return kind
-    # The index was there when the search began, so a node gave up its shard meanwhile.
-    if "search_phase_execution_exception" in types and "index_not_found_exception" in types:
-        return "shard_not_found_exception"
-    return f"HTTP {status}" if status in PASSING_STATUSES else None
-
-
-def passing_cause_within(reply: Any) -> str | None:
-    """The same for a reply of 200, whose searches, documents and shards fail one by one."""
-    causes = [passing_cause(*failure) for failure in _failures(reply)]
-    return causes[0] if causes and all(causes) else None
 
 
 def _failures(reply: Any) -> Iterator[tuple[Any, object]]:

@@ -12,34 +12,114 @@ from rag_opensearch.store import metadata
 from rag_opensearch.store.metadata import Scalar
 from rag_opensearch.store.permissions import Query
 
-# ~ The queries of a filter that name a field: checked, then built anew.
-
-
-METADATA: Final = "metadata."
-ANALYSED: Final = ("title", "text")
-FIELDS: Final = ("doc_id", *ANALYSED, "acl.allow", "acl.deny", "acl.public", "acl.tenant")
+_METADATA: Final = "metadata."
+_ANALYSED: Final = ("title", "text")
+_FIELDS: Final = ("doc_id", *_ANALYSED, "acl.allow", "acl.deny", "acl.public", "acl.tenant")
 # A filter has no score and no named matches, so these are accepted and dropped.
-IGNORED: Final = ("boost", "_name")
-BOUNDS: Final = ("gt", "gte", "lt", "lte")
+_IGNORED: Final = ("boost", "_name")
+_BOUNDS: Final = ("gt", "gte", "lt", "lte")
 # Lucene compiles patterns and bounds to automata, whose size it limits.
-MAX_PATTERN: Final = 256
-MAX_INTEGER: Final = 10**308
+_MAX_PATTERN: Final = 256
+_MAX_INTEGER: Final = 10**308
+_MAX_DEPTH: Final = 10
+# With the question's terms, this stays under Lucene's limit of 1,024 clauses.
+_MAX_CLAUSES: Final = 200
+_OCCURRENCES: Final = ("must", "filter", "should", "must_not")
+_SUPPORTED: Final = (
+    "bool, constant_score, term, terms, range, exists, prefix, wildcard, match, match_phrase, "
+    "match_all, match_none, ids"
+)
+# Never fewer than the analyser's tokens: outside ASCII, each letter can be one.
+_WORD: Final = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
 
 
-def options(query: str, body: object, allowed: Collection[str]) -> dict[str, Any]:
+def translate_filter(filter: object) -> Query:
+    """Build the query that means `filter` on the stored fields."""
+    return _Translation().query(filter, 1)
+
+
+class _Translation:
+    """One walk over a filter, which stops as soon as it is too big."""
+
+    def __init__(self) -> None:
+        self._clauses = 0
+
+    def query(self, node: object, depth: int) -> Query:
+        if not isinstance(node, Mapping) or len(node) != 1:
+            raise InputError(
+                "A filter, and each clause in it, must be an object with exactly one query, "
+                'such as {"term": {"metadata.year": 2026}}. Join several with `bool`.'
+            )
+        if depth > _MAX_DEPTH:
+            raise InputError(f"The filter is nested more than {_MAX_DEPTH} deep. Flatten it.")
+        self._spend(1)
+        [(kind, body)] = node.items()
+        match kind:
+            case "bool":
+                return self._bool(body, depth)
+            case "constant_score":
+                return self.query(_options(kind, body, ["filter"]).get("filter"), depth + 1)
+            case "match_all" | "match_none":
+                return {kind: _options(kind, body, [])}
+            case "ids":
+                return _terms("doc_id", _options(kind, body, ["values"]).get("values"))
+            case "exists":
+                return _exists(body)
+            case "terms":
+                return _terms(*_one_field(kind, body))
+            case "range":
+                return _range(*_one_field(kind, body))
+            case "term" | "prefix" | "wildcard":
+                return _pattern(kind, *_one_field(kind, body))
+            case "match" | "match_phrase":
+                return self._match(kind, *_one_field(kind, body))
+        raise InputError(f"A filter cannot use the query {kind!r}. Use one of: {_SUPPORTED}.")
+
+    def _spend(self, clauses: int) -> None:
+        self._clauses += clauses
+        if self._clauses > _MAX_CLAUSES:
+            raise InputError(
+                f"The filter has more than {_MAX_CLAUSES} clauses and words to match. "
+                "Put values of one field into a single `terms`."
+            )
+
+    def _match(self, kind: str, field: str, spec: object) -> Query:
+        query = _match(kind, field, spec)
+        if "match" in query:
+            self._spend(len(_WORD.findall(str(query["match"][field]["query"]))))
+        return query
+
+    def _bool(self, body: object, depth: int) -> Query:
+        given = _options("bool", body, (*_OCCURRENCES, "minimum_should_match"))
+        built: dict[str, Any] = {}
+        for occurrence in _OCCURRENCES:
+            clauses = given.get(occurrence, [])
+            clauses = clauses if isinstance(clauses, list | tuple) else [clauses]
+            built[occurrence] = [self.query(clause, depth + 1) for clause in clauses]
+        if "minimum_should_match" in given:
+            least = _least(given["minimum_should_match"], len(built["should"]))
+            # OpenSearch would let an empty `should` match everything.
+            if least > len(built["should"]):
+                return {"match_none": {}}
+            if least:
+                built["minimum_should_match"] = least
+        return {"bool": built}
+
+
+def _options(query: str, body: object, allowed: Collection[str]) -> dict[str, Any]:
     if not isinstance(body, Mapping):
         raise InputError(f"`{query}` in a filter takes an object, not {type(body).__name__}.")
     for key in body:
-        if key not in allowed and key not in IGNORED:
+        if key not in allowed and key not in _IGNORED:
             raise InputError(
                 f"`{query}` in a filter has no option {key!r}. "
                 f"It takes: {', '.join(allowed) or 'nothing'}."
             )
-    return {key: value for key, value in body.items() if key not in IGNORED}
+    return {key: value for key, value in body.items() if key not in _IGNORED}
 
 
-def one_field(query: str, body: object) -> tuple[str, Any]:
-    keys = [key for key in body if key not in IGNORED] if isinstance(body, Mapping) else []
+def _one_field(query: str, body: object) -> tuple[str, Any]:
+    keys = [key for key in body if key not in _IGNORED] if isinstance(body, Mapping) else []
     if not isinstance(body, Mapping) or len(keys) != 1:
         raise InputError(
             f'`{query}` in a filter takes exactly one field, as in {{"{query}": '
@@ -50,13 +130,13 @@ def one_field(query: str, body: object) -> tuple[str, Any]:
 
 def _field(name: Any) -> str:
     check_text(name, "A field in a filter")
-    if name.startswith(METADATA) and name != METADATA:
+    if name.startswith(_METADATA) and name != _METADATA:
         return str(name)
-    if (plain := str(name.removesuffix(".keyword"))) in FIELDS:
+    if (plain := str(name.removesuffix(".keyword"))) in _FIELDS:
         return plain
     raise InputError(
         f"A filter cannot use the field {name!r}. Use metadata.KEY, as in "
-        f"{METADATA + name!r}, or one of: {', '.join(FIELDS)}."
+        f"{_METADATA + name!r}, or one of: {', '.join(_FIELDS)}."
     )
 
 
@@ -76,7 +156,7 @@ def _scalar(value: object, field: str) -> Scalar:
         return str.__str__(value)
     if isinstance(value, bool):
         return value
-    if isinstance(value, int) and abs(value) <= MAX_INTEGER:
+    if isinstance(value, int) and abs(value) <= _MAX_INTEGER:
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
         return float(value)
@@ -90,13 +170,13 @@ def _short(query: str, field: str, value: object) -> Scalar:
     if field == "acl.public":
         raise InputError(f"`{query}` does not apply to 'acl.public'. Use `term`.")
     scalar = _scalar(value, field)
-    if isinstance(scalar, str) and len(scalar) > MAX_PATTERN:
-        raise InputError(f"`{query}` in a filter takes {MAX_PATTERN} characters at most.")
+    if isinstance(scalar, str) and len(scalar) > _MAX_PATTERN:
+        raise InputError(f"`{query}` in a filter takes {_MAX_PATTERN} characters at most.")
     return scalar
 
 
 def _long_form(query: str, spec: Any, key: str, *others: str) -> dict[str, Any]:
-    given = options(query, spec, (key, *others)) if isinstance(spec, Mapping) else {key: spec}
+    given = _options(query, spec, (key, *others)) if isinstance(spec, Mapping) else {key: spec}
     if key not in given:
         raise InputError(f"`{query}` in a filter needs a `{key}`.")
     return given
@@ -104,12 +184,12 @@ def _long_form(query: str, spec: Any, key: str, *others: str) -> dict[str, Any]:
 
 def _equals(field: str, values: Collection[object]) -> Query:
     scalars = [_scalar(value, field) for value in values]
-    if field.startswith(METADATA):
-        return metadata.equals(field.removeprefix(METADATA), scalars)
+    if field.startswith(_METADATA):
+        return metadata.equals(field.removeprefix(_METADATA), scalars)
     return {"terms": {_exact(field): scalars}}
 
 
-def terms(field: str, values: object) -> Query:
+def _terms(field: str, values: object) -> Query:
     if isinstance(values, Mapping):
         raise InputError(
             "A filter cannot use a `terms` lookup, which reads another document. List the values."
@@ -119,8 +199,8 @@ def terms(field: str, values: object) -> Query:
     return _equals(field, values)
 
 
-def pattern(query: str, field: str, spec: object) -> Query:
-    """`term`, `prefix` or `wildcard`."""
+def _pattern(query: str, field: str, spec: object) -> Query:
+    """Translate `term`, `prefix` or `wildcard`."""
     given = _long_form(query, spec, "value", "case_insensitive")
     fold = given.get("case_insensitive", False)
     if not isinstance(fold, bool):
@@ -130,125 +210,40 @@ def pattern(query: str, field: str, spec: object) -> Query:
     text = _short(query, field, given["value"])
     if not isinstance(text, str):
         raise InputError(f"`{query}` in a filter takes a string. Use `range` for numbers.")
-    if field.startswith(METADATA):
-        return metadata.string_matches(query, field.removeprefix(METADATA), text, fold)
+    if field.startswith(_METADATA):
+        return metadata.string_matches(query, field.removeprefix(_METADATA), text, fold)
     return {query: {_exact(field): {"value": text, "case_insensitive": fold}}}
 
 
-def between(field: str, spec: object) -> Query:
-    given = options("range", spec, BOUNDS)
+def _range(field: str, spec: object) -> Query:
+    given = _options("range", spec, _BOUNDS)
     bounds = {side: _short("range", field, v) for side, v in given.items() if v is not None}
     if {"gt", "gte"} <= bounds.keys() or {"lt", "lte"} <= bounds.keys():
         raise InputError("`range` in a filter takes one lower and one upper bound at most.")
     if not bounds:
-        return exists({"field": field})
-    if field.startswith(METADATA):
-        return metadata.between(field.removeprefix(METADATA), bounds)
+        return _exists({"field": field})
+    if field.startswith(_METADATA):
+        return metadata.between(field.removeprefix(_METADATA), bounds)
     return {"range": {_exact(field): bounds}}
 
 
-def exists(body: object) -> Query:
-    field = _field(options("exists", body, ["field"]).get("field"))
-    if field.startswith(METADATA):
-        return metadata.exists(field.removeprefix(METADATA))
+def _exists(body: object) -> Query:
+    field = _field(_options("exists", body, ["field"]).get("field"))
+    if field.startswith(_METADATA):
+        return metadata.exists(field.removeprefix(_METADATA))
     return {"exists": {"field": field}}
 
 
-def match(query: str, field: str, spec: object) -> Query:
-    """`match` or `match_phrase`. On a field that is not analysed, both mean `term`."""
+def _match(query: str, field: str, spec: object) -> Query:
+    """Translate `match` or `match_phrase`. On a field that is not analysed, both mean `term`."""
     given = _long_form(query, spec, "query", "operator" if query == "match" else "slop")
     if str(given.get("operator", "or")).lower() not in ("and", "or"):
         raise InputError("`operator` in a filter must be 'and' or 'or'.")
     if type(slop := given.get("slop", 0)) is not int or not 0 <= slop <= 1000:
         raise InputError("`slop` in a filter must be a whole number from 0 to 1000.")
-    if field not in ANALYSED:
+    if field not in _ANALYSED:
         return _equals(field, [given["query"]])
     return {query: {field: {**given, "query": _scalar(given["query"], field)}}}
-
-
-MAX_DEPTH: Final = 10
-# With the question's terms, this stays under Lucene's limit of 1,024 clauses.
-MAX_CLAUSES: Final = 200
-OCCURRENCES: Final = ("must", "filter", "should", "must_not")
-SUPPORTED: Final = (
-    "bool, constant_score, term, terms, range, exists, prefix, wildcard, match, match_phrase, "
-    "match_all, match_none, ids"
-)
-# Never fewer than the analyser's tokens: outside ASCII, each letter can be one.
-WORD: Final = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
-
-
-def translate_filter(filter: object) -> Query:
-    """The query that means `filter` on the stored fields."""
-    return _Translation().query(filter, 1)
-
-
-class _Translation:
-    """One walk over a filter, which stops as soon as it is too big."""
-
-    def __init__(self) -> None:
-        self._clauses = 0
-
-    def query(self, node: object, depth: int) -> Query:
-        if not isinstance(node, Mapping) or len(node) != 1:
-            raise InputError(
-                "A filter, and each clause in it, must be an object with exactly one query, "
-                'such as {"term": {"metadata.year": 2026}}. Join several with `bool`.'
-            )
-        if depth > MAX_DEPTH:
-            raise InputError(f"The filter is nested more than {MAX_DEPTH} deep. Flatten it.")
-        self._spend(1)
-        [(kind, body)] = node.items()
-        match kind:
-            case "bool":
-                return self._bool(body, depth)
-            case "constant_score":
-                return self.query(options(kind, body, ["filter"]).get("filter"), depth + 1)
-            case "match_all" | "match_none":
-                return {kind: options(kind, body, [])}
-            case "ids":
-                return terms("doc_id", options(kind, body, ["values"]).get("values"))
-            case "exists":
-                return exists(body)
-            case "terms":
-                return terms(*one_field(kind, body))
-            case "range":
-                return between(*one_field(kind, body))
-            case "term" | "prefix" | "wildcard":
-                return pattern(kind, *one_field(kind, body))
-            case "match" | "match_phrase":
-                return self._match(kind, *one_field(kind, body))
-        raise InputError(f"A filter cannot use the query {kind!r}. Use one of: {SUPPORTED}.")
-
-    def _spend(self, clauses: int) -> None:
-        self._clauses += clauses
-        if self._clauses > MAX_CLAUSES:
-            raise InputError(
-                f"The filter has more than {MAX_CLAUSES} clauses and words to match. "
-                "Put values of one field into a single `terms`."
-            )
-
-    def _match(self, kind: str, field: str, spec: object) -> Query:
-        query = match(kind, field, spec)
-        if "match" in query:
-            self._spend(len(WORD.findall(str(query["match"][field]["query"]))))
-        return query
-
-    def _bool(self, body: object, depth: int) -> Query:
-        given = options("bool", body, (*OCCURRENCES, "minimum_should_match"))
-        built: dict[str, Any] = {}
-        for occurrence in OCCURRENCES:
-            clauses = given.get(occurrence, [])
-            clauses = clauses if isinstance(clauses, list | tuple) else [clauses]
-            built[occurrence] = [self.query(clause, depth + 1) for clause in clauses]
-        if "minimum_should_match" in given:
-            least = _least(given["minimum_should_match"], len(built["should"]))
-            # OpenSearch would let an empty `should` match everything.
-            if least > len(built["should"]):
-                return {"match_none": {}}
-            if least:
-                built["minimum_should_match"] = least
-        return {"bool": built}
 
 
 def _least(spec: object, clauses: int) -> int:

@@ -1,7 +1,11 @@
 """What a write may do to who sees a document: access widens only when someone says so.
 
-Each function takes a record as it was read and gives the record as it is to be. The writer
+Each function takes a record as it was read and returns the record as it is to be. The writer
 stores that only if the record has not changed since, so no check can be overtaken.
+
+A record's `filing` says how its file was read, and its `hold` is an operator's override. A filing
+without a `root` comes from an older format, which did not say who gave the ACL. Such a record is
+judged more strictly.
 """
 
 import os
@@ -15,20 +19,39 @@ from typing import Final
 
 from rag_opensearch.acl import Access, Acl, Principal, lets_in
 from rag_opensearch.errors import ConflictError, InputError
-from rag_opensearch.store import records as filed
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.permissions import NOBODY, OTHER_TENANTS, opened, revoked
-from rag_opensearch.store.records import DELETE, Hidden, Hold, Record
+from rag_opensearch.store.records import (
+    DELETE,
+    HELD,
+    Hidden,
+    Hold,
+    Record,
+    find_records,
+    nearest_around,
+    under_paths,
+)
 from rag_opensearch.types import Filing
 
-_NAMED: Final = 5
+MOST_NAMED: Final = 5
 _ROWS_COMPARED: Final = 1000
+
+IsFree = Callable[[Record, bool], bool]
+"""Whether another file may take a file's document, given whether it has the same text."""
+Excludes = Callable[[Collection[str], Filing], bool]
+
+_WHY_HIDDEN: Final = {
+    Hidden.GONE: "its file or row is gone",
+    Hidden.EXCLUDED: "its file is excluded",
+    Hidden.UNREADABLE: "the last run could not store its file or row",
+    Hidden.CLOSED: "a rule lets nobody in",
+}
 
 
 @dataclass(frozen=True)
 class Consent:
-    """What the caller says is meant."""
+    """The changes that the caller says are meant."""
 
     widen: bool = False
     change_tenant: bool = False
@@ -44,41 +67,20 @@ NO_CONSENT: Final = Consent()
 
 
 class RefusedError(ConflictError):
-    """`opens` is whom the write would let in. `record` has what it takes away, which holds."""
+    """A write would let in `opens`. `record` has its revocations, which are to be stored."""
 
     def __init__(self, message: str, opens: Iterable[str] = (), record: Record | None = None):
         super().__init__(message)
         self.opens, self.record = tuple(opens), record
 
 
-def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
-
-
-def revoke(old: Record, filing: Filing) -> Record:
-    """What a rerun takes away holds at once, even if its write is refused or never comes."""
-    # A record from before files were noted is given its file, so that a sweep can find it.
-    stored, after = old.filing or Filing(filing.file, old.acl or NOBODY, NOBODY), filing.acl
-    forgotten = stored.ruled and not (filing.ruled or filing.own_acl)
-    if forgotten or (_may_be_operators(old) and opened(stored.acl, after)):
-        after = replace(after, allow=stored.acl.allow, public=stored.acl.public)
-    noted = replace(stored, unsettled=stored.acl != filing.acl)
-    return replace(old, filing=noted).showing(old.acl and revoked(old.acl, stored.acl, after))
-
-
-IsFree = Callable[[Record, bool], bool]
-"""Whether another file may take a file's document, given whether it has the same text."""
-Excludes = Callable[[Collection[str], Filing], bool]
-
-
 def has_moved(record: Record, same_text: bool) -> bool:
+    """Tell whether a file with this text may be the record's own file, renamed."""
     return same_text and (record.hidden is Hidden.GONE or is_missing(record))
 
 
 class Guard:
-    """For one run of writes."""
+    """Judges one run of writes."""
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class Guard:
         """For a renamed file's new id, the old one, whose hold ends once the new is stored."""
 
     def admit(self, old: Record, acl: Acl, filing: Filing | None, same_text: bool) -> Record:
-        """The record with the permissions that a write gives it, or `RefusedError`."""
+        """Return the record with the permissions of this write, or raise `RefusedError`."""
         if filing is None:
             return self._stated(old, acl, same_text)
         if filing.acl != acl:  # The caller gave it another after it was read.
@@ -106,19 +108,20 @@ class Guard:
         return self._filed(old, filing, same_text)
 
     def _stated(self, old: Record, acl: Acl, same_text: bool) -> Record:
-        """A document without a file states its own ACL."""
+        """Admit a document without a file, which states its own ACL."""
         follows = self._layout.source is not None
         try:
-            acl = same_tenant(old.doc_id, in_force(old), acl, self._consent, same_text or follows)
+            acl = _same_tenant(old.doc_id, _in_force(old), acl, self._consent, same_text or follows)
         except RefusedError as refusal:
             if follows:  # Its source has taken it from this tenant.
-                refusal.record = old.showing(Acl(tenant=in_force(old).tenant))
+                refusal.record = old.showing(Acl(tenant=_in_force(old).tenant))
             raise
         if old.filing and same_text and not (old.deleted or old.hidden):
             return old if acl == old.acl else replace(old, hold=acl).showing(acl)
         return replace(old, filing=None, hold=None, hidden=None).showing(acl)
 
     def _filed(self, old: Record, filing: Filing, same_text: bool) -> Record:
+        """Admit a document that was read from a file."""
         stored = old.filing or Filing("", old.acl or NOBODY, NOBODY)
         moved = stored.file not in ("", filing.file)
         if moved and (not old.deleted or old.hold == DELETE):
@@ -130,7 +133,7 @@ class Guard:
             return replace(kept, filing=noted, hold=DELETE)
 
         try:
-            acl = same_tenant(old.doc_id, stored.acl, filing.acl, self._consent, not moved)
+            acl = _same_tenant(old.doc_id, stored.acl, filing.acl, self._consent, not moved)
             # Under rules, moving a file says who may read it.
             if old.deleted or (moved and (not same_text or (stored.ruled and filing.ruled))):
                 self._check_new(old, filing)
@@ -151,6 +154,7 @@ class Guard:
         return replace(old, filing=noted, hold=hold, hidden=None).showing(hold or acl)
 
     def _noted(self, old: Record, stored: Filing, filing: Filing) -> Filing:
+        """Return the filing to store, keeping what earlier runs still ask for."""
         if stored.file != filing.file:
             return filing
         if old.hold and stored.digest and _is_numbered(old.doc_id, filing):
@@ -195,13 +199,11 @@ class Guard:
             raise _widening(cause, whom)
 
     def _check_new(self, old: Record, filing: Filing) -> None:
-        """Options that are too wide for a folder's stored documents are so for its new ones."""
+        """Refuse a new file whose options are wider than those of the files stored beside it."""
         if self._consent.widen:
             return
         if (options := self._options.get(filing.root)) is None:
-            records = filed.find_records(
-                self._cluster, self._layout, filed.under_paths([Path(filing.root)])
-            )
+            records = find_records(self._cluster, self._layout, under_paths([Path(filing.root)]))
             options = self._options[filing.root] = _StoredOptions(filing.root, records)
         if self._excludes(options.exclude - {*filing.exclude}, filing):
             cause = f"An earlier run over {filing.root!r} excluded {old.doc_id!r}."
@@ -220,10 +222,10 @@ class Guard:
             )
 
     def _outer(self, filing: Filing) -> Filing | None:
-        """The options of a stored folder around the named path, in what they ask of all."""
+        """Find the options of a stored folder around the named path that bind this file."""
         folder = Path(filing.root).parent
         if folder not in self._around:
-            self._around[folder] = filed.nearest_around(self._cluster, self._layout, folder)
+            self._around[folder] = nearest_around(self._cluster, self._layout, folder)
         peer = self._around[folder]
         if peer is None or self._excludes(peer.exclude, replace(filing, root=peer.root)):
             return None
@@ -231,7 +233,7 @@ class Guard:
         return peer if peer.ruled and not filing.ruled else replace(peer, own_acl=True)
 
     def _hold(self, old: Record, filing: Filing, same_text: bool) -> Hold | None:
-        """Its own, or the one that it had before its file was renamed."""
+        """Find the document's hold, or the one that it had before its file was renamed."""
         if old.hold:
             return old.hold
         is_whole = old.doc_id == filing.file
@@ -256,13 +258,91 @@ class Guard:
 
     @cached_property
     def _held(self) -> dict[tuple[str, bool], list[Record]]:
-        """By their files and by their digests, each with whether they are whole files."""
+        """The held records, by (file or digest, whether the document is a whole file)."""
         held = defaultdict(list)
-        for record in filed.find_records(self._cluster, self._layout, filed.HELD):
+        for record in find_records(self._cluster, self._layout, HELD):
             assert record.filing is not None
             for key in filter(None, (record.filing.file, record.filing.digest)):
                 held[key, record.doc_id == record.filing.file].append(record)
         return held
+
+
+def set_acl(old: Record, acl: Acl, consent: Consent) -> Record:
+    acl = _same_tenant(old.doc_id, _in_force(old), acl, consent, same_document=True)
+    new = replace(old, hold=acl) if old.filing else old
+    # A new version even if nothing differs, so that an ingest already under way cannot override it.
+    return replace(new, acl=None if old.hidden else acl, acl_version=old.acl_version + 1)
+
+
+def delete(old: Record) -> Record:
+    return (replace(old, hold=DELETE) if old.filing else old).tombstone()
+
+
+def lift(old: Record) -> Record:
+    """End the hold, and go back to the ACL that the file gives."""
+    if old.hold is None:
+        return old
+    new = replace(old, hold=None)
+    if old.deleted:
+        return replace(new, revision=old.revision or "")
+    if old.hidden or not old.filing:
+        return new
+    if old.filing.unsettled:  # Its last run may have revoked some of the ACL that it noted.
+        return new.hiding(Hidden.UNREADABLE)
+    return new.showing(old.filing.acl)
+
+
+def hide(old: Record, reason: Hidden, shared: Acl | None, consent: Consent) -> Record:
+    """Hide a document. `shared` is this run's ACL for its file, whose revocations are kept."""
+    new = old.hiding(reason)
+    if not (filing := old.filing) or shared is None:
+        return new
+    before, after = (_binding(each, filing.own_acl) for each in (filing.shared, shared))
+    if not filing.root or not lets_in(after) or (opened(before, after) and not consent.widen):
+        return new
+    hold = revoked(old.hold, before, after) if isinstance(old.hold, Acl) else old.hold
+    acl = revoked(filing.acl, before, after)
+    return replace(new, hold=hold, filing=replace(filing, acl=acl, shared=shared))
+
+
+def release(old: Record) -> Record:
+    """End a hold that has moved to the id of the renamed file."""
+    new = replace(old, hold=None)
+    return replace(new, filing=None) if old.deleted else new.hiding(Hidden.GONE)
+
+
+def revoke(old: Record, filing: Filing) -> Record:
+    """Apply only what a rerun takes away. That holds even if its write is refused."""
+    # A record from before files were noted is given its file, so that a sweep can find it.
+    stored, after = old.filing or Filing(filing.file, old.acl or NOBODY, NOBODY), filing.acl
+    forgotten = stored.ruled and not (filing.ruled or filing.own_acl)
+    if forgotten or (_may_be_operators(old) and opened(stored.acl, after)):
+        after = replace(after, allow=stored.acl.allow, public=stored.acl.public)
+    noted = replace(stored, unsettled=stored.acl != filing.acl)
+    return replace(old, filing=noted).showing(old.acl and revoked(old.acl, stored.acl, after))
+
+
+def explain(record: Record, who: Principal) -> Access:
+    lifted = "`acl lift` leaves it to its file again"
+    if record.hold == DELETE:
+        return Access(False, f"an operator deleted it, and reruns leave it out; {lifted}")
+    access = (record.acl or NOBODY).access(who)
+    reason = f"it is hidden, as {_WHY_HIDDEN[record.hidden]}" if record.hidden else access.reason
+    if record.hold:
+        reason += f"; an operator set its ACL, and reruns keep that; {lifted}"
+    return Access(access.visible, reason)
+
+
+def is_missing(record: Record) -> bool:
+    return record.filing is not None and not os.path.lexists(record.filing.file)
+
+
+def listed(names: Iterable[str], total: int | None = None) -> str:
+    """Join the first few of `total` names, and say how many more there are."""
+    names = list(names)
+    shown = names[:MOST_NAMED]
+    more = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
 class _StoredOptions:
@@ -274,7 +354,11 @@ class _StoredOptions:
         for record in islice(records, None if Path(root).is_dir() else _ROWS_COMPARED):
             each = record.filing
             # A file that another command names says nothing of the files beside it.
-            if each and (each.root != each.file or each.root == root) and _tells(record, each):
+            if (
+                each
+                and (each.root != each.file or each.root == root)
+                and _shows_options(record, each)
+            ):
                 options = replace(each, file="", acl=NOBODY, folder="", digest="", stamp=None)
                 (hidden if record.hidden else served)[Path(each.file).parent].add(options)
         self._by_folder = {**hidden, **served}
@@ -291,12 +375,8 @@ class _StoredOptions:
         return {each for each in peers if each.own_acl == filing.own_acl} or peers
 
 
-def is_missing(record: Record) -> bool:
-    return record.filing is not None and not os.path.lexists(record.filing.file)
-
-
 def _is_numbered(doc_id: str, filing: Filing) -> bool:
-    """Whether it is a row whose id is only its place in its table."""
+    """Tell whether this is a row whose id is only its place in its table."""
     return bool(filing.digest) and doc_id != filing.file
 
 
@@ -305,14 +385,14 @@ def _held_as(record: Record, remedy: str) -> RefusedError:
     return RefusedError(f"An operator {change} {record.doc_id!r}. {remedy}, or `acl lift` that id.")
 
 
-def in_force(record: Record) -> Acl:
-    """Its ACL, or the one that it would have if it were not hidden."""
+def _in_force(record: Record) -> Acl:
+    """Return its ACL, or the one that it would have if it were not hidden."""
     if isinstance(record.hold, Acl):
         return record.hold
     return record.acl or (record.filing.acl if record.filing else Acl(tenant=record.hidden_tenant))
 
 
-def same_tenant(doc_id: str, old: Acl, new: Acl, consent: Consent, same_document: bool) -> Acl:
+def _same_tenant(doc_id: str, old: Acl, new: Acl, consent: Consent, same_document: bool) -> Acl:
     if old.tenant in (None, new.tenant) or consent.change_tenant:
         return new
     if same_document and new.tenant is None and not lets_in(new):
@@ -330,7 +410,7 @@ def _widening(cause: str, whom: list[str]) -> RefusedError:
 
 
 def _row_says(entry: str, stored: Filing, filing: Filing) -> bool:
-    """Whether it is the row that now lets this entry in, and not a change of the options."""
+    """Tell whether the row itself now lets this entry in, and not a change of the options."""
     if entry in stored.acl.deny:
         states = filing.own_acl or bool(filing.deny_columns)
         same_columns = {*stored.deny_columns} <= {*filing.deny_columns}
@@ -339,18 +419,18 @@ def _row_says(entry: str, stored: Filing, filing: Filing) -> bool:
 
 
 def _may_be_operators(record: Record) -> bool:
-    """A record of format 1 shows only that its ACL was changed apart from its text."""
+    """Tell whether a record of an older format had its ACL changed apart from its text."""
     unexplained = record.filing is not None and not record.filing.root
     return unexplained and record.acl_version > record.generation
 
 
-def _tells(record: Record, filing: Filing) -> bool:
-    """Whether the record shows what the options said."""
+def _shows_options(record: Record, filing: Filing) -> bool:
+    """Tell whether the record shows what the options said."""
     return bool(filing.root) or not (filing.own_acl or record.hold)
 
 
-def binding(shared: Acl, own_acl: bool) -> Acl:
-    """The part of the options that binds a document. A row's own grants replace theirs."""
+def _binding(shared: Acl, own_acl: bool) -> Acl:
+    """Return the part of the options that binds a document. A row's own grants replace theirs."""
     return replace(shared, allow=(), public=True) if own_acl else shared
 
 
@@ -358,72 +438,7 @@ def _wider(peer: Filing, filing: Filing) -> list[str]:
     own_acl = peer.own_acl or filing.own_acl
     whom: list[str] = []
     if peer.options != filing.options:  # The same rules give different files different readers.
-        whom = opened(binding(peer.shared, own_acl), binding(filing.shared, own_acl))
+        whom = opened(_binding(peer.shared, own_acl), _binding(filing.shared, own_acl))
     if filing.digest and not filing.own_acl:  # Columns say nothing of a file that is read whole.
         return whom
     return [*whom, *(f"those in {c!r}" for c in peer.deny_columns if c not in filing.deny_columns)]
-
-
-# ~ What overrules a document's file: an operator's change, or hiding it.
-
-
-_WHY_HIDDEN: Final = {
-    Hidden.GONE: "its file or row is gone",
-    Hidden.EXCLUDED: "its file is excluded",
-    Hidden.UNREADABLE: "the last run could not store its file or row",
-    Hidden.CLOSED: "a rule lets nobody in",
-}
-
-
-def explain(record: Record, who: Principal) -> Access:
-    lifted = "`acl lift` leaves it to its file again"
-    if record.hold == DELETE:
-        return Access(False, f"an operator deleted it, and reruns leave it out; {lifted}")
-    access = (record.acl or NOBODY).access(who)
-    reason = f"it is hidden, as {_WHY_HIDDEN[record.hidden]}" if record.hidden else access.reason
-    if record.hold:
-        reason += f"; an operator set its ACL, and reruns keep that; {lifted}"
-    return Access(access.visible, reason)
-
-
-def set_acl(old: Record, acl: Acl, consent: Consent) -> Record:
-    acl = same_tenant(old.doc_id, in_force(old), acl, consent, same_document=True)
-    new = replace(old, hold=acl) if old.filing else old
-    # A new version even if nothing differs, so that an ingest already under way cannot override it.
-    return replace(new, acl=None if old.hidden else acl, acl_version=old.acl_version + 1)
-
-
-def delete(old: Record) -> Record:
-    return (replace(old, hold=DELETE) if old.filing else old).tombstone()
-
-
-def lift(old: Record) -> Record:
-    if old.hold is None:
-        return old
-    new = replace(old, hold=None)
-    if old.deleted:
-        return replace(new, revision=old.revision or "")
-    if old.hidden or not old.filing:
-        return new
-    if old.filing.unsettled:  # Its last run may have revoked some of the ACL that it noted.
-        return new.hiding(Hidden.UNREADABLE)
-    return new.showing(old.filing.acl)
-
-
-def release(old: Record) -> Record:
-    """Its file was renamed, and the hold has gone with it."""
-    new = replace(old, hold=None)
-    return replace(new, filing=None) if old.deleted else new.hiding(Hidden.GONE)
-
-
-def hide(old: Record, reason: Hidden, shared: Acl | None, consent: Consent) -> Record:
-    """`shared` is what this run's options say of its file. What that revokes stays revoked."""
-    new = old.hiding(reason)
-    if not (filing := old.filing) or shared is None:
-        return new
-    before, after = (binding(each, filing.own_acl) for each in (filing.shared, shared))
-    if not filing.root or not lets_in(after) or (opened(before, after) and not consent.widen):
-        return new
-    hold = revoked(old.hold, before, after) if isinstance(old.hold, Acl) else old.hold
-    acl = revoked(filing.acl, before, after)
-    return replace(new, hold=hold, filing=replace(filing, acl=acl, shared=shared))

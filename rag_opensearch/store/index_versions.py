@@ -1,4 +1,8 @@
-"""The passages indices that share one set of records, and moving a name between indices."""
+"""The versions of an index, and moving a name between indices.
+
+A reindex builds another version: a passages index that shares the same records. A hot-swap points
+the name at another corpus, which has records of its own.
+"""
 
 import hashlib
 import json
@@ -13,7 +17,6 @@ from opensearchpy import exceptions
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import ClusterError, ConflictError
 from rag_opensearch.settings import Chunking, IndexSettings
-from rag_opensearch.store import records
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.guard import RefusedError, listed
 from rag_opensearch.store.layout import (
@@ -30,15 +33,15 @@ from rag_opensearch.store.layout import (
 )
 from rag_opensearch.store.migration import ADDED_FIELDS, FORMAT, migrate_meta
 from rag_opensearch.store.permissions import NOBODY, opened
-from rag_opensearch.store.records import Record, RecordFeed, read_records
+from rag_opensearch.store.records import Record, RecordFeed, find_records, read_records, with_digest
 from rag_opensearch.types import EncoderIdentity
 
 TAKEOVER_SECONDS: Final = 20
-POLL_SECONDS: Final = 0.05
+_POLL_SECONDS: Final = 0.05
 
 
 def read_versions(cluster: Cluster, layout: Layout) -> list[Layout]:
-    """Every passages index with the records of `layout`, itself included."""
+    """Return every passages index with the records of `layout`, itself included."""
     return [
         parse_layout(layout.name, index, mapping)
         for index, mapping in sorted(read_mappings(cluster, f"{layout.owner}~passages~*").items())
@@ -52,19 +55,19 @@ def read_spares(cluster: Cluster, layout: Layout) -> list[Layout]:
 
 
 def successor(cluster: Cluster, layout: Layout) -> Layout | None:
-    """The index that serves these records in place of `layout`, once any swap is over."""
+    """Wait for any swap to end, and return the version that then serves in place of `layout`."""
     # Bounded here too, as the clock that set the deadline may be far ahead of ours.
     patience = time.monotonic() + 3 * TAKEOVER_SECONDS
-    while (family := read_versions(cluster, layout)) != [layout]:
+    while (versions := read_versions(cluster, layout)) != [layout]:
         current = read_layout(cluster, layout.name)
         if current is None or current.records != layout.records:
             return None
         if current.index != layout.index:
             return current
-        coming = any(each.takeover_until > time.time() for each in family if each != current)
+        coming = any(each.takeover_until > time.time() for each in versions if each != current)
         if not coming or time.monotonic() > patience:
             return None
-        time.sleep(POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
     return None
 
 
@@ -76,7 +79,7 @@ def create_replacement(
     settings: IndexSettings,
     encoder_folder: str | None = None,
 ) -> Layout:
-    """Its name follows from the request, so that a rerun or another machine finds it."""
+    """Create the next version. Its name is a hash of the request, so that a rerun finds it."""
     request = [layout.index, encoder.fingerprint, asdict(chunking), asdict(settings)]
     token = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:12]
     index = f"{layout.owner}~passages~{token}"
@@ -100,35 +103,19 @@ def upgrade(cluster: Cluster, layout: Layout) -> None:
         _put_mapping(cluster, each, {"_meta": {META_KEY: migrate_meta(_read_meta(cluster, each))}})
 
 
-def _added_fields(kind: str) -> dict[str, Any]:
-    fields = definition(kind)["mappings"]["properties"]
-    return {"properties": {name: fields[name] for name in ADDED_FIELDS[kind]}}
-
-
 def announce_takeover(cluster: Cluster, layout: Layout, seconds: float) -> None:
     """For `seconds`, hold each writer at its commit, so that a last catch-up misses none."""
     amend_meta(cluster, layout, takeover_until=time.time() + seconds)
 
 
 def store_calibration(cluster: Cluster, layout: Layout, calibration: Calibration | None) -> None:
-    """In the whole family, so that it outlasts a swap or a rollback."""
+    """Store it in every version, so that it outlasts a swap or a rollback."""
     for each in read_versions(cluster, layout):
         amend_meta(cluster, each, calibration=calibration and calibration.stored)
 
 
 def amend_meta(cluster: Cluster, layout: Layout, **changes: object) -> None:
     _put_mapping(cluster, layout, {"_meta": {META_KEY: _read_meta(cluster, layout) | changes}})
-
-
-def _read_meta(cluster: Cluster, layout: Layout) -> dict[str, Any]:
-    """Read it afresh: `_meta` is replaced whole, and `layout` may be hours old."""
-    return read_metas(cluster, layout.index).get(layout.index, layout.meta)
-
-
-def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any], index: str = "") -> None:
-    with cluster.translating(f"update the mapping of {layout.name!r}"):
-        reply = cluster.client.indices.put_mapping(index=index or layout.index, body=body)
-    _check_acknowledged(reply, layout.name)
 
 
 def move_names(cluster: Cluster, old: Layout, new: Layout) -> None:
@@ -144,14 +131,14 @@ def move_names(cluster: Cluster, old: Layout, new: Layout) -> None:
 
 
 def read_own(cluster: Cluster, name: str) -> Layout | None:
-    """The corpus that `name` created, wherever it points now; else the one that it points at."""
+    """Find the corpus that `name` created, wherever it points now; else the one that it serves."""
     for index, mapping in read_mappings(cluster, _home(name)).items():
         return parse_layout(name, index, mapping)
     return read_layout(cluster, name)
 
 
 def read_former(cluster: Cluster, name: str) -> list[Layout]:
-    """The corpora that `name` has been swapped away from."""
+    """Return the corpora that `name` has been swapped away from."""
     mappings = read_mappings(cluster, _home(name)) | read_mappings(cluster, former_alias(name))
     return [parse_layout(name, index, mapping) for index, mapping in sorted(mappings.items())]
 
@@ -165,6 +152,95 @@ def point(cluster: Cluster, name: str, old: Layout | None, new: Layout) -> None:
         actions.append({"add": {"index": old.index, "alias": former_alias(name)}})
     actions.append({"add": {"index": new.index, "alias": name, "is_write_index": True}})
     _update_aliases(cluster, name, actions)
+
+
+def replicate_companions(cluster: Cluster, layout: Layout) -> None:
+    """Give the records and the ledger, which outlive a reindex, the passages' replicas."""
+    replicas = layout.settings.replicas
+    body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
+    companions = [*layout.companions.values()]
+    with cluster.translating(f"set the replicas of {layout.name!r}"):
+        cluster.client.indices.put_settings(
+            index=companions, body=definition("records")["settings"] if replicas is None else body
+        )
+
+
+def discard(cluster: Cluster, serving: Layout, spares: Collection[Layout]) -> None:
+    """Delete `spares` in one step, which fails if the name has left `serving` meanwhile."""
+    if spares:
+        name, index = serving.name, serving.index
+        kept = {"add": {**_aliases(cluster, serving).get(name, {}), "index": index, "alias": name}}
+        removals = [{"remove_index": {"index": spare.index}} for spare in spares]
+        _update_aliases(cluster, name, [_removal(index, name), kept, *removals])
+
+
+class SwapCheck:
+    """Refuses a hot-swap to a corpus that shows what was revoked under this name.
+
+    The corpus that serves speaks for the ids that it has, and former ones for the rest.
+    """
+
+    def __init__(
+        self, cluster: Cluster, old: Layout | None, new: Layout, former: Sequence[Layout]
+    ) -> None:
+        self._cluster, self._old, self._new = cluster, old, new
+        corpora = {each.records: each for each in [*former, *filter(None, [old])]}
+        corpora.pop(new.records, None)
+        self._feeds = [(each, RecordFeed(cluster, each)) for each in corpora.values()]
+
+    def run(self) -> None:
+        """Compare what has changed since the last run. Raise `RefusedError` if access widens."""
+        openings = {
+            theirs.doc_id: whom
+            for layout, feed in self._feeds
+            for page in feed.changes()
+            for ours, theirs in self._pairs(layout, page)
+            if (whom := opened(ours.acl or NOBODY, theirs.acl or NOBODY))
+        }
+        if openings:
+            counts = Counter(each for whom in openings.values() for each in whom)
+            raise RefusedError(
+                f"{self._new.owner!r} shows documents to readers who were not to see them here: "
+                f"{listed(map(repr, openings))}. Of {len(openings):,} in all, "
+                f"{listed(f'{n:,} would open to {whom}' for whom, n in counts.most_common())}. "
+                "Revoke them there too, or pass --widen.",
+                counts,
+            )
+
+    def _pairs(self, layout: Layout, page: list[Record]) -> Iterator[tuple[Record, Record]]:
+        if self._old and layout.records != self._old.records:
+            serving = read_records(self._cluster, self._old, [each.doc_id for each in page])
+            page = [each for each in page if serving[each.doc_id].read_at is None]
+        others = read_records(self._cluster, self._new, [each.doc_id for each in page])
+        yield from ((each, others[each.doc_id]) for each in page)
+        # A copy of a folder has other ids, as they are paths.
+        ours = {_digest(each): each for each in sorted(page, key=lambda r: r.hold is not None)}
+        for copy in self._with_text(self._new, ours):
+            if opened(ours[_digest(copy)].acl or NOBODY, copy.acl or NOBODY):
+                twins = () if ours[_digest(copy)].hold else self._with_text(layout, [_digest(copy)])
+                # The same text may be served here under another path.
+                if all(opened(twin.acl or NOBODY, copy.acl or NOBODY) for twin in twins):
+                    yield ours[_digest(copy)], copy
+
+    def _with_text(self, layout: Layout, digests: Iterable[str]) -> Iterator[Record]:
+        if known := [*filter(None, digests)]:
+            yield from find_records(self._cluster, layout, with_digest(known))
+
+
+def _added_fields(kind: str) -> dict[str, Any]:
+    fields = definition(kind)["mappings"]["properties"]
+    return {"properties": {name: fields[name] for name in ADDED_FIELDS[kind]}}
+
+
+def _read_meta(cluster: Cluster, layout: Layout) -> dict[str, Any]:
+    """Read it afresh: `_meta` is replaced whole, and `layout` may be hours old."""
+    return read_metas(cluster, layout.index).get(layout.index, layout.meta)
+
+
+def _put_mapping(cluster: Cluster, layout: Layout, body: dict[str, Any], index: str = "") -> None:
+    with cluster.translating(f"update the mapping of {layout.name!r}"):
+        reply = cluster.client.indices.put_mapping(index=index or layout.index, body=body)
+    _check_acknowledged(reply, layout.name)
 
 
 def _aliases(cluster: Cluster, layout: Layout) -> dict[str, dict[str, Any]]:
@@ -200,79 +276,6 @@ def _check_acknowledged(reply: dict[str, Any], name: str) -> None:
             f"Not every node has confirmed the change to {name!r}. Check the cluster's health, "
             "then run this again."
         )
-
-
-def replicate_companions(cluster: Cluster, layout: Layout) -> None:
-    """The records outlive a reindex, and need as many copies as the passages."""
-    replicas = layout.settings.replicas
-    body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
-    companions = [layout.records, layout.ledger] if layout.source else [layout.records]
-    with cluster.translating(f"set the replicas of {layout.name!r}"):
-        cluster.client.indices.put_settings(
-            index=companions, body=definition("records")["settings"] if replicas is None else body
-        )
-
-
-def discard(cluster: Cluster, serving: Layout, spares: Collection[Layout]) -> None:
-    """In one step, which fails if the name has left `serving`, perhaps for one of these."""
-    if spares:
-        name, index = serving.name, serving.index
-        kept = {"add": {**_aliases(cluster, serving).get(name, {}), "index": index, "alias": name}}
-        removals = [{"remove_index": {"index": spare.index}} for spare in spares]
-        _update_aliases(cluster, name, [_removal(index, name), kept, *removals])
-
-
-# ~ The guard on a hot-swap: another corpus must not show what was revoked under this name.
-
-
-class SwapCheck:
-    """The corpus that serves speaks for the ids that it has, and former ones for the rest."""
-
-    def __init__(
-        self, cluster: Cluster, old: Layout | None, new: Layout, former: Sequence[Layout]
-    ) -> None:
-        self._cluster, self._old, self._new = cluster, old, new
-        corpora = {each.records: each for each in [*former, *filter(None, [old])]}
-        corpora.pop(new.records, None)
-        self._feeds = [(each, RecordFeed(cluster, each)) for each in corpora.values()]
-
-    def run(self) -> None:
-        """Compares what has changed since the last run."""
-        openings = {
-            theirs.doc_id: whom
-            for layout, feed in self._feeds
-            for page in feed.changes()
-            for ours, theirs in self._pairs(layout, page)
-            if (whom := opened(ours.acl or NOBODY, theirs.acl or NOBODY))
-        }
-        if openings:
-            counts = Counter(each for whom in openings.values() for each in whom)
-            raise RefusedError(
-                f"{self._new.owner!r} shows documents to readers who were not to see them here: "
-                f"{listed(map(repr, openings))}. Of {len(openings):,} in all, "
-                f"{listed(f'{n:,} would open to {whom}' for whom, n in counts.most_common())}. "
-                "Revoke them there too, or pass --widen.",
-                counts,
-            )
-
-    def _pairs(self, layout: Layout, page: list[Record]) -> Iterator[tuple[Record, Record]]:
-        if self._old and layout.records != self._old.records:
-            serving = read_records(self._cluster, self._old, [each.doc_id for each in page])
-            page = [each for each in page if serving[each.doc_id].read_at is None]
-        others = read_records(self._cluster, self._new, [each.doc_id for each in page])
-        yield from ((each, others[each.doc_id]) for each in page)
-        # A copy of a folder has other ids, as they are paths.
-        ours = {_digest(each): each for each in sorted(page, key=lambda r: r.hold is not None)}
-        for copy in self._with_text(self._new, ours):
-            if opened(ours[_digest(copy)].acl or NOBODY, copy.acl or NOBODY):
-                twins = () if ours[_digest(copy)].hold else self._with_text(layout, [_digest(copy)])
-                # The same text may be served here under another path.
-                if all(opened(twin.acl or NOBODY, copy.acl or NOBODY) for twin in twins):
-                    yield ours[_digest(copy)], copy
-
-    def _with_text(self, layout: Layout, digests: Iterable[str]) -> Iterator[Record]:
-        if known := [*filter(None, digests)]:
-            yield from records.find_records(self._cluster, layout, records.with_digest(known))
 
 
 def _digest(record: Record) -> str:

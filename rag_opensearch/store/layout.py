@@ -1,4 +1,4 @@
-"""Which indices stand behind a name, and what built them."""
+"""The indices behind a name: what built them, and how they are defined, created and dropped."""
 
 import json
 import re
@@ -19,12 +19,32 @@ from rag_opensearch.types import EncoderIdentity
 
 META_KEY: Final = "rag_opensearch"
 # No name may hold `~`, so the `NAME~...` indices of one name never match another's.
-NAME: Final = re.compile(r"[a-z0-9][a-z0-9._-]{0,199}")
+_NAME: Final = re.compile(r"[a-z0-9][a-z0-9._-]{0,199}")
+
+# Levels, as the parameters of the encoders that they stand for change between versions.
+_COMPRESSION: Final = {
+    # 7 bits. This mode makes every search score its candidates again from the full vectors.
+    "lucene": {"compression_level": "4x", "mode": "on_disk"},
+    # 16-bit floats.
+    "faiss": {"compression_level": "2x"},
+}
+_LUCENE_RESCORES_FROM: Final = (3, 1)
+_LOCAL_NODE_OPTION: Final = "-Dlocal.node.folder="
+
+# Fitted to `python -m benchmarks sizing`.
+_FIXED_BYTES: Final = 550
+_SOURCE_BYTES_A_NUMBER: Final = 9.6
+_BYTES_A_TEXT_BYTE: Final = 1.2
+# The most that a vector's 64 links take on the graph's lowest level.
+GRAPH_BYTES: Final = 256
+
+_PACKAGE: Final = Path(__file__).parents[1]
+_EXISTS: Final = "resource_already_exists_exception"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`index` is the passages index that `name` pointed at; `records` is an alias."""
+    """What a name stood for when it was read. `index` holds passages; `records` is an alias."""
 
     name: str
     index: str
@@ -38,7 +58,7 @@ class Layout:
     takeover_until: float = field(default=0.0, compare=False)
     """Until this Unix time, a swap to this index is under way and writers wait for its end."""
     encoder_folder: str | None = None
-    """Where the reindex found the exported encoder, for readers that cannot get it by name."""
+    """Where the reindex found the exported encoder, for clients that cannot get it by name."""
     calibration: Calibration | None = field(default=None, compare=False)
     stored_format: int = field(default=FORMAT, compare=False)
     unmapped: frozenset[str] = field(default=frozenset(), compare=False)
@@ -59,13 +79,18 @@ class Layout:
 
     @property
     def reindexed(self) -> bool:
-        """Whether a swap or a rollback brought this index into service."""
+        """True if a swap or a rollback brought this index into service."""
         return bool(self.replaces or self.takeover_until)
 
     @property
     def ledger(self) -> str:
         """The alias of what was last seen in the source."""
         return self.records.replace("~records~", "~ledger~")
+
+    @property
+    def companions(self) -> dict[str, str]:
+        """The aliases of the records and of any ledger, by kind."""
+        return {"records": self.records} | ({"ledger": self.ledger} if self.source else {})
 
     @property
     def passages(self) -> str:
@@ -113,7 +138,7 @@ class Layout:
                 )
 
     def check_detached(self) -> None:
-        """The next sync would undo a direct write, and so perhaps a revocation."""
+        """Refuse a direct write to an attached index, which the next sync would undo."""
         if self.source:
             raise IncompatibleIndexError(
                 f"Index {self.name!r} follows {self.source.source!r}. Make the change there, "
@@ -121,63 +146,12 @@ class Layout:
             )
 
 
-def _describe(encoder: EncoderIdentity) -> str:
-    return (
-        f"{encoder.name!r} ({encoder.dimension} dimensions, fingerprint {encoder.fingerprint[:16]})"
-    )
-
-
-def check_index_name(name: object) -> None:
-    if not isinstance(name, str) or not NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} is not an index name. Use up to 200 lower-case letters, digits, "
-            "'.', '_' and '-', starting with a letter or digit."
-        )
-
-
-def former_alias(name: str) -> str:
-    return f"{name}~former"
-
-
-def missing_index(name: str) -> NotFoundError:
-    return NotFoundError(
-        f"There is no index {name!r}. Ingest documents into it first, or check the name."
-    )
-
-
-def foreign_index(name: str) -> IncompatibleIndexError:
-    return IncompatibleIndexError(
-        f"The name {name!r} is held by an index or alias that rag-opensearch did not create. "
-        "Choose another name."
-    )
-
-
-def read_mappings(cluster: Cluster, target: str) -> dict[str, dict[str, Any]]:
-    """The mapping of each index that `target` resolves to."""
-    with cluster.translating(f"read the mapping of {target!r}"):
-        try:
-            reply = cluster.client.indices.get_mapping(index=target, expand_wildcards="open,closed")
-        except exceptions.NotFoundError:
-            return {}
-    return {index: body["mappings"] for index, body in reply.items()}
-
-
-def meta_of(mapping: Mapping[str, Any]) -> dict[str, Any]:
-    """Our `_meta`. A stranger's is empty."""
-    meta = mapping.get("_meta", {}).get(META_KEY)
-    return meta if isinstance(meta, dict) else {}
-
-
-def read_metas(cluster: Cluster, target: str) -> dict[str, dict[str, Any]]:
-    return {index: meta_of(mapping) for index, mapping in read_mappings(cluster, target).items()}
-
-
 def read_layout(cluster: Cluster, name: str) -> Layout | None:
     mappings = read_mappings(cluster, name)
     if not mappings:
         return None
     if name in mappings or not all(map(meta_of, mappings.values())):
-        raise foreign_index(name)
+        raise _foreign_index(name)
     if len(mappings) > 1:
         raise IncompatibleIndexError(
             f"The alias {name!r} points at {len(mappings)} indices. Point it at one."
@@ -216,113 +190,7 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
         ) from None
 
 
-# ~ What `IndexSettings` mean to OpenSearch, and what a passage costs under them.
-
-
-# Levels, as the parameters of the encoders that they stand for change between versions.
-COMPRESSION: Final = {
-    # 7 bits. This mode makes every search score its candidates again from the full vectors.
-    "lucene": {"compression_level": "4x", "mode": "on_disk"},
-    # 16-bit floats.
-    "faiss": {"compression_level": "2x"},
-}
-LUCENE_RESCORES_FROM: Final = (3, 1)
-LOCAL_NODE_OPTION: Final = "-Dlocal.node.folder="
-
-# Fitted to `python -m benchmarks sizing`.
-FIXED_BYTES: Final = 550
-SOURCE_BYTES_A_NUMBER: Final = 9.6
-BYTES_A_TEXT_BYTE: Final = 1.2
-# The most that a vector's 64 links take on the graph's lowest level.
-GRAPH_BYTES: Final = 256
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Bytes for one copy of one passage."""
-
-    disk: int
-    memory: int
-
-
-def place(body: dict[str, Any], settings: IndexSettings) -> None:
-    """Set the shards and replicas in the definition of any of our indices."""
-    body["settings"]["index.number_of_shards"] = settings.shards
-    if settings.replicas is not None:
-        del body["settings"]["index.auto_expand_replicas"]
-        body["settings"]["index.number_of_replicas"] = settings.replicas
-
-
-def configure_vectors(cluster: Cluster, body: dict[str, Any], settings: IndexSettings) -> None:
-    """Set the engine and the quantisation in the definition of a passages index."""
-    if settings.engine == "faiss":
-        _check_faiss(cluster)
-    elif settings.quantisation == "scalar":
-        _check_rescoring(cluster)
-    vector = body["mappings"]["properties"]["vector"]
-    vector["method"]["engine"] = settings.engine
-    if settings.quantisation == "scalar":
-        vector |= COMPRESSION[vector["method"]["engine"]]
-
-
-def _check_faiss(cluster: Cluster) -> None:
-    """No API says whether a node has the native library, but the local node never does."""
-    with cluster.translating("check that the cluster can run Faiss"):
-        try:
-            nodes = cluster.client.nodes.info(metric="jvm")["nodes"].values()
-        except (exceptions.AuthenticationException, exceptions.AuthorizationException):
-            # The local node refuses nobody.
-            return
-    options = (
-        option for node in nodes for option in node.get("jvm", {}).get("input_arguments", ())
-    )
-    if any(option.startswith(LOCAL_NODE_OPTION) for option in options):
-        raise ClusterError(
-            "The local node has no Faiss library, and a Faiss index would halt it. "
-            "Use --engine lucene, or a cluster from OpenSearch's own distribution."
-        )
-
-
-def _check_rescoring(cluster: Cluster) -> None:
-    """Quantised scores are not inner products, and would give another prior."""
-    with cluster.translating("read the cluster's version"):
-        version = cluster.client.info()["version"]["number"]
-    if tuple(map(int, version.split(".")[:2])) < LUCENE_RESCORES_FROM:
-        raise ClusterError(
-            f"OpenSearch {version} cannot rescore Lucene's quantised vectors. "
-            "Upgrade to 3.1 or later, or leave --quantisation out."
-        )
-
-
-def estimate(settings: IndexSettings, dimension: int, text_bytes: int) -> Cost:
-    """With its record, once merged. `text_bytes` counts the title and the metadata too."""
-    chosen = settings.over(DEFAULT_INDEX_SETTINGS)
-    full = 4 * dimension
-    walked = full
-    if chosen.quantisation == "scalar":
-        walked = 2 * dimension if chosen.engine == "faiss" else dimension + 4
-    # Only Lucene's search can walk the full vectors where they lie. The others need a copy.
-    copy = 0 if (chosen.engine, chosen.quantisation) == ("lucene", "none") else walked
-    stored = FIXED_BYTES + SOURCE_BYTES_A_NUMBER * dimension + BYTES_A_TEXT_BYTE * text_bytes
-    return Cost(disk=round(stored + full + copy), memory=walked + GRAPH_BYTES)
-
-
-# ~ Creating and dropping the indices of a name.
-
-
-PACKAGE: Final = Path(__file__).parents[1]
-EXISTS: Final = "resource_already_exists_exception"
-
-
-def definition(kind: str) -> dict[str, Any]:
-    """The settings and mappings in `mappings/KIND.json`."""
-    # A wheel has the folder inside the package; a checkout has it beside the package.
-    root = PACKAGE if (PACKAGE / "mappings").is_dir() else PACKAGE.parent
-    body: dict[str, Any] = json.loads((root / "mappings" / f"{kind}.json").read_bytes())
-    return body
-
-
-def create(
+def create_index(
     cluster: Cluster,
     name: str,
     encoder: EncoderIdentity,
@@ -347,6 +215,194 @@ def create(
     return layout
 
 
+def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]) -> bool:
+    """Create a passages index. Return False if another creator came first."""
+    body = definition("passages") | {"aliases": {**aliases, layout.passages: {}}}
+    body["mappings"]["_meta"] = {META_KEY: layout.meta}
+    body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
+    _set_shards(body, layout.settings)
+    configure_vectors(cluster, body, layout.settings)
+    with cluster.translating(f"create index {layout.name!r}"):
+        try:
+            cluster.client.indices.create(index=layout.index, body=body)
+        except exceptions.TransportError as error:
+            if "unknown setting [index.knn" in str(error.info):
+                raise ClusterError(
+                    f"OpenSearch at {cluster.address} has no k-NN plugin of version 2.19 or "
+                    "later. Install opensearch-knn on every node, or use the local node."
+                ) from None
+            if error.error != _EXISTS and "more than one write index" not in str(error.info):
+                raise
+            return False
+    return True
+
+
+def create_companions(cluster: Cluster, layout: Layout) -> None:
+    """Create the records, and the ledger of an attached index, unless they exist."""
+    for kind, alias in layout.companions.items():
+        if read_metas(cluster, alias):
+            continue
+        body = definition(kind)
+        body["mappings"]["_meta"] = {META_KEY: {"format": FORMAT, "name": layout.owner}}
+        body["aliases"] = {alias: {}}
+        _set_shards(body, layout.settings)
+        with cluster.translating(f"create index {layout.name!r}"):
+            try:
+                cluster.client.indices.create(index=alias.removesuffix("~alias"), body=body)
+            except exceptions.RequestError as error:
+                if error.error != _EXISTS:
+                    raise
+
+
+def drop_index(cluster: Cluster, name: str) -> bool:
+    """Remove the indices that `name` created, and its alias. False if there was nothing."""
+    aliased = read_metas(cluster, name)
+    if name in aliased or not all(aliased.values()):
+        raise _foreign_index(name)
+    candidates = read_metas(cluster, f"{name}~*")
+    owned = sorted(index for index, meta in candidates.items() if meta.get("name") == name)
+    # The alias may have been pointed at another name's corpus, which stays.
+    borrowed = sorted(aliased.keys() - owned)
+    former = sorted(read_metas(cluster, former_alias(name)).keys() - owned)
+    with cluster.translating(f"drop index {name!r}"):
+        if former:
+            cluster.client.indices.delete_alias(index=former, name=former_alias(name))
+        if borrowed:
+            cluster.client.indices.delete_alias(index=borrowed, name=name)
+        if owned:
+            cluster.client.indices.delete(index=owned, ignore_unavailable=True)
+    return bool(owned or borrowed)
+
+
+def definition(kind: str) -> dict[str, Any]:
+    """Load the settings and mappings in `mappings/KIND.json`."""
+    # A wheel has the folder inside the package; a checkout has it beside the package.
+    root = _PACKAGE if (_PACKAGE / "mappings").is_dir() else _PACKAGE.parent
+    body: dict[str, Any] = json.loads((root / "mappings" / f"{kind}.json").read_bytes())
+    return body
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Bytes for one copy of one passage."""
+
+    disk: int
+    memory: int
+
+
+def estimate_cost(settings: IndexSettings, dimension: int, text_bytes: int) -> Cost:
+    """Estimate a passage's cost with its record. `text_bytes` includes title and metadata."""
+    chosen = settings.over(DEFAULT_INDEX_SETTINGS)
+    full = 4 * dimension
+    walked = full
+    if chosen.quantisation == "scalar":
+        walked = 2 * dimension if chosen.engine == "faiss" else dimension + 4
+    # Only Lucene's search can walk the full vectors where they lie. The others need a copy.
+    copy = 0 if (chosen.engine, chosen.quantisation) == ("lucene", "none") else walked
+    stored = _FIXED_BYTES + _SOURCE_BYTES_A_NUMBER * dimension + _BYTES_A_TEXT_BYTE * text_bytes
+    return Cost(disk=round(stored + full + copy), memory=walked + GRAPH_BYTES)
+
+
+def check_index_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} is not an index name. Use up to 200 lower-case letters, digits, "
+            "'.', '_' and '-', starting with a letter or digit."
+        )
+
+
+def former_alias(name: str) -> str:
+    return f"{name}~former"
+
+
+def missing_index(name: str) -> NotFoundError:
+    return NotFoundError(
+        f"There is no index {name!r}. Ingest documents into it first, or check the name."
+    )
+
+
+def read_mappings(cluster: Cluster, target: str) -> dict[str, dict[str, Any]]:
+    """Return the mapping of each index that `target` resolves to."""
+    with cluster.translating(f"read the mapping of {target!r}"):
+        try:
+            reply = cluster.client.indices.get_mapping(index=target, expand_wildcards="open,closed")
+        except exceptions.NotFoundError:
+            return {}
+    return {index: body["mappings"] for index, body in reply.items()}
+
+
+def meta_of(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """Return our part of `_meta`, which is empty in an index that is not ours."""
+    meta = mapping.get("_meta", {}).get(META_KEY)
+    return meta if isinstance(meta, dict) else {}
+
+
+def read_metas(cluster: Cluster, target: str) -> dict[str, dict[str, Any]]:
+    return {index: meta_of(mapping) for index, mapping in read_mappings(cluster, target).items()}
+
+
+def configure_vectors(cluster: Cluster, body: dict[str, Any], settings: IndexSettings) -> None:
+    """Set the engine and the quantisation in the definition of a passages index."""
+    if settings.engine == "faiss":
+        _check_faiss(cluster)
+    elif settings.quantisation == "scalar":
+        _check_rescoring(cluster)
+    vector = body["mappings"]["properties"]["vector"]
+    vector["method"]["engine"] = settings.engine
+    if settings.quantisation == "scalar":
+        vector |= _COMPRESSION[vector["method"]["engine"]]
+
+
+def _describe(encoder: EncoderIdentity) -> str:
+    return (
+        f"{encoder.name!r} ({encoder.dimension} dimensions, fingerprint {encoder.fingerprint[:16]})"
+    )
+
+
+def _foreign_index(name: str) -> IncompatibleIndexError:
+    return IncompatibleIndexError(
+        f"The name {name!r} is held by an index or alias that rag-opensearch did not create. "
+        "Choose another name."
+    )
+
+
+def _set_shards(body: dict[str, Any], settings: IndexSettings) -> None:
+    """Set the shards and replicas in the definition of any of our indices."""
+    body["settings"]["index.number_of_shards"] = settings.shards
+    if settings.replicas is not None:
+        del body["settings"]["index.auto_expand_replicas"]
+        body["settings"]["index.number_of_replicas"] = settings.replicas
+
+
+def _check_faiss(cluster: Cluster) -> None:
+    """Refuse Faiss on the local node. No API says whether another has the native library."""
+    with cluster.translating("check that the cluster can run Faiss"):
+        try:
+            nodes = cluster.client.nodes.info(metric="jvm")["nodes"].values()
+        except (exceptions.AuthenticationException, exceptions.AuthorizationException):
+            # The local node refuses nobody.
+            return
+    options = (
+        option for node in nodes for option in node.get("jvm", {}).get("input_arguments", ())
+    )
+    if any(option.startswith(_LOCAL_NODE_OPTION) for option in options):
+        raise ClusterError(
+            "The local node has no Faiss library, and a Faiss index would halt it. "
+            "Use --engine lucene, or a cluster from OpenSearch's own distribution."
+        )
+
+
+def _check_rescoring(cluster: Cluster) -> None:
+    """Refuse a version that cannot rescore: quantised scores would give another prior."""
+    with cluster.translating("read the cluster's version"):
+        version = cluster.client.info()["version"]["number"]
+    if tuple(map(int, version.split(".")[:2])) < _LUCENE_RESCORES_FROM:
+        raise ClusterError(
+            f"OpenSearch {version} cannot rescore Lucene's quantised vectors. "
+            "Upgrade to 3.1 or later, or leave --quantisation out."
+        )
+
+
 def _check_source(layout: Layout, source: SourceFields | None) -> None:
     if source is None:
         layout.check_detached()
@@ -368,68 +424,3 @@ def _create_named(cluster: Cluster, layout: Layout) -> Layout:
     if (winner := read_layout(cluster, layout.name)) is None:
         raise missing_index(layout.name)
     return winner
-
-
-def passages_definition(cluster: Cluster, layout: Layout) -> dict[str, Any]:
-    body = definition("passages")
-    body["mappings"]["_meta"] = {META_KEY: layout.meta}
-    body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
-    place(body, layout.settings)
-    configure_vectors(cluster, body, layout.settings)
-    return body
-
-
-def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]) -> bool:
-    """False if another creator came first."""
-    body = passages_definition(cluster, layout) | {"aliases": {**aliases, layout.passages: {}}}
-    with cluster.translating(f"create index {layout.name!r}"):
-        try:
-            cluster.client.indices.create(index=layout.index, body=body)
-        except exceptions.TransportError as error:
-            if "unknown setting [index.knn" in str(error.info):
-                raise ClusterError(
-                    f"OpenSearch at {cluster.address} has no k-NN plugin of version 2.19 or "
-                    "later. Install opensearch-knn on every node, or use the local node."
-                ) from None
-            if error.error != EXISTS and "more than one write index" not in str(error.info):
-                raise
-            return False
-    return True
-
-
-def create_companions(cluster: Cluster, layout: Layout) -> None:
-    """The records, and the ledger of an attached index, unless they exist."""
-    kinds = {"records": layout.records} | ({"ledger": layout.ledger} if layout.source else {})
-    for kind, alias in kinds.items():
-        if read_metas(cluster, alias):
-            continue
-        body = definition(kind)
-        body["mappings"]["_meta"] = {META_KEY: {"format": FORMAT, "name": layout.owner}}
-        body["aliases"] = {alias: {}}
-        place(body, layout.settings)
-        with cluster.translating(f"create index {layout.name!r}"):
-            try:
-                cluster.client.indices.create(index=alias.removesuffix("~alias"), body=body)
-            except exceptions.RequestError as error:
-                if error.error != EXISTS:
-                    raise
-
-
-def drop(cluster: Cluster, name: str) -> bool:
-    """Remove the indices that `name` created, and its alias. Whether there was anything."""
-    aliased = read_metas(cluster, name)
-    if name in aliased or not all(aliased.values()):
-        raise foreign_index(name)
-    candidates = read_metas(cluster, f"{name}~*")
-    owned = sorted(index for index, meta in candidates.items() if meta.get("name") == name)
-    # The alias may have been pointed at another name's corpus, which stays.
-    borrowed = sorted(aliased.keys() - owned)
-    former = sorted(read_metas(cluster, former_alias(name)).keys() - owned)
-    with cluster.translating(f"drop index {name!r}"):
-        if former:
-            cluster.client.indices.delete_alias(index=former, name=former_alias(name))
-        if borrowed:
-            cluster.client.indices.delete_alias(index=borrowed, name=name)
-        if owned:
-            cluster.client.indices.delete(index=owned, ignore_unavailable=True)
-    return bool(owned or borrowed)

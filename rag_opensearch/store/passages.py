@@ -1,22 +1,37 @@
-"""Adding passages. They mean nothing to a reader until their record names their write."""
+"""Writing passages and reading them back. None is served until its record names its write."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
-from opensearchpy import exceptions
 
 from rag_opensearch.store import bulk
-from rag_opensearch.store.bulk import check_refresh, every_hit, search_whole
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.layout import Layout, missing_index
+from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.metadata import metadata_terms
 from rag_opensearch.store.permissions import acl_source
+from rag_opensearch.store.reads import check_refresh, every_hit, requiring_index, search_whole
 from rag_opensearch.store.records import Record
 from rag_opensearch.types import Document, context, from_stored, place_at, within
+
+PAGE: Final = 500
+FIELDS: Final = (
+    "write",
+    "title",
+    "text",
+    "start",
+    "end",
+    "metadata",
+    "total",
+    "gap",
+    "old_cuts",
+    "places",
+)
+
+Stored = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -30,9 +45,9 @@ class Passage:
     end: int
     total: int
     gap: str | None
-    """The white space since the last passage, so that a reindex can cut the text anew."""
+    """The white space since the last passage, so that a reindex can chunk the text anew."""
     old_cuts: bool = False
-    """A reindex could not cut this document anew, as it was stored without gaps."""
+    """A reindex could not chunk this document anew, as it was stored without gaps."""
 
     @property
     def text(self) -> str:
@@ -52,14 +67,10 @@ def passages_of(
         last = end
 
 
-def passage_id(write: str | None, position: int) -> str:
-    return f"{write}-{position}"
-
-
 def add_passages(
     cluster: Cluster, layout: Layout, passages: Sequence[Passage], vectors: NDArray[np.float32]
 ) -> dict[str, str]:
-    """Returns the error of each document that had a passage refused."""
+    """Write passages. Return the error of each document that had one refused."""
     operations = (_create(layout, *pair) for pair in zip(passages, vectors, strict=True))
     results = bulk.send(cluster, layout.name, layout.passages, operations)
     return {
@@ -68,6 +79,81 @@ def add_passages(
         # Ids are unique to a write, so a conflict means that a proxy delivered this twice.
         if result.error and result.status != bulk.CONFLICT
     }
+
+
+def refresh_passages(cluster: Cluster, layout: Layout) -> None:
+    action = f"refresh {layout.name!r}"
+    with cluster.translating(action), requiring_index(layout.name):
+        shards = cluster.client.indices.refresh(index=layout.passages)["_shards"]
+    check_refresh(shards, action)
+
+
+def complete_documents(
+    cluster: Cluster, layout: Layout, records: Iterable[Record], *, old_cuts: bool = True
+) -> set[str]:
+    """Return the ids of the documents whose current write has all its passages in this index."""
+    by_write = _by_write(records)
+    if not by_write:
+        return set()
+    unwanted = [] if old_cuts else [{"term": {"old_cuts": True}}]
+    # Global ordinals would be rebuilt over the whole index after each refresh.
+    writes = {"field": "write", "size": len(by_write), "execution_hint": "map"}
+    body = {
+        "query": {"bool": {"filter": {"terms": {"write": [*by_write]}}, "must_not": unwanted}},
+        "aggs": {"writes": {"terms": writes, "aggs": {"total": {"max": {"field": "total"}}}}},
+        "size": 0,
+        "track_total_hits": False,
+    }
+    action = f"count the passages of {layout.name!r}"
+    reply = search_whole(cluster, layout.name, layout.passages, body, action)
+    return {
+        by_write[bucket["key"]].doc_id
+        for bucket in reply["aggregations"]["writes"]["buckets"]
+        if bucket["doc_count"] == (bucket["total"]["value"] or by_write[bucket["key"]].passages)
+    }
+
+
+def read_back(
+    cluster: Cluster, layout: Layout, records: Iterable[Record], *, vectors: bool
+) -> Iterator[tuple[Record, list[Stored]]]:
+    """Yield each document that is complete in this index, with its passages in order."""
+    if not (by_write := _by_write(records)):
+        return
+    body = {
+        "query": {"bool": {"filter": {"terms": {"write": [*by_write]}}}},
+        "_source": (*FIELDS, "vector") if vectors else FIELDS,
+        "sort": ["write", "position"],
+        "size": PAGE,
+    }
+    action = f"read the passages of {layout.name!r}"
+    hits = every_hit(cluster, layout.name, layout.passages, body, action)
+    for write, group in groupby((hit["_source"] for hit in hits), key=lambda each: each["write"]):
+        record, passages = by_write[write], list(group)
+        if len(passages) == passages[0].get("total", record.passages):
+            yield record, passages
+
+
+def sample_passages(cluster: Cluster, layout: Layout, size: int) -> list[Stored]:
+    """Return a repeatable random sample, whatever the records say."""
+    body = {
+        "query": {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}},
+        "_source": ["doc_id", "text"],
+        "size": size,
+    }
+    action = f"sample the passages of {layout.name!r}"
+    reply = search_whole(cluster, layout.name, layout.passages, body, action)
+    return [hit["_source"] for hit in reply["hits"]["hits"]]
+
+
+def join_passages(record: Record, stored: list[Stored]) -> Document:
+    """Rebuild the text with every offset as it was. Spaces fill a gap that was not stored."""
+    pieces, last = [], 0
+    for each in stored:
+        pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
+        last = each["end"]
+    places = tuple(dict.fromkeys(place for each in stored for place in from_stored(each)))
+    title, metadata = stored[0]["title"], stored[0]["metadata"]
+    return Document(record.doc_id, "".join(pieces), title, metadata, places=places)
 
 
 def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> bytes:
@@ -95,7 +181,7 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
     )
     # Nine digits restore a float32 exactly; `json` would print seventeen.
     numbers = ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist())
-    header = {"_id": passage_id(record.write, passage.position)}
+    header = {"_id": f"{record.write}-{passage.position}"}
     return bulk.operation("create", header, f'{source[:-1]},"vector":[{numbers}]}}')
 
 
@@ -105,112 +191,5 @@ def _placed(passage: Passage) -> dict[str, object]:
     return {"heading": heading, "places": [place.stored for place in places]}
 
 
-def refresh_passages(cluster: Cluster, layout: Layout) -> None:
-    action = f"refresh {layout.name!r}"
-    with cluster.translating(action):
-        try:
-            shards = cluster.client.indices.refresh(index=layout.passages)["_shards"]
-        except exceptions.NotFoundError as error:
-            if error.error != "index_not_found_exception":
-                raise
-            raise missing_index(layout.name) from None
-    check_refresh(shards, action)
-
-
-# ~ Which documents a passages index holds, and reading them back.
-
-
-PAGE: Final = 500
-FIELDS: Final = (
-    "write",
-    "title",
-    "text",
-    "start",
-    "end",
-    "metadata",
-    "total",
-    "gap",
-    "old_cuts",
-    "places",
-)
-
-Stored = dict[str, Any]
-
-
-def complete_documents(
-    cluster: Cluster, layout: Layout, records: Iterable[Record], *, old_cuts: bool = True
-) -> set[str]:
-    """The documents whose current write has all its passages in this index."""
-    by_write = _by_write(records)
-    if not by_write:
-        return set()
-    unwanted = [] if old_cuts else [{"term": {"old_cuts": True}}]
-    # Global ordinals would be rebuilt over the whole index after each refresh.
-    writes = {"field": "write", "size": len(by_write), "execution_hint": "map"}
-    body = {
-        "query": {"bool": {"filter": {"terms": {"write": [*by_write]}}, "must_not": unwanted}},
-        "aggs": {"writes": {"terms": writes, "aggs": {"total": {"max": {"field": "total"}}}}},
-        "size": 0,
-        "track_total_hits": False,
-    }
-    action = f"count the passages of {layout.name!r}"
-    reply = search_whole(cluster, layout.name, layout.passages, body, action)
-    return {
-        by_write[bucket["key"]].doc_id
-        for bucket in reply["aggregations"]["writes"]["buckets"]
-        if bucket["doc_count"] == (bucket["total"]["value"] or by_write[bucket["key"]].passages)
-    }
-
-
-def read_back(
-    cluster: Cluster, layout: Layout, records: Iterable[Record], *, vectors: bool
-) -> Iterator[tuple[Record, list[Stored]]]:
-    """Each document that is wholly in this index, with its passages in order."""
-    by_write = _by_write(records)
-    stored = _stored(cluster, layout, by_write, (*FIELDS, "vector") if vectors else FIELDS)
-    for write, group in groupby(stored, key=lambda passage: passage["write"]):
-        record, passages = by_write[write], list(group)
-        if len(passages) == passages[0].get("total", record.passages):
-            yield record, passages
-
-
-def sample_passages(cluster: Cluster, layout: Layout, size: int) -> list[Stored]:
-    """A repeatable random few, whatever their records say."""
-    body = {
-        "query": {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}},
-        "_source": ["doc_id", "text"],
-        "size": size,
-    }
-    action = f"sample the passages of {layout.name!r}"
-    reply = search_whole(cluster, layout.name, layout.passages, body, action)
-    return [hit["_source"] for hit in reply["hits"]["hits"]]
-
-
 def _by_write(records: Iterable[Record]) -> dict[str, Record]:
     return {record.write: record for record in records if record.write and not record.deleted}
-
-
-def _stored(
-    cluster: Cluster, layout: Layout, writes: Collection[str], fields: Collection[str]
-) -> Iterator[Stored]:
-    action = f"read the passages of {layout.name!r}"
-    body = {
-        "query": {"bool": {"filter": {"terms": {"write": [*writes]}}}},
-        "_source": fields,
-        "sort": ["write", "position"],
-        "size": PAGE,
-    }
-    if writes:
-        hits = every_hit(cluster, layout.name, layout.passages, body, action)
-        yield from (hit["_source"] for hit in hits)
-
-
-def join_passages(record: Record, stored: list[Stored]) -> Document:
-    """The text with every offset as it was. Spaces stand in for a gap that was not kept."""
-    pieces, last = [], 0
-    for each in stored:
-        pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
-        last = each["end"]
-    places = tuple(dict.fromkeys(place for each in stored for place in from_stored(each)))
-    title, metadata = stored[0]["title"], stored[0]["metadata"]
-    return Document(record.doc_id, "".join(pieces), title, metadata, places=places)

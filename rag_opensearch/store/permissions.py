@@ -1,4 +1,4 @@
-"""The permission clause, and the stored form of an ACL."""
+"""ACLs in OpenSearch: the permission clause, their stored form, and how two of them differ."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -20,16 +20,8 @@ NOBODY: Final = Acl()
 OTHER_TENANTS: Final = "other tenants"
 
 
-def check_asker(reader: object) -> None:
-    if reader is not UNRESTRICTED and not isinstance(reader, Principal):
-        raise InputError(
-            f"Every read needs a Principal, not {type(reader).__name__}. "
-            "Pass Principal(user, groups=[...]), or UNRESTRICTED to read past every ACL."
-        )
-
-
 def permission_clause(reader: Asker, *narrowing: Query) -> Query:
-    """Matches the passages or records that `reader` may see and all of `narrowing` match."""
+    """Match the passages or records that `reader` may see and all of `narrowing` match."""
     check_asker(reader)
     required: list[Query] = [
         {"exists": {"field": "acl.public"}},
@@ -49,6 +41,18 @@ def permission_clause(reader: Asker, *narrowing: Query) -> Query:
     return {"bool": {"filter": [*required, any_of(tenants), any_of(grants)], "must_not": denials}}
 
 
+def check_asker(asker: object) -> None:
+    if asker is not UNRESTRICTED and not isinstance(asker, Principal):
+        raise InputError(
+            f"Every read needs a Principal, not {type(asker).__name__}. "
+            "Pass Principal(user, groups=[...]), or UNRESTRICTED to read past every ACL."
+        )
+
+
+def may_read(asker: Asker, acl: Acl | None) -> bool:
+    return acl is not None and (asker is UNRESTRICTED or acl.access(asker).visible)
+
+
 def any_of(queries: list[Query]) -> Query:
     # OpenSearch lets an empty `should` match everything.
     if not queries:
@@ -56,12 +60,8 @@ def any_of(queries: list[Query]) -> Query:
     return {"bool": {"should": queries, "minimum_should_match": 1}}
 
 
-def may_read(reader: Asker, acl: Acl | None) -> bool:
-    return acl is not None and (reader is UNRESTRICTED or acl.access(reader).visible)
-
-
 def opened(old: Acl, new: Acl) -> list[str]:
-    """Whom `new` may let in and `old` does not. Who is in a group is not known here."""
+    """List whom `new` may let in and `old` does not. Who is in a group is not known here."""
     if not lets_in(new):
         return []
     grants = ["everyone"] if new.public else sorted({*new.allow} - {*old.allow} - {*new.deny})
@@ -70,7 +70,7 @@ def opened(old: Acl, new: Acl) -> list[str]:
 
 
 def revoked(acl: Acl, before: Acl, after: Acl) -> Acl:
-    """`acl` without what the change from `before` to `after` takes away. It adds nothing."""
+    """Take from `acl` what the change from `before` to `after` takes away. Add nothing."""
     if after.public:
         allow, public = acl.allow, acl.public
     elif before.public and acl.public:
@@ -91,7 +91,7 @@ def acl_source(acl: Acl | None) -> dict[str, Any] | None:
 
 
 def parse_acl(source: Any) -> Acl | None:
-    """None, which nobody may read, for anything but a whole and valid ACL."""
+    """Parse a stored ACL. One that is partial or invalid gives None, which nobody may read."""
     try:
         fields = source["allow"], source["deny"], source["public"], source["tenant"]
         with suppress(InputError):

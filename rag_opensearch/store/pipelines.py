@@ -1,4 +1,4 @@
-"""The search pipeline that runs the plugin's processors."""
+"""The search pipeline that runs the plugin's processors, and a plain index to try it on."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,8 @@ from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import definition
 
 # OpenSearch reads `*` and `,` in a name as a pattern, and `_none` as no pipeline.
-NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
-MOST_NODES_NAMED: Final = 5
+_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_MOST_NODES_NAMED: Final = 5
 
 
 @dataclass(frozen=True)
@@ -31,25 +31,47 @@ def install(
     title_field: str | None = None,
 ) -> Installed:
     """Create or update the pipeline. `fields` and `title_field` are defaults for `ext.rag`."""
-    if not isinstance(name, str) or not NAME.fullmatch(name):
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} is not a pipeline name. Use up to 200 letters, digits, '.', '_' and '-', "
             "starting with a letter or digit."
         )
     wanted = _define(fields, title_field)
-    present = read(cluster, name)
-    if foreign := processors(present or {}) - processors(wanted):
+    present = read_pipeline(cluster, name)
+    if foreign := processor_types(present or {}) - processor_types(wanted):
         raise ConflictError(
             f"The search pipeline {name!r} holds other processors ({', '.join(sorted(foreign))}), "
             "so it was left as it is. Choose another name, or add rag_query and rag_answer to it "
             "yourself."
         )
-    _check_nodes(cluster, processors(wanted))
+    _check_nodes(cluster, processor_types(wanted))
     if present == wanted:
         return Installed(name, "unchanged", wanted)
     with cluster.translating(f"create the search pipeline {name!r}"):
         cluster.client.search_pipeline.put(id=name, body=wanted)
     return Installed(name, "created" if present is None else "updated", wanted)
+
+
+def read_pipeline(cluster: Cluster, name: str) -> dict[str, Any] | None:
+    with cluster.translating(f"read the search pipeline {name!r}"):
+        try:
+            pipelines: dict[str, dict[str, Any]] = cluster.client.search_pipeline.get(id=name)
+        except exceptions.NotFoundError:
+            return None
+    return pipelines.get(name)
+
+
+def processor_types(pipeline: Mapping[str, Any]) -> set[str]:
+    stages = [steps or () for key, steps in pipeline.items() if key.endswith("_processors")]
+    return {kind for steps in stages for step in steps for kind in step}
+
+
+def fill(cluster: Cluster, index: str, sources: Mapping[str, Mapping[str, Any]]) -> None:
+    """Write an ordinary index, such as a team already has, for the demo to search."""
+    with cluster.translating(f"fill the index {index!r}"):
+        for doc_id, source in sources.items():
+            cluster.client.index(index=index, id=doc_id, body=source)
+        cluster.client.indices.refresh(index=index)
 
 
 def _define(fields: Sequence[str] | None, title_field: str | None) -> dict[str, Any]:
@@ -73,20 +95,6 @@ def _is_field(name: object) -> bool:
     return isinstance(name, str) and bool(name.strip())
 
 
-def read(cluster: Cluster, name: str) -> dict[str, Any] | None:
-    with cluster.translating(f"read the search pipeline {name!r}"):
-        try:
-            pipelines: dict[str, dict[str, Any]] = cluster.client.search_pipeline.get(id=name)
-        except exceptions.NotFoundError:
-            return None
-    return pipelines.get(name)
-
-
-def processors(pipeline: Mapping[str, Any]) -> set[str]:
-    stages = [steps or () for key, steps in pipeline.items() if key.endswith("_processors")]
-    return {kind for steps in stages for step in steps for kind in step}
-
-
 def _check_nodes(cluster: Cluster, needed: set[str]) -> None:
     """Any node may coordinate a search, and one can join after the pipeline was created."""
     with cluster.translating("list the nodes' search processors"):
@@ -94,10 +102,10 @@ def _check_nodes(cluster: Cluster, needed: set[str]) -> None:
     lacking = [node for node in nodes if not needed <= _offered(node)]
     if lacking:
         names = sorted(f"{node['name']} ({node['version']})" for node in lacking)
-        more = ", ..." if len(names) > MOST_NODES_NAMED else ""
+        more = ", ..." if len(names) > _MOST_NODES_NAMED else ""
         raise ClusterError(
             f"The rag-opensearch plugin is missing from {len(lacking)} of {len(nodes)} nodes at "
-            f"{cluster.address}: {', '.join(names[:MOST_NODES_NAMED])}{more}. Build it with "
+            f"{cluster.address}: {', '.join(names[:_MOST_NODES_NAMED])}{more}. Build it with "
             "`rag-opensearch plugin build --opensearch VERSION --out DIR`, run "
             "`bin/opensearch-plugin install file:///PATH/TO/ZIP` on each, and restart them. For "
             "the local node, run `rag-opensearch local start --plugin`."
@@ -107,13 +115,3 @@ def _check_nodes(cluster: Cluster, needed: set[str]) -> None:
 def _offered(node: Mapping[str, Any]) -> set[str]:
     stages = node.get("search_pipelines", {}).values()
     return {processor["type"] for stage in stages for processor in stage}
-
-
-# ~ An ordinary index, such as a team already has, for the demo to search.
-
-
-def fill(cluster: Cluster, index: str, sources: Mapping[str, Mapping[str, Any]]) -> None:
-    with cluster.translating(f"fill the index {index!r}"):
-        for doc_id, source in sources.items():
-            cluster.client.index(index=index, id=doc_id, body=source)
-        cluster.client.indices.refresh(index=index)

@@ -10,25 +10,35 @@ from typing import Any, Final, Literal
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.store import bulk
-from rag_opensearch.store.bulk import (
-    check_refresh,
-    check_search,
-    error_types,
-    every_hit,
-    incomplete,
-    search_whole,
-)
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.migration import fit_record, migrate_record
 from rag_opensearch.store.permissions import Query, acl_source, any_of, parse_acl
+from rag_opensearch.store.reads import (
+    PAGE,
+    Checkpoints,
+    error_types,
+    every_hit,
+    incomplete,
+    read_changes,
+    search_whole,
+)
 from rag_opensearch.store.security import check_account
 from rag_opensearch.types import Filing
 
 DELETE: Final = "delete"
 Hold = Acl | Literal["delete"]
-"""An operator's change to a file's document, which outlasts reruns."""
+"""An operator's override of a file's document, which outlasts reruns."""
+
+_STORED: Final = {"term": {"deleted": False}}
+HELD: Final = {"exists": {"field": "hold"}}
+# The ACL of a pruned document waits for its file to come back, and meanwhile overrules nothing.
+OVERRULED: Final = {"bool": {"filter": [HELD, any_of([_STORED, {"term": {"hold": "delete"}}])]}}
+# No hidden record has a whole ACL. Only a file's says why, in a field that older indices lack.
+HIDDEN: Final = {"exists": {"field": "hidden"}}
+HIDDEN_BY_SYNC: Final = {
+    "bool": {"filter": _STORED, "must_not": {"exists": {"field": "acl.public"}}}
+}
 
 
 class Hidden(StrEnum):
@@ -70,13 +80,13 @@ class Record:
     filing: Filing | None = None
     hold: Hold | None = None
     hidden: Hidden | None = None
-    """Then `acl` is None, which nobody may read."""
+    """If set, `acl` is None, which nobody may read."""
     hidden_tenant: str | None = None
-    """Whose it was when sync hid it. A file's document has that in its filing."""
+    """Its tenant when sync hid it. A file's document keeps that in its filing."""
 
     @property
     def stamp(self) -> str:
-        """What a passage carries when it agrees with this record."""
+        """The value that a passage carries when it agrees with this record."""
         return f"{self.write}:{self.acl_version}"
 
     def holds(self, revision: str | None, acl: Acl | None) -> bool:
@@ -87,11 +97,11 @@ class Record:
         return replace(self, acl=acl, acl_version=self.acl_version + 1, hidden_tenant=tenant)
 
     def showing(self, acl: Acl | None) -> "Record":
-        """With that ACL, and a new version only if it is another."""
+        """Give it `acl`. The version rises only if that is a change."""
         return self if acl == self.acl else self.with_acl(acl)
 
     def hiding(self, reason: Hidden) -> "Record":
-        """That a rule closed it is not forgotten, as it then opens only on purpose."""
+        """Hide it. `CLOSED` is kept as the reason, as that opens again only on purpose."""
         closed = self.hidden is Hidden.CLOSED
         return replace(self, hidden=self.hidden if closed else reason).showing(None)
 
@@ -106,7 +116,7 @@ class Record:
         )
 
     def tombstone(self) -> "Record":
-        """A hold stays, in case the file comes back."""
+        """Delete it. A hold stays, in case the file comes back."""
         return Record(
             self.doc_id,
             revision=self.revision or "",
@@ -126,10 +136,9 @@ def record_id(doc_id: str) -> str:
 def read_records(
     cluster: Cluster, layout: Layout, doc_ids: Collection[str], *, primary: bool = False
 ) -> dict[str, Record]:
-    """The records as they are now, refreshed or not, in one request.
+    """Read the records in realtime. Refuses an account that may be shown less than all.
 
-    Every copy has the acknowledged changes. Only the `primary` is sure to have those under way.
-    Refuses an account that may be shown less.
+    Every replica has the acknowledged changes. Only the `primary` is sure to have those under way.
     """
     if not doc_ids:
         return {}
@@ -150,6 +159,13 @@ def read_records(
         id_: parse_record(id_, doc) if doc["found"] else Record(id_)
         for id_, doc in zip(doc_ids, docs, strict=True)
     }
+
+
+def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) -> list[bulk.Result]:
+    """Store each record unless it has changed since it was read, which gives a 409."""
+    # Counts search the records, and must agree even if this process dies next.
+    operations = (_swap(layout, record) for record in records)
+    return bulk.send(cluster, layout.name, layout.records, operations, refresh=True)
 
 
 def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
@@ -174,6 +190,83 @@ def parse_record(doc_id: str, doc: Mapping[str, Any]) -> Record:
     )
 
 
+class RecordFeed:
+    """Follows changes to the records. None is ever removed, so deletes show as well."""
+
+    def __init__(self, cluster: Cluster, layout: Layout) -> None:
+        self._cluster, self._layout = cluster, layout
+        self._read: Checkpoints = {}
+
+    def changes(self) -> Iterator[list[Record]]:
+        """Yield the records changed since the last call: at first, all.
+
+        One that changes meanwhile may be left for the next call.
+        """
+        for hits in read_changes(self._cluster, self._layout.records, self._read):
+            yield [parse_record(hit["_source"]["doc_id"], hit) for hit in hits]
+        check_account(self._cluster, self._layout)
+
+
+def find_records(cluster: Cluster, layout: Layout, query: Query) -> Iterator[Record]:
+    """Yield matches by id. The order of changes takes privileges that `rag_sync` lacks."""
+    body = {"query": query, "sort": ["doc_id"], "size": PAGE, "seq_no_primary_term": True}
+    action = f"read the records of {layout.name!r}"
+    for hit in every_hit(cluster, layout.name, layout.records, body, action):
+        yield parse_record(hit["_source"]["doc_id"], hit)
+
+
+def count_records(cluster: Cluster, layout: Layout, query: Query) -> int:
+    body = {"query": query, "size": 0, "track_total_hits": True}
+    reply = search_whole(cluster, layout.name, layout.records, body, f"count in {layout.name!r}")
+    return int(reply["hits"]["total"]["value"])
+
+
+def under_paths(roots: Collection[Path]) -> Query:
+    """Match the stored documents of these files and folders, and of what they once linked to."""
+    paths = {path_text(canonical_path(root)) for root in roots}
+    folders = (path.rstrip(os.sep) + os.sep for path in paths if not os.path.isfile(path))  # noqa: PTH113
+    places: list[Query] = [
+        {"terms": {"file": sorted(paths)}},
+        {"terms": {"filing.root": [path_text(root) for root in roots]}},
+        *({"prefix": {"file": folder}} for folder in folders),
+    ]
+    return {"bool": {"filter": [_STORED, any_of(places)]}}
+
+
+def with_digest(digests: Collection[str]) -> Query:
+    return {"bool": {"filter": [_STORED, {"terms": {"filing.digest": sorted(digests)}}]}}
+
+
+def nearest_around(cluster: Cluster, layout: Layout, folder: Path) -> Filing | None:
+    """Find the filing of a document near `folder`, from a run over it or a folder above."""
+    above = [folder, *folder.parents]
+    nearness = [{"prefix": {"file": path_text(each.resolve()) + os.sep}} for each in above]
+    query = {
+        "filter": [_STORED, {"terms": {"filing.root": [*map(path_text, above)]}}],
+        "should": [{"constant_score": {"filter": each}} for each in nearness],
+    }
+    body = {"query": {"bool": query}, "size": 1, "seq_no_primary_term": True}
+    reply = search_whole(cluster, layout.name, layout.records, body, f"read {layout.name!r}")
+    return next((parse_record("", hit).filing for hit in reply["hits"]["hits"]), None)
+
+
+def canonical_path(path: Path) -> Path:
+    """Return the one path that names a file, however it was reached."""
+    return path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name  # noqa: PTH112
+
+
+def absolute_path(path: Path) -> Path:
+    """Make a path absolute, keeping its links, but for those before a `..`."""
+    parts = path.absolute().parts
+    last = max((n + 1 for n, part in enumerate(parts) if part == ".."), default=1)
+    return Path(*parts[:last]).resolve().joinpath(*parts[last:])
+
+
+def path_text(path: object) -> str:
+    """Return a path as it is stored. One that is not valid Unicode is refused later, as an id."""
+    return str(path).encode(errors="replace").decode()
+
+
 def _parse_filing(source: Mapping[str, Any]) -> Filing:
     fields = {key: value for key, value in source["filing"].items() if key != "held_acl"}
     fields |= {key: tuple(fields[key]) for key in ("grant_columns", "deny_columns", "exclude")}
@@ -185,13 +278,6 @@ def _parse_hold(source: Mapping[str, Any]) -> Hold | None:
     if source.get("hold") == "acl":
         return parse_acl(source["filing"]["held_acl"]) or Acl()
     return DELETE if "hold" in source else None
-
-
-def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) -> list[bulk.Result]:
-    """Store each record unless it has changed since it was read, which gives a 409."""
-    # Counts search the records, and must agree even if this process dies next.
-    operations = (_swap(layout, record) for record in records)
-    return bulk.send(cluster, layout.name, layout.records, operations, refresh=True)
 
 
 def _source(record: Record) -> dict[str, Any]:
@@ -228,208 +314,3 @@ def _swap(layout: Layout, record: Record) -> bytes:
         return bulk.operation("create", header, source)
     seq_no, term = record.read_at
     return bulk.operation("index", {**header, "if_seq_no": seq_no, "if_primary_term": term}, source)
-
-
-# ~ Finding records, above all those of documents that were read from files.
-
-
-_PAGE: Final = 1000
-_STORED: Final = {"term": {"deleted": False}}
-HELD: Final = {"exists": {"field": "hold"}}
-# The ACL of a pruned document waits for its file to come back, and meanwhile overrules nothing.
-OVERRULED: Final = {"bool": {"filter": [HELD, any_of([_STORED, {"term": {"hold": "delete"}}])]}}
-HIDDEN: Final = {"exists": {"field": "hidden"}}
-
-
-def canonical_path(path: Path) -> Path:
-    """Only the absolute path is the same however a file was reached, and no other file's."""
-    return path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name  # noqa: PTH112
-
-
-def absolute_path(path: Path) -> Path:
-    """Absolute, with its links. Those before a `..` are followed, as the system does."""
-    parts = path.absolute().parts
-    last = max((n + 1 for n, part in enumerate(parts) if part == ".."), default=1)
-    return Path(*parts[:last]).resolve().joinpath(*parts[last:])
-
-
-def path_text(path: object) -> str:
-    """A name that is not valid Unicode is refused later, as an id."""
-    return str(path).encode(errors="replace").decode()
-
-
-def under_paths(roots: Collection[Path]) -> Query:
-    """The stored documents of these files and folders, and of what they once were links to."""
-    paths = {path_text(canonical_path(root)) for root in roots}
-    folders = (path.rstrip(os.sep) + os.sep for path in paths if not os.path.isfile(path))  # noqa: PTH113
-    places: list[Query] = [
-        {"terms": {"file": sorted(paths)}},
-        {"terms": {"filing.root": [path_text(root) for root in roots]}},
-        *({"prefix": {"file": folder}} for folder in folders),
-    ]
-    return {"bool": {"filter": [_STORED, any_of(places)]}}
-
-
-def with_digest(digests: Collection[str]) -> Query:
-    return {"bool": {"filter": [_STORED, {"terms": {"filing.digest": sorted(digests)}}]}}
-
-
-def find_records(cluster: Cluster, layout: Layout, query: Query) -> Iterator[Record]:
-    """By id. The order of their changes takes privileges that `rag_sync` has not."""
-    body = {"query": query, "sort": ["doc_id"], "size": _PAGE, "seq_no_primary_term": True}
-    action = f"read the records of {layout.name!r}"
-    for hit in every_hit(cluster, layout.name, layout.records, body, action):
-        yield parse_record(hit["_source"]["doc_id"], hit)
-
-
-def nearest_around(cluster: Cluster, layout: Layout, folder: Path) -> Filing | None:
-    """That of a document near `folder`, from a run over it or over a folder above it."""
-    above = [folder, *folder.parents]
-    nearness = [{"prefix": {"file": path_text(each.resolve()) + os.sep}} for each in above]
-    query = {
-        "filter": [_STORED, {"terms": {"filing.root": [*map(path_text, above)]}}],
-        "should": [{"constant_score": {"filter": each}} for each in nearness],
-    }
-    body = {"query": {"bool": query}, "size": 1, "seq_no_primary_term": True}
-    reply = search_whole(cluster, layout.name, layout.records, body, f"read {layout.name!r}")
-    return next((parse_record("", hit).filing for hit in reply["hits"]["hits"]), None)
-
-
-def count_records(cluster: Cluster, layout: Layout, query: Query) -> int:
-    body = {"query": query, "size": 0, "track_total_hits": True}
-    reply = search_whole(cluster, layout.name, layout.records, body, f"count in {layout.name!r}")
-    return int(reply["hits"]["total"]["value"])
-
-
-# ~ Reading an index in the order of its changes, one shard at a time.
-#
-# `_seq_no` is per shard and becomes visible out of order. All changes up to a shard's global
-# checkpoint are applied, so after a refresh a search of the primary sees each of them. A replica
-# that copies segments may show them any time later.
-
-
-PAGE: Final = 1000
-
-
-@dataclass(frozen=True, order=True)
-class Shard:
-    index: str
-    number: int
-    node: str
-    """Its primary's. What was read before a failover says nothing of the next primary."""
-
-
-Checkpoints = dict[Shard, int]
-
-
-def read_checkpoints(cluster: Cluster, target: str) -> Checkpoints:
-    """Each shard's checkpoint, once it covers the writes that came before this call."""
-    wanted: Checkpoints = {}
-    for progress in _progress(cluster, target):
-        wanted = {shard: wanted.get(shard, each["max_seq_no"]) for shard, each in progress.items()}
-        reached = {shard: each["global_checkpoint"] for shard, each in progress.items()}
-        if all(reached[shard] >= wanted[shard] for shard in reached):
-            break
-    # A translog that is synced rarely holds the checkpoint back, but the writes are long applied.
-    return {shard: max(reached[shard], wanted[shard]) for shard in reached}
-
-
-def read_primaries(cluster: Cluster, target: str) -> set[Shard]:
-    """If they differ after a read, repeat it.
-
-    A replica that copies segments answers as the primary as soon as it is promoted, while it
-    still lags. A refresh waits for it to catch up.
-    """
-    return set(next(_progress(cluster, target)))
-
-
-def _progress(cluster: Cluster, target: str) -> Iterator[dict[Shard, dict[str, int]]]:
-    """The sequence numbers, of each try that every primary answered. At least one."""
-    action, answered = f"read the progress of {target!r}", False
-    for _ in attempts():
-        with cluster.translating(action):
-            indices = cluster.client.indices
-            stats = indices.stats(index=target, metric="docs", level="shards")
-            sizes = indices.get_settings(index=target, name="index.number_of_shards")
-        progress = {
-            Shard(index, int(number), copy["routing"]["node"]): copy["seq_no"]
-            for index, body in stats["indices"].items()
-            for number, copies in body["shards"].items()
-            for copy in copies
-            if copy["routing"]["primary"] and copy.get("seq_no")
-        }
-        counts = (int(body["settings"]["index"]["number_of_shards"]) for body in sizes.values())
-        if progress and len(progress) == sum(counts):
-            answered = True
-            yield progress
-    if not answered:
-        raise incomplete(action, "a primary shard is missing")
-
-
-def refresh(cluster: Cluster, target: str) -> None:
-    action = f"refresh {target!r}"
-    with cluster.translating(action):
-        shards = cluster.client.indices.refresh(index=target)["_shards"]
-    check_refresh(shards, action)
-
-
-def search_stored(
-    cluster: Cluster, target: str, body: Mapping[str, Any], shard: int | None = None
-) -> dict[str, Any]:
-    """A complete reply from the primaries, which no default pipeline has rewritten."""
-    action = f"read {target!r}"
-    params = {
-        "allow_partial_search_results": "false",
-        "search_pipeline": "_none",
-        "preference": "_primary" if shard is None else f"_shards:{shard}|_primary",
-    }
-    with cluster.translating(action):
-        reply: dict[str, Any] = cluster.client.search(index=target, body=body, params=params)
-    check_search(reply, action)
-    return reply
-
-
-def read_changes(
-    cluster: Cluster, target: str, read: Checkpoints, source: Sequence[str] | bool = True
-) -> Iterator[list[dict[str, Any]]]:
-    """The hits that lie beyond `read`, which advances. After a failover, a shard's come again."""
-    while True:
-        checkpoints = read_checkpoints(cluster, target)
-        refresh(cluster, target)
-        for shard, checkpoint in sorted(checkpoints.items()):
-            while (after := read.get(shard, -1)) < checkpoint:
-                body = {
-                    "query": {"range": {"_seq_no": {"gt": after, "lte": checkpoint}}},
-                    "sort": ["_seq_no"],
-                    "_source": source,
-                    "seq_no_primary_term": True,
-                    "size": PAGE,
-                    "track_total_hits": False,
-                }
-                hits = search_stored(cluster, shard.index, body, shard.number)["hits"]["hits"]
-                if hits:
-                    yield hits
-                read[shard] = hits[-1]["_seq_no"] if len(hits) == PAGE else checkpoint
-        if not (moved := checkpoints.keys() - read_primaries(cluster, target)):
-            return
-        for shard in moved:
-            read.pop(shard, None)
-
-
-def scan_records(cluster: Cluster, layout: Layout) -> Iterator[list[Record]]:
-    """Every record, tombstones too. One that changes meanwhile may be left out."""
-    return RecordFeed(cluster, layout).changes()
-
-
-class RecordFeed:
-    """Records are never removed, so the order of their changes shows deletes as well."""
-
-    def __init__(self, cluster: Cluster, layout: Layout) -> None:
-        self._cluster, self._layout = cluster, layout
-        self._read: Checkpoints = {}
-
-    def changes(self) -> Iterator[list[Record]]:
-        """The records that changed since the last call: at first, all."""
-        for hits in read_changes(self._cluster, self._layout.records, self._read):
-            yield [parse_record(hit["_source"]["doc_id"], hit) for hit in hits]
-        check_account(self._cluster, self._layout)

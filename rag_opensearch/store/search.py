@@ -1,4 +1,9 @@
-"""Searching, with every hit checked against its document's record."""
+"""One search: k-NN and BM25 under the permission clause, then a realtime check of each hit.
+
+A passage's copy of its ACL may be stale, so its record decides, and for an attached index its
+source. BM25 takes its statistics from the passages that the asker may see: Lucene's own cover a
+whole shard, so the order of permitted hits would tell which words the hidden passages hold.
+"""
 
 import math
 from collections import Counter
@@ -12,33 +17,26 @@ import regex  # type: ignore[import-untyped]
 
 from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.errors import ConflictError
-from rag_opensearch.store.bulk import check_search, error_types
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.permissions import Query, any_of, may_read, permission_clause
+from rag_opensearch.store.reads import check_search, error_types
 from rag_opensearch.store.records import Record, read_records
 from rag_opensearch.store.security import check_account
 from rag_opensearch.store.source.documents import current_acls
 from rag_opensearch.types import Hit, from_stored
 
-# ~ BM25 with the statistics of the passages that the reader may see.
-#
-# Lucene's own are taken over a whole shard, so the order of permitted hits would tell which words
-# the hidden passages hold. Here the words are first counted under the permission clause, and then
-# scored by queries that use no statistics.
-
-
 # Lucene allows 1,024 clauses. A word takes one for each field, and half are left for the filter.
-MAX_WORDS: Final = 256
+_MAX_WORDS: Final = 256
 _MAX_WITH_HEADINGS: Final = 170
 # Tuned on the train questions of seven sets.
-_FIELDS: Final = {"text": 1.0, "title": 1.3, "heading": 1.0}
-_OTHER_FIELDS: Final = 0.5
-_B: Final = 0.4
+_FIELD_WEIGHTS: Final = {"text": 1.0, "title": 1.3, "heading": 1.0}
+_TIE_BREAKER: Final = 0.5
+_BM25_B: Final = 0.4
 # BM25's discount for length where a word occurs once. No script can read a length in words.
 _BY_LENGTH: Final = "1 / (params.least + params.each * (doc['end'].value - doc['start'].value))"
 
-# The word boundaries of Unicode's annex 29, as the standard tokenizer draws them. The reader's
+# The word boundaries of Unicode's annex 29, as the standard tokenizer draws them. A read-only
 # role cannot ask for those. Case, stems and stop words are left to each field's analyser.
 _WORD: Final = regex.compile(
     r"""
@@ -68,80 +66,6 @@ _WORD: Final = regex.compile(
     regex.VERBOSE,
 )
 
-
-def split_words(text: str) -> list[str]:
-    return [match[0] for match in _WORD.finditer(text)]
-
-
-def asked_words(question: str) -> dict[str, int]:
-    """How often the question has each of its first words."""
-    return dict(islice(Counter(split_words(question)).items(), MAX_WORDS))
-
-
-def counting(words: Mapping[str, int], visible: Query) -> dict[str, Query]:
-    """The searches whose replies `scoring` needs."""
-    holding = [
-        {"multi_match": {"query": word, "type": "phrase", "fields": [*_FIELDS]}} for word in words
-    ]
-    return {
-        # Apart, so that OpenSearch can reuse it for this clause until the index changes.
-        "lengths": {
-            "query": visible,
-            "aggs": {edge: {"stats": {"field": edge}} for edge in ("start", "end")},
-            "size": 0,
-            "track_total_hits": False,
-        },
-        "words": {
-            "query": {"bool": {"filter": [visible, any_of(holding)]}},
-            "aggs": {"holding": {"filters": {"filters": holding}}},
-            "size": 0,
-            "track_total_hits": False,
-        },
-    }
-
-
-def scoring(words: Mapping[str, int], replies: Mapping[str, Any], clause: Query) -> Query | None:
-    """The query for the passages of `clause`, or None if no visible passage has any word."""
-    edges = replies["lengths"]["aggregations"]
-    buckets = replies["words"]["aggregations"]["holding"]["buckets"]
-    passages, characters = edges["end"]["count"], edges["end"]["sum"] - edges["start"]["sum"]
-    weights = {
-        word: times * _rarity(holding, passages)
-        for (word, times), bucket in zip(words.items(), buckets, strict=True)
-        if (holding := bucket["doc_count"])
-    }
-    if not weights or not characters:
-        return None
-    fields = [*_FIELDS][: 3 if len(weights) <= _MAX_WITH_HEADINGS else 2]
-    best = {"queries": [_in(field, weights) for field in fields], "tie_breaker": _OTHER_FIELDS}
-    params = {"least": 2 - _B, "each": _B * passages / characters}
-    return {
-        "function_score": {
-            "query": {"bool": {"must": {"dis_max": best}, "filter": clause}},
-            "script_score": {"script": {"source": _BY_LENGTH, "params": params}},
-        }
-    }
-
-
-def _rarity(holding: int, passages: int) -> float:
-    # A write can come between the two counts.
-    return math.log1p((max(passages - holding, 0) + 0.5) / (holding + 0.5))
-
-
-def _in(field: str, weights: Mapping[str, float]) -> Query:
-    """An `intervals` query scores n / (n + 1) for n occurrences, which is BM25's saturation."""
-    phrases = ({"query": word, "mode": "ordered", "max_gaps": 0} for word in weights)
-    return any_of(
-        [
-            {"intervals": {field: {"match": phrase, "boost": _FIELDS[field] * weight}}}
-            for phrase, weight in zip(phrases, weights.values(), strict=True)
-        ]
-    )
-
-
-# ~ The search bodies. Each takes the permission clause and puts it where it filters first.
-
-
 MIN_EF_SEARCH: Final = 512
 FIELDS: Final = (
     "doc_id",
@@ -154,55 +78,6 @@ FIELDS: Final = (
     "metadata",
     "places",
 )
-
-
-def approximate(vector: list[float], clause: Query, size: int) -> Query:
-    # `k` is as wide as the beam, so that the sort below decides ties and not the graph.
-    beam = max(MIN_EF_SEARCH, 2 * size)
-    knn = {"vector": vector, "k": beam, "filter": clause, "method_parameters": {"ef_search": beam}}
-    return best({"knn": {"vector": knn}}, size)
-
-
-def exact(vector: list[float], clause: Query, size: int) -> Query:
-    script = {
-        "lang": "knn",
-        "source": "knn_score",
-        "params": {"field": "vector", "query_value": vector, "space_type": "innerproduct"},
-    }
-    candidates = {"bool": {"filter": [clause, {"exists": {"field": "vector"}}]}}
-    return best({"script_score": {"query": candidates, "script": script}}, size)
-
-
-def best(query: Query, size: int) -> Query:
-    """No tie is left to the order of shards and segments, which hidden passages change."""
-    return {
-        "query": query,
-        "size": size,
-        "sort": [{"_score": "desc"}, {"doc_id": "asc"}, {"position": "asc"}],
-        "_source": FIELDS,
-        "track_total_hits": False,
-    }
-
-
-def inner_product(score: float) -> float:
-    """Undo the transform that keeps OpenSearch's scores positive."""
-    return score - 1 if score >= 1 else 1 - 1 / score
-
-
-def to_hit(source: Mapping[str, Any], score: float) -> Hit:
-    return Hit(
-        doc_id=source["doc_id"],
-        revision=source["revision"],
-        title=source["title"],
-        text=source["text"],
-        start=source["start"],
-        end=source["end"],
-        score=score,
-        metadata=source.get("metadata", {}),
-        places=from_stored(source),
-    )
-
-
 MAX_ROUNDS: Final = 12
 MAX_SIZE: Final = 2000
 
@@ -226,7 +101,7 @@ class SearchBy:
 
 @dataclass(frozen=True)
 class Found:
-    """Dense scores are inner products. Lexical ones are 1/rank."""
+    """The two rankings. Dense scores are inner products, and lexical ones are 1/rank."""
 
     dense: list[Hit] = field(default_factory=list)
     lexical: list[Hit] = field(default_factory=list)
@@ -235,24 +110,21 @@ class Found:
 
 
 def search(
-    cluster: Cluster,
-    layout: Layout,
-    reader: Asker,
-    wanted: SearchBy,
-    k: int,
-    narrowing: Sequence[Query],
+    cluster: Cluster, layout: Layout, asker: Asker, by: SearchBy, k: int, narrowing: Sequence[Query]
 ) -> Found:
     """Search, check the hits, and repeat without the stale ones until the result is whole."""
-    readable = cache(partial(may_read, reader))
+    readable = cache(partial(may_read, asker))
     excluded: set[Write] = set()
     previous: dict[str, Record] = {}
     source = _SourceCheck(cluster, layout, readable)
     size = k
     for _ in range(MAX_ROUNDS):
-        visible = permission_clause(reader, *_without(excluded))
-        clause = permission_clause(reader, *narrowing, *_without(excluded))
-        legs = _fetch(cluster, layout, wanted, visible, clause, size)
-        seen = excluded | {_write(hit) for leg in legs for hit in leg}
+        visible = permission_clause(asker, *_without(excluded))
+        clause = permission_clause(asker, *narrowing, *_without(excluded))
+        rankings = _fetch(cluster, layout, by, visible, clause, size)
+
+        # The realtime check: keep the writes that are current, and that the asker may read.
+        seen = excluded | {_write(hit) for hits in rankings for hit in hits}
         records = read_records(cluster, layout, {doc_id for doc_id, _ in seen})
         if not seen:  # Then no record was read, and a rule on our account may be why.
             check_account(cluster, layout)
@@ -263,17 +135,18 @@ def search(
         # These may have become current only after the search looked.
         fresh = {write for write in current if previous.get(write[0]) != records[write[0]]}
 
-        dense, worded = kept = [[hit for hit in leg if _write(hit) in current][:k] for leg in legs]
+        kept = [[hit for hit in hits if _write(hit) in current][:k] for hits in rankings]
+        dense, lexical = kept
         short = any(
-            len(good) < k and len(leg) == size for leg, good in zip(legs, kept, strict=True)
+            len(good) < k and len(hits) == size for hits, good in zip(rankings, kept, strict=True)
         )
         # Their words were counted, and so had a say in the order of the others.
-        miscounted = bool(worded) and any(_write(hit) in hidden for leg in legs for hit in leg[:k])
-        if not (short or miscounted or any(_overtaken(leg, excluded, fresh) for leg in legs)):
+        miscounted = lexical and any(_write(hit) in hidden for hits in rankings for hit in hits[:k])
+        if not (short or miscounted or any(_overtaken(hits, excluded, fresh) for hits in rankings)):
             return Found(
-                _hits(dense, lambda hit, _: inner_product(hit["_score"])),
-                _hits(worded, lambda _, rank: 1 / rank),
-                _vectors([*dense, *worded]),
+                [_to_hit(hit, _inner_product(hit["_score"])) for hit in dense],
+                [_to_hit(hit, 1 / rank) for rank, hit in enumerate(lexical, 1)],
+                _vectors([*dense, *lexical]),
             )
         excluded, previous = seen - current, records
         if short:
@@ -285,68 +158,48 @@ def search(
     )
 
 
-@dataclass
-class _SourceCheck:
-    """What the source has ruled out during one search. It is asked once about each write."""
-
-    cluster: Cluster
-    layout: Layout
-    readable: Callable[[Acl | None], bool]
-    verdicts: dict[Write, bool] = field(default_factory=dict)
-
-    def refused(self, writes: set[Write], records: Mapping[str, Record]) -> set[Write]:
-        if self.layout.source:
-            new = writes - self.verdicts.keys()
-            asked = [records[doc_id] for doc_id, _ in new]
-            acls = current_acls(self.cluster, self.layout.source, asked)
-            self.verdicts |= {write: self.readable(acls.get(write[0])) for write in new}
-        return {write for write, allowed in self.verdicts.items() if not allowed}
+def knn_query(vector: list[float], clause: Query, size: int) -> Query:
+    """Build the approximate search. `clause` filters inside the graph walk."""
+    # `k` is as wide as the beam, so that the sort below decides ties and not the graph.
+    beam = max(MIN_EF_SEARCH, 2 * size)
+    knn = {"vector": vector, "k": beam, "filter": clause, "method_parameters": {"ef_search": beam}}
+    return _top({"knn": {"vector": knn}}, size)
 
 
-def _write(hit: RawHit) -> Write:
-    return hit["_source"].get("doc_id", ""), hit["_source"]["write"]
+def exact_query(vector: list[float], clause: Query, size: int) -> Query:
+    """Build the search that scores every passage of `clause`."""
+    script = {
+        "lang": "knn",
+        "source": "knn_score",
+        "params": {"field": "vector", "query_value": vector, "space_type": "innerproduct"},
+    }
+    candidates = {"bool": {"filter": [clause, {"exists": {"field": "vector"}}]}}
+    return _top({"script_score": {"query": candidates, "script": script}}, size)
 
 
-def _without(writes: set[Write]) -> list[Query]:
-    tokens = sorted(token for _, token in writes)
-    return [{"bool": {"must_not": {"terms": {"write": tokens}}}}] if tokens else []
-
-
-def _overtaken(leg: list[RawHit], excluded: set[Write], fresh: set[Write]) -> bool:
-    """Whether a document that this leg met has current passages which it could not have seen."""
-    found = {_write(hit) for hit in leg}
-    met = {doc_id for doc_id, _ in found | excluded}
-    return any(doc_id in met for doc_id, _ in fresh - found)
-
-
-def _hits(leg: list[RawHit], score: Callable[[RawHit, int], float]) -> list[Hit]:
-    return [to_hit(hit["_source"], score(hit, rank)) for rank, hit in enumerate(leg, 1)]
-
-
-def _vectors(hits: list[RawHit]) -> dict[tuple[str, int], list[float]]:
-    sources = (hit["_source"] for hit in hits)
-    return {(each["doc_id"], each["start"]): each["vector"] for each in sources if "vector" in each}
+def split_words(text: str) -> list[str]:
+    return [match[0] for match in _WORD.finditer(text)]
 
 
 def _fetch(
-    cluster: Cluster, layout: Layout, wanted: SearchBy, visible: Query, clause: Query, size: int
+    cluster: Cluster, layout: Layout, by: SearchBy, visible: Query, clause: Query, size: int
 ) -> tuple[list[RawHit], list[RawHit]]:
-    """The hits that `clause` admits. Words are weighed by all that is `visible`."""
-    vector, words, bodies = wanted.vector, asked_words(wanted.text or ""), {}
-    fields = {"_source": (*FIELDS, "vector")} if wanted.with_vectors else {}
+    """Return the dense and lexical hits of `clause`. Words are weighed over all of `visible`."""
+    vector, words, bodies = by.vector, _asked_words(by.text or ""), {}
+    fields = {"_source": (*FIELDS, "vector")} if by.with_vectors else {}
     if vector is not None:
-        bodies["dense"] = approximate(vector, clause, size) | fields
+        bodies["dense"] = knn_query(vector, clause, size) | fields
     if words:
-        counts = _msearch(cluster, layout, counting(words, visible))
-        if scored := scoring(words, counts, clause):
-            bodies["lexical"] = best(scored, size) | fields
+        counts = _msearch(cluster, layout, _statistics_queries(words, visible))
+        if scored := _bm25_query(words, counts, clause):
+            bodies["lexical"] = _top(scored, size) | fields
     replies = _msearch(cluster, layout, bodies) if bodies else {}
     # The graph can miss visible passages; only an exact search shows that there are no more.
     if vector is not None and len(replies["dense"]["hits"]["hits"]) < size:
-        body = exact(vector, clause, size) | fields
+        body = exact_query(vector, clause, size) | fields
         replies |= _msearch(cluster, layout, {"dense": body})
-    legs = {name: reply["hits"]["hits"] for name, reply in replies.items()}
-    return legs.get("dense", []), legs.get("lexical", [])
+    rankings = {name: reply["hits"]["hits"] for name, reply in replies.items()}
+    return rankings.get("dense", []), rankings.get("lexical", [])
 
 
 def _msearch(cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]) -> dict[str, Any]:
@@ -362,3 +215,146 @@ def _msearch(cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]) -> d
         if any(hit["_index"] != layout.index for hit in reply["hits"]["hits"]):
             raise IndexMovedError(f"Index {layout.name!r} was replaced meanwhile. Try again.")
     return dict(zip(bodies, replies, strict=True))
+
+
+def _top(query: Query, size: int) -> Query:
+    """Sort so that no tie is left to the order of segments, which hidden passages change."""
+    return {
+        "query": query,
+        "size": size,
+        "sort": [{"_score": "desc"}, {"doc_id": "asc"}, {"position": "asc"}],
+        "_source": FIELDS,
+        "track_total_hits": False,
+    }
+
+
+def _asked_words(question: str) -> dict[str, int]:
+    """Count the question's words, up to the limit on distinct ones."""
+    return dict(islice(Counter(split_words(question)).items(), _MAX_WORDS))
+
+
+def _statistics_queries(words: Mapping[str, int], visible: Query) -> dict[str, Query]:
+    """Build the searches that give the visible passages' lengths and word frequencies."""
+    matching = [
+        {"multi_match": {"query": word, "type": "phrase", "fields": [*_FIELD_WEIGHTS]}}
+        for word in words
+    ]
+    return {
+        # Apart, so that OpenSearch can reuse it for this clause until the index changes.
+        "lengths": {
+            "query": visible,
+            "aggs": {edge: {"stats": {"field": edge}} for edge in ("start", "end")},
+            "size": 0,
+            "track_total_hits": False,
+        },
+        "words": {
+            "query": {"bool": {"filter": [visible, any_of(matching)]}},
+            "aggs": {"holding": {"filters": {"filters": matching}}},
+            "size": 0,
+            "track_total_hits": False,
+        },
+    }
+
+
+def _bm25_query(
+    words: Mapping[str, int], replies: Mapping[str, Any], clause: Query
+) -> Query | None:
+    """Build BM25 from queries that use no statistics. None if no visible passage has a word."""
+    edges = replies["lengths"]["aggregations"]
+    buckets = replies["words"]["aggregations"]["holding"]["buckets"]
+    passages, characters = edges["end"]["count"], edges["end"]["sum"] - edges["start"]["sum"]
+    weights = {
+        word: times * _rarity(matching, passages)
+        for (word, times), bucket in zip(words.items(), buckets, strict=True)
+        if (matching := bucket["doc_count"])
+    }
+    if not weights or not characters:
+        return None
+    fields = [*_FIELD_WEIGHTS][: 3 if len(weights) <= _MAX_WITH_HEADINGS else 2]
+    best = {
+        "queries": [_field_query(field, weights) for field in fields],
+        "tie_breaker": _TIE_BREAKER,
+    }
+    params = {"least": 2 - _BM25_B, "each": _BM25_B * passages / characters}
+    return {
+        "function_score": {
+            "query": {"bool": {"must": {"dis_max": best}, "filter": clause}},
+            "script_score": {"script": {"source": _BY_LENGTH, "params": params}},
+        }
+    }
+
+
+def _rarity(matching: int, passages: int) -> float:
+    """Return BM25's inverse document frequency."""
+    # A write can come between the two counts.
+    return math.log1p((max(passages - matching, 0) + 0.5) / (matching + 0.5))
+
+
+def _field_query(field: str, weights: Mapping[str, float]) -> Query:
+    """Score one field. `intervals` gives n / (n + 1) for n occurrences: BM25's saturation."""
+    phrases = ({"query": word, "mode": "ordered", "max_gaps": 0} for word in weights)
+    return any_of(
+        [
+            {"intervals": {field: {"match": phrase, "boost": _FIELD_WEIGHTS[field] * weight}}}
+            for phrase, weight in zip(phrases, weights.values(), strict=True)
+        ]
+    )
+
+
+@dataclass
+class _SourceCheck:
+    """Asks an attached index's source about each write, once in a search."""
+
+    cluster: Cluster
+    layout: Layout
+    readable: Callable[[Acl | None], bool]
+    verdicts: dict[Write, bool] = field(default_factory=dict)
+
+    def refused(self, writes: set[Write], records: Mapping[str, Record]) -> set[Write]:
+        if self.layout.source:
+            new = writes - self.verdicts.keys()
+            asked = [records[doc_id] for doc_id, _ in new]
+            acls = current_acls(self.cluster, self.layout.source, asked)
+            self.verdicts |= {write: self.readable(acls.get(write[0])) for write in new}
+        return {write for write, allowed in self.verdicts.items() if not allowed}
+
+
+def _inner_product(score: float) -> float:
+    """Undo the transform that keeps OpenSearch's scores positive."""
+    return score - 1 if score >= 1 else 1 - 1 / score
+
+
+def _to_hit(raw: RawHit, score: float) -> Hit:
+    source = raw["_source"]
+    return Hit(
+        doc_id=source["doc_id"],
+        revision=source["revision"],
+        title=source["title"],
+        text=source["text"],
+        start=source["start"],
+        end=source["end"],
+        score=score,
+        metadata=source.get("metadata", {}),
+        places=from_stored(source),
+    )
+
+
+def _write(hit: RawHit) -> Write:
+    return hit["_source"].get("doc_id", ""), hit["_source"]["write"]
+
+
+def _without(writes: set[Write]) -> list[Query]:
+    tokens = sorted(token for _, token in writes)
+    return [{"bool": {"must_not": {"terms": {"write": tokens}}}}] if tokens else []
+
+
+def _overtaken(hits: list[RawHit], excluded: set[Write], fresh: set[Write]) -> bool:
+    """Tell whether a document that was met has current passages that the search missed."""
+    found = {_write(hit) for hit in hits}
+    met = {doc_id for doc_id, _ in found | excluded}
+    return any(doc_id in met for doc_id, _ in fresh - found)
+
+
+def _vectors(hits: list[RawHit]) -> dict[tuple[str, int], list[float]]:
+    sources = (hit["_source"] for hit in hits)
+    return {(each["doc_id"], each["start"]): each["vector"] for each in sources if "vector" in each}

@@ -1,4 +1,4 @@
-"""The documents kept under one name."""
+"""`Store`: searching, reading and changing the documents under one index name."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,16 +19,21 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.settings import MAX_K, Chunking, IndexSettings, SourceFields
 from rag_opensearch.store import guard, index_versions
-from rag_opensearch.store import guard as holds
-from rag_opensearch.store import layout as indices
-from rag_opensearch.store.bulk import IncompleteReplyError, every_hit, search_whole
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.filters import translate_filter
-from rag_opensearch.store.layout import Layout, check_index_name, missing_index, read_layout
+from rag_opensearch.store.layout import (
+    Layout,
+    check_index_name,
+    create_index,
+    drop_index,
+    missing_index,
+    read_layout,
+)
 from rag_opensearch.store.migration import FORMAT
 from rag_opensearch.store.passages import FIELDS, PAGE, join_passages
 from rag_opensearch.store.permissions import check_asker, may_read, permission_clause
+from rag_opensearch.store.reads import IncompleteReplyError, every_hit, search_whole
 from rag_opensearch.store.records import DELETE, Record, read_records
 from rag_opensearch.store.search import Found, IndexMovedError, SearchBy, search
 from rag_opensearch.store.security import check_account
@@ -36,7 +41,8 @@ from rag_opensearch.store.source.documents import current_acls
 from rag_opensearch.store.writer import Writer
 from rag_opensearch.types import DocumentText, EncoderIdentity, Filter
 
-# ~ How much a reader may see.
+_READ_ATTEMPTS: Final = 3
+_MAX_CANDIDATES: Final = 2 * MAX_K
 
 
 @dataclass(frozen=True)
@@ -45,78 +51,8 @@ class Counts:
     passages: int
 
 
-def count(cluster: Cluster, layout: Layout, reader: Asker) -> Counts:
-    """Taken from the records, so passages that a crash left behind do not count."""
-    action = f"count the documents of {layout.name!r}"
-    # Until its next sync, an index may hold documents that were taken to be shared.
-    tenanted = reader is not UNRESTRICTED and layout.source and layout.source.needs_tenant
-    narrowing = [{"exists": {"field": "acl.tenant"}}] if tenanted else []
-    body = {
-        "query": permission_clause(reader, {"term": {"deleted": False}}, *narrowing),
-        "aggs": {"passages": {"sum": {"field": "passages"}}},
-        "size": 0,
-        "track_total_hits": True,
-    }
-    reply = search_whole(cluster, layout.name, layout.records, body, action)
-    documents = reply["hits"]["total"]["value"]
-    passages = int(reply["aggregations"]["passages"]["value"])
-    if layout.reindexed:
-        # A record counts the passages of the index that it was written in, which may be another.
-        body = {"query": permission_clause(reader, *narrowing), "size": 0, "track_total_hits": True}
-        reply = search_whole(cluster, layout.name, layout.passages, body, action)
-        passages = reply["hits"]["total"]["value"]
-    check_account(cluster, layout)
-    return Counts(documents, passages)
-
-
-# ~ A document's whole text, for a reader who may see it.
-
-
-_ROUNDS = 3
-
-
-def read_text(cluster: Cluster, layout: Layout, doc_id: str, reader: Asker) -> DocumentText | None:
-    """It passes the checks that a search's hit does: the name's filter, the record, the source."""
-    record = _readable(cluster, layout, doc_id, reader)
-    for _ in range(_ROUNDS):
-        if record is None:
-            return None
-        body = {
-            "query": permission_clause(reader, {"term": {"write": record.write}}),
-            "_source": FIELDS,
-            "sort": ["position"],
-            "size": PAGE,
-        }
-        hits = every_hit(cluster, layout.name, layout.name, body, f"read {layout.name!r}")
-        stored = [hit["_source"] for hit in hits]
-        # Again, as a long document takes a while, and a revocation holds from when it returns.
-        before, record = record, _readable(cluster, layout, doc_id, reader)
-        if record == before and not stored:
-            return None
-        if record == before and len(stored) == stored[0].get("total", before.passages):
-            whole = join_passages(before, stored)
-            revision = str(before.revision)
-            return DocumentText(doc_id, revision, whole.title, whole.text, tuple(whole.places))
-    if record is None:
-        return None
-    raise ConflictError("The document is being rewritten. Try again, or finish its ingest.")
-
-
-def _readable(cluster: Cluster, layout: Layout, doc_id: str, reader: Asker) -> Record | None:
-    record = read_records(cluster, layout, [doc_id])[doc_id]
-    if not record.write or not may_read(reader, record.acl):
-        return None
-    if layout.source:
-        acl = current_acls(cluster, layout.source, [record]).get(doc_id)
-        return record if may_read(reader, acl) else None
-    return record
-
-
-MAX_CANDIDATES: Final = 2 * MAX_K
-
-
 class Store:
-    """Thread-safe. It remembers only the layout, to save each search a request."""
+    """One index name. Thread-safe; it caches only the layout, to save each search a request."""
 
     def __init__(self, cluster: Cluster, name: str) -> None:
         check_index_name(name)
@@ -125,16 +61,16 @@ class Store:
         self._known: Layout | None = None
 
     def layout(self) -> Layout | None:
-        """What the name points at now, or None."""
+        """Look up what the name points at now. None if there is no such index."""
         self._known = layout = read_layout(self.cluster, self.name)
         return layout
 
     def known(self) -> Layout:
-        """What the name pointed at when it was last looked up."""
+        """Return the layout as it was last looked up."""
         return self._known or self.require()
 
     def require(self, encoder: EncoderIdentity | None = None) -> Layout:
-        """What the name points at now, which `encoder` must have built."""
+        """Look up the layout. Raise if there is none, or `encoder` did not build it."""
         if (layout := self.layout()) is None:
             raise missing_index(self.name)
         if encoder is not None:
@@ -149,18 +85,18 @@ class Store:
         source: SourceFields | None = None,
     ) -> Layout:
         """Create the index if it is absent. Refuse one that was made in another way."""
-        layout = indices.create(self.cluster, self.name, encoder, chunking, settings, source)
+        layout = create_index(self.cluster, self.name, encoder, chunking, settings, source)
         self._known = layout
         return layout
 
     def drop(self) -> bool:
-        """Remove everything that this name created. Whether there was anything."""
+        """Remove everything that this name created. Return False if there was nothing."""
         self._known = None
-        return indices.drop(self.cluster, self.name)
+        return drop_index(self.cluster, self.name)
 
     def search(
         self,
-        reader: Asker,
+        asker: Asker,
         *,
         encoder: EncoderIdentity | None,
         vector: NDArray[np.floating[Any]] | None,
@@ -169,14 +105,14 @@ class Store:
         filter: Filter | None = None,
         with_vectors: bool = False,
     ) -> Found:
-        """The best `k` passages by `vector`, which `encoder` made, and the best `k` by `text`."""
-        check_asker(reader)
-        check_count(k, "k", MAX_CANDIDATES)
+        """Find the best `k` passages by `vector`, which `encoder` made, and by `text`."""
+        check_asker(asker)
+        check_count(k, "k", _MAX_CANDIDATES)
         if vector is None and text is None:
             raise InputError("A search needs a vector, a text or both.")
         if text is not None:
             check_text(text, "The question")
-        wanted = SearchBy(None if vector is None else _numbers(vector, encoder), text, with_vectors)
+        by = SearchBy(None if vector is None else _numbers(vector, encoder), text, with_vectors)
         narrowing = [] if filter is None else [translate_filter(filter)]
 
         layout = self._known
@@ -184,7 +120,7 @@ class Store:
             layout = self.require(encoder)
         for _ in attempts():
             try:
-                return search(self.cluster, layout, reader, wanted, k, narrowing)
+                return search(self.cluster, layout, asker, by, k, narrowing)
             except IndexMovedError:
                 # The node that searched may have heard of the move before the one asked here.
                 layout = self.require(encoder)
@@ -193,27 +129,48 @@ class Store:
                 tried, layout = layout, self.require(encoder)
                 if layout == tried:
                     raise
-        return search(self.cluster, layout, reader, wanted, k, narrowing)
+        return search(self.cluster, layout, asker, by, k, narrowing)
 
-    def counts(self, reader: Asker) -> Counts:
-        """The documents and passages that `reader` may see."""
-        check_asker(reader)
-        return count(self.cluster, self.require(), reader)
+    def counts(self, asker: Asker) -> Counts:
+        """Count what `asker` may see, from the records: a crash can leave extra passages."""
+        check_asker(asker)
+        layout = self.require()
+        action = f"count the documents of {self.name!r}"
+        # Until its next sync, an index may hold documents that were taken to be shared.
+        tenanted = asker is not UNRESTRICTED and layout.source and layout.source.needs_tenant
+        narrowing = [{"exists": {"field": "acl.tenant"}}] if tenanted else []
+        body = {
+            "query": permission_clause(asker, {"term": {"deleted": False}}, *narrowing),
+            "aggs": {"passages": {"sum": {"field": "passages"}}},
+            "size": 0,
+            "track_total_hits": True,
+        }
+        reply = search_whole(self.cluster, self.name, layout.records, body, action)
+        documents = reply["hits"]["total"]["value"]
+        passages = int(reply["aggregations"]["passages"]["value"])
+        if layout.reindexed:
+            # A record counts the passages of the version that it was written in.
+            body["query"] = permission_clause(asker, *narrowing)
+            del body["aggs"]
+            reply = search_whole(self.cluster, self.name, layout.passages, body, action)
+            passages = reply["hits"]["total"]["value"]
+        check_account(self.cluster, layout)
+        return Counts(documents, passages)
 
-    def text(self, doc_id: str, reader: Asker) -> DocumentText:
-        """One error for a document that is forbidden and one that is absent."""
-        check_asker(reader)
+    def text(self, doc_id: str, asker: Asker) -> DocumentText:
+        """Return a document's whole text. A forbidden one raises as an absent one does."""
+        check_asker(asker)
         check_name(doc_id, "The document id")
-        if (found := read_text(self.cluster, self.require(), doc_id, reader)) is None:
+        if (found := _read_text(self.cluster, self.require(), doc_id, asker)) is None:
             raise NotFoundError("There is no such document that you may see. Check the id.")
         return found
 
     def writer(self, encoder: EncoderIdentity | None = None) -> Writer:
-        """For the index that the name points at now, which `encoder` must have built."""
+        """Return a writer for the index that the name points at now."""
         return Writer(self.cluster, self.require(encoder))
 
     def record(self, doc_id: str) -> Record:
-        """Of a stored document, or of a file's that an operator deleted."""
+        """Return the record of a stored document, or of a file that an operator deleted."""
         check_name(doc_id, "The document id")
         writer = self.writer()
         record = writer.records([doc_id])[doc_id]
@@ -239,18 +196,18 @@ class Store:
         if not isinstance(acl, Acl):
             raise InputError(f"The ACL must be an Acl, not {type(acl).__name__}.")
         consent = guard.Consent(change_tenant=change_tenant)
-        self._amend(doc_id, lambda record: holds.set_acl(self._existing(record), acl, consent))
+        self._amend(doc_id, lambda record: guard.set_acl(self._existing(record), acl, consent))
 
     def delete(self, doc_id: str) -> bool:
-        """Remove a document, and stop any write of it already under way. Whether it existed."""
-        return not self._amend(doc_id, holds.delete).deleted
+        """Remove a document, and stop any write of it under way. False if it was absent."""
+        return not self._amend(doc_id, guard.delete).deleted
 
     def lift(self, doc_id: str) -> bool:
-        """Leave a document to its file again. Whether an operator's change overruled that."""
-        return self._amend(doc_id, holds.lift).hold is not None
+        """End an operator's override of a file's document. False if there was none."""
+        return self._amend(doc_id, guard.lift).hold is not None
 
     def upgraded(self, layout: Layout) -> Layout:
-        """With records of today's format, unless this account may only write."""
+        """Return the layout in the current format, or as it is if this account may not."""
         if layout.stored_format != FORMAT:
             with suppress(ClusterError):
                 index_versions.upgrade(self.cluster, layout)
@@ -268,6 +225,45 @@ class Store:
                 f"There is no document {record.doc_id!r} in {self.name!r}. Check the id."
             )
         return record
+
+
+def _read_text(cluster: Cluster, layout: Layout, doc_id: str, asker: Asker) -> DocumentText | None:
+    """Read a document under the checks that a hit passes: alias filter, record and source."""
+    record = _readable(cluster, layout, doc_id, asker)
+    for _ in range(_READ_ATTEMPTS):
+        if record is None:
+            return None
+        body = {
+            "query": permission_clause(asker, {"term": {"write": record.write}}),
+            "_source": FIELDS,
+            "sort": ["position"],
+            "size": PAGE,
+        }
+        hits = every_hit(cluster, layout.name, layout.name, body, f"read {layout.name!r}")
+        stored = [hit["_source"] for hit in hits]
+        # Again, as a long document takes a while, and a revocation holds from when it returns.
+        before, record = record, _readable(cluster, layout, doc_id, asker)
+        if record == before and not stored:
+            return None
+        if record == before and len(stored) == stored[0].get("total", before.passages):
+            document = join_passages(before, stored)
+            revision = str(before.revision)
+            return DocumentText(
+                doc_id, revision, document.title, document.text, (*document.places,)
+            )
+    if record is None:
+        return None
+    raise ConflictError("The document is being rewritten. Try again, or finish its ingest.")
+
+
+def _readable(cluster: Cluster, layout: Layout, doc_id: str, asker: Asker) -> Record | None:
+    record = read_records(cluster, layout, [doc_id])[doc_id]
+    if not record.write or not may_read(asker, record.acl):
+        return None
+    if layout.source:
+        acl = current_acls(cluster, layout.source, [record]).get(doc_id)
+        return record if may_read(asker, acl) else None
+    return record
 
 
 def _numbers(vector: NDArray[np.floating[Any]], encoder: EncoderIdentity | None) -> list[float]:

@@ -1,4 +1,4 @@
-"""The write protocol: add passages, switch the records, reconcile."""
+"""The write protocol: add passages, commit by swapping the record, then reconcile the passages."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -14,87 +15,22 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import ClusterError, ConflictError, NotFoundError
 from rag_opensearch.store import bulk
-from rag_opensearch.store.bulk import search_whole
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
-from rag_opensearch.store.index_versions import read_versions
+from rag_opensearch.store.index_versions import read_spares
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.passages import Passage, add_passages, refresh_passages
 from rag_opensearch.store.permissions import acl_source
+from rag_opensearch.store.reads import pages, search_whole
 from rag_opensearch.store.records import Record, read_records, swap_records
 from rag_opensearch.types import Document
 
-# ~ Bringing passages into line with their records. Safe to repeat, and to run late.
-
-
 PAGE: Final = 1000
 # A partial update would merge the ACLs, and a late one would restore an old ACL.
-COPY_ACL: Final = (
+_COPY_ACL: Final = (
     "if (ctx._source.acl_version < params.acl_version) { ctx._source.putAll(params) } "
     "else { ctx.op = 'noop' }"
 )
-
-
-def reconcile(
-    cluster: Cluster, layout: Layout, records: Collection[Record], abandoned: Collection[str] = ()
-) -> None:
-    """Remove dead passages, among them those of `abandoned` writes, and copy changed ACLs.
-
-    Each record must have been stored at some time. It need not be current.
-    """
-    if not records:
-        return
-    by_id = {record.doc_id: record for record in records}
-    repaired = False
-    for page in _disagreeing(cluster, layout, records):
-        repairs = (_repair(hit, by_id[hit["_source"]["doc_id"]], abandoned) for hit in page)
-        for result in bulk.send(cluster, layout.name, layout.passages, filter(None, repairs)):
-            repaired = True
-            if result.error and result.status != bulk.ABSENT:
-                raise ClusterError(
-                    f"The change to {layout.name!r} is in force, but OpenSearch did not update "
-                    f"all its passages ({result.error}). Run it again to finish."
-                )
-    if repaired:
-        refresh_passages(cluster, layout)
-
-
-def _disagreeing(
-    cluster: Cluster, layout: Layout, records: Collection[Record]
-) -> Iterator[list[dict[str, Any]]]:
-    action = f"tidy the passages of {layout.name!r}"
-    body: dict[str, Any] = {
-        "query": {
-            "bool": {
-                "filter": {"terms": {"doc_id": [record.doc_id for record in records]}},
-                "must_not": {"terms": {"stamp": [record.stamp for record in records]}},
-            }
-        },
-        "_source": ["doc_id", "write", "generation", "acl_version"],
-        "sort": ["write", "position"],
-        "size": PAGE,
-        "track_total_hits": False,
-    }
-    while True:
-        reply = search_whole(cluster, layout.name, layout.passages, body, action)
-        yield (page := reply["hits"]["hits"])
-        if len(page) < PAGE:
-            return
-        body["search_after"] = page[-1]["sort"]
-
-
-def _repair(hit: Mapping[str, Any], record: Record, abandoned: Collection[str]) -> bytes | None:
-    passage, header = hit["_source"], {"_id": hit["_id"]}
-    write = passage.get("write")
-    if record.deleted or write != record.write:
-        # A later generation may belong to a writer that is still at work.
-        dead = passage.get("generation", 0) <= record.generation or write in abandoned
-        return bulk.operation("delete", header) if dead else None
-    if passage["acl_version"] > record.acl_version:
-        return None
-    copy = {"acl": acl_source(record.acl), "acl_version": record.acl_version, "stamp": record.stamp}
-    script = bulk.compact({"script": {"source": COPY_ACL, "params": copy}})
-    return bulk.operation("update", {**header, "retry_on_conflict": 10}, script)
 
 
 class Outcome(Enum):
@@ -117,18 +53,6 @@ class Change:
         return Outcome.UNCHANGED if self.new.stamp == self.old.stamp else Outcome.ACL_CHANGED
 
 
-def revision_of(document: Document) -> str:
-    places = [place.stored for place in document.places]
-    content = json.dumps(
-        [document.title, document.text, document.metadata, *places], sort_keys=True
-    )
-    return hashlib.sha256(content.encode()).hexdigest()[:20]
-
-
-def new_write() -> str:
-    return secrets.token_hex(12)
-
-
 class Writer:
     """Writes to the indices of one layout, wherever the name points later."""
 
@@ -141,7 +65,7 @@ class Writer:
         return read_records(self._cluster, self.layout, doc_ids, primary=True)
 
     def add(self, passages: Sequence[Passage], vectors: NDArray[np.float32]) -> dict[str, str]:
-        """Returns the error of each document that had a passage refused."""
+        """Write passages. Return the error of each document that had one refused."""
         self._refreshed = False
         return add_passages(self._cluster, self.layout, passages, vectors)
 
@@ -152,7 +76,7 @@ class Writer:
     def commit(
         self, changes: Sequence[Change], refused: Mapping[str, str]
     ) -> dict[str, Outcome | str]:
-        """Make changes current, once their passages are added. A text is why one was not."""
+        """Make changes current, once their passages are added. A string says why one was not."""
         outcomes: dict[str, Outcome | str] = {c.new.doc_id: c.intent for c in changes}
         outcomes.update({doc_id: _refusal(error) for doc_id, error in refused.items()})
         current = {c.new.doc_id: c.old for c in changes}
@@ -204,11 +128,78 @@ class Writer:
 
     def _reconcile(self, records: Collection[Record], abandoned: Collection[str] = ()) -> None:
         reconcile(self._cluster, self.layout, records, abandoned)
-        for other in read_versions(self._cluster, self.layout):
-            if other.index != self.layout.index:
-                # A spare index may be closed or going. It is caught up before it serves.
-                with suppress(ClusterError, NotFoundError):
-                    reconcile(self._cluster, other, records, abandoned)
+        for spare in read_spares(self._cluster, self.layout):
+            # It may be closed or going. It is caught up before it serves.
+            with suppress(ClusterError, NotFoundError):
+                reconcile(self._cluster, spare, records, abandoned)
+
+
+def reconcile(
+    cluster: Cluster, layout: Layout, records: Collection[Record], abandoned: Collection[str] = ()
+) -> None:
+    """Remove dead passages, among them those of `abandoned` writes, and copy changed ACLs.
+
+    Safe to repeat, and to run late: each record must have been stored, but need not be current.
+    """
+    if not records:
+        return
+    by_id = {record.doc_id: record for record in records}
+    repaired = False
+    for page in _disagreeing(cluster, layout, records):
+        repairs = (_repair(hit, by_id[hit["_source"]["doc_id"]], abandoned) for hit in page)
+        for result in bulk.send(cluster, layout.name, layout.passages, filter(None, repairs)):
+            repaired = True
+            if result.error and result.status != bulk.ABSENT:
+                raise ClusterError(
+                    f"The change to {layout.name!r} is in force, but OpenSearch did not update "
+                    f"all its passages ({result.error}). Run it again to finish."
+                )
+    if repaired:
+        refresh_passages(cluster, layout)
+
+
+def revision_of(document: Document) -> str:
+    places = [place.stored for place in document.places]
+    content = json.dumps(
+        [document.title, document.text, document.metadata, *places], sort_keys=True
+    )
+    return hashlib.sha256(content.encode()).hexdigest()[:20]
+
+
+def new_write() -> str:
+    return secrets.token_hex(12)
+
+
+def _disagreeing(
+    cluster: Cluster, layout: Layout, records: Collection[Record]
+) -> Iterator[list[dict[str, Any]]]:
+    action = f"tidy the passages of {layout.name!r}"
+    body = {
+        "query": {
+            "bool": {
+                "filter": {"terms": {"doc_id": [record.doc_id for record in records]}},
+                "must_not": {"terms": {"stamp": [record.stamp for record in records]}},
+            }
+        },
+        "_source": ["doc_id", "write", "generation", "acl_version"],
+        "sort": ["write", "position"],
+        "size": PAGE,
+    }
+    return pages(partial(search_whole, cluster, layout.name, layout.passages, action=action), body)
+
+
+def _repair(hit: Mapping[str, Any], record: Record, abandoned: Collection[str]) -> bytes | None:
+    passage, header = hit["_source"], {"_id": hit["_id"]}
+    write = passage.get("write")
+    if record.deleted or write != record.write:
+        # A later generation may belong to a writer that is still at work.
+        dead = passage.get("generation", 0) <= record.generation or write in abandoned
+        return bulk.operation("delete", header) if dead else None
+    if passage["acl_version"] > record.acl_version:
+        return None
+    copy = {"acl": acl_source(record.acl), "acl_version": record.acl_version, "stamp": record.stamp}
+    script = bulk.compact({"script": {"source": _COPY_ACL, "params": copy}})
+    return bulk.operation("update", {**header, "retry_on_conflict": 10}, script)
 
 
 def _refusal(error: str) -> str:

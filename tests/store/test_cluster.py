@@ -19,9 +19,9 @@ import trustme
 from rag_opensearch.errors import ClusterError, InputError, RagError
 from rag_opensearch.settings import Connection, connection_from_environment
 from rag_opensearch.store import bulk, failures
-from rag_opensearch.store import cluster as failover
-from rag_opensearch.store.bulk import search_whole
+from rag_opensearch.store import cluster as cluster_module
 from rag_opensearch.store.cluster import Cluster, parse_endpoint, parse_endpoints
+from rag_opensearch.store.reads import search_whole
 from tests.support.tls_proxy import forward, has_valid_signature, serving
 
 PASSWORD = "hunter2/@:#?% é€"
@@ -532,7 +532,7 @@ def test_a_disk_block_on_a_whole_bulk_is_not_taken_for_load():
 def test_a_shard_that_stays_away_is_neither_left_out_nor_taken_for_no_index(
     monkeypatch, patience, tries, status
 ):
-    monkeypatch.setattr(failover, "PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(cluster_module, "PATIENCE_SECONDS", patience)
     shards = {
         "total": 2,
         "successful": 1,

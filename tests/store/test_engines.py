@@ -70,7 +70,7 @@ def test_sharded_search_keeps_recall_and_true_scores_at_the_estimated_cost(
     )
     files = stats["_all"]["primaries"]["segments"]["file_sizes"]
     size = {kind: file["size_in_bytes"] / len(vectors) for kind, file in files.items()}
-    cost = layout.estimate(IndexSettings(quantisation=quantisation), 64, len("leave"))
+    cost = layout.estimate_cost(IndexSettings(quantisation=quantisation), 64, len("leave"))
     assert cost.disk == pytest.approx(sum(size.values()), rel=0.25)
     assert 0 < cost.memory - size[walked] - size["vex"] < layout.GRAPH_BYTES
 

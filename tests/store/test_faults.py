@@ -9,7 +9,6 @@ from opensearchpy import TransportError
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
 from rag_opensearch.errors import ClusterError
 from rag_opensearch.store import Counts
-from rag_opensearch.store import writer as reconcile
 from rag_opensearch.types import IngestError
 from tests.support.store import ANN, BOB, HR, LEGAL, PUBLIC, Crash, doc, lines
 
@@ -138,7 +137,7 @@ def test_concurrent_acl_changes_end_with_passages_that_match_the_record(site):
 
 
 def test_clean_up_reaches_past_one_page(site, monkeypatch):
-    monkeypatch.setattr(reconcile, "PAGE", 3)
+    monkeypatch.setattr("rag_opensearch.store.writer.PAGE", 3)
     site.ingest(doc("a", lines("a", 9), HR))
     site.store.set_acl("a", LEGAL)
     assert len(site.hits(BOB)) == 9

@@ -1,4 +1,4 @@
-"""The cluster: whether it answers, and what its nodes run."""
+"""Checks of the cluster: its nodes, their memory, and what this account may do and see."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,11 +6,10 @@ from itertools import chain
 from typing import Final
 
 from rag_opensearch.errors import RagError
-from rag_opensearch.operations.doctor.findings import Case, Finding, counted, in_bytes, some
+from rag_opensearch.operations.doctor.findings import Finding, Run, counted, in_bytes
 from rag_opensearch.settings import SourceFields
-from rag_opensearch.store import layout as engines
-from rag_opensearch.store.diagnostics import cluster as probes
-from rag_opensearch.store.diagnostics.cluster import (
+from rag_opensearch.store import diagnostics
+from rag_opensearch.store.diagnostics import (
     BREAKER,
     Node,
     Probe,
@@ -19,27 +18,31 @@ from rag_opensearch.store.diagnostics.cluster import (
     read_memory,
     read_size,
 )
+from rag_opensearch.store.guard import listed
+from rag_opensearch.store.layout import estimate_cost
 from rag_opensearch.store.security import RestrictedAccountError, check_account, is_secured
 from rag_opensearch.store.source.documents import check_view, read_members
 
-OLDEST: Final = (2, 19)
-KNN: Final = "opensearch-knn"
-OURS: Final = "rag-opensearch"
+_OLDEST: Final = (2, 19)
+_KNN: Final = "opensearch-knn"
+_OURS: Final = "rag-opensearch"
+_GROW: Final = "Add memory, or add nodes and `reindex` with more shards or with quantisation."
+_UNITS: Final = "bkmgtp"
 
 
-def connection(case: Case) -> Iterator[Finding]:
+def connection(run: Run) -> Iterator[Finding]:
     try:
-        greet(case.cluster)
+        greet(run.cluster)
     except RagError as error:
         yield Finding("connection", "error", "OpenSearch cannot be used.", str(error))
     else:
-        yield Finding("connection", "ok", f"OpenSearch answers at {case.cluster.address}.")
+        yield Finding("connection", "ok", f"OpenSearch answers at {run.cluster.address}.")
 
 
-def versions(case: Case) -> Iterator[Finding]:
-    running = sorted({node.version for node in case.nodes})
-    found = f"OpenSearch {' and '.join(running)} on {counted(case.nodes, 'node')}."
-    if old := [node for node in case.nodes if _release(node) < OLDEST]:
+def versions(run: Run) -> Iterator[Finding]:
+    running = sorted({node.version for node in run.nodes})
+    found = f"OpenSearch {' and '.join(running)} on {counted(run.nodes, 'node')}."
+    if old := [node for node in run.nodes if _release(node) < _OLDEST]:
         yield Finding("versions", "error", found, f"Upgrade {_names(old)} to 2.19 or later.")
     elif len(running) > 1:
         remedy = "Finish the upgrade: a newer node's shards cannot be copied to an older one."
@@ -48,54 +51,49 @@ def versions(case: Case) -> Iterator[Finding]:
         yield Finding("versions", "ok", found)
 
 
-def plugins(case: Case) -> Iterator[Finding]:
+def plugins(run: Run) -> Iterator[Finding]:
     without_knn, without_ours = (
-        [node for node in case.nodes if plugin not in node.plugins] for plugin in (KNN, OURS)
+        [node for node in run.nodes if plugin not in node.plugins] for plugin in (_KNN, _OURS)
     )
-    ours_is_used = len(without_ours) < len(case.nodes)
+    ours_is_used = len(without_ours) < len(run.nodes)
     if without_knn:
-        remedy = f"Run `bin/opensearch-plugin install {KNN}` there, and restart."
+        remedy = f"Run `bin/opensearch-plugin install {_KNN}` there, and restart."
         yield Finding("plugins", "error", f"k-NN is missing from {_names(without_knn)}.", remedy)
     if ours_is_used and without_ours:
         yield Finding(
             "plugins",
             "error",
-            f"The {OURS} plugin is on some nodes, but not on {_names(without_ours)}.",
+            f"The {_OURS} plugin is on some nodes, but not on {_names(without_ours)}.",
             "Any node may coordinate a search. Install the zip from `plugin build` there.",
         )
     elif not without_knn:
-        ours = f"So is {OURS}." if ours_is_used else f"{OURS}, which only `_search` needs, is not."
+        ours = (
+            f"So is {_OURS}." if ours_is_used else f"{_OURS}, which only `_search` needs, is not."
+        )
         yield Finding("plugins", "ok", f"k-NN is installed on every node. {ours}")
 
 
-def _release(node: Node) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", node.version)))
-
-
-def _names(nodes: Sequence[Node]) -> str:
-    return some(sorted(node.name for node in nodes))
-
-
-# ~ What this account may do, and whether it sees the indices whole.
-
-
-def privileges(case: Case) -> Iterator[Finding]:
-    cluster, layout = case.cluster, case.layout
+def privileges(run: Run) -> Iterator[Finding]:
+    cluster, layout = run.cluster, run.layout
     ours = f"{layout.name!r} and '{layout.owner}~*'"
-    reading = [probes.probe_reading(cluster, each) for each in (layout.name, layout.records)]
+    reading = [diagnostics.probe_reading(cluster, each) for each in (layout.name, layout.records)]
     writing = [
-        *probes.probe_writing(cluster, layout.passages),
-        *chain(*(probes.probe_writing(cluster, alias) for alias in case.companions.values())),
+        *diagnostics.probe_writing(cluster, layout.passages),
+        *chain(
+            *(diagnostics.probe_writing(cluster, alias) for alias in run.layout.companions.values())
+        ),
     ]
     abilities: dict[str, Iterable[Probe]] = {"read": chain(*reading)}
     if layout.source:
-        abilities["sync"] = chain(writing, probes.probe_following(cluster, layout.source.source))
+        abilities["sync"] = chain(
+            writing, diagnostics.probe_following(cluster, layout.source.source)
+        )
     else:
         abilities["write"] = writing
     abilities["operate"] = chain(
         writing,
-        probes.probe_following(cluster, layout.records),
-        probes.probe_operating(cluster, layout.owner),
+        diagnostics.probe_following(cluster, layout.records),
+        diagnostics.probe_operating(cluster, layout.owner),
     )
     granted = []
     for ability, results in abilities.items():
@@ -108,31 +106,16 @@ def privileges(case: Case) -> Iterator[Finding]:
         yield Finding("privileges", "ok", f"This account may: {', '.join(granted)}.")
 
 
-def _verdict(ability: str, results: list[Probe], place: str) -> Finding | None:
-    refused = sorted({each.detail for each in results if each.state in ("refused", "filtered")})
-    if refused:
-        return Finding(
-            "privileges",
-            "error" if ability == "read" else "warning",
-            f"This account may not {ability}: it was refused {', '.join(refused)}.",
-            f"If it should, grant that on {place}.",
-        )
-    if unknown := sorted({each.detail for each in results if each.state == "unknown"}):
-        reason = f"Whether this account may {ability} is unknown ({'; '.join(unknown)})."
-        return Finding("privileges", "not_checked", reason)
-    return None
-
-
-def document_security(case: Case) -> Iterator[Finding]:
-    """Makes the checks that every read makes."""
-    cluster, source = case.cluster, case.layout.source
+def document_security(run: Run) -> Iterator[Finding]:
+    """Make the checks that every read makes."""
+    cluster, source = run.cluster, run.layout.source
     found = "No document security, field security or masking limits this account."
     if not is_secured(cluster):
         yield Finding("document_security", "ok", f"{found} The cluster has no security plugin.")
         return
     try:
-        check_account(cluster, case.layout)
-        sure = source is None or _sees_source(case, source)
+        check_account(cluster, run.layout)
+        sure = source is None or _sees_source(run, source)
     except RestrictedAccountError as error:
         yield Finding("document_security", "error", error.found, error.remedy)
         return
@@ -150,30 +133,16 @@ def document_security(case: Case) -> Iterator[Finding]:
         )
 
 
-def _sees_source(case: Case, fields: SourceFields) -> bool | None:
-    try:
-        members = read_members(case.cluster, fields)
-    except RagError:
-        return None  # `source` reports why.
-    return check_view(case.cluster, fields, members)
-
-
-# ~ The memory that the vectors need, against what their nodes have outside the heap.
-
-
-GROW: Final = "Add memory, or add nodes and `reindex` with more shards or with quantisation."
-UNITS: Final = "bkmgtp"
-
-
-def memory(case: Case) -> Iterator[Finding]:
-    layout = case.layout
-    each = engines.estimate(layout.settings, layout.encoder.dimension, 0).memory
-    nodes, held = read_memory(case.cluster), read_size(case.cluster, layout.index).on_node
+def memory(run: Run) -> Iterator[Finding]:
+    """Compare the memory that the vectors need with what their nodes have outside the heap."""
+    layout = run.layout
+    each = estimate_cost(layout.settings, layout.encoder.dimension, 0).memory
+    nodes, held = read_memory(run.cluster), read_size(run.cluster, layout.index).on_node
     native = layout.settings.engine == "faiss"
-    breaker = read_breaker(case.cluster) if native else None
+    breaker = read_breaker(run.cluster) if native else None
     if breaker and breaker.triggered:
         found = "The k-NN circuit breaker has tripped, so vectors cannot be written."
-        yield Finding("memory", "error", found, f"Raise `{BREAKER}.limit`. Or: {GROW}")
+        yield Finding("memory", "error", found, f"Raise `{BREAKER}.limit`. Or: {_GROW}")
 
     limit = breaker.limit if breaker else None
     loads = [
@@ -192,15 +161,48 @@ def memory(case: Case) -> Iterator[Finding]:
     )
     if needs > room:
         # Lucene reads what does not fit from disk, slowly. Faiss must load whole graphs.
-        yield Finding("memory", "error" if native else "warning", found, GROW)
+        yield Finding("memory", "error" if native else "warning", found, _GROW)
     elif not (breaker and breaker.triggered):
         yield Finding("memory", "ok", found)
 
 
+def _release(node: Node) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", node.version)))
+
+
+def _names(nodes: Sequence[Node]) -> str:
+    return listed(sorted(node.name for node in nodes))
+
+
+def _verdict(ability: str, results: list[Probe], place: str) -> Finding | None:
+    refused = sorted({each.detail for each in results if each.state in ("refused", "filtered")})
+    if refused:
+        return Finding(
+            "privileges",
+            "error" if ability == "read" else "warning",
+            f"This account may not {ability}: it was refused {', '.join(refused)}.",
+            f"If it should, grant that on {place}.",
+        )
+    if unknown := sorted({each.detail for each in results if each.state == "unknown"}):
+        reason = f"Whether this account may {ability} is unknown ({'; '.join(unknown)})."
+        return Finding("privileges", "not_checked", reason)
+    return None
+
+
+def _sees_source(run: Run, fields: SourceFields) -> bool | None:
+    try:
+        members = read_members(run.cluster, fields)
+    except RagError:
+        return None  # `source` reports why.
+    return check_view(run.cluster, fields, members)
+
+
 def _room(outside_heap: int, limit: str | None) -> float:
-    """`limit` is a share of the memory outside the heap, or a size."""
-    if not (parsed := re.fullmatch(rf"([\d.]+)\s*([%{UNITS}])b?", (limit or "").lower())):
+    """Return the bytes under `limit`, which is a size or a share of `outside_heap`."""
+    if not (parsed := re.fullmatch(rf"([\d.]+)\s*([%{_UNITS}])b?", (limit or "").lower())):
         return max(outside_heap, 0)
     number, unit = float(parsed[1]), parsed[2]
-    size: float = outside_heap * number / 100 if unit == "%" else number * 1024 ** UNITS.index(unit)
+    size: float = (
+        outside_heap * number / 100 if unit == "%" else number * 1024 ** _UNITS.index(unit)
+    )
     return max(min(size, outside_heap), 0)

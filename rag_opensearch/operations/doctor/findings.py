@@ -1,6 +1,6 @@
-"""What the doctor reports."""
+"""What the doctor reports, and the state that the checks of one run share."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, Literal
@@ -8,15 +8,17 @@ from typing import Final, Literal
 from rag_opensearch.errors import RagError
 from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.store import Cluster, Layout, Store
-from rag_opensearch.store.diagnostics.cluster import Node, read_nodes
-from rag_opensearch.store.diagnostics.passages import Sample, draw
-from rag_opensearch.store.index_versions import read_versions
+from rag_opensearch.store.diagnostics import Node, Sample, draw_samples, read_nodes
+from rag_opensearch.store.index_versions import read_spares
 from rag_opensearch.store.layout import read_metas
 from rag_opensearch.types import Notify
 
 Level = Literal["ok", "warning", "error", "not_checked"]
 
-MOST_NAMED: Final = 5
+SAMPLE_SIZE: Final = 50
+# While one of these has an error, a write could fail, or lose what it does not see.
+_BEFORE_WRITING: Final = ("mappings", "settings", "blocks", "document_security")
+REBUILD: Final = "Ingest or attach under another name, and `swap` to it."
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Finding:
 
     @property
     def stands(self) -> bool:
-        """Whether it is an error that was not repaired."""
+        """True for an error that was not repaired."""
         return self.level == "error" and not self.fixed
 
 
@@ -43,39 +45,16 @@ class Diagnosis:
 
     @property
     def healthy(self) -> bool:
-        """Whether no error stands. It says nothing of the checks that could not run."""
+        """True if no error stands. It says nothing of the checks that could not run."""
         return not any(each.stands for each in self.findings)
 
 
-def some(names: Sequence[str], total: int | None = None) -> str:
-    """The first few of `total` names."""
-    shown = names[:MOST_NAMED]
-    more = (len(names) if total is None else total) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
-
-
-def counted(things: int | Collection[object], noun: str) -> str:
-    number = things if isinstance(things, int) else len(things)
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def in_bytes(size: float) -> str:
-    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
-
-
-# ~ What the checks of one run share.
-
-
-SAMPLE_SIZE: Final = 50
-# While one of these has an error, a write could fail, or lose what it does not see.
-BEFORE_WRITING: Final = ("mappings", "settings", "blocks", "document_security")
-REBUILD: Final = "Ingest or attach under another name, and `swap` to it."
-
-
 @dataclass
-class Case:
+class Run:
+    """One run of the checks. What they read of the cluster is cached."""
+
     store: Store
-    tools_for: EmbedderFor
+    embedder_for: EmbedderFor
     fix: bool
     progress: Notify
     findings: list[Finding] = field(default_factory=list)
@@ -97,33 +76,27 @@ class Case:
     @cached_property
     def spares(self) -> list[Layout]:
         """The passages indices that share the records and do not serve."""
-        family = read_versions(self.cluster, self.layout)
-        return [each for each in family if each.index != self.layout.index]
-
-    @property
-    def companions(self) -> dict[str, str]:
-        """The aliases of the records and of any ledger, by kind."""
-        ledger = {"ledger": self.layout.ledger} if self.layout.source else {}
-        return {"records": self.layout.records} | ledger
+        return read_spares(self.cluster, self.layout)
 
     @cached_property
     def serving(self) -> dict[str, str]:
-        """Those of the indices in use that exist, by kind."""
-        indices = {kind: alias.removesuffix("~alias") for kind, alias in self.companions.items()}
+        """The indices in use that exist, by kind."""
+        aliases = self.layout.companions
+        indices = {kind: alias.removesuffix("~alias") for kind, alias in aliases.items()}
         present = {kind: name for kind, name in indices.items() if read_metas(self.cluster, name)}
         return {"passages": self.layout.index} | present
 
     @cached_property
     def samples(self) -> list[Sample]:
-        return draw(self.cluster, self.layout, SAMPLE_SIZE)
+        return draw_samples(self.cluster, self.layout, SAMPLE_SIZE)
 
     def obstacle(self, checks: Iterable[str]) -> str | None:
-        """The first of `checks` that has an error standing, or broke off."""
+        """Return the first of `checks` that has an error standing, or broke off."""
         failed = {each.check for each in self.findings if each.stands} | {*self.cut_short}
         return next((check for check in checks if check in failed), None)
 
     def attempt(self, checks: Iterable[str], findings: Iterator[Finding]) -> Iterator[Finding]:
-        """The findings, and if they break off, the reason."""
+        """Yield the findings, and if they break off, the reason."""
         try:
             yield from findings
         except RagError as error:
@@ -136,7 +109,7 @@ class Case:
         """Make the repair if --fix is given. Yields why it was not made."""
         if not self.fix:
             return
-        if obstacle := self.obstacle(BEFORE_WRITING):
+        if obstacle := self.obstacle(_BEFORE_WRITING):
             remedy = f"Mend what `{obstacle}` reports, and run `doctor --fix` again."
             yield Finding(check, "warning", "It is not safe to repair anything yet.", remedy)
             return
@@ -144,6 +117,15 @@ class Case:
             repair()
         except RagError as error:
             yield Finding(check, "error", "The repair failed.", str(error))
+
+
+def counted(things: int | Collection[object], noun: str) -> str:
+    number = things if isinstance(things, int) else len(things)
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_bytes(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
 def repaired(finding: Finding) -> Finding:

@@ -1,4 +1,4 @@
-"""Passages that disagree with their records: orphans, and stale copies of an ACL."""
+"""Checks of the stored passages against their records, the encoder and an exact search."""
 
 import json
 import random
@@ -17,47 +17,58 @@ from rag_opensearch.errors import IncompatibleIndexError, InputError, ModelError
 from rag_opensearch.ingest.copying import copy_missing
 from rag_opensearch.models.onnx.runtime import MAX_DRIFT
 from rag_opensearch.operations.doctor.findings import (
-    MOST_NAMED,
     REBUILD,
-    Case,
     Finding,
+    Run,
     counted,
     in_bytes,
     repaired,
-    some,
 )
 from rag_opensearch.store import Layout
-from rag_opensearch.store.diagnostics.cluster import read_settings, read_size
-from rag_opensearch.store.diagnostics.passages import (
-    Fault,
-    Pair,
-    compare_searches,
-    read_copies,
-    repair,
-    scan_copies,
-    take_census,
-)
+from rag_opensearch.store.diagnostics import compare_searches, read_settings, read_size, take_census
+from rag_opensearch.store.guard import MOST_NAMED, listed
 from rag_opensearch.store.passages import complete_documents
-from rag_opensearch.store.records import (
-    Record,
-    read_checkpoints,
-    read_records,
-    scan_records,
-    swap_records,
-)
+from rag_opensearch.store.reads import read_checkpoints
+from rag_opensearch.store.records import Record, RecordFeed, read_records, swap_records
+from rag_opensearch.store.repair import Fault, Pair, repair, reread_passages, scan_passages
 from rag_opensearch.store.writer import reconcile
-
-# ~ A list of passages or documents to look at again, too long for memory.
-
 
 PAGE: Final = 1000
 
 Suspect = tuple[Any, str, str]
 """A key that JSON can hold, the document's id, and the fault."""
 
+_ORPHAN_CHECKS: Final = ("orphans", "acl_copies")
+_ORPHANS: Final = {
+    Fault.UNRECORDED: "without a record",
+    Fault.UNCOMMITTED: "of a write that was not committed",
+    Fault.DEAD: "of a replaced or deleted text",
+}
+_MAY_COMMIT: Final = (Fault.UNRECORDED, Fault.UNCOMMITTED)
+MOMENT: Final = 2.0
+# Longer than a writer usually takes to encode the passages of its next request.
+PAUSE: Final = 10.0
+_MOST_PAUSES: Final = 6
+_MOST_LEFT_BY_A_KILL: Final = 20_000
+CREATED_TOGETHER: Final = 2.0
+_MISSING: Final = "missing"
+
+_SAMPLES_ENCODED: Final = 8
+# Export bounds int8's drift on its own test sentences, and other texts may drift further.
+_DRIFT_TOLERANCE: Final = 5 * MAX_DRIFT["encoder"]
+_K: Final = 10
+# Below the 0.99 that the index is built for, as a small sample is noisy.
+_LEAST_RECALL: Final = 0.97
+_RECALL_SECONDS: Final = 60
+MOST_SCORED: Final = 1_000_000
+
+_DENY_CHECK: Final = "deny_entries"
+_AS_TYPED: Final = "as typed"
+_DOUBTFUL: Final = "doubtful"
+
 
 @dataclass(frozen=True)
-class Tally:
+class _Tally:
     by_fault: dict[str, int]
     documents: str
     """Such as "7 documents ('a', 'b' and 5 more)"."""
@@ -67,7 +78,9 @@ class Tally:
         return sum(self.by_fault.values())
 
 
-class Suspects:
+class _Suspects:
+    """Passages or documents to look at again, which may be too many for memory."""
+
     def __init__(self) -> None:
         # Without a name, SQLite spills to a temporary file.
         self._db = sqlite3.connect("")
@@ -85,132 +98,226 @@ class Suspects:
         self.add(suspects)
 
     def pages(self) -> Iterator[list[Any]]:
-        """The keys. Those of a page may be replaced before the next is asked for."""
+        """Yield the keys. Those of a page may be replaced before the next is asked for."""
         query, after = "SELECT key FROM suspects WHERE key > ? ORDER BY key LIMIT ?", ""
         while rows := self._db.execute(query, (after, PAGE)).fetchall():
             yield [json.loads(key) for (key,) in rows]
             after = rows[-1][0]
 
-    def tally(self, faults: Collection[str]) -> Tally:
+    def tally(self, faults: Collection[str]) -> _Tally:
         among, values = f"FROM suspects WHERE fault IN ({','.join('?' * len(faults))})", [*faults]
         by_fault = self._db.execute(f"SELECT fault, COUNT(*) {among} GROUP BY fault", values)
         [(count,)] = self._db.execute(f"SELECT COUNT(DISTINCT doc) {among}", values)
         first = self._db.execute(f"SELECT DISTINCT doc {among} LIMIT {MOST_NAMED}", values)
-        names = some(sorted(doc for (doc,) in first), count)
-        return Tally(dict(by_fault), f"{counted(count, 'document')} ({names})")
+        names = listed(sorted(doc for (doc,) in first), count)
+        return _Tally(dict(by_fault), f"{counted(count, 'document')} ({names})")
 
 
-def treat(
-    case: Case,
-    count: Callable[[], Tally],
-    describe: Callable[[Tally], Finding],
-    repair: Callable[[], None],
-) -> Iterator[Finding]:
-    """Report the suspects, as fixed only if none is left after the repair."""
-    if (before := count()).total:
-        yield from case.mend(describe(before).check, repair)
-        yield describe(after) if (after := count()).total else repaired(describe(before))
-
-
-CHECKS: Final = ("orphans", "acl_copies")
-ORPHANS: Final = {
-    Fault.UNRECORDED: "without a record",
-    Fault.UNCOMMITTED: "of a write that was not committed",
-    Fault.DEAD: "of a replaced or deleted text",
-}
-MAY_COMMIT: Final = (Fault.UNRECORDED, Fault.UNCOMMITTED)
-MOMENT: Final = 2.0
-# Longer than a writer usually takes to encode the passages of its next request.
-PAUSE: Final = 10.0
-MOST_PAUSES: Final = 6
-MOST_LEFT_BY_A_KILL: Final = 20_000
-CREATED_TOGETHER: Final = 2.0
-
-
-def orphans(case: Case) -> Iterator[Finding]:
-    yield from _examine(case, case.layout)
-    for spare in case.spares:
-        for finding in case.attempt(CHECKS, _examine(case, spare)):
+def orphans(run: Run) -> Iterator[Finding]:
+    """Find passages that disagree with their records: orphans, and stale copies of an ACL."""
+    yield from _examine(run, run.layout)
+    for spare in run.spares:
+        for finding in run.attempt(_ORPHAN_CHECKS, _examine(run, spare)):
             if finding.level != "ok":
                 yield replace(finding, found=f"In the spare index {spare.index}: {finding.found}")
 
 
-def _examine(case: Case, layout: Layout) -> Iterator[Finding]:
-    with closing(Suspects()) as suspects:
+def missing_passages(run: Run) -> Iterator[Finding]:
+    with closing(_Suspects()) as suspects:
         seen = 0
-        for pairs in scan_copies(case.cluster, layout):
+        for records, seen in _live(run):
+            suspects.add(_lacking(run, run.layout, records))
+            run.progress(f"Looked for the passages of {seen:,} documents")
+        count = partial(suspects.tally, [_MISSING])
+        if count().total:
+            # A document that was being replaced, or copied after a swap, is whole by then.
+            time.sleep(MOMENT)
+            _review(run, suspects, copy=False)
+        copy = partial(_review, run, suspects, copy=True)
+        problems = list(_report_and_fix(run, count, partial(_missing, run), copy))
+    found = f"No passage is missing from {counted(seen, 'document')}."
+    yield from problems or [Finding("missing_passages", "ok", found)]
+
+
+def deny_entries(run: Run) -> Iterator[Finding]:
+    """Find deny entries stored as typed. Reads heed them, but the exact match does not."""
+    with closing(_Suspects()) as suspects:
+        for page in RecordFeed(run.cluster, run.layout).changes():
+            suspects.add(_suspects(page))
+        count = partial(suspects.tally, [_AS_TYPED])
+        problems = list(_report_and_fix(run, count, _as_typed, partial(_rewrite, run, suspects)))
+        if (doubtful := suspects.tally([_DOUBTFUL])).total:
+            found = f"A deny entry that names nobody exactly hides {doubtful.documents} from all."
+            remedy = "`acl explain` names it. Mend it where it was written, or use `acl set`."
+            problems.append(Finding(_DENY_CHECK, "error", found, remedy))
+    yield from problems or [
+        Finding(_DENY_CHECK, "ok", "Every deny entry is stored as it is matched.")
+    ]
+
+
+def reindex(run: Run) -> Iterator[Finding]:
+    for spare in run.spares:
+        yield from run.attempt(["reindex"], _spare(run, spare))
+    if not run.spares:
+        yield Finding("reindex", "ok", "No reindex is under way, and no rollback index is kept.")
+
+
+def encoder(run: Run) -> Iterator[Finding]:
+    built_by = run.layout.encoder
+    try:
+        run.layout.check_encoder(run.embedder_for(run.layout).encoder.identity)
+    except (IncompatibleIndexError, ModelError) as error:
+        found = "The encoder that built the index is not the one at hand."
+        yield Finding("encoder", "error", found, str(error))
+    else:
+        found = f"{built_by.name} has the index's fingerprint, {built_by.fingerprint[:16]}."
+        yield Finding("encoder", "ok", found)
+
+
+def vectors(run: Run) -> Iterator[Finding]:
+    if lost := take_census(run.cluster, run.layout).without_vector:
+        found = f"The vector is missing from {counted(lost, 'passage')}."
+        yield Finding("vectors", "error", found, REBUILD)
+    if not (samples := run.samples[:_SAMPLES_ENCODED]):
+        yield Finding("vectors", "not_checked", "There is no stored vector to sample.")
+        return
+    texts = [(each.context, each.text) for each in samples]
+    fresh = run.embedder_for(run.layout).encoder.encode_passages(texts)
+    stored = np.array([each.vector for each in samples], np.float32)
+    # For unit vectors this is 1 - cosine. It also sees a change of length, as the scores would.
+    drifts = ((fresh - stored) ** 2).sum(1) / (2 * (fresh**2).sum(1)).clip(1e-12)
+    wrong = [each for each, drift in zip(samples, drifts, strict=True) if drift > _DRIFT_TOLERANCE]
+    sampled = f"{counted(samples, 'sampled vector')} (largest drift {drifts.max():.4f})"
+    if wrong:
+        names = listed(sorted({repr(each.doc_id) for each in wrong}))
+        yield Finding(
+            "vectors",
+            "error",
+            f"A fresh encoding differs from {len(wrong)} of {sampled}, in {names}.",
+            f"They were imported from another encoder, or edited. {REBUILD}",
+        )
+    elif not lost:
+        yield Finding("vectors", "ok", f"A fresh encoding agrees with {sampled}.")
+
+
+def recall(run: Run) -> Iterator[Finding]:
+    census = take_census(run.cluster, run.layout)
+    askers = [who for each in run.samples if each.acl and (who := _admitted_by(each.acl))]
+    # An asker's own passages would be the easy case: the filter would agree with the query.
+    random.shuffle(askers)
+    found = wanted = asked = 0
+    deadline = time.monotonic() + _RECALL_SECONDS
+    for query, asker in zip(run.samples, askers, strict=False):
+        # An exact search scores every visible passage. Each shard has a graph of its own.
+        shard = random.randrange(census.shards) if census.passages > MOST_SCORED else None
+        hits, best = compare_searches(run.cluster, run.layout, query, asker, _K, shard)
+        found, wanted, asked = found + hits, wanted + best, asked + bool(best)
+        run.progress(f"Measuring recall: {asked} of {len(askers)} queries")
+        if time.monotonic() > deadline:
+            break
+    if not wanted:
+        yield Finding("recall", "not_checked", "Too few passages are visible to anyone.")
+        return
+    text = (
+        f"Filtered recall@{_K} is {found / wanted:.3f}: {found} of {wanted}, in {asked} searches."
+    )
+    if found >= _LEAST_RECALL * wanted:
+        yield Finding("recall", "ok", text)
+    else:
+        remedy = "`reindex` with more shards, or without quantisation, builds better graphs."
+        yield Finding("recall", "warning", text, remedy)
+
+
+def _report_and_fix(
+    run: Run,
+    count: Callable[[], _Tally],
+    describe: Callable[[_Tally], Finding],
+    repair: Callable[[], None],
+) -> Iterator[Finding]:
+    """Report the suspects, as fixed only if none is left after the repair."""
+    if (before := count()).total:
+        yield from run.mend(describe(before).check, repair)
+        yield describe(after) if (after := count()).total else repaired(describe(before))
+
+
+def _examine(run: Run, layout: Layout) -> Iterator[Finding]:
+    with closing(_Suspects()) as suspects:
+        seen = 0
+        for pairs in scan_passages(run.cluster, layout):
             seen += len(pairs)
             suspects.add(_faulty(pairs))
-            case.progress(f"Compared {seen:,} passages with their records")
-        _look_again(case, layout, suspects)
+            run.progress(f"Compared {seen:,} passages with their records")
+        _look_again(run, layout, suspects)
         among = f"among {counted(seen, 'passage')}"
-        problems = list(_orphans(case, layout, suspects, seen))
+        problems = list(_orphans(run, layout, suspects, seen))
         yield from problems or [Finding("orphans", "ok", f"No orphans {among}.")]
-        problems = list(_acl_copies(case, layout, suspects))
+        problems = list(_acl_copies(run, layout, suspects))
         yield from problems or [Finding("acl_copies", "ok", f"No stale copy of an ACL {among}.")]
 
 
-def _orphans(case: Case, layout: Layout, suspects: Suspects, seen: int) -> Iterator[Finding]:
-    faults = {*ORPHANS}
-    if _records_seem_lost(case, layout, unrecorded := suspects.tally([Fault.UNRECORDED]), seen):
+def _orphans(run: Run, layout: Layout, suspects: _Suspects, seen: int) -> Iterator[Finding]:
+    faults = {*_ORPHANS}
+    if _records_seem_lost(run, layout, unrecorded := suspects.tally([Fault.UNRECORDED]), seen):
         faults.remove(Fault.UNRECORDED)
         yield _lost_records(unrecorded)
-    mend = partial(_repair, case, layout, suspects, faults)
-    yield from treat(case, partial(suspects.tally, faults), _orphaned, mend)
+    mend = partial(_repair, run, layout, suspects, faults)
+    yield from _report_and_fix(run, partial(suspects.tally, faults), _orphaned, mend)
 
 
-def _acl_copies(case: Case, layout: Layout, suspects: Suspects) -> Iterator[Finding]:
+def _acl_copies(run: Run, layout: Layout, suspects: _Suspects) -> Iterator[Finding]:
     if (later := suspects.tally([Fault.LATER_ACL])).total:
         yield _later_acls(later)
-    faults, describe = [Fault.STALE_ACL], partial(_stale, serving=layout == case.layout)
-    mend = partial(_repair, case, layout, suspects, faults)
-    yield from treat(case, partial(suspects.tally, faults), describe, mend)
+    faults, describe = [Fault.STALE_ACL], partial(_stale, serving=layout == run.layout)
+    mend = partial(_repair, run, layout, suspects, faults)
+    yield from _report_and_fix(run, partial(suspects.tally, faults), describe, mend)
 
 
 def _faulty(pairs: Sequence[Pair]) -> Iterator[Suspect]:
-    for copy, record in pairs:
-        if fault := copy.fault(record):
-            yield copy.address, copy.doc_id, fault
+    for passage, record in pairs:
+        if fault := passage.fault(record):
+            yield passage.address, passage.doc_id, fault
 
 
-def _look_again(case: Case, layout: Layout, suspects: Suspects) -> None:
+def _look_again(run: Run, layout: Layout, suspects: _Suspects) -> None:
     """Clear the passages that a running writer was about to commit or tidy."""
-    for _ in range(MOST_PAUSES if suspects.tally([*Fault]).total else 0):
-        case.progress("Waiting to see whether a writer is at work")
-        before = read_checkpoints(case.cluster, layout.index)
-        time.sleep(PAUSE if suspects.tally(MAY_COMMIT).total else MOMENT)
+    for _ in range(_MOST_PAUSES if suspects.tally([*Fault]).total else 0):
+        run.progress("Waiting to see whether a writer is at work")
+        before = read_checkpoints(run.cluster, layout.index)
+        time.sleep(PAUSE if suspects.tally(_MAY_COMMIT).total else MOMENT)
         for addresses in suspects.pages():
-            suspects.replace(addresses, _faulty(read_copies(case.cluster, layout, addresses)))
-        if not suspects.tally(MAY_COMMIT).total:
+            suspects.replace(addresses, _faulty(reread_passages(run.cluster, layout, addresses)))
+        if not suspects.tally(_MAY_COMMIT).total:
             return
-        if read_checkpoints(case.cluster, layout.index) == before:
+        if read_checkpoints(run.cluster, layout.index) == before:
             return
 
 
-def _repair(case: Case, layout: Layout, suspects: Suspects, faults: Collection[Fault]) -> None:
+def _repair(run: Run, layout: Layout, suspects: _Suspects, faults: Collection[Fault]) -> None:
     done = 0
     for addresses in suspects.pages():
-        pairs = read_copies(case.cluster, layout, addresses)
-        if chosen := [(copy, record) for copy, record in pairs if copy.fault(record) in faults]:
-            repair(case.cluster, case.layout, layout, chosen)
-            pairs = read_copies(case.cluster, layout, addresses)
+        pairs = reread_passages(run.cluster, layout, addresses)
+        if chosen := [
+            (passage, record) for passage, record in pairs if passage.fault(record) in faults
+        ]:
+            repair(run.cluster, run.layout, layout, chosen)
+            pairs = reread_passages(run.cluster, layout, addresses)
             done += len(chosen)
-            case.progress(f"Repairing passages: {done:,} so far")
+            run.progress(f"Repairing passages: {done:,} so far")
         suspects.replace(addresses, _faulty(pairs))
 
 
-def _records_seem_lost(case: Case, layout: Layout, unrecorded: Tally, seen: int) -> bool:
-    """An ingest recreates a deleted records index, empty, and then every passage is an orphan."""
+def _records_seem_lost(run: Run, layout: Layout, unrecorded: _Tally, seen: int) -> bool:
+    """Detect a records index that an ingest recreated empty, which orphans every passage."""
     if 2 * unrecorded.total <= seen:
         return False
     passages, records = (
-        int(read_settings(case.cluster, index)["index.creation_date"]) / 1000
+        int(read_settings(run.cluster, index)["index.creation_date"]) / 1000
         for index in (layout.index, layout.records)
     )
-    return unrecorded.total > MOST_LEFT_BY_A_KILL or records - passages > CREATED_TOGETHER
+    return unrecorded.total > _MOST_LEFT_BY_A_KILL or records - passages > CREATED_TOGETHER
 
 
-def _lost_records(tally: Tally) -> Finding:
+def _lost_records(tally: _Tally) -> Finding:
     return Finding(
         "orphans",
         "error",
@@ -221,9 +328,9 @@ def _lost_records(tally: Tally) -> Finding:
     )
 
 
-def _orphaned(tally: Tally) -> Finding:
+def _orphaned(tally: _Tally) -> Finding:
     counts = tally.by_fault
-    parts = [f"{counts[fault]:,} {text}" for fault, text in ORPHANS.items() if fault in counts]
+    parts = [f"{counts[fault]:,} {text}" for fault, text in _ORPHANS.items() if fault in counts]
     return Finding(
         "orphans",
         "warning",
@@ -233,7 +340,7 @@ def _orphaned(tally: Tally) -> Finding:
     )
 
 
-def _stale(tally: Tally, *, serving: bool) -> Finding:
+def _stale(tally: _Tally, *, serving: bool) -> Finding:
     return Finding(
         "acl_copies",
         "error" if serving else "warning",
@@ -243,7 +350,7 @@ def _stale(tally: Tally, *, serving: bool) -> Finding:
     )
 
 
-def _later_acls(tally: Tally) -> Finding:
+def _later_acls(tally: _Tally) -> Finding:
     return Finding(
         "acl_copies",
         "error",
@@ -254,81 +361,51 @@ def _later_acls(tally: Tally) -> Finding:
     )
 
 
-# ~ Whether the serving index, and each spare one, has the passages of every document.
-
-
-MISSING: Final = "missing"
-
-
-def missing_passages(case: Case) -> Iterator[Finding]:
-    with closing(Suspects()) as suspects:
-        seen = 0
-        for records, seen in _live(case):
-            suspects.add(_lacking(case, case.layout, records))
-            case.progress(f"Looked for the passages of {seen:,} documents")
-        count = partial(suspects.tally, [MISSING])
-        if count().total:
-            # A document that was being replaced, or copied after a swap, is whole by then.
-            time.sleep(MOMENT)
-            _review(case, suspects, copy=False)
-        copy = partial(_review, case, suspects, copy=True)
-        problems = list(treat(case, count, partial(_missing, case), copy))
-    found = f"No passage is missing from {counted(seen, 'document')}."
-    yield from problems or [Finding("missing_passages", "ok", found)]
-
-
-def _live(case: Case) -> Iterator[tuple[list[Record], int]]:
-    """Pages of records, each with how many there have been so far."""
+def _live(run: Run) -> Iterator[tuple[list[Record], int]]:
+    """Yield pages of stored records, each with how many there have been so far."""
     seen = 0
-    for page in scan_records(case.cluster, case.layout):
+    for page in RecordFeed(run.cluster, run.layout).changes():
         live = [record for record in page if not record.deleted]
         seen += len(live)
         yield live, seen
 
 
-def _lacking(case: Case, layout: Layout, records: Collection[Record]) -> list[Suspect]:
-    held = complete_documents(case.cluster, layout, records)
+def _lacking(run: Run, layout: Layout, records: Collection[Record]) -> list[Suspect]:
+    held = complete_documents(run.cluster, layout, records)
     return [
-        (r.doc_id, r.doc_id, MISSING) for r in records if not r.deleted and r.doc_id not in held
+        (r.doc_id, r.doc_id, _MISSING) for r in records if not r.deleted and r.doc_id not in held
     ]
 
 
-def _review(case: Case, suspects: Suspects, *, copy: bool) -> None:
+def _review(run: Run, suspects: _Suspects, *, copy: bool) -> None:
     for doc_ids in suspects.pages():
-        if copy and case.spares:
-            case.progress("Copying missing passages from a spare index")
-            records = read_records(case.cluster, case.layout, doc_ids).values()
-            copy_missing(case.cluster, case.layout, records, case.tools_for)
-        records = read_records(case.cluster, case.layout, doc_ids).values()
-        suspects.replace(doc_ids, _lacking(case, case.layout, records))
+        if copy and run.spares:
+            run.progress("Copying missing passages from a spare index")
+            records = read_records(run.cluster, run.layout, doc_ids).values()
+            copy_missing(run.cluster, run.layout, records, run.embedder_for)
+        records = read_records(run.cluster, run.layout, doc_ids).values()
+        suspects.replace(doc_ids, _lacking(run, run.layout, records))
 
 
-def _missing(case: Case, tally: Tally) -> Finding:
-    remedy = "Run `sync --full`." if case.layout.source else "Ingest these documents again."
-    if case.spares:
+def _missing(run: Run, tally: _Tally) -> Finding:
+    remedy = "Run `sync --full`." if run.layout.source else "Ingest these documents again."
+    if run.spares:
         remedy = f"`doctor --fix` copies those that a spare index has. For the rest: {remedy}"
     found = f"Passages are missing from {tally.documents}."
     return Finding("missing_passages", "error", found, remedy)
 
 
-def reindex(case: Case) -> Iterator[Finding]:
-    for spare in case.spares:
-        yield from case.attempt(["reindex"], _spare(case, spare))
-    if not case.spares:
-        yield Finding("reindex", "ok", "No reindex is under way, and no rollback index is kept.")
-
-
-def _spare(case: Case, spare: Layout) -> Iterator[Finding]:
-    size = read_size(case.cluster, spare.index)
+def _spare(run: Run, spare: Layout) -> Iterator[Finding]:
+    size = read_size(run.cluster, spare.index)
     named = f"{spare.index} ({counted(size.documents, 'passage')}, {in_bytes(size.disk)})"
     discard = "`reindex --discard` frees the space."
-    if spare.index == case.layout.replaces:
+    if spare.index == run.layout.replaces:
         yield Finding("reindex", "ok", f"{named} is kept for a rollback.", discard)
         return
     lacking = seen = 0
-    for records, seen in _live(case):
-        lacking += len(_lacking(case, spare, records))
-        case.progress(f"Looked for {seen:,} documents in {spare.index}")
+    for records, seen in _live(run):
+        lacking += len(_lacking(run, spare, records))
+        run.progress(f"Looked for {seen:,} documents in {spare.index}")
     if lacking:
         yield Finding(
             "reindex",
@@ -342,85 +419,8 @@ def _spare(case: Case, spare: Layout) -> Iterator[Finding]:
         yield Finding("reindex", "ok", f"{named} is complete, and does not serve.", remedy)
 
 
-# ~ Whether the stored vectors are the encoder's, and the graph finds them.
-
-
-ENCODED: Final = 8
-# Export bounds int8's drift on its own test sentences, and other texts may drift further.
-TOLERANCE: Final = 5 * MAX_DRIFT["encoder"]
-K: Final = 10
-# Below the 0.99 that the index is built for, as a small sample is noisy.
-LEAST_RECALL: Final = 0.97
-RECALL_SECONDS: Final = 60
-MOST_SCORED: Final = 1_000_000
-
-
-def encoder(case: Case) -> Iterator[Finding]:
-    built_by = case.layout.encoder
-    try:
-        case.layout.check_encoder(case.tools_for(case.layout).encoder.identity)
-    except (IncompatibleIndexError, ModelError) as error:
-        found = "The encoder that built the index is not the one at hand."
-        yield Finding("encoder", "error", found, str(error))
-    else:
-        found = f"{built_by.name} has the index's fingerprint, {built_by.fingerprint[:16]}."
-        yield Finding("encoder", "ok", found)
-
-
-def vectors(case: Case) -> Iterator[Finding]:
-    if lost := take_census(case.cluster, case.layout).without_vector:
-        found = f"The vector is missing from {counted(lost, 'passage')}."
-        yield Finding("vectors", "error", found, REBUILD)
-    if not (samples := case.samples[:ENCODED]):
-        yield Finding("vectors", "not_checked", "There is no stored vector to sample.")
-        return
-    texts = [(each.context, each.text) for each in samples]
-    fresh = case.tools_for(case.layout).encoder.encode_passages(texts)
-    stored = np.array([each.vector for each in samples], np.float32)
-    # For unit vectors this is 1 - cosine. It also sees a change of length, as the scores would.
-    drifts = ((fresh - stored) ** 2).sum(1) / (2 * (fresh**2).sum(1)).clip(1e-12)
-    wrong = [each for each, drift in zip(samples, drifts, strict=True) if drift > TOLERANCE]
-    sampled = f"{counted(samples, 'sampled vector')} (largest drift {drifts.max():.4f})"
-    if wrong:
-        names = some(sorted({repr(each.doc_id) for each in wrong}))
-        yield Finding(
-            "vectors",
-            "error",
-            f"A fresh encoding differs from {len(wrong)} of {sampled}, in {names}.",
-            f"They were imported from another encoder, or edited. {REBUILD}",
-        )
-    elif not lost:
-        yield Finding("vectors", "ok", f"A fresh encoding agrees with {sampled}.")
-
-
-def recall(case: Case) -> Iterator[Finding]:
-    census = take_census(case.cluster, case.layout)
-    readers = [who for each in case.samples if each.acl and (who := _admitted_by(each.acl))]
-    # A reader's own passages would be the easy case: the filter would agree with the query.
-    random.shuffle(readers)
-    found = wanted = asked = 0
-    deadline = time.monotonic() + RECALL_SECONDS
-    for query, reader in zip(case.samples, readers, strict=False):
-        # An exact search scores every visible passage. Each shard has a graph of its own.
-        shard = random.randrange(census.shards) if census.passages > MOST_SCORED else None
-        hits, best = compare_searches(case.cluster, case.layout, query, reader, K, shard)
-        found, wanted, asked = found + hits, wanted + best, asked + bool(best)
-        case.progress(f"Measuring recall: {asked} of {len(readers)} queries")
-        if time.monotonic() > deadline:
-            break
-    if not wanted:
-        yield Finding("recall", "not_checked", "Too few passages are visible to anyone.")
-        return
-    text = f"Filtered recall@{K} is {found / wanted:.3f}: {found} of {wanted}, in {asked} searches."
-    if found >= LEAST_RECALL * wanted:
-        yield Finding("recall", "ok", text)
-    else:
-        remedy = "`reindex` with more shards, or without quantisation, builds better graphs."
-        yield Finding("recall", "warning", text, remedy)
-
-
 def _admitted_by(acl: Acl) -> Principal | None:
-    """Someone with just one of the entries that this ACL allows."""
+    """Make up a principal with just one of the entries that this ACL allows."""
     entries = [*acl.allow, *(["user:doctor"] if acl.public else [])]
     for entry in random.sample(entries, len(entries)):
         kind, _, name = entry.partition(":")
@@ -430,39 +430,18 @@ def _admitted_by(acl: Acl) -> Principal | None:
     return None
 
 
-# ~ Deny entries that were stored as typed. Reads heed them, but the index's exact match does not.
-
-
-CHECK: Final = "deny_entries"
-AS_TYPED: Final = "as typed"
-DOUBTFUL: Final = "doubtful"
-
-
-def deny_entries(case: Case) -> Iterator[Finding]:
-    with closing(Suspects()) as suspects:
-        for page in scan_records(case.cluster, case.layout):
-            suspects.add(_suspects(page))
-        count = partial(suspects.tally, [AS_TYPED])
-        problems = list(treat(case, count, _as_typed, partial(_rewrite, case, suspects)))
-        if (doubtful := suspects.tally([DOUBTFUL])).total:
-            found = f"A deny entry that names nobody exactly hides {doubtful.documents} from all."
-            remedy = "`acl explain` names it. Mend it where it was written, or use `acl set`."
-            problems.append(Finding(CHECK, "error", found, remedy))
-    yield from problems or [Finding(CHECK, "ok", "Every deny entry is stored as it is matched.")]
-
-
-def _as_typed(tally: Tally) -> Finding:
+def _as_typed(tally: _Tally) -> Finding:
     found = (
         f"A deny entry of {tally.documents} has stray spaces or may be a list. Those whom it "
         "names cannot read them, but their counts include them."
     )
-    return Finding(CHECK, "warning", found, "`doctor --fix` adds an entry for each name.")
+    return Finding(_DENY_CHECK, "warning", found, "`doctor --fix` adds an entry for each name.")
 
 
 def _suspects(records: Iterable[Record]) -> Iterator[Suspect]:
     for record in records:
         if isinstance(record.acl, StoredAcl):
-            yield record.doc_id, record.doc_id, AS_TYPED if _meant(record) else DOUBTFUL
+            yield record.doc_id, record.doc_id, _AS_TYPED if _meant(record) else _DOUBTFUL
 
 
 def _meant(record: Record) -> Acl | None:
@@ -472,8 +451,8 @@ def _meant(record: Record) -> Acl | None:
         return None
 
 
-def _rewrite(case: Case, suspects: Suspects) -> None:
-    cluster, layout = case.cluster, case.layout
+def _rewrite(run: Run, suspects: _Suspects) -> None:
+    cluster, layout = run.cluster, run.layout
     for doc_ids in suspects.pages():
         records = read_records(cluster, layout, doc_ids).values()
         # A writer that is restoring a document's lost passages must not lose its commit.

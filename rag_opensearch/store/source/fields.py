@@ -1,7 +1,8 @@
-"""A source document's fields as text, metadata and an ACL."""
+"""Reading a source document's fields as text, metadata and an ACL."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 from rag_opensearch.acl import Acl
@@ -21,7 +22,7 @@ def read_document(
     twins: Iterable[Body] = (),
     unsure: Collection[str] = (),
 ) -> Document:
-    """Permissions that cannot be understood allow nobody. See `read_acl` for the last two."""
+    """Build the document. If `read_acl` cannot understand its permissions, they allow nobody."""
     try:
         acl = read_acl(fields, body, twins, unsure)
     except InputError:
@@ -35,8 +36,27 @@ def read_document(
 def read_acl(
     fields: SourceFields, body: Body, twins: Iterable[Body] = (), unsure: Collection[str] = ()
 ) -> Acl:
-    """Who may see `body` and all its `twins`. Each must have the `unsure` fields."""
+    """Return who may see `body` and all its `twins`. Each must have the `unsure` fields."""
     return reduce(_in_both, (_own_acl(fields, each, unsure) for each in (body, *twins)))
+
+
+def values_at(body: Body, path: str) -> Iterator[Any]:
+    """Yield what OpenSearch would index under `path`: arrays flattened, and no nulls."""
+    return _flat(list(_matches(body, path)))
+
+
+def levels(path: str) -> list[str]:
+    """Return `a`, `a.b` and `a.b.c` for `a.b.c`."""
+    return list(accumulate(path.split("."), "{}.{}".format))
+
+
+def has_key(body: Body, path: str) -> bool:
+    return bool(list(_matches(body, path)))
+
+
+def has_comments(fields: SourceFields, body: Body) -> bool:
+    shown = (path for role, path in fields.named if role in ("text", "title", "metadata"))
+    return any(_uncommented(value) != value for path in shown for value in values_at(body, path))
 
 
 def _in_both(one: Acl, other: Acl) -> Acl:
@@ -76,15 +96,6 @@ def _own_acl(fields: SourceFields, body: Body, unsure: Collection[str]) -> Acl:
     )
 
 
-def values_at(body: Body, path: str) -> Iterator[Any]:
-    """What OpenSearch would index under `path`: arrays are flattened, and nulls left out."""
-    return _flat(list(_matches(body, path)))
-
-
-def has_key(body: Body, path: str) -> bool:
-    return bool(list(_matches(body, path)))
-
-
 def _matches(value: Any, path: str) -> Iterator[Any]:
     """`a.b` is a key `b` inside `a`, a key `a.b`, or both at once."""
     for each in _flat(value):
@@ -120,13 +131,8 @@ def _texts(body: Body, paths: Iterable[str]) -> list[str]:
     return [text for text in texts if text]
 
 
-def has_comments(fields: SourceFields, body: Body) -> bool:
-    shown = (path for role, path in fields.named if role in ("text", "title", "metadata"))
-    return any(_uncommented(value) != value for path in shown for value in values_at(body, path))
-
-
 def _uncommented(value: Any) -> Any:
-    """Without the HTML comments in its strings, which no reader of the source is shown."""
+    """Remove the HTML comments from its strings, as the source's users are not shown them."""
     if isinstance(value, list):
         return [_uncommented(each) for each in value]
     if isinstance(value, Mapping):
@@ -135,7 +141,7 @@ def _uncommented(value: Any) -> Any:
 
 
 def _metadata(body: Body, paths: Iterable[str]) -> dict[str, Any]:
-    """Nested as the paths are, so that a filter on `metadata.PATH` finds each."""
+    """Nest the values as their paths are, so that a filter on `metadata.PATH` finds each."""
     metadata: dict[str, Any] = {}
     for path in paths:
         inside_another = any(path.startswith(f"{other}.") for other in paths)

@@ -1,10 +1,16 @@
-"""What sync has seen in the source. Readers never consult it."""
+"""What sync has seen in a source, and where the source differs from that. No search reads it.
+
+Every write gives a document a new `_seq_no`, and the ledger has an entry for each that was seen.
+So an insert, an edit and a delete all change the set of numbers in some range. Both sides sum a
+hash of their numbers by range, and only the ranges whose sums differ are listed.
+"""
 
 import heapq
 import secrets
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, Final, Literal
 
@@ -13,24 +19,33 @@ from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout
 from rag_opensearch.store.permissions import Query, any_of
-from rag_opensearch.store.records import PAGE, refresh, search_stored
+from rag_opensearch.store.reads import PAGE, pages, refresh, search_stored
+from rag_opensearch.store.records import HIDDEN_BY_SYNC
 from rag_opensearch.store.source.documents import Member
 
-EXAMPLES: Final = 10
-STATE: Final = "state"
-FIELDS: Final = "fields"
-TRUST: Final = "trust"
-REFILL: Final = "refill"
-HIDDEN: Final = {
-    "bool": {
-        "filter": {"term": {"deleted": False}},
-        "must_not": {"exists": {"field": "acl.public"}},
-    }
-}
+_EXAMPLES: Final = 10
+_STATE: Final = "state"
+_FIELDS: Final = "fields"
+_TRUST: Final = "trust"
+_REFILL: Final = "refill"
 
 Note = Literal["without_permissions", "without_text", "refused", "with_comments"]
 IndexField = tuple[str, str]
 """An index's identity, and the path of a deny or tenant field."""
+
+MAX_BUCKETS: Final = 4096
+_MIN_WIDTH: Final = 16
+_FEW: Final = 64
+_END: Final = 2**62
+_RANGES_PER_QUERY: Final = 256
+# 28 bits, so that a double holds the sum of 33 million exactly. A rounded sum only costs a look.
+_HASH: Final = (
+    "long x = (doc[params.field].value + 1) * 6364136223846793005L; x ^= x >>> 32; "
+    "return (x * 6364136223846793005L) >>> 36"
+)
+
+Range = tuple[int, int]
+"""From the first number up to, and without, the second."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Remark:
+    """Why a source document is not shown, or not shown as it is."""
+
     note: Note
     reason: str
 
@@ -68,7 +85,7 @@ class FieldNotes:
     """What is known of the source's deny and tenant fields."""
 
     paths: frozenset[str] = frozenset()
-    """Those that it was last seen to have."""
+    """The fields that it was last seen to have."""
     vouched: frozenset[IndexField] = frozenset()
     """Unmapped, but seen in documents, or said by the operator not to have been renamed."""
     doubted: frozenset[IndexField] = frozenset()
@@ -78,10 +95,11 @@ class FieldNotes:
         return replace(member, doubted=paths)
 
 
-def shard_key(member: Member, shard: int) -> str:
-    """It changes with the doubts, so that the shard's documents are read again."""
-    doubts = zlib.crc32(",".join(sorted(member.doubted)).encode())
-    return f"{member.key}:{shard}:{doubts:x}"
+@dataclass(frozen=True)
+class Difference:
+    entry: Entry
+    in_source: bool
+    """False if only the ledger has this version."""
 
 
 class Ledger:
@@ -111,7 +129,7 @@ class Ledger:
         return self._entries({"terms": {"doc_id": [*doc_ids]}})
 
     def entries_outside(self, shards: Collection[str]) -> Iterator[Entry]:
-        """Those of indices that the source no longer has."""
+        """Yield the entries of indices that the source no longer has."""
         others = {
             "filter": {"term": {"kind": "entry"}},
             "must_not": {"terms": {"shard": [*shards]}},
@@ -119,31 +137,31 @@ class Ledger:
         return self._entries({"bool": others})
 
     def mark_synced(self, started: float) -> None:
-        self._send([_put(STATE, {"kind": STATE, "detail": {"synced_at": started}})])
+        self._send([_put(_STATE, {"kind": _STATE, "detail": {"synced_at": started}})])
 
     def field_notes(self) -> FieldNotes:
-        detail = self._read(FIELDS)
+        detail = self._read(_FIELDS)
         pairs = (frozenset(map(tuple, detail.get(key, ()))) for key in ("vouched", "doubted"))
         return FieldNotes(frozenset(detail.get("paths", ())), *pairs)
 
     def note_fields(self, notes: FieldNotes) -> None:
-        self._write(FIELDS, {key: sorted(each) for key, each in vars(notes).items()})
+        self._write(_FIELDS, {key: sorted(each) for key, each in vars(notes).items()})
 
     def is_trusted(self) -> bool:
-        """Whether the operator has said that the ACL fields decide, whatever roles say."""
-        return bool(self._read(TRUST))
+        """Tell whether the operator said that the ACL fields decide, whatever roles say."""
+        return bool(self._read(_TRUST))
 
     def note_trust(self) -> None:
-        self._write(TRUST, {"acl_fields": True})
+        self._write(_TRUST, {"acl_fields": True})
 
     def is_refilling(self) -> bool:
-        return bool(self._read(REFILL).get("under_way"))
+        return bool(self._read(_REFILL).get("under_way"))
 
     def note_refilling(self, under_way: bool) -> None:
-        self._write(REFILL, {"under_way": under_way})
+        self._write(_REFILL, {"under_way": under_way})
 
     def replaced_entries(self, members: Sequence[Member]) -> int:
-        """How many entries there are, if not one is of these indices."""
+        """Count the entries if none is of these indices. Otherwise return 0."""
         theirs = any_of([{"prefix": {"shard": member.identity}} for member in members])
         if self._count(self.alias, theirs):
             return 0
@@ -151,12 +169,12 @@ class Ledger:
 
     def summary(self) -> Summary:
         self.refresh()
-        first = {"top_hits": {"size": EXAMPLES, "sort": ["doc_id"]}}
+        first = {"top_hits": {"size": _EXAMPLES, "sort": ["doc_id"]}}
         aggs = {
             "entries": {"filter": {"term": {"kind": "entry"}}},
             "notes": {"terms": {"field": "note"}, "aggs": {"first": first}},
         }
-        body = {"size": 1, "post_filter": {"term": {"kind": STATE}}, "aggs": aggs}
+        body = {"size": 1, "post_filter": {"term": {"kind": _STATE}}, "aggs": aggs}
         reply = search_stored(self.cluster, self.alias, body)
         notes = reply["aggregations"]["notes"]["buckets"]
         unseen = (note for note in notes if note["key"] != "with_comments")
@@ -167,7 +185,7 @@ class Ledger:
             {note["key"]: note["doc_count"] for note in notes},
             [(each["doc_id"], each["detail"]["reason"]) for each in examples],
             next(states, None),
-            self._count(self._records, HIDDEN),
+            self._count(self._records, HIDDEN_BY_SYNC),
         )
 
     def _count(self, alias: str, query: Query) -> int:
@@ -187,9 +205,8 @@ class Ledger:
 
     def _scan(self, query: Query, size: int) -> Iterator[dict[str, Any]]:
         body = {"query": query, "sort": ["shard", "seq_no"], "size": size}
-        while page := search_stored(self.cluster, self.alias, body)["hits"]["hits"]:
+        for page in pages(partial(search_stored, self.cluster, self.alias), body):
             yield from (hit["_source"] for hit in page)
-            body["search_after"] = page[-1]["sort"]
 
     def _send(self, operations: list[bytes]) -> None:
         for result in bulk.send(self.cluster, self._name, self.alias, operations):
@@ -198,6 +215,92 @@ class Ledger:
                     f"Could not note the progress of {self._name!r} ({result.error}). "
                     "Check the cluster's log, then sync again."
                 )
+
+
+def differences(
+    ledger: Ledger, member: Member, shard: int, checkpoint: int, *, everything: bool = False
+) -> Iterator[Difference]:
+    """Yield one shard's differences. With `everything`, also what both sides have."""
+    key, shown = shard_key(member, shard), member.filter or {"match_all": {}}
+    source = _Side(
+        ledger.cluster, member.index, shard, shown, "_seq_no", None, min(PAGE, member.window)
+    )
+    seen = _Side(ledger.cluster, ledger.alias, None, {"term": {"shard": key}}, "seq_no", "doc_id")
+    whole = (0, checkpoint + 1)
+    ranges = iter([(0, _END)]) if everything else _differing(source, seen, whole)
+    latest = iter(()) if everything else source.since(checkpoint)
+    while some := list(islice(ranges, _RANGES_PER_QUERY)) or list(latest):
+        both = heapq.merge(
+            ((pair, True) for pair in source.listed(some)),
+            ((pair, False) for pair in seen.listed(some)),
+        )
+        for pair, group in groupby(both, key=lambda listed: listed[0]):
+            sides = [in_source for _, in_source in group]
+            if everything or len(sides) == 1:
+                yield Difference(Entry(key, *pair), any(sides))
+
+
+def shard_key(member: Member, shard: int) -> str:
+    """Name a shard. The key changes with the doubted fields, so that it is read again."""
+    doubts = zlib.crc32(",".join(sorted(member.doubted)).encode())
+    return f"{member.key}:{shard}:{doubts:x}"
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The sequence numbers of one shard, in the source or in the ledger."""
+
+    cluster: Cluster
+    target: str
+    shard: int | None
+    filter: Query
+    field: str
+    id_field: str | None
+    page: int = PAGE
+
+    def since(self, checkpoint: int) -> Iterator[Range]:
+        """Yield the range past `checkpoint`, where documents rewritten meanwhile are."""
+        body = {"sort": self._order("desc"), "size": 1, "_source": False}
+        for hit in self._search([(checkpoint + 1, _END)], body)["hits"]["hits"]:
+            yield checkpoint + 1, hit["sort"][0] + 1
+
+    def sums(self, span: Range, width: int) -> dict[int, tuple[int, float]]:
+        """Return the count and summed hash of each range that has numbers, by its start."""
+        buckets = {"field": self.field, "interval": width, "min_doc_count": 1}
+        summed = {"sum": {"script": {"source": _HASH, "params": {"field": self.field}}}}
+        aggs = {"ranges": {"histogram": buckets, "aggs": {"hash": summed}}}
+        reply = self._search([span], {"size": 0, "aggs": aggs})
+        return {
+            int(bucket["key"]): (bucket["doc_count"], bucket["hash"]["value"])
+            for bucket in reply["aggregations"]["ranges"]["buckets"]
+        }
+
+    def listed(self, ranges: Sequence[Range]) -> Iterator[tuple[int, str]]:
+        """Yield each number with its document's id, in order."""
+        body = {"sort": self._order("asc"), "size": self.page, "_source": self.id_field or False}
+        for page in pages(partial(self._search, ranges), body):
+            for hit in page:
+                yield hit["sort"][0], hit["_source"][self.id_field] if self.id_field else hit["_id"]
+
+    def _order(self, order: str) -> list[Query]:
+        # An index that has no mapping yet does not know even `_seq_no`.
+        return [{self.field: {"order": order, "unmapped_type": "long"}}]
+
+    def _search(self, ranges: Sequence[Range], body: Mapping[str, Any]) -> dict[str, Any]:
+        within = any_of([{"range": {self.field: {"gte": low, "lt": high}}} for low, high in ranges])
+        query = {"query": {"bool": {"filter": [self.filter, within]}}, "track_total_hits": False}
+        return search_stored(self.cluster, self.target, {**body, **query}, self.shard)
+
+
+def _differing(source: _Side, seen: _Side, span: Range) -> Iterator[Range]:
+    low, high = span
+    width = max(_MIN_WIDTH, -((low - high) // MAX_BUCKETS))
+    theirs, ours = source.sums(span, width), seen.sums(span, width)
+    for start in sorted(theirs.keys() | ours.keys()):
+        there, here = theirs.get(start, (0, 0.0)), ours.get(start, (0, 0.0))
+        part = max(start, low), min(start + width, high)
+        if there != here:
+            yield from _differing(source, seen, part) if min(there[0], here[0]) > _FEW else [part]
 
 
 def _id(entry: Entry) -> str:
@@ -215,118 +318,3 @@ def _put(key: str, body: Mapping[str, Any]) -> bytes:
 
 def _remove(key: str) -> bytes:
     return bulk.operation("delete", {"_id": key})
-
-
-# ~ What a source and the ledger disagree on, found without reading either in full.
-#
-# Every write gives a document a new `_seq_no`, and the ledger has an entry for each that was seen.
-# So an insert, an edit and a delete all change the set of numbers in some range. Both sides sum a
-# hash of their numbers by range, and only the ranges whose sums differ are listed.
-
-
-MAX_BUCKETS: Final = 4096
-MIN_WIDTH: Final = 16
-FEW: Final = 64
-END: Final = 2**62
-RANGES_PER_QUERY: Final = 256
-# 28 bits, so that a double holds the sum of 33 million exactly. A rounded sum only costs a look.
-HASH: Final = (
-    "long x = (doc[params.field].value + 1) * 6364136223846793005L; x ^= x >>> 32; "
-    "return (x * 6364136223846793005L) >>> 36"
-)
-
-Range = tuple[int, int]
-"""From the first number up to, and without, the second."""
-
-
-@dataclass(frozen=True)
-class Difference:
-    entry: Entry
-    in_source: bool
-    """Whether the source has this version. If not, only the ledger does."""
-
-
-@dataclass(frozen=True)
-class _Side:
-    cluster: Cluster
-    target: str
-    shard: int | None
-    filter: Query
-    field: str
-    id_field: str | None
-    page: int = PAGE
-
-    def since(self, checkpoint: int) -> Iterator[Range]:
-        """Where a document is by now, if it was rewritten before its first range was listed."""
-        body = {"sort": self._order("desc"), "size": 1, "_source": False}
-        for hit in self._search([(checkpoint + 1, END)], body)["hits"]["hits"]:
-            yield checkpoint + 1, hit["sort"][0] + 1
-
-    def sums(self, span: Range, width: int) -> dict[int, tuple[int, float]]:
-        """The count and the summed hash of each range that has numbers, by its start."""
-        buckets = {"field": self.field, "interval": width, "min_doc_count": 1}
-        summed = {"sum": {"script": {"source": HASH, "params": {"field": self.field}}}}
-        aggs = {"ranges": {"histogram": buckets, "aggs": {"hash": summed}}}
-        reply = self._search([span], {"size": 0, "aggs": aggs})
-        return {
-            int(bucket["key"]): (bucket["doc_count"], bucket["hash"]["value"])
-            for bucket in reply["aggregations"]["ranges"]["buckets"]
-        }
-
-    def listed(self, ranges: Sequence[Range]) -> Iterator[tuple[int, str]]:
-        """Each number with its document's id, in order."""
-        body: dict[str, Any] = {
-            "sort": self._order("asc"),
-            "size": self.page,
-            "_source": self.id_field or False,
-        }
-        while True:
-            page = self._search(ranges, body)["hits"]["hits"]
-            for hit in page:
-                yield hit["sort"][0], hit["_source"][self.id_field] if self.id_field else hit["_id"]
-            if len(page) < self.page:
-                return
-            body["search_after"] = page[-1]["sort"]
-
-    def _order(self, order: str) -> list[Query]:
-        # An index that has no mapping yet does not know even `_seq_no`.
-        return [{self.field: {"order": order, "unmapped_type": "long"}}]
-
-    def _search(self, ranges: Sequence[Range], body: Mapping[str, Any]) -> dict[str, Any]:
-        within = any_of([{"range": {self.field: {"gte": low, "lt": high}}} for low, high in ranges])
-        query = {"query": {"bool": {"filter": [self.filter, within]}}, "track_total_hits": False}
-        return search_stored(self.cluster, self.target, {**body, **query}, self.shard)
-
-
-def differences(
-    ledger: Ledger, member: Member, shard: int, checkpoint: int, *, everything: bool = False
-) -> Iterator[Difference]:
-    """Those of one shard. With `everything`, what both sides have too."""
-    key, shown = shard_key(member, shard), member.filter or {"match_all": {}}
-    source = _Side(
-        ledger.cluster, member.index, shard, shown, "_seq_no", None, min(PAGE, member.window)
-    )
-    seen = _Side(ledger.cluster, ledger.alias, None, {"term": {"shard": key}}, "seq_no", "doc_id")
-    whole = (0, checkpoint + 1)
-    ranges = iter([(0, END)]) if everything else _differing(source, seen, whole)
-    latest = iter(()) if everything else source.since(checkpoint)
-    while some := list(islice(ranges, RANGES_PER_QUERY)) or list(latest):
-        both = heapq.merge(
-            ((pair, True) for pair in source.listed(some)),
-            ((pair, False) for pair in seen.listed(some)),
-        )
-        for pair, group in groupby(both, key=lambda listed: listed[0]):
-            sides = [in_source for _, in_source in group]
-            if everything or len(sides) == 1:
-                yield Difference(Entry(key, *pair), any(sides))
-
-
-def _differing(source: _Side, seen: _Side, span: Range) -> Iterator[Range]:
-    low, high = span
-    width = max(MIN_WIDTH, -((low - high) // MAX_BUCKETS))
-    theirs, ours = source.sums(span, width), seen.sums(span, width)
-    for start in sorted(theirs.keys() | ours.keys()):
-        there, here = theirs.get(start, (0, 0.0)), ours.get(start, (0, 0.0))
-        part = max(start, low), min(start + width, high)
-        if there != here:
-            yield from _differing(source, seen, part) if min(there[0], here[0]) > FEW else [part]

@@ -1,18 +1,17 @@
-"""Whether the named fields exist in the source, and hold what their roles need."""
+"""Checking that the attached fields exist in the source, can be read, and were not renamed."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from itertools import accumulate
 from typing import Any
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import ALLOW_ROLES, HIDING_ROLES, SourceFields
 from rag_opensearch.store.cluster import Cluster
-from rag_opensearch.store.records import refresh
-from rag_opensearch.store.security import properties
-from rag_opensearch.store.source.documents import SAMPLE, Member, sample
-from rag_opensearch.store.source.fields import Body, has_key, values_at
+from rag_opensearch.store.reads import refresh
+from rag_opensearch.store.security import mapped_fields
+from rag_opensearch.store.source.documents import SAMPLE, Member, sample_source
+from rag_opensearch.store.source.fields import Body, has_key, levels, values_at
 from rag_opensearch.store.source.ledger import FieldNotes, IndexField
 
 
@@ -29,7 +28,7 @@ class FieldUse:
 def describe_fields(
     cluster: Cluster, fields: SourceFields, few: Sequence[Body], *, allow_unknown: bool
 ) -> list[FieldUse]:
-    """Refuses a field that is not there, unless `allow_unknown`, or that cannot be read."""
+    """Describe each field. Refuse one that is unreadable, or absent unless `allow_unknown`."""
     known = _merged(_checked_mappings(cluster, fields))
     uses = []
     for role, path in fields.named:
@@ -59,7 +58,7 @@ def review_fields(
     before: FieldNotes,
     allow_unknown: bool,
 ) -> FieldNotes:
-    """Where a deny or tenant field was renamed, reading on would lift every denial."""
+    """Look for renamed deny or tenant fields, as reading on would lift every denial."""
     mappings = _checked_mappings(cluster, fields)
     present = {member.identity for member in members}
     vouched = {each for each in before.vouched if each[0] in present}
@@ -87,7 +86,7 @@ def review_fields(
 def has_new_doubts(
     cluster: Cluster, fields: SourceFields, members: Sequence[Member], notes: FieldNotes
 ) -> bool:
-    """Whether a document that was written since the review has brought a renamed field."""
+    """Tell whether a document written since the review has brought a renamed field."""
     if len(members) == 1 or not any(member.unmapped for member in members):
         return False
     mappings = _checked_mappings(cluster, fields)
@@ -100,9 +99,9 @@ def _doubts(
     mappings: Mapping[str, Any],
     vouched: Collection[IndexField],
 ) -> set[IndexField]:
-    """An index that lacks a field which another has, and holds a new one or would not show it."""
-    known = {each: dict(properties(mappings.get(each.index, {}))) for each in members}
-    named = {level for path in fields.paths for level in _levels(path)}
+    """Find indices that lack a field which another has, and have a new one or would hide it."""
+    known = {each: dict(mapped_fields(mappings.get(each.index, {}))) for each in members}
+    named = {level for path in fields.paths for level in levels(path)}
     doubts = set()
     for path in fields.hiding_paths:
         having = [m for m in members if path in known[m] or (m.identity, path) in vouched]
@@ -117,24 +116,20 @@ def _doubts(
 
 
 def _is_closed(mapping: Mapping[str, Any], path: str) -> bool:
-    """Whether documents can hold a field at or beside `path` that the mapping does not list."""
-    known = dict(properties(mapping))
+    """Tell whether documents can have an unmapped field at or beside `path`."""
+    known = dict(mapped_fields(mapping))
     return any(
         each.get("dynamic") == "false"
         or each.get("enabled") is False
         or each.get("type") == "flat_object"
-        for each in (mapping, *(known.get(level, {}) for level in _levels(path)))
+        for each in (mapping, *(known.get(level, {}) for level in levels(path)))
     )
-
-
-def _levels(path: str) -> list[str]:
-    return list(accumulate(path.split("."), "{}.{}".format))
 
 
 def _still_there(
     cluster: Cluster, fields: SourceFields, known: Collection[str], before: frozenset[str]
 ) -> frozenset[str]:
-    """The deny and tenant fields that are `known`, and those of `before` that may yet be there."""
+    """Return the `known` deny and tenant fields, and those of `before` that may remain."""
     mapped = fields.hiding_paths.intersection(known)
     if not (unmapped := before - mapped):
         return mapped
@@ -143,9 +138,9 @@ def _still_there(
 
 
 def _sampled(cluster: Cluster, fields: SourceFields, paths: Collection[str]) -> set[str] | None:
-    """Those of `paths` that a sample has. None if there are no documents."""
+    """Return the `paths` that a sample has. None if there are no documents."""
     refresh(cluster, fields.source)
-    bodies = [body for _, body in sample(cluster, fields, SAMPLE)[1]]
+    bodies = [body for _, body in sample_source(cluster, fields, SAMPLE)[1]]
     return {p for p in paths if any(has_key(body, p) for body in bodies)} if bodies else None
 
 
@@ -154,14 +149,14 @@ def _checked_mappings(cluster: Cluster, fields: SourceFields) -> dict[str, Any]:
     with cluster.translating(f"read the source {fields.source!r}"):
         reply = cluster.client.indices.get(index=fields.source, filter_path=wanted)
     for body in reply.values():
-        own = dict(properties(body["mappings"]))
+        own = dict(mapped_fields(body["mappings"]))
         for role, path in fields.named:
             _check_readable(role, path, own)
     return {index: body["mappings"] for index, body in reply.items()}
 
 
 def _merged(mappings: Mapping[str, Any]) -> dict[str, Any]:
-    return {path: entry for each in mappings.values() for path, entry in properties(each)}
+    return {path: entry for each in mappings.values() for path, entry in mapped_fields(each)}
 
 
 def _check_readable(role: str, path: str, known: Mapping[str, Mapping[str, Any]]) -> None:

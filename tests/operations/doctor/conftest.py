@@ -2,7 +2,8 @@ import uuid
 
 import pytest
 
-from rag_opensearch.operations.doctor import findings, passages, run
+from rag_opensearch.operations import doctor
+from rag_opensearch.operations.doctor import findings, passages
 from tests.support.doctor import Patient
 from tests.support.tls_proxy import Handler
 
@@ -19,8 +20,8 @@ def quick(monkeypatch):
 def fewer_checks(monkeypatch):
     """Without those that take the most requests, for tests that are about others."""
     slow = ("privileges", "settings", "recall")
-    checks = [check for check in run.CHECKS if check.run.__name__ not in slow]
-    monkeypatch.setattr(run, "CHECKS", checks)
+    checks = [check for check in doctor.CHECKS if check.run.__name__ not in slow]
+    monkeypatch.setattr(doctor, "CHECKS", checks)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from rag_opensearch.ingest.copying import copy_missing
 from rag_opensearch.operations.doctor import passages
 from rag_opensearch.settings import Chunking, IndexSettings
-from rag_opensearch.store import records as shards
+from rag_opensearch.store import reads
 from rag_opensearch.store.index_versions import create_replacement, move_names
 from rag_opensearch.store.records import record_id
 from rag_opensearch.types import IngestError
@@ -28,7 +28,7 @@ def spare_of(patient, doc_ids):
 
 
 def test_each_kind_of_orphan_is_counted_and_only_fix_removes_it(blank, monkeypatch):
-    monkeypatch.setattr(shards, "PAGE", 4)
+    monkeypatch.setattr(reads, "PAGE", 4)
     monkeypatch.setattr(passages, "PAGE", 4)
     blank.store.create(blank.encoder.identity, Chunking(), IndexSettings(shards=2))
     blank.ingest(*DOCUMENTS, doc("kept", lines("kept", 4)))

@@ -1,1 +1,0 @@
-"""The requests behind `doctor`. Only those in `repairs` change anything."""
