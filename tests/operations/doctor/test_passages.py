@@ -1,9 +1,12 @@
+"""Orphans, stale ACLs, missing passages and deny entries, found and repaired."""
+
 import pytest
 
+from rag_opensearch.acl import Acl, StoredAcl
 from rag_opensearch.ingest.copying import copy_missing
 from rag_opensearch.operations.doctor import passages
 from rag_opensearch.settings import Chunking, IndexSettings
-from rag_opensearch.store import reads
+from rag_opensearch.store import Counts, reads
 from rag_opensearch.store.index_versions import create_replacement, move_names
 from rag_opensearch.store.records import record_id
 from rag_opensearch.types import IngestError
@@ -181,3 +184,22 @@ def test_a_rollback_index_is_reported_with_its_size_and_tidied_too(patient):
     report = Patient(patient.url, patient.name).doctor(fix=True)
     assert report.faults == {"missing_passages": "fixed", "orphans": "fixed"}
     assert f"ok: {old.index} (9 passages, 0.0 MiB) is kept for a rollback" in report.text("reindex")
+
+
+def test_entries_that_were_stored_as_typed_are_rewritten_or_named(blank):
+    blank.create().ingest(
+        doc("list", acl=StoredAcl(deny=["user:cy, ann"], public=True)),
+        doc("wildcard", acl=StoredAcl(["group:legal"], ["group:temp-*"])),
+        doc("sound", acl=Acl(["group:legal"], ["group:Sales, North"])),
+    )
+    before = blank.state()
+    typed, doubtful = blank.doctor().all("deny_entries")
+    assert ("('list')" in typed.found, "('wildcard')" in doubtful.found) == (True, True)
+    assert blank.state() == before
+
+    assert [each.fixed for each in blank.doctor(fix=True).all("deny_entries")] == [True, False]
+    assert (blank.store.counts(ANN), blank.ids(BOB)) == (Counts(0, 0), {"list", "sound"})
+    [passage] = [each for each in blank.stored() if each["doc_id"] == "list"]
+    assert passage["acl"]["deny"] == ["user:ann", "user:cy", "user:cy, ann"]
+    blank.store.set_acl("wildcard", Acl(["group:legal"]))
+    assert blank.doctor().faults == {}
