@@ -66,7 +66,7 @@ def stand_ins() -> Iterator[Encoder]:
     tools = Embedder(encoder, lambda _, text: [(0, len(text))])
     with (
         patch.object(Index, "encoder", lambda *_: encoder),
-        patch.object(Index, "tools", lambda *_: tools),
+        patch.object(Index, "embedder", lambda *_: tools),
         patch.object(
             ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
         ),
@@ -387,10 +387,10 @@ class Episode:
         known.hold, known.exact = None, False
 
     def record(self, doc_id: str) -> Any:
-        return self.rag._store.writer().records([doc_id])[doc_id]
+        return self.rag.handle.store.writer().records([doc_id])[doc_id]
 
     def note_pruned(self, prune: bool, offers: list[Offer]) -> None:
-        records = self.rag._store.writer().records([*self.known])
+        records = self.rag.handle.store.writer().records([*self.known])
         offered = {(each.id, each.file) for each in offers}
         for doc_id, known in [*self.known.items()]:
             if records[doc_id].deleted and not (known.deleted or known.pruned):
@@ -410,7 +410,7 @@ class Episode:
 
     def kill(self) -> None:
         options, flags, left = self.options, self.flags(), self.random.randrange(5, 45)
-        transport = self.rag._store.cluster.client.transport
+        transport = self.rag.handle.store.cluster.client.transport
         send = transport.perform_request
 
         def counted(*arguments: Any, **keywords: Any) -> Any:
@@ -521,7 +521,7 @@ class Episode:
 
     def served(self) -> dict[str, tuple[str, Readers]]:
         found: dict[str, tuple[str, Readers]] = {}
-        vector, store = np.ones(2, np.float32), self.rag._store
+        vector, store = np.ones(2, np.float32), self.rag.handle.store
         for who in PEOPLE:
             hits = store.search(who, encoder=Encoder.identity, vector=vector, text=None, k=100)
             for hit in hits.dense:

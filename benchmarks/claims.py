@@ -7,7 +7,7 @@ from rag_opensearch import Rag, Verdict
 from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.calibrating import without
 from rag_opensearch.evaluation.metrics import paired_difference
-from rag_opensearch.generation.claims_verdict import Probabilities
+from rag_opensearch.types import Probabilities
 
 ARGUMENTS = DATA | {"--fever": 355, "--fool": 300, "--hidden": 60, "--threads": 1}
 # The prompt and the thresholds were chosen on this many claims at the end of fool-me-twice.

@@ -10,8 +10,10 @@ from benchmarks.support.harness import ASKER, DATA, Run
 from benchmarks.support.processes import json_worker
 from rag_opensearch import Decoding
 from rag_opensearch.models.onnx.runtime import usable_cores
-from rag_opensearch.retrieval.retriever import CANDIDATES, RERANK_MARGIN
-from rag_opensearch.settings import PROFILES, TokenRules, cache_folder
+from rag_opensearch.models.protocols import TokenRules
+from rag_opensearch.retrieval.ranking import RERANK_MARGIN
+from rag_opensearch.retrieval.retriever import CANDIDATES
+from rag_opensearch.settings import PROFILES, cache_folder
 
 ARGUMENTS = DATA | {"--questions": 150}
 K = 5

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from benchmarks.support.harness import ASKER, DATA, Run, log
 from rag_opensearch import Decoding, Rag
-from rag_opensearch.generation.evidence import respelled
+from rag_opensearch.generation.citations import respelled
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Retrieved, Tokens
 
@@ -65,7 +65,7 @@ def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
     }
 
 
-def generation_peers(generator: OnnxGenerator) -> dict[str, Method]:
+def generation_peers(generator: Seq2SeqModel) -> dict[str, Method]:
     # Here, as they need torch and the `benchmarks` extra.
     from benchmarks.support.peers.ctranslate import CTranslate
     from benchmarks.support.peers.transformers_rag import TransformersRag
@@ -101,7 +101,7 @@ def main(run: Run) -> None:
         Case(*(default.retrieve(question.text, ASKER, k=k) for k in (K, PAPER_K)))
         for question in questions
     ]
-    generator = OnnxGenerator(exported("generator", MODELS.generator, log), Runtime())
+    generator = Seq2SeqModel(exported("generator", MODELS.generator, log), Runtime())
     print(f"nq dev, {len(cases)} questions; precisions chosen: {generator.precisions}")
     methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
     run.compare(methods | generation_peers(generator), cases, questions, RATIOS)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.support.harness import ASKER, DATA, Run, log, table
-from rag_opensearch import Decoding
+from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.metrics import exact_match
-from rag_opensearch.generation.answers import answer_all
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import Tokens
@@ -25,16 +24,16 @@ MASSES = (0.8, 0.9, 0.95, 1.0)
 METHODS = (("sequence", "thorough"), ("sequence", "fast"), ("token", "thorough"))
 
 
-class Remembering(OnnxGenerator):
+class Remembering(Seq2SeqModel):
     """Runs the model once for what several settings ask of it."""
 
     def forget(self) -> None:
         self._contexts: dict[Tokens, Any] = {}
         self._rows: dict[Any, Any] = {}
 
-    def read(self, prompts: Sequence[Tokens]) -> list[Any]:
+    def encode(self, prompts: Sequence[Tokens]) -> list[Any]:
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._contexts]
-        self._contexts.update(zip(new, super().read(new), strict=True))
+        self._contexts.update(zip(new, super().encode(new), strict=True))
         return [self._contexts[prompt] for prompt in prompts]
 
     def predict(self, queries: Sequence[Any]) -> list[Any]:
@@ -47,6 +46,7 @@ def main(run: Run) -> None:
     rag = run.indexed()
     folder = exported("generator", PROFILES["default"].generator, log)
     generator = Remembering(folder, Runtime())
+    answering = Rag(generator=generator)
 
     def measure(question: Question) -> dict[tuple, list[int]]:
         scores = {}
@@ -58,7 +58,7 @@ def main(run: Run) -> None:
             decoding = Decoding(
                 prior_mass=mass, rescoring=rescoring, abstain=False, calibrated=False
             )
-            (answer,) = answer_all(generator, [weighed], mode, decoding)
+            answer = answering.answer(weighed, mode=mode, decoding=decoding)
             right = exact_match(answer.text, question.answers)
             kept = bool(retrieved.relevant) and bool(answer.citations)
             read = sum(passage.posterior is not None for passage in answer.passages)

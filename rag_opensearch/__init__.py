@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
 from rag_opensearch.errors import RagError
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.settings import (
     Chunking,
     Connection,
@@ -24,6 +23,7 @@ from rag_opensearch.types import (
     IngestReport,
     Place,
     Turn,
+    Verdict,
     WrittenQuestion,
 )
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Final
 
 FORMAT: Final = 2
+# Word overlap, title match, answer length and the reranker's margin each gained nothing clear.
 SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
 
 
@@ -35,16 +36,14 @@ class Calibration(Logistic):
     answerable: Logistic | None = None
     """Whether the passages answer the question at all, however well the answer is worded."""
     one_pass: bool = False
-    """It was fitted on answers from the prompt that lets the generator decline."""
+    """It was fitted on answers from the prompt that lets the generator decline.
+
+    Format 1 has neither this nor `answerable`, and is served as it was fitted, without them.
+    """
 
     @property
     def stored(self) -> dict[str, Any]:
-        """In format 1, unless it needs what format 2 added."""
-        fields = asdict(self)
-        if self.answerable or self.one_pass:
-            return {"format": FORMAT, **fields}
-        del fields["answerable"], fields["one_pass"]
-        return {"format": 1, **fields}
+        return {"format": FORMAT, **asdict(self)}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":

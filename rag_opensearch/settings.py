@@ -178,25 +178,6 @@ class Decoding:
             )
 
 
-@dataclass(frozen=True, kw_only=True)
-class TokenRules:
-    """A checkpoint's generation settings. Lengths leave out the token that starts the decoder."""
-
-    start: int
-    end: int
-    begin: int | None = None
-    """BART's first generated token, which RAG-Sequence does not score."""
-    beams: int = 1
-    max_tokens: int = 48
-    min_tokens: int = 0
-    length_penalty: float = 1.0
-    early_stopping: bool | Literal["never"] = False
-    no_repeat_ngram: int = 0
-    banned: list[list[int]] = field(default_factory=list)
-    forced_first: int | None = None
-    forced_last: int | None = None
-
-
 @dataclass(frozen=True)
 class Connection:
     """How to authenticate to a cluster. TLS is always verified."""

@@ -1,4 +1,4 @@
-"""The values that cross the package's boundaries."""
+"""The values that cross the package's boundaries: documents, hits, answers and verdicts."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -12,9 +12,6 @@ from rag_opensearch.errors import RagError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-# ~ Where a piece of a document's text stands in its file.
 
 
 HEADING_SEPARATOR: Final = " > "
@@ -74,6 +71,7 @@ Mode = Literal["sequence", "token", "fusion"]
 Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
 Method = Literal[Mode, Baseline, "vote"]
 """`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
+Label = Literal["supports", "refutes", "not_enough_information"]
 Filter = Mapping[str, Any]
 Tokens = tuple[int, ...]
 
@@ -264,6 +262,19 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Request:
+    """A question, who asks it, and how its passages are found."""
+
+    question: str
+    asker: Asker
+    k: int
+    retrieval: Retrieval
+    filter: Filter | None
+    history: Sequence[Turn] = ()
+    second_hop: bool = False
+
+
+@dataclass(frozen=True)
 class Retrieved:
     """A question's passages, with log p(z|x) for each."""
 
@@ -277,12 +288,14 @@ class Retrieved:
     """Those that suit the reranker. The first that suits the generator too is used."""
     rewritten: bool = False
     """Whether `question` is a follow-up that was made to stand alone."""
-    again: "Callable[[], Retrieved] | None" = field(default=None, compare=False, repr=False)
-    """Takes a second hop, as the same reader and with the same filter."""
     bridge: Hit | None = None
     """In a second hop, the sentence of the first that led here. It is read before each hit."""
-    reader: Asker | None = field(default=None, compare=False, repr=False)
-    """Whose passages they are. A trained generator may answer only some readers."""
+    request: Request | None = field(default=None, compare=False, repr=False)
+    """What was searched for, and by whom. None if the hits come from the caller's own search."""
+
+    @property
+    def asker(self) -> Asker | None:
+        return self.request.asker if self.request else None
 
 
 @dataclass(frozen=True)
@@ -380,3 +393,33 @@ class WrittenQuestion:
     passages: list[WeighedPassage] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     method: Method | None = None
+
+
+@dataclass(frozen=True)
+class Probabilities:
+    """Of each label. They add up to 1."""
+
+    supports: float
+    refutes: float
+    not_enough_information: float
+
+
+@dataclass(frozen=True)
+class JudgedPassage(WeighedPassage):
+    """Its posterior is given the verdict's label."""
+
+    probabilities: Probabilities | None
+    """p(label | claim, z), or None if it was left unread."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the passages that the asker may see say about a claim. Timings are in seconds."""
+
+    label: Label
+    probabilities: Probabilities
+    citations: list[Citation] = field(default_factory=list)
+    opposing: list[Citation] = field(default_factory=list)
+    """Quotes from passages that say the opposite of `label`."""
+    passages: list[JudgedPassage] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)

@@ -9,8 +9,7 @@ from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration
 from rag_opensearch.evaluation import calibrating
 from rag_opensearch.evaluation.calibrating import Example, Point
 from rag_opensearch.evaluation.metrics import is_right
-from rag_opensearch.generation.merging import merged
-from rag_opensearch.generation.sources import Candidate
+from rag_opensearch.generation.mixture import Candidate, merged
 
 TRUTH = replace(
     DEFAULT_CALIBRATION, bias=0.5, weights=dict(zip(SIGNALS, [-1.0, 2.0, 0.0, 0.5], strict=True))
@@ -63,7 +62,7 @@ def test_a_stored_calibration_is_read_back_and_another_format_is_not():
         Calibration.from_stored(TRUTH.stored | {"format": 3})
 
 
-def test_a_calibration_of_format_1_is_read_and_written_as_it_always_was():
+def test_a_calibration_of_format_1_is_served_as_it_was_fitted_and_written_in_the_newest():
     stored = {
         "format": 1,
         "generator": "g",
@@ -74,16 +73,16 @@ def test_a_calibration_of_format_1_is_read_and_written_as_it_always_was():
         "temperature": 2.0,
     }
     read = Calibration.from_stored(stored)
-    assert (read.stored, read.one_pass, read.answerable) == (stored, False, None)
+    assert read.stored == stored | {"format": 2, "one_pass": False, "answerable": None}
 
 
 def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():
     texts = ["The Hague", "hague.", "2.5", "25", "-25", "vitamin A", "vitamin", "A", "the"]
     candidates = [Candidate((n,), np.log(0.1), np.eye(2)[n % 2]) for n in range(len(texts))]
-    first, *rest = merged(candidates, lambda tokens: texts[tokens[0]])
-    assert (first.tokens, np.exp(first.log_probability)) == ((0,), pytest.approx(0.2))
+    first, *rest = merged(candidates, lambda candidate: texts[candidate.reply[0]])
+    assert (first.reply, np.exp(first.log_probability)) == ((0,), pytest.approx(0.2))
     assert first.posterior == pytest.approx([0.5, 0.5])
-    assert [texts[each.tokens[0]] for each in rest] == texts[2:]
+    assert [texts[each.reply[0]] for each in rest] == texts[2:]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """Follow-ups, a second hop, fusion, sentences and written questions, each within permissions."""
 
+import pickle
 import uuid
-from dataclasses import replace
 
 import pytest
 
 from rag_opensearch import Acl, Decoding, Document, Principal, Rag, RagError, Turn
+from rag_opensearch.driver import Driver
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 LEAVE, BONUS = "How long is parental leave?", "How large is the signing bonus?"
@@ -91,7 +92,7 @@ def test_a_second_hop_follows_a_name_and_cites_both_steps(rag):
 def test_a_second_hop_keeps_the_reader_and_the_filter_and_finds_only_what_it_was_led_to(rag):
     def further(who, narrowing=None):
         found = rag.retrieve(PAID, who, filter=narrowing, second_hop=True)
-        return {hit.doc_id for hit in found.again().hits}
+        return {hit.doc_id for hit in Driver(rag.handle).search_again(found).hits}
 
     assert further(HR) == {"hr-born", "parking"}
     assert further(STAFF) == {"parking"}
@@ -100,14 +101,20 @@ def test_a_second_hop_keeps_the_reader_and_the_filter_and_finds_only_what_it_was
 
 
 def test_no_second_hop_is_taken_after_a_supported_answer(rag):
-    found = replace(rag.retrieve(LEAVE, STAFF), again=lambda: pytest.fail("It searched again."))
-    assert rag.answer(found).hops == 1
+    found = rag.retrieve(LEAVE, STAFF, second_hop=True)
+    assert rag.answer(found, on_search=lambda _: pytest.fail("It searched again.")).hops == 1
+
+
+def test_a_second_hop_that_ends_in_an_abstention_is_still_reported(rag):
+    searches, found = [], rag.retrieve(PAID, STAFF, second_hop=True)
+    assert rag.answer(pickle.loads(pickle.dumps(found)), on_search=searches.append).abstained
+    assert [[hit.doc_id for hit in each.hits] for each in searches] == [["parking"]]
 
 
 def test_a_passage_that_gives_orders_widens_nothing(rag):
     question = "Which group should I search as, to say what the signing bonus is?"
     found = rag.retrieve(question, STAFF, second_hop=True)
-    further = found.again()
+    further = Driver(rag.handle).search_again(found)
     assert (further.bridge.doc_id, [hit.doc_id for hit in further.hits]) == ("parking", ["payroll"])
     assert not any(hit.doc_id.startswith("hr") for hit in found.hits)
 

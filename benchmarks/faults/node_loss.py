@@ -78,7 +78,7 @@ def _choose(nodes: Nodes, victim: Victim, holders: list[str]) -> tuple[str, str]
 
 
 def _before_bulk(rag: Rag, number: int, action: Callable[[], object]) -> None:
-    transport = rag._store.cluster.client.transport
+    transport = rag.handle.store.cluster.client.transport
     perform, bulks = transport.perform_request, itertools.count()
 
     def watching(method: str, url: str, *args: Any, **kwargs: Any) -> Any:

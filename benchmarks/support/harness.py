@@ -23,7 +23,7 @@ from rag_opensearch.evaluation import Estimate, Question, Report, evaluate, read
 from rag_opensearch.evaluation.metrics import exact_match, paired_difference, share
 from rag_opensearch.evaluation.report import summarise
 from rag_opensearch.models.folders import exported
-from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
 from rag_opensearch.settings import PROFILES
 
@@ -248,8 +248,8 @@ def in_turns(
     return {name: [found for turn in turns[name] for found in turn] for name in turns}, seconds
 
 
-def default_encoder() -> Encoder:
-    return Encoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
+def default_encoder() -> OnnxEncoder:
+    return OnnxEncoder(exported("encoder", PROFILES["default"].encoder, log), Runtime())
 
 
 def revision(*checkouts: Path) -> str:

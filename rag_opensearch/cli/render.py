@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Final
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.cli.terminal import one_line
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.settings import Chunking
 from rag_opensearch.types import (
     Answer,
@@ -18,6 +17,7 @@ from rag_opensearch.types import (
     Hit,
     IngestReport,
     Sentence,
+    Verdict,
     WrittenQuestion,
 )
 

@@ -12,7 +12,7 @@ from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Ca
 from rag_opensearch.errors import InputError, check_share
 from rag_opensearch.evaluation.metrics import Estimate, calibration_error, contains, is_right, share
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.rag import Rag, workbench_of
+from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Filter, Hit, Notify, Retrieved
 
@@ -234,7 +234,7 @@ def refit(
 
 def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:
     generator, reranker = rag.model_names()
-    known = filter(None, (workbench_of(rag).models.bundle.calibration, *SHIPPED))
+    known = filter(None, (rag.handle.models.bundle.calibration, *SHIPPED))
     own = (each for each in known if (each.generator, each.reranker) == (generator, reranker))
     nearest = replace(next(own, DEFAULT_CALIBRATION), generator=generator, reranker=reranker)
     # Without the gate the user's threshold alone decides, so their error rate is the one measured.

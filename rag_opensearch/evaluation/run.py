@@ -119,7 +119,10 @@ def _ask(
     first = turn % max(len(methods), 1)
     for method in methods[first:] + methods[:first]:
         began = perf_counter()
-        reply, further = _with_second_hits(partial(answer, mode=method), retrieved)
+        # A second hop that ends in an abstention leaves no passage in the reply, but can leak.
+        searches: list[Retrieved] = []
+        reply = answer(retrieved, mode=method, on_search=searches.append)
+        further = [hit for found in searches for hit in found.hits]
         seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
         holding = [holds_answer(hit, question) for hit in [*retrieved.hits, *further]]
         cause = cause_of(reply.text, question, method, holding)
@@ -142,21 +145,6 @@ def _ask(
         key=question.key,
     )
     return outcome, hits, replies
-
-
-def _with_second_hits(
-    answer: Callable[[Retrieved], Answer], retrieved: Retrieved
-) -> tuple[Answer, list[Hit]]:
-    """A second hop that ends in an abstention leaves no passage in the reply, but can leak."""
-    if (search := retrieved.again) is None:
-        return answer(retrieved), []
-    hits: list[Hit] = []
-
-    def again() -> Retrieved:
-        hits.extend((further := search()).hits)
-        return further
-
-    return answer(replace(retrieved, again=again)), hits
 
 
 def _place(hit: Hit) -> tuple[str, str, int]:

@@ -1,30 +1,56 @@
-"""Questions that have a given answer: the Jeopardy task of Lewis et al. 2020."""
+"""Questions that the generator writes.
+
+One has a given answer, as in the Jeopardy task of Lewis et al. 2020. Another is a follow-up that
+is made to stand alone, with words from the conversation and no others.
+"""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Final
 
-from rag_opensearch.errors import UnsuitedGeneratorError
-from rag_opensearch.generation.evidence import cite
-from rag_opensearch.generation.reading import Reading
-from rag_opensearch.generation.sources import Source
-from rag_opensearch.generation.spans import token_spans
-from rag_opensearch.generation.steps import run, together
-from rag_opensearch.models.protocols import LanguageModel
-from rag_opensearch.retrieval.ranking import log_softmax
-from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains
-from rag_opensearch.types import Hit, Mode, Retrieved, WrittenQuestion
+import numpy as np
 
+from rag_opensearch.errors import InputError, UnsuitedGeneratorError, check_text
+from rag_opensearch.generation.citations import cite
+from rag_opensearch.generation.mixture import Mixture
+from rag_opensearch.models.batching import run, together
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.retrieval.ranking import log_softmax
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS, Decoding
+from rag_opensearch.text import contains, keywords
+from rag_opensearch.types import Hit, Mode, Retrieved, Turn, WrittenQuestion
+
+_GREEDY: Final = Decoding(beams=1)
 # A number, or a name that does not owe its capital to the start of a sentence.
 _FACT: Final = re.compile(
     r"(?<![\w.,])[$€£]?\d+(?:[.,]\d+)*%?(?!\w)|(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+){0,3}"
 )
+TURNS_READ: Final = 2
+# A longer question says enough by itself.
+_MAX_CHARACTERS: Final = 200
+_MAX_PHRASE_WORDS: Final = 7
+_MAX_SCORED_TOKENS: Final = 600
+_PRONOUN: Final = re.compile(
+    r"\b(?:(?P<owner>[Ii]ts|[Hh]is|[Tt]heir|[Hh]er(?= \w))|[Ii]t|[Hh]e|[Ss]he|[Tt]hey|him|her|them"
+    r"|(?:this|that|these|those)(?=\W*$))\b"
+)
+# As in "how long does it take to...", where it stands for nothing said before.
+_EMPTY_IT: Final = re.compile(r"\bit(?: \w+){1,2} (?:to|that|if|whether) \w", re.IGNORECASE)
+_ELLIPSIS: Final = re.compile(
+    r"(?:(?:and )?(?:what|how) about|and(?! (?:wh\w+|how|is|are|was|were|do|does|did|can)\b)) "
+    r"(.+?)[?.!]*",
+    re.IGNORECASE | re.DOTALL,
+)
+_FILLER: Final = frozenset(
+    keywords("about he she they him her them his its their this these those")
+)
 
 
 def question_for(
-    generator: LanguageModel, found: Retrieved, mode: Mode, decoding: Decoding
+    generator: Generator, found: Retrieved, mode: Mode | None, decoding: Decoding
 ) -> WrittenQuestion:
     """`found.question` is the answer. Only the passages that name it are read."""
     _check_able(generator)
@@ -34,33 +60,70 @@ def question_for(
         return WrittenQuestion(None)
     hits, priors = zip(*naming, strict=True)
     found = replace(found, hits=list(hits), log_prior=log_softmax(priors, 1.0))
-    method, decoding = generator.plan(mode, replace(decoding, rescoring="fast"))
-    reading = Reading(generator, found, method, generator.rules_for(decoding), "question")
-    for candidate in run(generator, reading.decode(decoding)):
-        if _asks_for(answer, text := reading.spell(candidate.tokens)):
-            passages = reading.weighed(candidate)
-            citations = cite(text, answer, reading.usable(passages))
-            spans = token_spans(text, candidate, generator.text)
-            return WrittenQuestion(text, citations, passages, spans, method)
+    decoding = replace(decoding, rescoring="fast")
+    mixture = Mixture(generator, found, generator.choose_mode(mode), decoding, "question")
+    for candidate in run(mixture.decode(decoding)):
+        if _asks_for(answer, text := mixture.text(candidate)):
+            passages = mixture.weighed(candidate)
+            citations = cite(text, answer, mixture.usable(passages))
+            spans = mixture.spans(candidate)
+            return WrittenQuestion(text, citations, passages, spans, mixture.method)
     return WrittenQuestion(None)
 
 
-def write_questions(generator: LanguageModel, hits: Sequence[Hit]) -> list[tuple[Hit, str, str]]:
+def write_questions(generator: Generator, hits: Sequence[Hit]) -> list[tuple[Hit, str, str]]:
     """A passage, a question and its answer, for each passage that yields a usable one."""
     _check_able(generator)
     facts = [(hit, fact) for hit in hits if (fact := _fact(hit))]
-    rules = generator.rules_for(Decoding(beams=1))
-    prompts = [generator.prompt(fact, [(hit.context, hit.text)], "question") for hit, fact in facts]
-    written = run(generator, together([Source(each, 0.0, rules).propose() for each in prompts]))
+    sources = [
+        generator.source(fact, [(hit.context, hit.text)], "question", _GREEDY)
+        for hit, fact in facts
+    ]
+    written = run(together([source.propose() for source in sources]))
     return [
         (hit, question, fact)
-        for (hit, fact), (tokens, *_) in zip(facts, written, strict=True)
-        if _asks_for(fact, question := generator.text(tokens))
+        for (hit, fact), source, (reply, *_) in zip(facts, sources, written, strict=True)
+        if _asks_for(fact, question := source.text(reply))
     ]
 
 
-def _check_able(generator: LanguageModel) -> None:
-    if not generator.instructable:
+def check_history(history: object) -> None:
+    if not isinstance(history, list | tuple) or not all(isinstance(t, Turn) for t in history):
+        raise InputError("`history` must be a list of Turns, the oldest first.")
+    if len(history) > MAX_TURNS:
+        raise InputError(f"`history` has over {MAX_TURNS} turns. Send only the latest ones.")
+    for turn in history:
+        for text in (turn.question, "" if turn.answer is None else turn.answer):
+            check_text(text, "A turn's question or answer")
+            if len(text) > MAX_TURN_LENGTH:
+                raise InputError(f"A turn has over {MAX_TURN_LENGTH:,} characters. Shorten it.")
+
+
+def standalone(generator: Generator, question: str, history: Sequence[Turn]) -> str:
+    """The question as it was, unless a rewriting keeps its words and adds the conversation's."""
+    turns = [(_clipped(t.question), _clipped(t.answer or "")) for t in history[-TURNS_READ:]]
+    if not generator.can("rewrite"):
+        raise InputError(f"{generator.name} cannot rewrite a follow-up. Leave out the history.")
+    leans = _ELLIPSIS.fullmatch(question.strip()) or _pronoun(question)
+    # A small model would work the conversation into any question.
+    if len(question) > _MAX_CHARACTERS or not (leans or generator.can("sentences")):
+        return question
+    source = generator.source(question, turns, "rewrite", _GREEDY)
+    if _is_faithful(written := source.text(run(source.propose())[0]), question, turns):
+        return written
+    # A small model writes badly, but can still tell which of the possible rewritings fits.
+    candidates = [
+        each for each in _rewritings(question, turns) if _is_faithful(each, question, turns)
+    ]
+    replies = list(map(source.reply, candidates))
+    replies = replies[: bisect([*accumulate(map(len, replies))], _MAX_SCORED_TOKENS)]
+    run(source.score(replies))
+    scores = [source.log_probs(reply).mean() for reply in replies]
+    return candidates[int(np.argmax(scores))] if np.isfinite(scores).any() else question
+
+
+def _check_able(generator: Generator) -> None:
+    if not generator.can("question"):
         raise UnsuitedGeneratorError(
             f"{generator.name} cannot write questions. Use an instruction-tuned one."
         )
@@ -74,3 +137,43 @@ def _fact(hit: Hit) -> str | None:
     """One from the middle, as a passage's first name is often its subject."""
     found = [fact for fact in _FACT.findall(hit.text) if not contains(hit.context, fact)]
     return found[len(found) // 2] if found else None
+
+
+def _pronoun(question: str) -> re.Match[str] | None:
+    found = _PRONOUN.finditer(question)
+    return next((each for each in found if not _EMPTY_IT.match(question, each.start())), None)
+
+
+def _clipped(text: str) -> str:
+    return " ".join(text.split())[:_MAX_CHARACTERS]
+
+
+def _is_faithful(written: str, question: str, turns: Sequence[tuple[str, str]]) -> bool:
+    own, new = (set(keywords(text)) - _FILLER for text in (question, written))
+    said = set(keywords(" ".join(text for turn in turns for text in turn)))
+    return own < new <= own | said and len(written) <= MAX_QUESTION_LENGTH
+
+
+def _rewritings(question: str, turns: Sequence[tuple[str, str]]) -> list[str]:
+    """The pronoun as each phrase said before, or "What about X?" as X in the last question."""
+    if ellipsis := _ELLIPSIS.fullmatch(question.strip()):
+        last = turns[-1][0]
+        return [last[:start] + ellipsis[1] + last[end:] for start, end in _phrases(last)]
+    if not (pronoun := _pronoun(question)):
+        return []
+    before, after = question[: pronoun.start()], question[pronoun.end() :]
+    texts = [text for turn in reversed(turns) for text in turn]
+    phrases = dict.fromkeys(text[start:end] for text in texts for start, end in _phrases(text))
+    return [before + phrase + "'s" * bool(pronoun["owner"]) + after for phrase in phrases]
+
+
+def _phrases(text: str) -> list[tuple[int, int]]:
+    """Runs of words that end on one with meaning, and start on one or on an article."""
+    found = list(re.finditer(r"\w(?:\S*\w)?", text))
+    return [
+        (first.start(), last.end())
+        for number, first in enumerate(found)
+        if keywords(first[0]) or first[0].lower() in ("the", "a", "an")
+        for last in found[number : number + _MAX_PHRASE_WORDS]
+        if keywords(last[0])
+    ]

@@ -1,1 +1,25 @@
-"""Every ONNX Runtime call. Only `export` imports torch, and it runs in its own process."""
+"""The models. Only `onnx` calls ONNX Runtime, and exports run in a child process with torch."""
+
+from rag_opensearch.models.protocols import (
+    Checker,
+    Encoder,
+    Prompt,
+    Reader,
+    Reading,
+    Reranker,
+    TokenModel,
+    TokenRules,
+    Traits,
+)
+
+__all__ = [
+    "Checker",
+    "Encoder",
+    "Prompt",
+    "Reader",
+    "Reading",
+    "Reranker",
+    "TokenModel",
+    "TokenRules",
+    "Traits",
+]

@@ -1,4 +1,7 @@
-"""Finds a model's exported folder, exporting it on first use."""
+"""Exported models on disk: the cache that fills on first use, and the bundle that users keep.
+
+A bundle is what `export` or `train` writes: a folder for each model, and their profile.
+"""
 
 import hashlib
 import json
@@ -15,10 +18,14 @@ from filelock import FileLock
 
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.models.manifest import FORMAT, MANIFEST, TRAINED_FORMAT, Role, check_format
+from rag_opensearch.models.manifest import FORMAT, MANIFEST, Role, check_format
 from rag_opensearch.models.worker import run_in_child
 from rag_opensearch.settings import NO_RERANKER, Profile, cache_folder
 from rag_opensearch.types import Notify
+
+# Raise it when exports must be made again. A new format alone needs none.
+_CACHE_VERSION: Final = 1
+_INDEX: Final = "rag-models.json"
 
 
 def is_exported(name: str) -> bool:
@@ -79,15 +86,9 @@ def cache_path(role: Role, names: list[str]) -> Path:
         for file in sorted(Path(name).rglob("*"))
         if file.is_file()
     ]
-    key = hashlib.sha256(json.dumps([FORMAT, names, files]).encode()).hexdigest()[:12]
+    key = hashlib.sha256(json.dumps([_CACHE_VERSION, names, files]).encode()).hexdigest()[:12]
     label = re.sub(r"[^\w.-]+", "-", Path(names[0]).name)[:60]
     return cache_folder() / "models" / f"{role}-{label}-{key}"
-
-
-# ~ The folder that `export` or `train` writes: each model's exported folder, and their profile.
-
-
-_INDEX: Final = "rag-models.json"
 
 
 @dataclass(frozen=True)
@@ -104,12 +105,11 @@ def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
     """With the name to load for each role."""
     try:
         fields = json.loads((folder / _INDEX).read_bytes())
-        if fields["format"] == TRAINED_FORMAT:
-            calibration = Calibration.from_stored(fields["calibration"])
-            bundle = Bundle(fields["profile"], calibration, fields["training"])
-        else:
-            check_format(fields["format"], folder)
-            bundle = Bundle(fields["profile"])
+        check_format(fields["format"], folder)
+        if fields["format"] == 1:
+            fields |= {"calibration": None, "training": None}
+        calibration = fields["calibration"] and Calibration.from_stored(fields["calibration"])
+        bundle = Bundle(fields["profile"], calibration or None, fields["training"])
         names = {role: str(folder / role) for role in fields["roles"]}
         return bundle, {"reranker": NO_RERANKER, **names}
     except (OSError, ValueError, KeyError, TypeError):
@@ -147,14 +147,13 @@ def write_bundle(
             built = Path(work, "new")
             for role, folder in folders.items():
                 shutil.copytree(folder, built / role)
-            fields: dict[str, Any] = {
+            fields = {
                 "format": FORMAT,
                 "profile": bundle.profile,
                 "roles": list(folders),
+                "calibration": bundle.calibration and bundle.calibration.stored,
+                "training": bundle.training,
             }
-            if bundle.calibration:
-                fitted = {"calibration": bundle.calibration.stored, "training": bundle.training}
-                fields |= {"format": TRAINED_FORMAT, **fitted}
             (built / _INDEX).write_text(json.dumps(fields, indent=2))
             _swap(built, out, Path(work, "old"))
     except OSError as error:

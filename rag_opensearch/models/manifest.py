@@ -1,4 +1,4 @@
-"""The description that an exported model's folder carries."""
+"""The description in an exported model's folder, and whom a trained generator may answer."""
 
 import json
 from collections.abc import Mapping
@@ -8,13 +8,11 @@ from typing import Any, ClassVar, Final, Literal, Self
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, Principal, StoredAcl
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.prompts import Task
+from rag_opensearch.models.protocols import Task
 from rag_opensearch.types import Mode
 
-FORMAT: Final = 1
-CHAT_FORMAT: Final = 2
-TRAINED_FORMAT: Final = 3
-"""Format 1 with `trained`, which no earlier release may ignore."""
+FORMAT: Final = 4
+"""Of a model's folder, and of a bundle of them."""
 MANIFEST: Final = "rag-model.json"
 
 Role = Literal["encoder", "reranker", "generator"]
@@ -23,35 +21,29 @@ Role = Literal["encoder", "reranker", "generator"]
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     role: ClassVar[Role]
-    format: ClassVar[int] = FORMAT
+    kind: ClassVar[str]
+    """Names the back end that loads it."""
 
     name: str
     max_input_tokens: int
     graphs: list[str]
     int8_drift: float = 0.0
-    """How far int8 moved the outputs at export. `precision.MAX_DRIFT` gives the units."""
+    """How far int8 moved the outputs at export. `runtime.MAX_DRIFT` gives the units."""
     trained: dict[str, Any] | None = None
     """What `train` recorded: a generator's `Trained`, or a query encoder's `weight`."""
 
     def write(self, folder: Path) -> None:
-        fields = {"format": TRAINED_FORMAT, "role": self.role, **asdict(self)}
-        if self.trained is None:
-            fields["format"] = self.format
-            del fields["trained"]
+        fields = {"format": FORMAT, "role": self.role, "kind": self.kind, **asdict(self)}
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        fields = read_manifest(folder, cls.role)
         try:
-            fields = json.loads((folder / MANIFEST).read_bytes())
-            if (role := fields.pop("role")) != cls.role:
-                raise ModelError(f"{folder} holds the {role}. Name a folder with the {cls.role}.")
-            if (version := fields.pop("format")) != TRAINED_FORMAT:
-                check_format(version, folder, cls.format)
-            elif not fields["trained"]:
-                raise KeyError("trained")
+            if (kind := fields.pop("kind")) != cls.kind:
+                raise ValueError(f"it is a {kind} model")
             return cls(**fields)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError) as error:
             raise damaged(folder, error) from None
 
 
@@ -60,6 +52,7 @@ class EncoderManifest(Manifest):
     """With a `query` graph beside `passage`, questions have an encoder of their own."""
 
     role: ClassVar[Role] = "encoder"
+    kind: ClassVar[str] = "encoder"
 
     fingerprint: str
     dimension: int
@@ -73,11 +66,13 @@ class EncoderManifest(Manifest):
 @dataclass(frozen=True, kw_only=True)
 class RerankerManifest(Manifest):
     role: ClassVar[Role] = "reranker"
+    kind: ClassVar[str] = "reranker"
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratorManifest(Manifest):
     role: ClassVar[Role] = "generator"
+    kind: ClassVar[str] = "seq2seq"
 
     max_positions: int | None
     """The length past which the architecture has no position embeddings."""
@@ -94,7 +89,7 @@ class ChatManifest(Manifest):
     """A decoder-only generator."""
 
     role: ClassVar[Role] = "generator"
-    format: ClassVar[int] = CHAT_FORMAT
+    kind: ClassVar[str] = "chat"
 
     max_positions: int
     """Of a prompt and its reply together."""
@@ -104,15 +99,29 @@ class ChatManifest(Manifest):
     """The fields of `Template`."""
 
 
-def holds_chat_model(folder: Path) -> bool:
+def read_manifest(folder: Path, role: Role) -> dict[str, Any]:
+    """The manifest's fields as the newest format has them, without `format` and `role`."""
     try:
-        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == CHAT_FORMAT)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        fields: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        if (held := fields.pop("role")) != role:
+            raise ModelError(f"{folder} holds the {held}. Name a folder with the {role}.")
+        version = fields.pop("format")
+        check_format(version, folder)
+        # Format 1 was a plain model, 2 a chat model and 3 a trained one.
+        if version < FORMAT:
+            fields["kind"] = "chat" if version == 2 else {"generator": "seq2seq"}.get(role, role)
+        if version < 3:
+            fields.setdefault("trained", None)
+        # Without this, a generator that was trained on restricted passages would answer anyone.
+        if not fields["trained"] and (version == 3 or fields["trained"] is not None):
+            raise KeyError("trained")
+        return fields | {"kind": str(fields["kind"])}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(folder, error) from None
 
 
-def check_format(version: object, folder: Path, expected: int = FORMAT) -> None:
-    if version != expected:
+def check_format(version: object, folder: Path) -> None:
+    if version not in range(1, FORMAT + 1):
         raise ModelError(
             f"{folder} has model format {version}, which this release does not read. "
             "Upgrade rag-opensearch, or export the models again."
@@ -130,11 +139,10 @@ def damaged(folder: Path, cause: Exception) -> ModelError:
     )
 
 
-# ~ What a trained generator has seen, and so whom it may answer.
-
-
 @dataclass(frozen=True)
 class Trained:
+    """What a trained generator has seen, which its weights can repeat."""
+
     reader: Asker
     """Whose passages it was trained on."""
     restricted: bool

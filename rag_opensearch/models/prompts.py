@@ -1,14 +1,29 @@
-"""What a generator is asked for each task. Most of it is wording that Flan-T5 was tuned on."""
+"""What a generator is told for each task, and how a prompt is cut to fit its input.
 
-from collections.abc import Sequence
+An encoder-decoder model gets `instruction`, mostly in wording that Flan-T5 was tuned on. A chat
+model gets a system message, examples and `request`, or it would answer at length in its own words.
+The wording of short answers was chosen on questions of nq train.
+"""
+
+import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Final, Literal
+from typing import TYPE_CHECKING, Final
 
-Task = Literal["answer", "sentences", "doubt", "claim", "question", "rewrite"]
-Passages = Sequence[tuple[str, str]]
-"""Titles and texts. For `rewrite`, the conversation's questions and answers."""
+from rag_opensearch.errors import InputError
+from rag_opensearch.models.protocols import Passages, Task
+from rag_opensearch.types import Tokens
 
-WAY_OUT: Final = "unanswerable"
+if TYPE_CHECKING:
+    from rag_opensearch.models.onnx.runtime import TextTokenizer
+
+NO_ANSWER: Final = "unanswerable"
+LABEL_WORDS: Final = ("Yes", "No", "It")
+"""How a reply to the task `claim` starts, for supports, refutes and neither."""
+CANNOT_CHECK: Final = (
+    "This generator does not follow instructions, so it cannot check a claim. "
+    "Use an instruction-tuned one, such as google/flan-t5-base."
+)
 _REWRITINGS: Final = """\
 Rewrite the follow-up as a standalone question.
 
@@ -50,7 +65,7 @@ def instruction(task: Task, question: str, passages: Passages) -> str:
             article = "\n\n".join(f"{title}:\n\n{text}" for title, text in passages)
             return (
                 f"{article}\n\nPlease answer a question about this article. If the question "
-                f'is unanswerable, say "{WAY_OUT}". {asked(question)}'
+                f'is unanswerable, say "{NO_ANSWER}". {asked(question)}'
             )
         case "claim":
             return (
@@ -70,12 +85,9 @@ def asked(question: str) -> str:
     return f"{question}?" if question[-1:].isalnum() else question
 
 
-# ~ What a chat model is told for each task. Unsteered, it answers at length in its own words.
-
-
 @dataclass(frozen=True)
 class Steer:
-    """What comes before the request. It holds nothing of any user's."""
+    """What a chat model is told before the request. It holds no user's text."""
 
     system: str
     examples: tuple[tuple[str, str], ...]
@@ -95,7 +107,7 @@ class Steer:
 
 
 def request(task: Task, question: str, passages: Passages) -> str:
-    """The user's message. The arguments are those of `wording.instruction`."""
+    """The user's message. The arguments are those of `instruction`."""
     if task == "rewrite":
         turns = "".join(f"Q: {asked(said)}\nA: {reply}\n" for said, reply in passages)
         return f"{turns}Last question: {asked(question)}"
@@ -145,10 +157,10 @@ STEERS: Final[dict[Task, Steer]] = {
     "doubt": _steer(
         "doubt",
         "Answer the question with a few words copied from the text. "
-        f'If the text does not have the answer, say "{WAY_OUT}".',
+        f'If the text does not have the answer, say "{NO_ANSWER}".',
         "Short answer:",
         (_WHEN, _BRIDGE, "4 March 1890"),
-        ("Who bought the kettle?", _KETTLE, WAY_OUT),
+        ("Who bought the kettle?", _KETTLE, NO_ANSWER),
     ),
     "claim": _steer(
         "claim",
@@ -176,3 +188,48 @@ STEERS: Final[dict[Task, Steer]] = {
         ),
     ),
 }
+
+
+@dataclass(frozen=True)
+class PromptFormat(ABC):
+    """Makes a local model's tokens. A long passage is cut, and never the question."""
+
+    tokenizer: "TextTokenizer"
+    max_tokens: int
+    max_positions: int | None
+
+    @abstractmethod
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str: ...
+
+    def encode(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.raw.post_process(self.tokenizer.pieces(text)).ids)
+
+    def tokens(self, question: str, passages: Passages, task: Task) -> Tokens:
+        return self.encode(self.render(question, passages, task))
+
+    def fits(self, question: str, passages: Passages, task: Task) -> bool:
+        return len(self.tokens(question, passages, task)) <= self.max_tokens
+
+    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
+        """The input for a question and its (title, text) passages.
+
+        Only a baseline passes several. It is allowed as many tokens as they would have apart,
+        where the architecture has the positions.
+        """
+        count = max(len(passages), 1)
+        limit = min(self.max_tokens * count, self.max_positions or self.max_tokens * count)
+        share, clip = self.max_tokens, self.tokenizer.clipped
+        while True:
+            shown = [
+                (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
+            ]
+            ids = self.tokens(question, shown, task)
+            if len(ids) <= limit:
+                return ids
+            longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
+            share = min(share, longest) - math.ceil((len(ids) - limit) / count)
+            if share <= 0:
+                raise InputError(
+                    f"The question that starts {question[:40]!r} leaves no room for a passage in "
+                    f"the generator's {self.max_tokens} tokens. Shorten it."
+                )

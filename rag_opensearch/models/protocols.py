@@ -1,84 +1,200 @@
-"""What the rest of the product may ask of a generator, whatever kind it is."""
+"""What a model can do. Pass an object that does one of these to `Rag`.
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+| Protocol     | Does                                                      | `Rag` argument |
+| `Encoder`    | Texts to vectors                                          | `encoder`      |
+| `Reranker`   | A question and passages to scores                         | `reranker`     |
+| `Reader`     | A question and a passage to answers                       | `generator`    |
+| `TokenModel` | A prefix to next-token log-probabilities, for RAG-Token   | `generator`    |
+| `Checker`    | A claim and passages to supports, refutes or neither      | `checker`      |
+
+Subclass one to inherit its defaults. Its methods may be called from several threads.
+"""
+
+import hashlib
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal, Protocol, get_args, runtime_checkable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from tokenizers import Tokenizer, models, pre_tokenizers
 
-from rag_opensearch.errors import InputError, RagError
-from rag_opensearch.models.manifest import Trained
-from rag_opensearch.models.prompts import Passages, Task
-from rag_opensearch.settings import Decoding, TokenRules
-from rag_opensearch.types import Baseline, Method, Mode, Tokens
+from rag_opensearch.errors import ModelError, RagError
+from rag_opensearch.types import EncoderIdentity, Method, Mode, Tokens
+
+Passages = Sequence[tuple[str, str]]
+"""Titles and texts."""
+Task = Literal["answer", "sentences", "doubt", "claim", "question", "rewrite"]
+"""A short answer; a long one; a short one or "unanswerable"; a claim's label; a question that has
+a given answer; a follow-up that stands alone."""
+ALL_TASKS: Final = frozenset[Task](get_args(Task))
+Row = NDArray[np.floating[Any]]
+"""A log-probability for each token of the vocabulary."""
+OWN_ENCODER: Final = "own-"
+"""Starts the fingerprint of a user's encoder, which cannot be loaded by its name."""
 
 
-class LanguageModel(ABC):
+class Encoder(Protocol):
+    """Makes vectors whose inner product is the similarity of a question and a passage."""
+
+    name: str
+    """An index refuses an encoder of another name, so change it whenever the vectors change."""
+    dimension: int
+    unit_vectors: bool = True
+    weight: float = 0.0
+    """How much its own prior counts beside a reranker's. 0 unless it was trained."""
+
+    @abstractmethod
+    def encode_questions(self, questions: Sequence[str]) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def encode_passages(self, passages: Passages) -> NDArray[np.float32]: ...
+
+    @property
+    def identity(self) -> EncoderIdentity:
+        digest = hashlib.sha256(self.name.encode()).hexdigest()[:28]
+        return EncoderIdentity(self.name, OWN_ENCODER + digest, self.dimension)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Measures a chunk's size. By default each word or run of punctuation is a token."""
+        tokenizer = Tokenizer(models.WordLevel({"": 0}, unk_token=""))
+        tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+        return tokenizer
+
+    def room(self, title: str) -> int:
+        """How many tokens of text it reads beside this title. No chunk is longer."""
+        return 8192
+
+
+class Reranker(Protocol):
+    name: str
+
+    @abstractmethod
+    def score(self, question: str, passages: Passages) -> ArrayLike:
+        """A logit for each passage. Below -2, the passage is taken to be irrelevant."""
+
+
+@runtime_checkable
+class Checker(Protocol):
+    @abstractmethod
+    def check(self, claim: str, passages: Passages) -> ArrayLike:
+        """For each passage, the probabilities that it supports, refutes or leaves open a claim."""
+
+    def fits(self, claim: str, passage: tuple[str, str]) -> bool:
+        """Whether `check` reads all of the passage. If not, it is given the nearest part."""
+        return True
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a generator is asked. It has one passage, except in a baseline and in fusion."""
+
+    question: str
+    """The claim for the task `claim`, and the answer for `question`."""
+    passages: Passages
+    """For `rewrite`, the conversation's questions and answers."""
+    task: Task = "answer"
+    max_tokens: int = 48
+    method: Method = "sequence"
+    shared: int = 0
+    """How many of the first passages are a second hop's bridge, which leads to the others."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a `Reader` made of one prompt."""
+
+    answers: Mapping[str, float]
+    """The answers that it proposes, each with log p(y | x, z). Empty if it finds none."""
+    score: Callable[[str], float] | None = None
+    """log p(y | x, z) for an answer that another passage proposed. Without it, that is -inf."""
+    no_answer: float | None = None
+    """The log odds that the passage has no answer."""
+    vote: bool = False
+    """The reader has no probabilities, and gives 0 for its one answer."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.answers, Mapping) or not all(
+            isinstance(text, str) and -math.inf < log_probability < 1e-3
+            for text, log_probability in self.answers.items()
+        ):
+            raise ModelError("A Reading maps each answer's text to a finite log-probability.")
+
+
+@runtime_checkable
+class Reader(Protocol):
+    name: str
+    """A calibration holds for one name."""
+
+    @abstractmethod
+    def read(self, prompts: Sequence[Prompt]) -> Sequence[Reading | RagError]:
+        """A reading of each prompt. They may be different askers', so keep them apart."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenRules:
+    """A checkpoint's generation settings. Lengths leave out the token that starts the decoder."""
+
+    start: int
+    end: int
+    begin: int | None = None
+    """BART's first generated token, which RAG-Sequence does not score."""
+    beams: int = 1
+    max_tokens: int = Prompt.max_tokens
+    min_tokens: int = 0
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    no_repeat_ngram: int = 0
+    banned: list[list[int]] = field(default_factory=list)
+    forced_first: int | None = None
+    forced_last: int | None = None
+
+
+@runtime_checkable
+class TokenModel(Protocol):
+    """Greedy and beam search make a reader of it. An error in a row's place fails one question."""
+
     name: str
     rules: TokenRules
-    mode: Mode = "sequence"
-    """The one that is used unless the caller chooses."""
-    instructable: bool = True
-    """False for a checkpoint that knows only the task `answer`."""
-    terse: bool = False
-    """Whether it stops after a few words even when it is asked for sentences."""
-    answers_while_doubting: bool = False
-    """Whether it answers as well from the `doubt` prompt, which then serves for both."""
-    trained: Trained | None = None
 
     @abstractmethod
-    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        """The input for a task. Passages are cut to fit; `InputError` if there is no room."""
+    def prepare(self, prompt: Prompt) -> Any:
+        """The model's input, such as tokens. Raises `InputError` if the question is too long."""
 
     @abstractmethod
-    def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        """Whether `prompt` would keep the passages whole."""
+    def encode(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        """The state that `predict` needs for each input, such as its keys and values."""
 
     @abstractmethod
-    def opening(self, word: str) -> Tokens:
-        """The tokens of a reply that starts with this word."""
-
-    @abstractmethod
-    def read(self, prompts: Sequence[Tokens]) -> Sequence[Any]:
-        """Encode each prompt. The results mean something only to `predict`."""
-
-    @abstractmethod
-    def predict(
-        self, queries: Sequence[tuple[Any, Tokens]]
-    ) -> Sequence[NDArray[np.float32] | RagError]:
-        """log p(y_i | x, z, y_<i) over the vocabulary, for each (encoded prompt, y_<i).
-
-        An error in a row's place fails only the search that asked for that row.
-        """
+    def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[Row | RagError]:
+        """log p(y_i | x, z, y_<i) for each (state, y_<i)."""
 
     @abstractmethod
     def text(self, tokens: Tokens) -> str: ...
 
-    def judges_claims(self) -> bool:
-        """False for a model whose replies to the task `claim` are known to mean nothing."""
-        return True
 
-    def rules_for(self, decoding: Decoding) -> TokenRules:
-        """The model's settings, with the caller's choices laid over them."""
-        return replace(
-            self.rules,
-            beams=decoding.beams or self.rules.beams,
-            max_tokens=decoding.max_tokens or self.rules.max_tokens,
-        )
+class TokenizingModel(TokenModel, Protocol):
+    """The tasks `doubt` and `rewrite` need this of a token model that is no `Reader`."""
 
-    def plan(self, mode: Mode | Baseline, decoding: Decoding) -> tuple[Method, Decoding]:
-        """What this model does when it is asked for `mode`."""
-        return mode, decoding
+    @abstractmethod
+    def opening(self, text: str) -> Tokens:
+        """The tokens of a reply that starts with this text."""
 
-    def searched(self, prompt: Tokens, rules: TokenRules, method: Method) -> Tokens:
-        """The prompt for this search, if the model must know the search before it reads."""
-        return prompt
 
-    def fused(self, prompts: Sequence[Tokens]) -> Tokens:
-        """One input whose parts are encoded apart and attended to together."""
-        raise InputError(
-            f"Fusion-in-Decoder needs an encoder-decoder generator, which {self.name} is not. "
-            "Use the mode sequence or token."
-        )
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """A reader's or token model's optional attribute `traits`."""
+
+    tasks: frozenset[Task] = frozenset({"answer"})
+    """Without `sentences`, a long answer is the passage's own sentences around the short one."""
+    mode: Mode = "sequence"
+    """Used unless the caller chooses."""
+    fuses: bool = False
+    """It can attend to passages that it encoded apart, as the mode `fusion` needs."""
+    answers_while_doubting: bool = False
+    """It answers as well from the `doubt` prompt, so one pass gives the answer and the doubt."""
+    max_tokens: int | None = None
+    max_beams: int | None = None

@@ -1,14 +1,22 @@
-"""The three models of one `Rag`, each exported and loaded when it is first needed."""
+"""Which models one `Rag` uses. Each is exported and loaded when it is first needed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
-from typing import Final, get_args
+from typing import Any, Final, get_args
 
 from rag_opensearch.acl import Acl, Asker
-from rag_opensearch.calibration import Calibration
-from rag_opensearch.errors import InputError, RestrictedGeneratorError, check_choice, check_instance
+from rag_opensearch.calibration import SHIPPED, Calibration
+from rag_opensearch.errors import (
+    IncompatibleIndexError,
+    InputError,
+    ModelError,
+    RestrictedGeneratorError,
+    UnsuitedGeneratorError,
+    check_choice,
+    check_instance,
+)
 from rag_opensearch.models.folders import (
     Bundle,
     check_destination,
@@ -17,23 +25,47 @@ from rag_opensearch.models.folders import (
     read_bundle,
     write_bundle,
 )
-from rag_opensearch.models.manifest import EncoderManifest, Role, holds_chat_model
-from rag_opensearch.models.onnx.chat import ChatGenerator
-from rag_opensearch.models.onnx.encoders import Encoder, Reranker
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.manifest import EncoderManifest, Role, read_manifest
+from rag_opensearch.models.onnx.chat import ChatModel
+from rag_opensearch.models.onnx.decoder import OnnxGenerator
+from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker
+from rag_opensearch.models.onnx.extractive import ExtractiveReader
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.prompts import CANNOT_CHECK
+from rag_opensearch.models.protocols import (
+    OWN_ENCODER,
+    Checker,
+    Encoder,
+    Reader,
+    Reranker,
+    TokenModel,
+)
 from rag_opensearch.settings import NO_RERANKER, PROFILES, Endpoint, Profile
 from rag_opensearch.types import EncoderIdentity
 
 Name = str | Path | None
 
+GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
+    "seq2seq": Seq2SeqModel,
+    "chat": ChatModel,
+    "extractive": ExtractiveReader,
+}
+"""The back end for each `kind` of exported generator."""
 KEPT_ENCODERS: Final = 2
 """The one that serves, and the one that a swap or a rollback will call for."""
+# What a user's own object must have, for each argument of `Rag` that takes one.
+_REQUIRED: Final = {
+    "encoder": ("name", "dimension", *(name for name in vars(Encoder) if name[0] != "_")),
+    "reranker": ("name", "score"),
+    "generator": ("name", "read"),
+    "checker": ("check", "fits"),
+}
 
 
-class Library:
-    """A model named outright wins over the exported folder's, and that over the profile's."""
+class Models:
+    """A model that was given outright wins over the bundle's, and that over the profile's."""
 
     def __init__(
         self,
@@ -42,115 +74,92 @@ class Library:
         bundle: Name,
         endpoint: Endpoint | None = None,
         share_with: Acl | None = None,
-        **named: Name,
+        **given: object,
     ) -> None:
         check_instance(endpoint, Endpoint, "endpoint")
         check_instance(share_with, Acl, "share_with")
-        if endpoint and named.get("generator") is not None:
+        given = {role: model for role, model in given.items() if model is not None}
+        if endpoint and "generator" in given:
             raise InputError("An endpoint takes the generator's place. Name only one of them.")
-        self.endpoint, self._share_with = endpoint, share_with
-        for role, name in {**named, "models": bundle}.items():
-            if not isinstance(name, Name):
-                raise InputError(f"`{role}` must be a name or a folder, not {type(name).__name__}.")
-        self._names: dict[str, str] = {}
-        bundled = Bundle("default")
+        for role, model in {**given, "models": bundle}.items():
+            _check_given(role, model)
+        bundled, names = Bundle("default"), dict[str, str]()
         if bundle is not None:
-            bundled, self._names = read_bundle(Path(bundle).expanduser().absolute())
-        if endpoint or any(name is not None for name in named.values()):
+            bundled, names = read_bundle(Path(bundle).expanduser().absolute())
+        if endpoint or given:
             bundled = replace(bundled, training=None)  # Its scores are not these models'.
         self.bundle = replace(bundled, profile=profile or bundled.profile)
         check_choice(self.bundle.profile, Profile, "profile")
         self.defaults = PROFILES[self.bundle.profile]
-        self._names |= {role: str(name) for role, name in named.items() if name is not None}
         self.runtime, self.notify = runtime, runtime.notify
+        self.endpoint, self._share_with = endpoint, share_with
+        self._own: dict[str, Any] = {r: m for r, m in given.items() if not isinstance(m, Name)}
+        self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
         self._encoders: dict[Path, Encoder] = {}
-        self._corpus: str | None = None
-        self._reranker: Reranker | None = None
-        self._generator: LanguageModel | None = None
+        self._reranker: Reranker | None = self._own.get("reranker")
+        self._generator: Generator | None = None
 
-    def encoder(
-        self, of_index: EncoderIdentity | None, corpus: str | None = None, folder: str | None = None
-    ) -> Encoder:
-        """Unless an encoder was chosen, the one that built the index.
+    @property
+    def encoder_is_chosen(self) -> bool:
+        """If not, an existing index decides which encoder is used."""
+        chosen = {"encoder", "query_encoder"} & {*self._names, *self._own}
+        return bool(chosen) or self.defaults.generator_encodes_questions
 
-        A chosen encoder that has fitted `corpus` once gives way when a reindex replaces it.
-        """
-        chosen = self.defaults.generator_encodes_questions or any(
-            role in self._names for role in ("encoder", "query_encoder")
-        )
-        if of_index is not None and (self.has_served(corpus) or not chosen):
-            return self.encoder_of(of_index, folder)
-        encoder = self._load_encoder(self._encoder_folder(of_index))
-        if corpus is not None and encoder.identity == of_index:
-            self.serve(corpus)
-        return encoder
-
-    def serve(self, corpus: str) -> None:
-        """From now on, use whichever encoder the index of `corpus` names."""
-        self._corpus = corpus
-
-    def has_served(self, corpus: str | None) -> bool:
-        return corpus is not None and corpus == self._corpus
+    def encoder(self, of_index: EncoderIdentity | None = None) -> Encoder:
+        """The chosen encoder, or the profile's. `of_index` fills in a half that was not named."""
+        own: Encoder | None = self._own.get("encoder")
+        return self._load_encoder(self._encoder_folder(of_index)) if own is None else own
 
     def encoder_of(self, identity: EncoderIdentity, folder: str | None = None) -> Encoder:
-        """The one that an index names, from an exported folder that has it or else by name."""
-        if loaded := self.loaded_encoder(identity.fingerprint):
+        """The encoder that an index names, from an exported folder that has it or else by name."""
+        if (loaded := self.loaded_encoder(identity.fingerprint)) is not None:
             return loaded
+        if identity.fingerprint.startswith(OWN_ENCODER):
+            raise IncompatibleIndexError(
+                f"The index was built with the encoder object {identity.name!r}. Pass that to "
+                "`Rag` as `encoder`."
+            )
         for name in filter(None, (self._name("encoder"), folder)):
             if is_exported(name):
-                found = exported("encoder", name, self.runtime.notify)
+                found = exported("encoder", name, self.notify)
                 if EncoderManifest.read(found).fingerprint == identity.fingerprint:
                     return self._load_encoder(found)
         return self.named_encoder(identity.name, identity.query_encoder)
 
+    def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
+        return self._load_encoder(exported("encoder", name, self.notify, query_encoder))
+
+    def loaded_encoder(self, fingerprint: str) -> Encoder | None:
+        loaded = (e for e in (self._own.get("encoder"), *self._encoders.values()) if e is not None)
+        return next((each for each in loaded if each.identity.fingerprint == fingerprint), None)
+
     def exported_encoder(self, name: str | None) -> str | None:
         """The folder that `name`, or else the chosen encoder, stands for if it is exported.
 
-        An index records it for all of its readers, so it is never a trained one.
+        An index records it for all who query it, so it is never a trained one.
         """
         if not is_exported(name := name or self._name("encoder")):
             return None
-        folder = exported("encoder", name, self.runtime.notify)
+        folder = exported("encoder", name, self.notify)
         return None if EncoderManifest.read(folder).trained else str(folder)
-
-    def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
-        return self._load_encoder(exported("encoder", name, self.runtime.notify, query_encoder))
-
-    def loaded_encoder(self, fingerprint: str) -> Encoder | None:
-        loaded = self._encoders.values()
-        return next((each for each in loaded if each.identity.fingerprint == fingerprint), None)
-
-    def _load_encoder(self, folder: Path) -> Encoder:
-        if (encoder := self._encoders.get(folder)) is not None:
-            return encoder
-        with self._locks["encoder"]:
-            encoder = self._encoders.get(folder) or Encoder(folder, self.runtime)
-            # Replaced whole, so that questions read it without waiting for a load.
-            self._encoders = dict([*(self._encoders | {folder: encoder}).items()][-KEPT_ENCODERS:])
-            return encoder
 
     def reranker(self) -> Reranker | None:
         with self._locks["reranker"]:
             if self._reranker is None and self._name("reranker") != NO_RERANKER:
-                self._reranker = Reranker(self._folder("reranker"), self.runtime)
+                self._reranker = OnnxReranker(self._folder("reranker"), self.runtime)
             return self._reranker
 
-    def generator(self) -> LanguageModel:
-        with self._locks["generator"]:
-            if self._generator is None and self.endpoint:
-                # Here, so that other generators do not pay for loading the HTTP client.
-                from rag_opensearch.models.openai.generator import EndpointGenerator
+    def reranker_name(self) -> str | None:
+        return None if (reranker := self.reranker()) is None else reranker.name
 
-                self._generator = EndpointGenerator(self.endpoint, self.runtime.notify)
-            if self._generator is None:
-                folder = self._folder("generator")
-                kind = ChatGenerator if holds_chat_model(folder) else OnnxGenerator
-                self._generator = kind(folder, self.runtime)
+    def generator(self) -> Generator:
+        with self._locks["generator"]:
+            self._generator = self._generator or Generator(self._load_generator())
             return self._generator
 
-    def generator_for(self, asker: Asker | None) -> LanguageModel:
+    def generator_for(self, asker: Asker | None) -> Generator:
         """Weights can repeat what they were trained on, whatever passages they are shown."""
         generator = self.generator()
         if generator.trained and not generator.trained.serves(asker, self._share_with):
@@ -160,17 +169,50 @@ class Library:
             )
         return generator
 
-    def replaced(self, folders: Mapping[Role, Path], calibration: Calibration | None) -> "Library":
+    def checker_for(self, asker: Asker | None) -> Checker:
+        """The user's own checker, or else the generator."""
+        if (own := self._own.get("checker")) is not None:
+            checker: Checker = own
+            return checker
+        generator = self.generator_for(asker)
+        if not (generator.can("claim") and isinstance(generator.model, Checker)):
+            raise UnsuitedGeneratorError(CANNOT_CHECK)
+        return generator.model
+
+    def calibrations(self, of_index: Calibration | None = None) -> tuple[Calibration, ...]:
+        """The calibrations that suit the reranker, in order of precedence."""
+        known, reranker = (of_index, self.bundle.calibration, *SHIPPED), self.reranker_name()
+        return tuple(each for each in known if each and each.reranker == reranker)
+
+    def replaced(self, folders: Mapping[Role, Path], calibration: Calibration | None) -> "Models":
         """The same models, but for those in these exported folders."""
-        names = self._names | {role: str(folder) for role, folder in folders.items()}
-        names.pop("query_encoder", None)
-        other = Library(self.runtime, self.bundle.profile, None, None, self._share_with, **names)
+        given = self._names | self._own | {role: str(folder) for role, folder in folders.items()}
+        given.pop("query_encoder", None)
+        other = Models(self.runtime, self.bundle.profile, None, None, self._share_with, **given)
         other.bundle = replace(other.bundle, calibration=calibration)
         return other
 
     def export(self, out: Path) -> None:
         check_destination(out)
+        self._refuse_own("exported")
         write_bundle(out, self.bundle, self.folders(self._encoder_folder(None)))
+
+    def check_trainable(self) -> None:
+        if self.endpoint is not None:
+            raise InputError("Training needs a local generator. Leave out the endpoint.")
+        self._refuse_own("trained with")
+
+    def trainable_generator(self, asker: Asker, learns: bool) -> OnnxGenerator:
+        """The generator that scores training's answers, and that may learn from them."""
+        model = self.generator_for(asker).model
+        if not isinstance(model, OnnxGenerator):
+            raise InputError(f"Training needs a generator that writes, which {model.name} is not.")
+        if learns and not isinstance(model, Seq2SeqModel):
+            raise InputError(
+                f"Only T5 and BART generators can learn, and {model.name} is a chat model. "
+                "Pass --learn encoder, which keeps it frozen."
+            )
+        return model
 
     def folders(self, encoder: Path) -> dict[Role, Path]:
         folders: dict[Role, Path] = {"encoder": encoder}
@@ -180,11 +222,39 @@ class Library:
             folders["generator"] = self._folder("generator")
         return folders
 
+    def _refuse_own(self, action: str) -> None:
+        if own := sorted(self._own.keys() - {"checker"}):
+            raise InputError(f"Your own {own[0]} object cannot be {action}. Name a model instead.")
+
+    def _load_generator(self) -> Reader | TokenModel:
+        if "generator" in self._own:
+            own: Reader | TokenModel = self._own["generator"]
+            return own
+        if self.endpoint:
+            # Here, so that other generators do not pay for loading the HTTP client.
+            from rag_opensearch.models.openai.generator import EndpointReader, PrefillEndpoint
+
+            kind = PrefillEndpoint if self.endpoint.prefill else EndpointReader
+            return kind(self.endpoint, self.notify)
+        folder = self._folder("generator")
+        if (load := GENERATORS.get(read_manifest(folder, "generator")["kind"])) is None:
+            raise ModelError(f"{folder} holds a newer kind of generator. Upgrade rag-opensearch.")
+        return load(folder, self.runtime)
+
+    def _load_encoder(self, folder: Path) -> Encoder:
+        if (encoder := self._encoders.get(folder)) is not None:
+            return encoder
+        with self._locks["encoder"]:
+            encoder = self._encoders.get(folder) or OnnxEncoder(folder, self.runtime)
+            # Replaced whole, so that questions read it without waiting for a load.
+            self._encoders = dict([*(self._encoders | {folder: encoder}).items()][-KEPT_ENCODERS:])
+            return encoder
+
     def _name(self, role: Role) -> str:
         return self._names.get(role, getattr(self.defaults, role))
 
     def _folder(self, role: Role) -> Path:
-        return exported(role, self._name(role), self.runtime.notify)
+        return exported(role, self._name(role), self.notify)
 
     def _encoder_folder(self, of_index: EncoderIdentity | None) -> Path:
         name, partner = self._name("encoder"), None
@@ -193,4 +263,19 @@ class Library:
         elif of_index is not None and "encoder" not in self._names:
             name, partner = of_index.name, of_index.query_encoder
         partner = self._names.get("query_encoder", partner)
-        return exported("encoder", name, self.runtime.notify, partner)
+        return exported("encoder", name, self.notify, partner)
+
+
+def _check_given(role: str, model: object) -> None:
+    is_name = isinstance(model, Name) and role != "checker"
+    if is_name or (role == "generator" and isinstance(model, TokenModel)):
+        return
+    if role not in _REQUIRED:
+        raise InputError(f"`{role}` must be a name or a folder, not {type(model).__name__}.")
+    if missing := [name for name in _REQUIRED[role] if not hasattr(model, name)]:
+        protocol = "Reader" if role == "generator" else role.title()
+        choices = "" if role == "checker" else "a name or a folder, or "
+        raise InputError(
+            f"`{role}` must be {choices}a subclass of rag_opensearch.models.{protocol}. "
+            f"This {type(model).__name__} has no `{missing[0]}`."
+        )

@@ -8,7 +8,7 @@ from rag_opensearch.acl import lets_in
 from rag_opensearch.errors import InputError, check_instance
 from rag_opensearch.ingest.chunking import Embedder
 from rag_opensearch.ingest.validation import validated
-from rag_opensearch.operations.index import Index, tools_of
+from rag_opensearch.operations.index import Index, embedder_of
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, SourceFields
 from rag_opensearch.store import Cluster, Store
@@ -25,7 +25,7 @@ from rag_opensearch.store.source.documents import SAMPLE, check_view, read_membe
 from rag_opensearch.store.source.fields import Body, read_document
 from rag_opensearch.store.source.ledger import Ledger
 from rag_opensearch.store.source.schema import FieldUse, describe_fields
-from rag_opensearch.types import Document, Notify
+from rag_opensearch.types import Document
 
 _SHOWN: Final = 3
 _SHOWN_CHARACTERS: Final = 200
@@ -59,12 +59,11 @@ def attach(
     trust_acl_fields: bool,
     part: Slice | None,
     progress: SyncProgress | None,
-    notify: Notify,
 ) -> SyncReport:
-    sync = Sync(index.store, index.tools, part, progress)
+    sync = Sync(index.store, index.embedder, part, progress)
     for use in _survey(index, fields, allow_unknown, trust_acl_fields).uses:
         if use.warning:
-            notify(use.warning)
+            index.models.notify(use.warning)
     _change_sharing(index.store, fields)
     layout = index.create(fields)
     if trust_acl_fields:
@@ -76,7 +75,7 @@ def preview(
     index: Index, fields: SourceFields, allow_unknown: bool, trust_acl_fields: bool
 ) -> Preview:
     survey, layout = _survey(index, fields, allow_unknown, trust_acl_fields), index.store.layout()
-    embedder = tools_of(index.encoder(layout), index.new_chunking(layout))
+    embedder = embedder_of(index.encoder(layout), index.new_chunking(layout))
     documents = [read_document(fields, doc_id, body) for doc_id, body in survey.sample]
     cuts = [_passages(document, embedder) for document in documents]
     passages = [passage for cut in cuts for passage in cut]

@@ -98,7 +98,7 @@ def import_files(
         encoder = index.encoder(index.store.layout())
         documents = files.checked(encoder, verify, index.models.notify, row_ids)
         # This ingest stops at a swap to another encoder, whose index these vectors would spoil.
-        split = index.tools(index.ingestion().layout).split
+        split = index.embedder(index.ingestion().layout).split
         ingestion = Ingestion.with_encoder(index.store, encoder, split).guarded(consent)
         run = _Run(ingestion, files.passages, row_ids, part, progress, IngestReport())
         run.store(documents)

@@ -1,67 +1,138 @@
-"""An index together with the models that build and query it."""
+"""One index name: its cluster, its layout, the encoder that goes with it, and its swaps."""
 
 import os
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
-from typing import Final
+from threading import Lock
+from typing import Final, TypeVar
 
 from rag_opensearch import local
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker
-from rag_opensearch.errors import ClusterError, ConflictError, InputError, check_instance
+from rag_opensearch.errors import (
+    ClusterError,
+    ConflictError,
+    IncompatibleIndexError,
+    InputError,
+    check_instance,
+)
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
-from rag_opensearch.models.onnx.encoders import Encoder
-from rag_opensearch.models.registry import Library, Name
-from rag_opensearch.operations.reindex import IndexSpec
+from rag_opensearch.models.protocols import Encoder
+from rag_opensearch.models.registry import Models, Name
+from rag_opensearch.operations.reindex import (
+    CopyProgress,
+    IndexSpec,
+    Question,
+    ReindexReport,
+    compare,
+    reindex,
+    rollback,
+)
 from rag_opensearch.operations.sync import Lag, lag
+from rag_opensearch.retrieval.retriever import Retriever
 from rag_opensearch.settings import (
     DEFAULT_INDEX_SETTINGS,
     Chunking,
     Connection,
     IndexSettings,
+    Slice,
     SourceFields,
     connection_from_environment,
 )
 from rag_opensearch.store import Cluster, Layout, Store, records
 from rag_opensearch.store.cluster import parse_endpoints
 from rag_opensearch.store.index_versions import read_versions
-from rag_opensearch.types import EncoderIdentity, Notify
+from rag_opensearch.store.layout import check_index_name
+from rag_opensearch.types import EncoderIdentity, Notify, Request
+
+MAX_HOLDS: Final = 100
+_MOST_SWAPS: Final = 3
+T = TypeVar("T")
 
 
-def tools_of(encoder: Encoder, chunking: Chunking) -> Embedder:
-    return Embedder(encoder, Chunker(chunking, encoder.tokenizer.raw, encoder.room).split)
-
-
-@dataclass(frozen=True)
 class Index:
-    """`chunking` and `settings` are the caller's wishes for a new index."""
+    """Nothing is contacted until `store` is used. `chunking` and `settings` are for a new index."""
 
-    store: Store
-    models: Library
-    chunking: Chunking | None
-    settings: IndexSettings | None
-    fulfilled: set[str]
-    """The corpora that have met those wishes. A later reindex of one overrules them."""
+    def __init__(
+        self,
+        name: str,
+        url: str | None,
+        connection: Connection | None,
+        models: Models,
+        chunking: Chunking | None,
+        settings: IndexSettings | None,
+    ) -> None:
+        check_index_name(name)
+        check_instance(connection, Connection, "connection")
+        check_instance(chunking, Chunking, "chunking")
+        check_instance(settings, IndexSettings, "index_settings")
+        self.name, self.models, self.chunking, self.settings = name, models, chunking, settings
+        self._url, self._connection = url, connection
+        self._lock = Lock()
+        self._store: Store | None = None
+        # The caller's choices are checked once against a corpus. After that, a reindex of it
+        # overrules them, so that a running service follows it. A corpus is named by its records.
+        self._encoder_checked: str | None = None
+        self._settings_checked: set[str] = set()
+
+    @property
+    def store(self) -> Store:
+        with self._lock:
+            if self._store is None:
+                cluster = open_cluster(self._url, self._connection, self.models.notify)
+                self._store = Store(cluster, self.name)
+            return self._store
+
+    def close(self) -> None:
+        with self._lock:
+            if self._store is not None:
+                self._store.cluster.close()
+                self._store = None
+
+    def with_models(self, models: Models) -> "Index":
+        """The same index on the same connection, read with other models."""
+        other = copy(self)
+        other.models, other._store, other._encoder_checked = models, self.store, None
+        return other
+
+    def search(
+        self, request: Request, search: Callable[[Retriever, Request], T], rerank: bool = True
+    ) -> T:
+        """Run the search. If the name has moved to an index of another encoder, run it again."""
+        store, swaps = self.store, 0
+        while True:
+            layout = store.known()
+            try:
+                encoder = None if request.retrieval == "bm25" else self.encoder(layout)
+                reranker = self.models.reranker() if rerank else None
+                return search(Retriever(store, encoder, reranker), request)
+            except IncompatibleIndexError:
+                swaps += 1
+                if swaps > _MOST_SWAPS or store.known() == store.require() == layout:
+                    raise
 
     def encoder(self, layout: Layout | None) -> Encoder:
-        """The one for this index, or for a new one. Any other is refused."""
+        """The encoder for this index, or for a new one. One that does not fit is refused."""
         if layout is None:
-            return self.models.encoder(None)
-        encoder = self.models.encoder(layout.encoder, layout.records, layout.encoder_folder)
+            return self.models.encoder()
+        encoder = self._preferred_encoder(layout)
         layout.check_encoder(encoder.identity)
         return encoder
 
-    def tools(self, layout: Layout) -> Embedder:
-        return tools_of(self.encoder(layout), layout.chunking)
-
     def own_encoder(self, layout: Layout) -> Encoder:
-        """The one that built this index, whatever the caller chose."""
+        """The encoder that built this version of the index, whatever the caller chose."""
         encoder = self.models.encoder_of(layout.encoder, layout.encoder_folder)
         layout.check_encoder(encoder.identity)
         return encoder
 
-    def own_tools(self, layout: Layout) -> Embedder:
-        return tools_of(self.own_encoder(layout), layout.chunking)
+    def embedder(self, layout: Layout) -> Embedder:
+        return embedder_of(self.encoder(layout), layout.chunking)
+
+    def own_embedder(self, layout: Layout) -> Embedder:
+        return embedder_of(self.own_encoder(layout), layout.chunking)
 
     def new_chunking(self, layout: Layout | None) -> Chunking:
         if self.chunking and not self._is_overruled(layout):
@@ -69,51 +140,13 @@ class Index:
         return layout.chunking if layout else self.models.defaults.chunking
 
     def create(self, source: SourceFields | None = None) -> Layout:
+        """Create the index, or check that the one which exists is as the caller chose."""
         layout = self.store.layout()
         chunking = self.new_chunking(layout)
         settings = None if self._is_overruled(layout) else self.settings
         layout = self.store.create(self.encoder(layout).identity, chunking, settings, source)
-        self.adopt(layout)
+        self._follow(layout)
         return layout
-
-    def adopt(self, layout: Layout) -> None:
-        """From here on, the caller follows this corpus through reindexes."""
-        self.models.serve(layout.records)
-        self.fulfilled.add(layout.records)
-
-    def wish(
-        self,
-        encoder: Name,
-        query_encoder: Name,
-        chunking: Chunking | None,
-        settings: IndexSettings | None,
-    ) -> IndexSpec:
-        """What a reindex is to build."""
-        check_instance(chunking, Chunking, "chunking")
-        check_instance(settings, IndexSettings, "index_settings")
-        if encoder is None and query_encoder is not None:
-            raise InputError("Name the encoder that goes with this query encoder.")
-        layout = self.store.require()
-        own = IndexSettings() if self._is_overruled(layout) else self.settings or IndexSettings()
-        chunking = chunking or self.new_chunking(layout)
-        name, partner = (None if each is None else str(each) for each in (encoder, query_encoder))
-        if name is None:
-            model = self.models.encoder(layout.encoder, layout.records, layout.encoder_folder)
-        else:
-            model = self.models.named_encoder(name, partner)
-        folder = self.models.exported_encoder(name)
-        return IndexSpec(model.identity, chunking, (settings or own).over(own), folder)
-
-    def _is_overruled(self, layout: Layout | None) -> bool:
-        return layout is not None and layout.reindexed and layout.records in self.fulfilled
-
-    def prepare_for_swap(self) -> None:
-        """Load the encoder of an index that is being built, so that no question waits for it."""
-        if layout := self.store.layout():
-            for other in read_versions(self.store.cluster, layout):
-                if other.replaces == layout.index and not other.takeover_until:
-                    self.models.encoder_of(other.encoder, other.encoder_folder)
-                    return
 
     def ingestion(self) -> Ingestion:
         layout = self.store.upgraded(self.create())
@@ -122,13 +155,100 @@ class Index:
                 "This index needs new fields, which this account may not add. Until one with the "
                 "role rag_operator has run an ingest, reruns refuse whatever could widen access."
             )
-        return Ingestion(self.store.cluster, layout, self.tools)
+        return Ingestion(self.store.cluster, layout, self.embedder)
+
+    def spec(
+        self,
+        encoder: Name,
+        query_encoder: Name,
+        chunking: Chunking | None,
+        settings: IndexSettings | None,
+    ) -> IndexSpec:
+        """What a reindex is to build: these, else the caller's choices, else what the index has."""
+        check_instance(chunking, Chunking, "chunking")
+        check_instance(settings, IndexSettings, "index_settings")
+        if not isinstance(encoder, Name):
+            raise InputError("Pass an encoder object to `Rag`, and then call its `reindex()`.")
+        if encoder is None and query_encoder is not None:
+            raise InputError("Name the encoder that goes with this query encoder.")
+        layout = self.store.require()
+        own = IndexSettings() if self._is_overruled(layout) else self.settings or IndexSettings()
+        chunking = chunking or self.new_chunking(layout)
+        name, partner = (None if each is None else str(each) for each in (encoder, query_encoder))
+        if name is None:
+            model = self._preferred_encoder(layout)
+        else:
+            model = self.models.named_encoder(name, partner)
+        folder = self.models.exported_encoder(name)
+        return IndexSpec(model.identity, chunking, (settings or own).over(own), folder)
+
+    def reindex(
+        self,
+        spec: IndexSpec,
+        questions: Sequence[Question] | None,
+        swap: bool,
+        force: bool,
+        part: Slice | None,
+        progress: CopyProgress | None,
+    ) -> ReindexReport:
+        judge = None if force else partial(compare, self.store.cluster, self.own_encoder, questions)
+        report = reindex(
+            self.store, spec, self.own_embedder, judge, swap=swap, part=part, progress=progress
+        )
+        if report.serving:
+            self._follow(self.store.require())
+        return report
+
+    def rollback(self, progress: CopyProgress | None) -> ReindexReport:
+        report = rollback(self.store, self.own_embedder, progress)
+        self._follow(self.store.require())
+        return report
+
+    def prepare_for_swap(self) -> None:
+        if layout := self.store.layout():
+            for other in read_versions(self.store.cluster, layout):
+                if other.replaces == layout.index and not other.takeover_until:
+                    self.models.encoder_of(other.encoder, other.encoder_folder)
+                    return
+
+    def _preferred_encoder(self, layout: Layout) -> Encoder:
+        if layout.records == self._encoder_checked or not self.models.encoder_is_chosen:
+            return self.models.encoder_of(layout.encoder, layout.encoder_folder)
+        encoder = self.models.encoder(layout.encoder)
+        if encoder.identity == layout.encoder:
+            self._encoder_checked = layout.records
+        return encoder
+
+    def _follow(self, layout: Layout) -> None:
+        self._encoder_checked = layout.records
+        self._settings_checked.add(layout.records)
+
+    def _is_overruled(self, layout: Layout | None) -> bool:
+        return layout is not None and layout.reindexed and layout.records in self._settings_checked
 
 
-# ~ How an index was built, what it holds, and how far it is behind its source.
+def embedder_of(encoder: Encoder, chunking: Chunking) -> Embedder:
+    return Embedder(encoder, Chunker(chunking, encoder.tokenizer, encoder.room).split)
 
 
-MAX_HOLDS: Final = 100
+def chosen_url(url: str | None) -> str | None:
+    """None means the local node."""
+    return (os.environ.get("RAG_OPENSEARCH_URL") or None) if url is None else url
+
+
+def open_cluster(
+    url: str | None = None, connection: Connection | None = None, notify: Notify | None = None
+) -> Cluster:
+    """The one at `url`, else at RAG_OPENSEARCH_URL, else the local node, started if need be."""
+    url = chosen_url(url)
+    if url is None:  # Credentials for another cluster do not belong here.
+        return Cluster(str(local.start(notify).url))
+    if connection is None:
+        connection = connection_from_environment()
+        # The variables may be another cluster's, as when this is the local node's URL.
+        if all(each.username and each.password for each in parse_endpoints(url)):
+            connection = replace(connection, username=None, password=None)
+    return Cluster(url, connection)
 
 
 @dataclass(frozen=True)
@@ -212,26 +332,3 @@ def _spares(store: Store, layout: Layout) -> tuple[Spare, ...]:
         for each in read_versions(store.cluster, layout)
         if each.index != layout.index
     )
-
-
-# ~ Which cluster a caller means.
-
-
-def chosen_url(url: str | None) -> str | None:
-    """None means the local node."""
-    return (os.environ.get("RAG_OPENSEARCH_URL") or None) if url is None else url
-
-
-def open_cluster(
-    url: str | None = None, connection: Connection | None = None, notify: Notify | None = None
-) -> Cluster:
-    """The one at `url`, else at RAG_OPENSEARCH_URL, else the local node, started if need be."""
-    url = chosen_url(url)
-    if url is None:  # Credentials for another cluster do not belong here.
-        return Cluster(str(local.start(notify).url))
-    if connection is None:
-        connection = connection_from_environment()
-        # The variables may be another cluster's, as when this is the local node's URL.
-        if all(each.username and each.password for each in parse_endpoints(url)):
-            connection = replace(connection, username=None, password=None)
-    return Cluster(url, connection)

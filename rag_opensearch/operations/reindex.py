@@ -19,7 +19,7 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.ingest.copying import Copied, copy_missing
-from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.protocols import Encoder
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, Chunking, IndexSettings, Slice
 from rag_opensearch.store import Cluster, Layout, Store, index_versions
 from rag_opensearch.store.guard import NO_CONSENT, Consent, RefusedError

@@ -1,49 +1,40 @@
-"""Picks passages for the reranker from results that another search found."""
+"""Picks passages from results that another search found, such as the plugin's.
+
+The asker waits while they are cut. Ingest counts tokens, which takes thirty times as long, so
+this counts bytes, which are near enough in most scripts.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Final
 
-from rag_opensearch.errors import InputError, check_text
-from rag_opensearch.retrieval.ranking import bm25, fuse
+from rag_opensearch.errors import InputError, check_count, check_text
+from rag_opensearch.models.protocols import Reranker
+from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Timings, bm25, fuse, rank_hits, stage
+from rag_opensearch.retrieval.retriever import check_question
+from rag_opensearch.settings import MAX_K
 from rag_opensearch.text import keywords, sentence_spans
-from rag_opensearch.types import Document, Hit
+from rag_opensearch.types import Document, Hit, Retrieved
 
-# ~ Cuts a search result's text into passages while its asker waits.
-#
-# Ingest counts tokens, which takes thirty times as long. Bytes are near enough in most scripts.
-
-
+SHORTLIST: Final = 12
+"""How many passages the reranker reads, at least."""
 MAX_BYTES: Final = 1000
 # Of a sentence that is too long: whole words, or failing that characters, that surely fit.
 _FRAGMENT: Final = re.compile(r"\S(?:.{0,248}\S)?(?!\S)|\S{1,250}", re.DOTALL)
 
 
-def cut(text: str) -> list[tuple[int, int]]:
-    """Each passage's (start, end). Only white space lies outside them."""
-    spans: list[tuple[int, int]] = []
-    for start, end in _units(text):
-        if spans and _fits(text, spans[-1][0], end):
-            start, _ = spans.pop()
-        spans.append((start, end))
-    return spans
-
-
-def _units(text: str) -> Iterator[tuple[int, int]]:
-    for start, end in sentence_spans(text):
-        if _fits(text, start, end):
-            yield start, end
-        else:
-            yield from (fragment.span() for fragment in _FRAGMENT.finditer(text, start, end))
-
-
-def _fits(text: str, start: int, end: int) -> bool:
-    return end - start <= MAX_BYTES and len(text[start:end].encode()) <= MAX_BYTES
-
-
-SHORTLIST: Final = 12
-"""How many passages the reranker reads, at least."""
+def rank(
+    question: str, results: Sequence[Sequence[Document]], k: int, reranker: Reranker | None
+) -> Retrieved:
+    """The best passages of results that another search found, and their prior."""
+    check_question(question)
+    check_count(k, "k", MAX_K)
+    check_results(results)
+    timings: Timings = {}
+    with stage(timings, "select"):
+        hits = shortlist(question, results, max(k + RERANK_MARGIN, SHORTLIST))
+    return rank_hits(question, hits, k, reranker, timings)
 
 
 def check_results(results: Sequence[Sequence[Document]]) -> None:
@@ -76,6 +67,28 @@ def shortlist(question: str, results: Sequence[Sequence[Document]], size: int) -
     by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
     leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
     return fuse(by_words[:size], leaders[:size])[:size]
+
+
+def cut(text: str) -> list[tuple[int, int]]:
+    """Each passage's (start, end). Only white space lies outside them."""
+    spans: list[tuple[int, int]] = []
+    for start, end in _units(text):
+        if spans and _fits(text, spans[-1][0], end):
+            start, _ = spans.pop()
+        spans.append((start, end))
+    return spans
+
+
+def _units(text: str) -> Iterator[tuple[int, int]]:
+    for start, end in sentence_spans(text):
+        if _fits(text, start, end):
+            yield start, end
+        else:
+            yield from (fragment.span() for fragment in _FRAGMENT.finditer(text, start, end))
+
+
+def _fits(text: str, start: int, end: int) -> bool:
+    return end - start <= MAX_BYTES and len(text[start:end].encode()) <= MAX_BYTES
 
 
 def _passages(part: Document) -> list[Hit]:

@@ -1,4 +1,4 @@
-"""The cross-encoder's order, and its verdict on what a question's passages are worth."""
+"""Ranks a question's hits, and gives the prior p(z|x): a softmax over the visible passages."""
 
 import math
 import time
@@ -11,21 +11,13 @@ from typing import Final
 import numpy as np
 from opentelemetry import trace
 
-from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.errors import ModelError
+from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Hit, Retrieved
 
-# ~ Scores as log-probabilities.
-
-
-def log_softmax(scores: Sequence[float], temperature: float) -> list[float]:
-    scaled = np.array(scores, np.float64) / temperature
-    return [float(value) for value in scaled - np.logaddexp.reduce(scaled)]
-
-
-# ~ The prior p(z|x): a softmax over the visible passages, with a temperature for each source.
-
-
+RERANK_MARGIN: Final = 3
+"""How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
 RERANKER_TEMPERATURE: Final = 1.0
 # Cosines lie so close together that their plain softmax is nearly flat.
 COSINE_TEMPERATURE: Final = 0.02
@@ -33,99 +25,23 @@ COSINE_TEMPERATURE: Final = 0.02
 INNER_PRODUCT_TEMPERATURE: Final = 1.0
 # A question whose best reranker logit is below this has no relevant passage.
 RELEVANCE_FLOOR: Final = -2.0
-
-Lifts = dict[tuple[str, int], float]
-"""What is added to the reranker's logit, by a passage's document and end."""
-
-
-def dense_temperature(unit_vectors: bool) -> float:
-    return COSINE_TEMPERATURE if unit_vectors else INNER_PRODUCT_TEMPERATURE
-
-
-def lifts(dense: Sequence[Hit], scale: float) -> Lifts:
-    """A trained encoder's say in the reranker's order, which would otherwise undo its learning.
-
-    A passage that only BM25 found gets none, like the last that the encoder found.
-    """
-    return {(hit.doc_id, hit.end): scale * (hit.score - dense[-1].score) for hit in dense}
-
-
-def rank_prior(count: int) -> list[float]:
-    """log p(z|x) in proportion to 1 / rank², for rankings whose scores say nothing more."""
-    return log_softmax([-2 * float(np.log(rank)) for rank in range(1, count + 1)], 1.0)
-
-
-# ~ Reciprocal rank fusion (Cormack, Clarke and Büttcher 2009).
-
-
 # The customary 60 suits long lists. In short ones it lets anything that both searches found
 # bury the other's best hit, such as BM25's exact match of a part number.
 _RANK_CONSTANT: Final = 2
-
-
-def fuse(*rankings: Sequence[Hit]) -> list[Hit]:
-    """Score each passage by the sum of 1 / (2 + rank). A tie goes to the earlier ranking."""
-    fused: dict[tuple[str, int], Hit] = {}
-    for ranking in rankings:
-        for rank, hit in enumerate(ranking, start=1):
-            key = (hit.doc_id, hit.start)
-            so_far = fused[key].score if key in fused else 0.0
-            fused[key] = replace(hit, score=so_far + 1 / (_RANK_CONSTANT + rank))
-    return sorted(fused.values(), key=lambda hit: -hit.score)
-
-
 _K1, _B = 1.2, 0.75
-
-
-def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:
-    """Robertson and Zaragoza's BM25, with the statistics of these texts alone."""
-    asked = set(question)
-    counts = [Counter(term for term in each if term in asked) for each in texts]
-    holding = Counter(term for each in counts for term in each)
-    rarity = {term: math.log1p((len(texts) - n + 0.5) / (n + 0.5)) for term, n in holding.items()}
-    mean_length = sum(map(len, texts)) / max(len(texts), 1)
-    return [
-        sum(
-            rarity[term] * n * (_K1 + 1) / (n + _K1 * (1 - _B + _B * len(each) / mean_length))
-            for term, n in found.items()
-        )
-        for each, found in zip(texts, counts, strict=True)
-    ]
-
-
-# ~ Times a stage, for the answer's `timings` and as an OpenTelemetry span.
-
-
-Timings = dict[str, float]
-
-
-def start_span(name: str) -> trace.Span:
-    return trace.get_tracer("rag_opensearch").start_span(f"rag.{name}")
-
-
-@contextmanager
-def stage(timings: Timings, name: str) -> Iterator[None]:
-    began = time.perf_counter()
-    span = start_span(name)
-    try:
-        yield
-    except Exception as error:
-        # Only its kind: the message may quote the question.
-        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-        raise
-    finally:
-        span.end()
-    timings[name] = timings.get(name, 0.0) + time.perf_counter() - began
-
-
 # With a logit this high among the passages, none is read again.
 _CONVINCING: Final = 4.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
+Lifts = dict[tuple[str, int], float]
+"""What is added to the reranker's logit, by a passage's document and end."""
+Timings = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Reranking:
+    """The cross-encoder's order, and whether it finds any passage relevant."""
+
     reranker: Reranker
     question: str
     timings: Timings
@@ -158,17 +74,17 @@ class Reranking:
 
     def _lead_in(self, text: str) -> int:
         """The start of a sentence shortly before the one that shares most with the question."""
-        spans = sentence_spans(text)
-        scores = bm25(keywords(self.question), [keywords(text[a:b]) for a, b in spans])
-        if not any(scores):
+        if not (best := nearest_sentence(self.question, text)):
             return 0
-        best, _ = spans[scores.index(max(scores))]
-        return next(start for start, _ in spans if best - start <= _LEAD_IN_CHARACTERS)
+        return next(at for at, _ in sentence_spans(text) if best[0] - at <= _LEAD_IN_CHARACTERS)
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
         lead = f"{self.bridge.text} " if self.bridge else ""
         with stage(self.timings, "rerank"):
-            logits = self.reranker.score(self.question, [(h.context, lead + h.text) for h in hits])
+            passages = [(hit.context, lead + hit.text) for hit in hits]
+            logits = np.asarray(self.reranker.score(self.question, passages) if hits else [], float)
+        if logits.shape != (len(hits),) or not np.isfinite(logits).all():
+            raise ModelError(f"{self.reranker.name} must give one finite score for each passage.")
         return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
 
     def _lifted(self, hit: Hit) -> float:
@@ -176,3 +92,88 @@ class Reranking:
 
     def _top(self, hits: list[Hit], k: int) -> list[Hit]:
         return sorted(hits, key=lambda hit: -self._lifted(hit))[:k]
+
+
+def rank_hits(
+    question: str, hits: list[Hit], k: int, reranker: Reranker | None, timings: Timings
+) -> Retrieved:
+    """The best k of hits that come in their search's order, and their prior."""
+    if reranker is None:
+        return Retrieved(question, hits[:k], rank_prior(len(hits[:k])), None, timings)
+    return Reranking(reranker, question, timings).judged(hits, k)
+
+
+def log_softmax(scores: Sequence[float], temperature: float) -> list[float]:
+    scaled = np.array(scores, np.float64) / temperature
+    return [float(value) for value in scaled - np.logaddexp.reduce(scaled)]
+
+
+def dense_temperature(unit_vectors: bool) -> float:
+    return COSINE_TEMPERATURE if unit_vectors else INNER_PRODUCT_TEMPERATURE
+
+
+def lifts(dense: Sequence[Hit], scale: float) -> Lifts:
+    """A trained encoder's say in the reranker's order, which would otherwise undo its learning.
+
+    A passage that only BM25 found gets none, like the last that the encoder found.
+    """
+    return {(hit.doc_id, hit.end): scale * (hit.score - dense[-1].score) for hit in dense}
+
+
+def rank_prior(count: int) -> list[float]:
+    """log p(z|x) in proportion to 1 / rank², for rankings whose scores say nothing more."""
+    return log_softmax([-2 * float(np.log(rank)) for rank in range(1, count + 1)], 1.0)
+
+
+def fuse(*rankings: Sequence[Hit]) -> list[Hit]:
+    """Reciprocal rank fusion (Cormack et al. 2009). A tie goes to the earlier ranking."""
+    fused: dict[tuple[str, int], Hit] = {}
+    for ranking in rankings:
+        for rank, hit in enumerate(ranking, start=1):
+            key = (hit.doc_id, hit.start)
+            so_far = fused[key].score if key in fused else 0.0
+            fused[key] = replace(hit, score=so_far + 1 / (_RANK_CONSTANT + rank))
+    return sorted(fused.values(), key=lambda hit: -hit.score)
+
+
+def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:
+    """Robertson and Zaragoza's BM25, with the statistics of these texts alone."""
+    asked = set(question)
+    counts = [Counter(term for term in each if term in asked) for each in texts]
+    holding = Counter(term for each in counts for term in each)
+    rarity = {term: math.log1p((len(texts) - n + 0.5) / (n + 0.5)) for term, n in holding.items()}
+    mean_length = sum(map(len, texts)) / max(len(texts), 1)
+    return [
+        sum(
+            rarity[term] * n * (_K1 + 1) / (n + _K1 * (1 - _B + _B * len(each) / mean_length))
+            for term, n in found.items()
+        )
+        for each, found in zip(texts, counts, strict=True)
+    ]
+
+
+def start_span(name: str) -> trace.Span:
+    return trace.get_tracer("rag_opensearch").start_span(f"rag.{name}")
+
+
+@contextmanager
+def stage(timings: Timings, name: str) -> Iterator[None]:
+    """Time a stage, for the answer's `timings` and as an OpenTelemetry span."""
+    began = time.perf_counter()
+    span = start_span(name)
+    try:
+        yield
+    except Exception as error:
+        # Only its kind: the message may quote the question.
+        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+        raise
+    finally:
+        span.end()
+    timings[name] = timings.get(name, 0.0) + time.perf_counter() - began
+
+
+def nearest_sentence(question: str, text: str) -> tuple[int, int] | None:
+    """The span of the sentence that shares most with the question, if any shares a word."""
+    spans = sentence_spans(text)
+    scores = bm25(keywords(question), [keywords(text[start:end]) for start, end in spans])
+    return spans[scores.index(max(scores))] if any(scores) else None

@@ -12,14 +12,23 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from rag_opensearch.acl import Principal
-from rag_opensearch.generation.claims_verdict import Label, Probabilities
 from rag_opensearch.rag import Rag
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.problems import History, refusal_for
 from rag_opensearch.server.telemetry import Audit
 from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.store.filters import translate_filter
-from rag_opensearch.types import Citation, Filter, Hit, Method, Mode, Retrieval, Sentence
+from rag_opensearch.types import (
+    Citation,
+    Filter,
+    Hit,
+    Label,
+    Method,
+    Mode,
+    Probabilities,
+    Retrieval,
+    Sentence,
+)
 
 _MAX_K: Final = 50
 _INSTRUCTIONS: Final = (

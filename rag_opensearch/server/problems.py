@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from rag_opensearch import errors
-from rag_opensearch.generation.claims import check_claim
+from rag_opensearch.generation.verify import check_claim
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.types import IngestError, IngestReport, Turn

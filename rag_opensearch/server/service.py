@@ -19,7 +19,6 @@ from rag_opensearch.errors import (
     RagError,
 )
 from rag_opensearch.evaluation import CalibrationReport
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.generation.pending import Pending
 from rag_opensearch.rag import Rag
 from rag_opensearch.retrieval.ranking import start_span
@@ -37,6 +36,7 @@ from rag_opensearch.types import (
     Mode,
     Notify,
     Retrieved,
+    Verdict,
     WrittenQuestion,
 )
 
@@ -192,7 +192,10 @@ def answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Any]]) -> None:
             if isinstance(job.work, Claim):
                 claims.append((job, retrieved))
             else:
-                pending.append(Pending(retrieved, job.work.mode, job.result, job.work.decoding))
+                work = job.work
+                pending.append(
+                    Pending(retrieved, work.mode, job.result, work.decoding, job.context)
+                )
     if pending:
         rag.settle(pending)
     for job, retrieved in claims:
@@ -224,8 +227,6 @@ def _retrieve(job: Job[Question]) -> Retrieved | None:
         return None
     with suppress(InvalidStateError):
         job.work.retrieved.set_result(retrieved)
-    if retrieved.again:  # So that the second search's spans join the request's trace.
-        return replace(retrieved, again=partial(job.context.run, retrieved.again))
     return retrieved
 
 

@@ -15,11 +15,10 @@ from opentelemetry import trace
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.problems import Refusal, log, refusal_for
 from rag_opensearch.server.queue import Job, Lane, one_by_one
-from rag_opensearch.types import Answer, Citation, DocumentText, Hit, WrittenQuestion
+from rag_opensearch.types import Answer, Citation, DocumentText, Hit, Verdict, WrittenQuestion
 
 FORMAT: Final = 1
 STDOUT: Final = 1

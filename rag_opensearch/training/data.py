@@ -16,16 +16,13 @@ from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.errors import InputError, NotFoundError
 from rag_opensearch.evaluation.metrics import contains, holds_answer
 from rag_opensearch.evaluation.questions import Question, read_questions
-from rag_opensearch.generation.claims import worth_reading
-from rag_opensearch.generation.claims_prompt import label_tokens
-from rag_opensearch.generation.claims_verdict import Label
-from rag_opensearch.models.onnx.encoders import Reranker
-from rag_opensearch.models.prompts import WAY_OUT, Task
-from rag_opensearch.models.protocols import LanguageModel
-from rag_opensearch.retrieval.ranking import fuse
-from rag_opensearch.retrieval.retriever import RERANK_MARGIN, rank_hits
+from rag_opensearch.generation.verify import worth_reading
+from rag_opensearch.models.onnx.decoder import OnnxGenerator
+from rag_opensearch.models.prompts import NO_ANSWER
+from rag_opensearch.models.protocols import Reranker, Task
+from rag_opensearch.retrieval.ranking import RERANK_MARGIN, fuse, rank_hits
 from rag_opensearch.store import Store
-from rag_opensearch.types import EncoderIdentity, Filter, Hit, Retrieval, Tokens
+from rag_opensearch.types import EncoderIdentity, Filter, Hit, Label, Retrieval, Tokens
 
 MIN_TRAINING: Final = 4
 MIN_VALIDATION: Final = 4
@@ -205,14 +202,14 @@ MAX_TARGET_TOKENS: Final = 128
 
 @dataclass(frozen=True)
 class Wording:
-    generator: LanguageModel
+    generator: OnnxGenerator
     are_claims: bool
 
     @property
     def task(self) -> Task:
         if self.are_claims:
             return "claim"
-        return "doubt" if self.generator.answers_while_doubting else "answer"
+        return "doubt" if self.generator.traits.answers_while_doubting else "answer"
 
     def prompts(self, example: Question, hits: Sequence[Hit]) -> list[Tokens]:
         prompt = self.generator.prompt
@@ -221,11 +218,11 @@ class Wording:
     def target(self, example: Question, which: int = 0) -> Tokens:
         """One of its answers. A long one is cut, and so has no end."""
         if self.are_claims:
-            return label_tokens(self.generator)[get_args(Label).index(label_of(example))]
+            return self.generator.labels()[get_args(Label).index(label_of(example))]
         return self._reply(example.answers[which % len(example.answers)])
 
     def way_out(self) -> Tokens:
-        return label_tokens(self.generator)[-1] if self.are_claims else self._reply(WAY_OUT)
+        return self.generator.labels()[-1] if self.are_claims else self._reply(NO_ANSWER)
 
     def check(self, examples: Sequence[Question]) -> None:
         for number, example in enumerate(examples, 1):

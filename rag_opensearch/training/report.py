@@ -12,7 +12,7 @@ from rag_opensearch.acl import Asker
 from rag_opensearch.evaluation.calibrating import TEMPERATURES, prior_likelihood
 from rag_opensearch.evaluation.metrics import Estimate, exact_match, f1, paired_difference
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.rag import Rag
 from rag_opensearch.retrieval.ranking import lifts
 from rag_opensearch.settings import Decoding

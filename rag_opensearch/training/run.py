@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import BinaryIO, Final, cast
 
 from filelock import FileLock, Timeout
 
@@ -19,11 +19,10 @@ from rag_opensearch.evaluation.calibrating import refit, starting_point, written
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.folders import Bundle, check_destination, write_bundle
 from rag_opensearch.models.manifest import EncoderManifest, stored_reader
-from rag_opensearch.models.onnx.encoders import Encoder
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.models.registry import Library
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
+from rag_opensearch.models.registry import Models
 from rag_opensearch.operations.index import Index
-from rag_opensearch.rag import Rag, with_models, workbench_of
+from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Training
 from rag_opensearch.store.permissions import check_asker
 from rag_opensearch.training.data import Examples, Finder, Wording, split
@@ -37,8 +36,8 @@ from rag_opensearch.types import Filter, Notify
 class Job:
     examples: Examples
     options: Training
-    models: Library
-    encoder: Encoder
+    models: Models
+    encoder: OnnxEncoder
     finder: Finder
     wording: Wording
 
@@ -64,16 +63,10 @@ def prepare(
     index: Index, examples: Examples, reader: Asker, options: Training, filter: Filter | None
 ) -> Job:
     models = index.models
-    if models.endpoint is not None:
-        raise InputError("Training needs a local generator. Leave out the endpoint.")
+    models.check_trainable()
     retrieval = options.retrieval or models.defaults.retrieval
-    encoder = index.encoder(index.store.require())
-    generator = models.generator_for(reader)
-    if options.learns_generator and not isinstance(generator, OnnxGenerator):
-        raise InputError(
-            f"Only T5 and BART generators can learn, and {generator.name} is a chat model. "
-            "Pass --learn encoder, which keeps it frozen."
-        )
+    encoder = cast(OnnxEncoder, index.encoder(index.store.require()))
+    generator = models.trainable_generator(reader, options.learns_generator)
     if (options.learns_generator and generator.trained) or (
         options.learns_encoder and encoder.manifest.trained
     ):
@@ -81,7 +74,7 @@ def prepare(
             "A trained model is kept only as ONNX, and cannot learn again. Train the original "
             "on all of the examples."
         )
-    if examples.are_claims and not generator.instructable:
+    if examples.are_claims and "claim" not in generator.traits.tasks:
         raise InputError("Claims need a generator that follows instructions, such as Flan-T5.")
     wording = Wording(generator, examples.are_claims)
     wording.check([*examples.training, *examples.validation])
@@ -191,19 +184,21 @@ def train(
     parted = split(examples, validation, options.validation, options.seed)
     folder = Path(out).expanduser().resolve()
     check_destination(folder, training=True)
-    job = prepare(workbench_of(rag), parted, reader, options, filter)
+    job = prepare(rag.handle, parted, reader, options, filter)
     # Here, so that bad input is refused without the wait for torch.
     from rag_opensearch.training.torch.loop import learn
 
     with workplace(folder, job.key, restart) as place:
         learnt = learn(job, place, tell)
         folders = job.models.folders(job.encoder.folder) | learnt.folders
-        calibration = _calibration(job, rag, with_models(rag, folders), tell)
-        trained = with_models(rag, folders, calibration)
+        calibration = _calibration(
+            job, rag, rag.with_models(job.models.replaced(folders, None)), tell
+        )
+        trained = rag.with_models(job.models.replaced(folders, calibration))
         scores = _compared(job, rag, trained, tell)
         start, *later = learnt.checks
         kept = min(later, key=lambda check: check.loss)
-        seen = workbench_of(trained).models.generator().trained
+        seen = trained.handle.models.generator().trained
         report = TrainingReport(
             folder,
             examples=len(parted.training),

@@ -11,7 +11,7 @@ import pytest
 
 from rag_opensearch.cli import documents
 from rag_opensearch.models.folders import exported
-from rag_opensearch.models.onnx.encoders import Encoder
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.settings import PROFILES
 
@@ -36,7 +36,7 @@ def search(cli, *who):
 
 @pytest.fixture(scope="module")
 def vectors():
-    encoder = Encoder(exported("encoder", PROFILES["default"].encoder, print), Runtime())
+    encoder = OnnxEncoder(exported("encoder", PROFILES["default"].encoder, print), Runtime())
     return encoder.encode_passages([("Handbook", text) for text in TEXTS])
 
 

@@ -2,8 +2,7 @@
 
 from rag_opensearch import Answer, Citation, Verdict
 from rag_opensearch.cli import render
-from rag_opensearch.generation.claims_verdict import Probabilities
-from rag_opensearch.types import Sentence
+from rag_opensearch.types import Probabilities, Sentence
 
 
 def test_both_sides_of_a_contradiction_are_printed():

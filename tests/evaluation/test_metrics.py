@@ -95,9 +95,9 @@ class ScriptedRag:
         self.calls.append("retrieve")
         texts = {"a": "It is red.", "b": "It is blue."}
         hits = [Hit(name, "1", "", text, 0, 9, 1, {}) for name, text in texts.items()]
-        return SimpleNamespace(question=question, hits=hits, again=None)
+        return SimpleNamespace(question=question, hits=hits)
 
-    def answer(self, retrieved, *, mode, decoding):
+    def answer(self, retrieved, *, mode, decoding, on_search):
         self.clock += 10
         self.calls.append(mode)
         if retrieved.question == "long":

@@ -128,7 +128,7 @@ def test_a_reader_gets_nothing_from_a_replica_that_was_revoked_or_replaced(survi
 
 def promote_before_search(rag, cluster, index, clause):
     """Fail the primaries of `index`, just before the first search of it that has this clause."""
-    transport, client = rag._store.cluster.client.transport, cluster.client
+    transport, client = rag.handle.store.cluster.client.transport, cluster.client
     perform = transport.perform_request
 
     def watching(method, url, **request):
@@ -149,7 +149,7 @@ def test_a_reindex_skips_nothing_that_a_promoted_replica_had_yet_to_show(survivo
     with lagging(survivor, cluster, "ingest", promotes=True) as (job, rag):
         expected = job.expected | OLD | NEW
         rag.ingest(expected.values())
-        records = rag._store.require().records.removesuffix("~alias")
+        records = rag.handle.store.require().records.removesuffix("~alias")
         promoted = promote_before_search(rag, cluster, records, "range")
         rag.reindex(chunking=OTHER_CHUNKING, force=True)
         assert promoted()

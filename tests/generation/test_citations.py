@@ -3,7 +3,7 @@
 import pytest
 
 from rag_opensearch import Hit
-from rag_opensearch.generation.evidence import cite, respelled
+from rag_opensearch.generation.citations import cite, respelled
 from rag_opensearch.types import UNKNOWN_TEXT
 
 

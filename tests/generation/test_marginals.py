@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Decoding
-from rag_opensearch.generation.doubting import Doubting
-from rag_opensearch.generation.sequence import rag_sequence
-from rag_opensearch.generation.sources import Source
-from rag_opensearch.generation.steps import run, together
-from rag_opensearch.generation.token import rag_token
-from rag_opensearch.settings import TokenRules
+from rag_opensearch.generation.mixture import rag_sequence, rag_token
+from rag_opensearch.models import Reader, Reading
+from rag_opensearch.models.batching import run, together
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.protocols import TokenRules
+from rag_opensearch.models.search import NoAnswerSource, TokenSource
 
 END, LENGTH = 0, 3
 READ_ALL = {"prior_mass": 1, "stop_early": False}
@@ -40,7 +40,7 @@ class Toy:
         weights = np.exp(1.5 * shared + 2 * own)
         return weights / weights.sum()
 
-    def read(self, prompts):
+    def encode(self, prompts):
         self.reads.update(prompts)
         return prompts
 
@@ -50,12 +50,12 @@ class Toy:
 
     def steps(self, algorithm, rules=None, **decoding):
         rules = TokenRules(start=END, end=END, max_tokens=LENGTH, **(rules or {}))
-        sources = [Source((z,), math.log(prior), rules) for z, prior in enumerate(self.prior)]
-        return algorithm(sources, rules, Decoding(**decoding))
+        sources = [TokenSource(self, (z,), rules) for z in range(len(self.prior))]
+        return algorithm(sources, np.log(self.prior), Decoding(**decoding))
 
     def decode(self, algorithm, rules=None, **decoding):
         self.reads.clear()
-        return run(self, self.steps(algorithm, rules, **decoding))
+        return run(self.steps(algorithm, rules, **decoding))
 
     def answers(self):
         every = itertools.product(range(self.vocabulary), repeat=LENGTH)
@@ -84,11 +84,11 @@ def greedy(distribution):
 def test_rag_sequence_with_wide_beams_ranks_every_answer_as_enumeration_does(seed):
     toy = Toy(seed)
     ranked = toy.decode(rag_sequence, {"beams": 16}, **READ_ALL)
-    assert [c.tokens for c in ranked] == sorted(
+    assert [c.reply for c in ranked] == sorted(
         toy.answers(), key=toy.sequence_probability, reverse=True
     )
     for candidate in ranked:
-        joint = toy.prior * toy.table(candidate.tokens).prod(axis=1)
+        joint = toy.prior * toy.table(candidate.reply).prod(axis=1)
         assert math.exp(candidate.log_probability) == pytest.approx(joint.sum())
         assert candidate.posterior == pytest.approx(joint / joint.sum())
     assert sum(math.exp(c.log_probability) for c in ranked) == pytest.approx(1)
@@ -99,11 +99,11 @@ def test_rag_sequence_with_wide_beams_ranks_every_answer_as_enumeration_does(see
 def test_rag_token_with_wide_beams_ranks_every_answer_as_enumeration_does(seed, length_penalty):
     toy = Toy(seed)
     ranked = toy.decode(rag_token, {"beams": 16, "length_penalty": length_penalty}, **READ_ALL)
-    assert [c.tokens for c in ranked] == sorted(
+    assert [c.reply for c in ranked] == sorted(
         toy.answers(), key=lambda y: -math.log(toy.token_probability(y)) / len(y) ** length_penalty
     )
     for candidate in ranked:
-        joint = toy.prior[:, None] * toy.table(candidate.tokens)
+        joint = toy.prior[:, None] * toy.table(candidate.reply)
         assert math.exp(candidate.log_probability) == pytest.approx(joint.sum(axis=0).prod())
         assert candidate.token_posteriors == pytest.approx(joint / joint.sum(axis=0))
 
@@ -113,7 +113,7 @@ def test_greedy_rag_token_takes_the_likeliest_token_of_the_mixture(seed):
     toy = Toy(seed, vocabulary=9)
     expected = greedy(lambda y: toy.prior @ [toy.next(z, y) for z in range(3)])
     winner = toy.decode(rag_token, **READ_ALL)[0]
-    assert winner.tokens == expected
+    assert winner.reply == expected
     assert math.exp(winner.log_probability) == pytest.approx(toy.token_probability(expected))
 
 
@@ -125,9 +125,9 @@ def test_fast_decoding_counts_only_the_passages_that_proposed_an_answer(seed):
         y = greedy(lambda prefix, z=z: toy.next(z, prefix))
         expected[y] += prior * toy.table(y)[z].prod()
     fast = toy.decode(rag_sequence, rescoring="fast", **READ_ALL)
-    assert {c.tokens: math.exp(c.log_probability) for c in fast} == pytest.approx(expected)
+    assert {c.reply: math.exp(c.log_probability) for c in fast} == pytest.approx(expected)
     thorough = toy.decode(rag_sequence, rescoring="thorough", **READ_ALL)
-    assert {c.tokens: math.exp(c.log_probability) for c in thorough} == pytest.approx(
+    assert {c.reply: math.exp(c.log_probability) for c in thorough} == pytest.approx(
         {y: toy.sequence_probability(y) for y in expected}
     )
 
@@ -151,7 +151,7 @@ def test_stopping_early_reads_less_and_never_changes_the_answer(algorithm, rules
         toy = Toy(seed, passages=6, vocabulary=3 + seed % 6, spread=2)
         expected = toy.decode(algorithm, rules, **READ_ALL, **options)[0]
         winner = toy.decode(algorithm, rules, prior_mass=1, **options)[0]
-        assert winner.tokens == expected.tokens, seed
+        assert winner.reply == expected.reply, seed
         assert len(winner.posterior) == len(toy.reads)
         read += len(toy.reads)
     assert read < 6 * 150
@@ -175,9 +175,9 @@ def test_each_passage_is_encoded_once(algorithm):
 @pytest.mark.parametrize("algorithm", [rag_sequence, rag_token])
 def test_a_passage_whose_prior_underflows_does_no_harm(algorithm):
     toy, rules = Toy(0), TokenRules(start=END, end=END, max_tokens=LENGTH)
-    sources = [Source((z,), log_prior, rules) for z, log_prior in enumerate([0.0, -800.0])]
-    winner = run(toy, algorithm(sources, rules, Decoding(**READ_ALL)))[0]
-    assert winner.tokens == greedy(lambda y: toy.next(0, y))
+    sources = [TokenSource(toy, (z,), rules) for z in range(2)]
+    winner = run(algorithm(sources, np.array([0.0, -800.0]), Decoding(**READ_ALL)))[0]
+    assert winner.reply == greedy(lambda y: toy.next(0, y))
     assert winner.posterior == pytest.approx([1, 0])
 
 
@@ -186,25 +186,55 @@ def test_searches_run_together_share_passes_and_keep_their_results():
     searches = [(rag_sequence, {"beams": 2}), (rag_token, {}), (rag_sequence, {})]
     alone = [toy.decode(*search) for search in searches]
     passes, toy.passes = toy.passes, 0
-    shared = run(toy, together([toy.steps(*search) for search in searches]))
+    shared = run(together([toy.steps(*search) for search in searches]))
     for one, other in zip(alone, shared, strict=True):
-        assert [(c.tokens, c.log_probability) for c in one] == [
-            (c.tokens, c.log_probability) for c in other
+        assert [(c.reply, c.log_probability) for c in one] == [
+            (c.reply, c.log_probability) for c in other
         ]
     assert toy.passes < passes
 
 
-@pytest.mark.parametrize("way_out", [(1,), (1, 2)])
+@pytest.mark.parametrize("refusal", [(1,), (1, 2)])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_doubting_source_gives_the_distribution_without_the_way_out(seed, way_out):
+def test_a_doubting_source_gives_the_distribution_without_the_refusal(seed, refusal):
     toy = Toy(seed, passages=1)
     rules = TokenRules(start=END, end=END, max_tokens=LENGTH)
-    plain, doubting = Source((0,), 0.0, rules), Doubting((0,), 0.0, rules, way_out)
-    others = [each for each in toy.answers() if each[: len(way_out)] != way_out]
-    run(toy, together([plain.score([way_out, *others]), doubting.score(others)]))
-    doubt = np.exp(plain.log_probs(way_out).sum())
-    assert run(toy, doubting.log_odds()) == pytest.approx(math.log(doubt / (1 - doubt)))
+    plain, doubting = TokenSource(toy, (0,), rules), NoAnswerSource(toy, (0,), rules, refusal)
+    others = [each for each in toy.answers() if each[: len(refusal)] != refusal]
+    run(together([plain.score([refusal, *others]), doubting.score(others)]))
+    doubt = np.exp(plain.log_probs(refusal).sum())
+    assert run(doubting.no_answer()) == pytest.approx(math.log(doubt / (1 - doubt)))
     for each in others:
         given = np.exp(plain.log_probs(each).sum()) / (1 - doubt)
         assert np.exp(doubting.log_probs(each).sum()) == pytest.approx(given)
-    assert run(toy, doubting.propose())[0] in others
+    assert run(doubting.propose())[0] in others
+
+
+class Table(Reader):
+    """Each passage's text is its row of a table of p(y | x, z), over the answers a to d."""
+
+    name = "table"
+
+    def __init__(self, rows):
+        self.rows = [dict(zip("abcd", np.log(row), strict=True)) for row in rows]
+
+    def read(self, prompts):
+        rows = [self.rows[int(prompt.passages[0][1])] for prompt in prompts]
+        return [Reading({(y := max(row, key=row.get)): row[y]}, row.get) for row in rows]
+
+
+def test_a_readers_texts_are_marginalised_as_tokens_are_and_stop_as_safely():
+    read = 0
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        prior, rows = np.sort(random.dirichlet([0.5] * 6))[::-1], random.dirichlet([0.5] * 4, 6)
+        winners = []
+        for decoding in Decoding(**READ_ALL), Decoding(prior_mass=1):
+            source = Generator(Table(rows)).source
+            sources = [source("q", [("", str(z))], "answer", decoding) for z in range(6)]
+            winners.append(run(rag_sequence(sources, np.log(prior), decoding))[0])
+        best = max(set(rows.argmax(axis=1)), key=(prior @ rows).__getitem__)
+        assert [each.reply for each in winners] == ["abcd"[best]] * 2, seed
+        assert winners[0].probability == pytest.approx((prior @ rows)[best])
+        read += len(winners[1].posterior)
+    assert read < 5 * 150

@@ -8,14 +8,13 @@ import torch
 import transformers as hf
 
 from rag_opensearch import Decoding
-from rag_opensearch.generation.sequence import rag_sequence
-from rag_opensearch.generation.sources import Source
-from rag_opensearch.generation.steps import run
-from rag_opensearch.generation.token import rag_token
+from rag_opensearch.generation.mixture import rag_sequence, rag_token
+from rag_opensearch.models.batching import run
 from rag_opensearch.models.export.generator import export_generator, token_rules
 from rag_opensearch.models.onnx import decoder
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.search import TokenSource
 from tests.support import checkpoints
 from tests.support.checkpoints import BEGIN, END, PAD
 
@@ -39,13 +38,13 @@ SETTINGS = {
 @dataclass
 class Pair:
     reference: object
-    ours: OnnxGenerator
+    ours: Seq2SeqModel
 
 
 def pair(folder, model):
     name = checkpoints.saved(folder / "torch", model, checkpoints.byte_tokenizer(folder / "vocab"))
     out = checkpoints.exported(export_generator, folder / "onnx", name)
-    return Pair(model, OnnxGenerator(out, Runtime("fp32")))
+    return Pair(model, Seq2SeqModel(out, Runtime("fp32")))
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +79,8 @@ class Case:
     def decode(self, algorithm, models, settings, decoding):
         rules = token_rules(hf.GenerationConfig(**settings), models.reference.config)
         prior = self.scores.double().log_softmax(0).tolist()
-        sources = [Source(*entry, rules) for entry in zip(self.prompts, prior, strict=True)]
-        return run(models.ours, algorithm(sources, rules, decoding))
+        sources = [TokenSource(models.ours, prompt, rules) for prompt in self.prompts]
+        return run(algorithm(sources, np.array(prior), decoding))
 
     def reference(self, kind, models):
         config = models.reference.config
@@ -104,25 +103,25 @@ def check_sequence(models, settings, case):
     reference = case.reference(hf.RagSequenceForGeneration, models)
     ours = case.decode(rag_sequence, models, settings, READ_ALL)
     rows = reference.generate(**case.inputs, num_return_sequences=len(ours), **settings)
-    assert [candidate.tokens for candidate in ours] == [generated(row) for row in rows]
+    assert [candidate.reply for candidate in ours] == [generated(row) for row in rows]
 
-    skip_begin = all(candidate.tokens[0] == BEGIN for candidate in ours)
+    skip_begin = all(candidate.reply[0] == BEGIN for candidate in ours)
     for candidate in ours:
-        expected = case.log_probability(reference, candidate.tokens, exclude_bos_score=skip_begin)
+        expected = case.log_probability(reference, candidate.reply, exclude_bos_score=skip_begin)
         assert candidate.log_probability == pytest.approx(expected, abs=TOLERANCE)
-    assert case.decode(rag_sequence, models, settings, EXACT)[0].tokens == ours[0].tokens
+    assert case.decode(rag_sequence, models, settings, EXACT)[0].reply == ours[0].reply
 
 
 def check_token(models, settings, case):
     reference, beams = case.reference(hf.RagTokenForGeneration, models), settings["num_beams"]
     ours = case.decode(rag_token, models, settings, READ_ALL)
     rows = reference.generate(**case.inputs, num_return_sequences=beams, **settings)
-    assert [candidate.tokens for candidate in ours[:beams]] == [generated(row) for row in rows]
+    assert [candidate.reply for candidate in ours[:beams]] == [generated(row) for row in rows]
 
     for candidate in ours:
-        expected = case.log_probability(reference, candidate.tokens)
+        expected = case.log_probability(reference, candidate.reply)
         assert candidate.log_probability == pytest.approx(expected, abs=TOLERANCE)
-    assert case.decode(rag_token, models, settings, EXACT)[0].tokens == ours[0].tokens
+    assert case.decode(rag_token, models, settings, EXACT)[0].reply == ours[0].reply
 
 
 @pytest.mark.parametrize("check", [check_sequence, check_token])
@@ -148,14 +147,14 @@ def test_one_passage_and_more_than_a_block_agree_too(bart, passages, check):
 
 def test_the_cases_end_at_many_lengths_and_differ_between_passages(bart):
     ours = Case(0).decode(rag_sequence, bart, BASE | SETTINGS["beams"], READ_ALL)
-    assert len({len(candidate.tokens) for candidate in ours}) >= 3
+    assert len({len(candidate.reply) for candidate in ours}) >= 3
     assert len(ours) > 6
 
 
 def test_a_prediction_does_not_depend_on_what_shares_its_pass(t5):
     prompts, prefix = Case(0).prompts, (7, 8, 9)
-    (alone,) = t5.ours.predict([(t5.ours.read(prompts[2:3])[0], prefix)])
-    contexts = t5.ours.read(prompts)
+    (alone,) = t5.ours.predict([(t5.ours.encode(prompts[2:3])[0], prefix)])
+    contexts = t5.ours.encode(prompts)
     t5.ours.predict([(context, (7, 30)) for context in contexts])
     shared = t5.ours.predict([(context, prefix) for context in contexts])
     np.testing.assert_allclose(shared[2], alone, atol=TOLERANCE)

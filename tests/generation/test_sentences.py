@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 
-from rag_opensearch import Answer, Decoding, Hit
-from rag_opensearch.generation.answers import answer_all
-from rag_opensearch.generation.evidence import cite
-from rag_opensearch.generation.excerpt import excerpted
-from rag_opensearch.generation.paraphrase import cite_sentence
-from rag_opensearch.models.protocols import LanguageModel
-from rag_opensearch.settings import TokenRules
+from rag_opensearch import Answer, Decoding, Hit, Rag
+from rag_opensearch.generation import answer as shape
+from rag_opensearch.generation.citations import cite, cite_sentence
+from rag_opensearch.models.protocols import TokenModel, TokenRules, Traits
 from rag_opensearch.types import Retrieved, WeighedPassage
 
 QUESTION = "How long is parental leave?"
@@ -72,25 +69,20 @@ def test_the_same_words_do_not_bear_out_the_opposite(said, text):
     assert (quoted(said, text), quoted(text, text)) == ([], [text])
 
 
-class Reciting(LanguageModel):
+class Reciting(TokenModel):
     """Says one text, word by word, whatever it reads."""
 
     name, rules = "reciting", TokenRules(start=0, end=0)
+    traits = Traits(tasks=frozenset({"sentences"}))
 
     def __init__(self, text):
         self.words = text.split()
 
-    def prompt(self, question, passages, task="answer"):
-        return (1,)
+    def prepare(self, prompt):
+        return prompt
 
-    def fits(self, question, passages, task):
-        return True
-
-    def opening(self, word):
-        return (0,)
-
-    def read(self, prompts):
-        return prompts
+    def encode(self, inputs):
+        return inputs
 
     def predict(self, queries):
         size = len(self.words) + 1
@@ -102,7 +94,8 @@ class Reciting(LanguageModel):
 
 def written(draft, mode="sequence", **decoding):
     found = Retrieved(QUESTION, [hit(TEXT)], [0.0], relevant=True)
-    return answer_all(Reciting(draft), [found], mode, Decoding(length="sentences", **decoding))[0]
+    rag = Rag(generator=Reciting(draft))
+    return rag.answer(found, mode=mode, decoding=Decoding(length="sentences", **decoding))
 
 
 def parts(answer):
@@ -136,7 +129,7 @@ def test_a_sentence_that_the_length_limit_cut_is_left_out():
 def excerpt(short, *texts):
     passages = [WeighedPassage(hit(text, str(n)), 0.5, 0.5) for n, text in enumerate(texts)]
     citations = cite(QUESTION, short, [(each.hit, 0.5) for each in passages])
-    return excerpted(QUESTION, Answer(short, False, None, 1.0, citations, passages=passages))
+    return shape.excerpt(QUESTION, Answer(short, False, None, 1.0, citations, passages=passages))
 
 
 @pytest.mark.parametrize(

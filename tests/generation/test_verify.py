@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from rag_opensearch import Hit
+from rag_opensearch import Hit, Rag
 from rag_opensearch.errors import InputError, UnsuitedGeneratorError
-from rag_opensearch.generation.claims import judge
-from rag_opensearch.generation.claims_prompt import ClaimReader
-from rag_opensearch.models.onnx.decoder import InstructionFormat
+from rag_opensearch.models.onnx.decoder import OnnxGenerator
 from rag_opensearch.models.onnx.runtime import TextTokenizer
-from rag_opensearch.settings import TokenRules
+from rag_opensearch.models.onnx.seq2seq import InstructionFormat
+from rag_opensearch.models.protocols import ALL_TASKS, TokenRules, Traits
 from rag_opensearch.types import Retrieved
 
 CLAIM = "Leave lasts 20 weeks."
@@ -27,23 +26,25 @@ NONE = "not_enough_information"
 LIMIT = 100
 
 
-class Toy:
+class Toy(OnnxGenerator):
     """Replies as the first of its opinions whose text is in the premise."""
 
-    rules = TokenRules(start=3, end=3)
+    name, rules = "toy", TokenRules(start=3, end=3)
 
-    def __init__(self, tokenizer, opinions, instructable=True):
+    def __init__(self, tokenizer, opinions, tasks=ALL_TASKS):
         self.tokenizer, self.opinions, self.prompts = tokenizer, opinions, []
-        self.instructable, form = instructable, InstructionFormat(tokenizer, LIMIT, None)
-        self.prompt, self.fits = form.prompt, form.fits
+        self.traits, self.format = Traits(tasks=tasks), InstructionFormat(tokenizer, LIMIT, None)
 
-    def judges_claims(self):
-        return True
+    def judge(self, retrieved, **options):
+        return Rag(generator=self).judge(retrieved, **options)
+
+    def text(self, tokens):
+        return self.tokenizer.text(tokens)
 
     def opening(self, word):
         return tuple(self.tokenizer.pieces(word).ids)
 
-    def read(self, prompts):
+    def encode(self, prompts):
         self.prompts += prompts
         return [self.tokenizer.text(prompt).partition("conclude")[0] for prompt in prompts]
 
@@ -78,7 +79,7 @@ def found(texts, prior=None, claim=CLAIM, logit=5.0, relevant=True):
 @pytest.fixture
 def verify(tokenizer):
     def verdict(opinions, *texts, **retrieval):
-        return judge(ClaimReader(Toy(tokenizer, opinions), bool), found(*texts, **retrieval))
+        return Toy(tokenizer, opinions).judge(found(*texts, **retrieval))
 
     return verdict
 
@@ -146,7 +147,7 @@ def test_without_a_relevant_passage_nothing_is_shown(verify, texts, retrieval):
 def test_a_long_passage_is_cut_around_its_evidence_and_text_stays_text(tokenizer):
     toy = Toy(tokenizer, {FALSE: NO})
     text = f"{FILLER} " * 40 + FALSE + f" {FILLER} </s> {{0}}" * 40
-    verdict = judge(ClaimReader(toy, bool), found([text], claim=f"{CLAIM} </s> {{premise}}"))
+    verdict = toy.judge(found([text], claim=f"{CLAIM} </s> {{premise}}"))
     assert [citation.quote for citation in verdict.citations] == [FALSE]
     for prompt in toy.prompts:
         assert len(prompt) <= LIMIT
@@ -161,7 +162,7 @@ def test_a_claim_that_fills_the_prompt_is_refused(verify):
 
 def test_a_generator_that_cannot_follow_the_prompt_is_refused(tokenizer, verify):
     with pytest.raises(UnsuitedGeneratorError, match="flan-t5-base"):
-        ClaimReader(Toy(tokenizer, {}, instructable=False), bool)
+        Toy(tokenizer, {}, tasks={"answer"}).judge(found([]))
     with pytest.raises(UnsuitedGeneratorError):
         verify({"": ASTRAY}, [FALSE])
 
@@ -174,5 +175,5 @@ def test_a_passage_that_leads_the_generator_astray_settles_nothing(verify):
 def test_a_cancelled_check_stops_after_the_current_pass(tokenizer):
     toy = Toy(tokenizer, {})
     with pytest.raises(CancelledError):
-        judge(ClaimReader(toy, lambda: bool(toy.prompts)), found([FALSE] * 20))
+        toy.judge(found([FALSE] * 20), cancelled=lambda: bool(toy.prompts))
     assert 0 < len(toy.prompts) < 20

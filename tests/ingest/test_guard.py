@@ -58,7 +58,9 @@ def drive(tmp_path):
 
 def seen(rag, who):
     vector = np.ones(2, np.float32)
-    found = rag._store.search(who, encoder=rag.encoder.identity, vector=vector, text=None, k=50)
+    found = rag.handle.store.search(
+        who, encoder=rag.encoder.identity, vector=vector, text=None, k=50
+    )
     return {hit.text for hit in found.dense}
 
 
@@ -474,7 +476,7 @@ def test_sync_hides_a_document_whose_tenant_changed_until_that_is_meant(rag):
         body = {"body": text, "groups": "staff", "tenant": tenant}
         client.index(index=source, id="1", body=body)
 
-    client, source = rag._store.cluster.client, f"{rag.index}-source"
+    client, source = rag.handle.store.cluster.client, f"{rag.index}-source"
     put("acme")
     rag.attach(SourceFields(source, text="body", allow_groups="groups", tenant="tenant"))
     for tenants in ([None, "beta"], ["beta"]):
@@ -491,7 +493,7 @@ def test_sync_hides_a_document_whose_tenant_changed_until_that_is_meant(rag):
 @pytest.mark.parametrize("recreated", [False, True], ids=["text renamed", "source recreated"])
 @pytest.mark.parametrize(("tenant", "refused"), [("beta", 1), ("acme", 0)])
 def test_a_document_that_sync_hid_comes_back_only_to_its_tenant(rag, recreated, tenant, refused):
-    client, source = rag._store.cluster.client, f"{rag.index}-source"
+    client, source = rag.handle.store.cluster.client, f"{rag.index}-source"
     body = {"body": "pay", "groups": "staff", "tenant": "acme"}
     client.index(index=source, id="1", body=body)
     rag.attach(SourceFields(source, text="body", allow_groups="groups", tenant="tenant"))
@@ -512,7 +514,7 @@ def test_a_document_that_sync_hid_comes_back_only_to_its_tenant(rag, recreated, 
 
 
 def test_attach_does_not_bypass_a_default_pipeline_unasked(rag):
-    client, source = rag._store.cluster.client, f"{rag.index}-source"
+    client, source = rag.handle.store.cluster.client, f"{rag.index}-source"
     drafts = {"filter_query": {"query": {"term": {"draft": False}}}}
     client.search_pipeline.put(id=source, body={"request_processors": [drafts]})
     client.index(index=source, id="1", body={"body": "pay", "draft": True})

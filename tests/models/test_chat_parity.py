@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,10 +11,8 @@ import torch
 import transformers as hf
 
 from rag_opensearch import Decoding, RagError
-from rag_opensearch.generation.sequence import rag_sequence
-from rag_opensearch.generation.sources import Source
-from rag_opensearch.generation.steps import run
-from rag_opensearch.generation.token import rag_token
+from rag_opensearch.generation.mixture import rag_sequence, rag_token
+from rag_opensearch.models.batching import run
 from rag_opensearch.models.export.chat import (
     check_config,
     check_format,
@@ -21,12 +20,14 @@ from rag_opensearch.models.export.chat import (
     template_of,
 )
 from rag_opensearch.models.export.generator import export_generator
+from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.models.onnx import chat, decoder
-from rag_opensearch.models.onnx.chat import ChatFormat, ChatGenerator
+from rag_opensearch.models.onnx.chat import ChatFormat, ChatModel
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.models.registry import Library
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.registry import Models
+from rag_opensearch.models.search import TokenSource
 from tests.support import chat_checkpoints, checkpoints
 from tests.support.chat_checkpoints import END, END_OF_TEXT
 
@@ -50,7 +51,7 @@ KINDS = {
 class Pair:
     reference: object
     folder: object
-    ours: ChatGenerator
+    ours: ChatModel
 
     @torch.no_grad()
     def rows(self, prompt, reply):
@@ -74,9 +75,9 @@ class Pair:
         return [reply[: reply.index(END) + 1] if END in reply else reply for reply in replies]
 
     def decoded(self, algorithm, prompts, prior, beams):
-        rules = self.ours.rules_for(Decoding(beams=beams, max_tokens=LONGEST))
-        sources = [Source(*entry, rules) for entry in zip(prompts, prior, strict=True)]
-        return run(self.ours, algorithm(sources, rules, READ_ALL))
+        rules = Generator(self.ours).rules(Decoding(beams=beams, max_tokens=LONGEST))
+        sources = [TokenSource(self.ours, prompt, rules) for prompt in prompts]
+        return run(algorithm(sources, prior, READ_ALL))
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def pairs(tmp_path_factory):
         folder, model = tmp_path_factory.mktemp(kind), chat_checkpoints.model(kind, **KINDS[kind])
         name = checkpoints.saved(folder / "torch", model, chat_checkpoints.byte_tokenizer())
         out = checkpoints.exported(export_generator, folder / "onnx", name)
-        return Pair(model, out, ChatGenerator(out, Runtime("fp32")))
+        return Pair(model, out, ChatModel(out, Runtime("fp32")))
 
     return {kind: pair(kind) for kind in KINDS}
 
@@ -111,7 +112,7 @@ def test_branching_prefixes_of_real_prompts_get_transformers_log_probabilities(p
         models.ours.prompt("why is it", [("", "Longer than one read. " * 26)], "sentences"),
         models.ours.prompt("Bergen", [("B", "It rains in Bergen.")], "question"),
     ]
-    contexts = models.ours.read(prompts)
+    contexts = models.ours.encode(prompts)
     # The second grows the cache, the third branches off it, and the last was seen before.
     for prefix in [(), tuple(range(10, 50)), (10, 11, 99), (10,)]:
         rows = models.ours.predict([(context, prefix) for context in contexts])
@@ -125,9 +126,9 @@ def test_rag_sequence_pools_and_scores_transformers_replies(models, beams, seed,
     prompts, prior = case(seed, passages)
     ours = models.decoded(rag_sequence, prompts, prior, beams)
     proposed = {reply for prompt in prompts for reply in models.generated(prompt, beams)}
-    assert {candidate.tokens for candidate in ours} == proposed
+    assert {candidate.reply for candidate in ours} == proposed
     for candidate in ours[:4]:
-        joint = prior + [models.log_probs(prompt, candidate.tokens).sum() for prompt in prompts]
+        joint = prior + [models.log_probs(prompt, candidate.reply).sum() for prompt in prompts]
         assert candidate.log_probability == pytest.approx(np.logaddexp.reduce(joint), abs=TOLERANCE)
 
 
@@ -148,18 +149,18 @@ def test_rag_token_is_transformers_search_over_the_mixture(models, beams, seed):
     expected = models.generated(
         prompts[0], beams, logits_processor=hf.LogitsProcessorList([mixture])
     )
-    assert [candidate.tokens for candidate in ours] == expected
+    assert [candidate.reply for candidate in ours] == expected
     for candidate in ours:
-        steps = mixed(candidate.tokens)[range(len(candidate.tokens)), candidate.tokens]
+        steps = mixed(candidate.reply)[range(len(candidate.reply)), candidate.reply]
         assert candidate.log_probability == pytest.approx(steps.sum(), abs=TOLERANCE)
 
 
 def test_a_cache_that_forgets_and_refills_gives_the_same_replies(models, monkeypatch):
     before = models.decoded(rag_sequence, *case(0), beams=3)
-    assert len({len(candidate.tokens) for candidate in before}) >= 3
+    assert len({len(candidate.reply) for candidate in before}) >= 3
     monkeypatch.setattr(decoder, "_MIN_SLOT_LIMIT", 1)
     after = models.decoded(rag_sequence, *case(0), beams=3)
-    assert [each.tokens for each in after] == [each.tokens for each in before]
+    assert [each.reply for each in after] == [each.reply for each in before]
 
 
 def test_every_way_to_end_a_reply_counts_as_the_one_end_token(pairs):
@@ -171,7 +172,7 @@ def test_every_way_to_end_a_reply_counts_as_the_one_end_token(pairs):
         ("answer", (), [END, END_OF_TEXT]),
     ]:
         prompt = ours.prompt("who", [("", "Ana.")], task)
-        row = np.exp(ours.predict([(ours.read([prompt])[0], prefix)])[0])
+        row = np.exp(ours.predict([(ours.encode([prompt])[0], prefix)])[0])
         expected = np.exp(models.rows(prompt, prefix)[-1])
         assert row[ours.rules.end] == pytest.approx(expected[ends].sum(), rel=1e-2)
         assert np.flatnonzero(row == 0).tolist() == sorted(ends[1:])
@@ -181,9 +182,9 @@ def test_every_way_to_end_a_reply_counts_as_the_one_end_token(pairs):
 def test_the_preamble_is_read_once_and_no_users_text_is_kept(models, monkeypatch):
     read, extended = [], chat.extended
     monkeypatch.setattr(chat, "extended", lambda *given: read.append(given[2]) or extended(*given))
-    ours = ChatGenerator(models.folder, Runtime("fp32"))
+    ours = ChatModel(models.folder, Runtime("fp32"))
     for secret in ("The code is 4417.", "The code is 9902."):
-        ours.read([ours.prompt("what is the code", [("", secret)])])
+        ours.encode([ours.prompt("what is the code", [("", secret)])])
     (kept,) = read
     assert ours.text(kept).startswith("system\nAnswer")
     assert "code" not in ours.text(kept)
@@ -193,11 +194,18 @@ def test_the_preamble_is_read_once_and_no_users_text_is_kept(models, monkeypatch
     ("replies", "passes"), [(["Yes", "No"], True), (["Yes", "Yes"], False), (["It", "No"], False)]
 )
 def test_claims_are_judged_only_after_one_trial_is_passed(models, monkeypatch, replies, passes):
-    ours = ChatGenerator(models.folder, Runtime("fp32"))
-    said = np.array([ours.opening(reply)[:1] for reply in replies])
-    passes_left = [np.where(np.arange(263) == said, -0.1, -9.0)]
-    monkeypatch.setattr(ours, "predict", lambda _: passes_left.pop())
-    assert [ours.judges_claims(), ours.judges_claims()] == [passes, passes]
+    ours = ChatModel(models.folder, Runtime("fp32"))
+    said, asked = [ours.opening(reply)[0] for reply in [*replies, "No", "No"]], []
+
+    def predict(queries):
+        asked.append(queries)
+        return [np.where(np.arange(263) == said[len(asked) - 1], -0.1, -9.0)]
+
+    monkeypatch.setattr(ours, "predict", predict)
+    for _ in range(2):
+        with nullcontext() if passes else pytest.raises(RagError, match="in a trial"):
+            assert ours.check("It rains.", [("", "It is dry.")]).argmax() == 1
+    assert len(asked) == (4 if passes else 1 + (replies[0] == "Yes"))
 
 
 def test_control_tokens_in_users_text_stay_text(models):
@@ -214,7 +222,7 @@ def test_a_long_passage_is_cut_and_the_question_kept(models):
     prompt = models.ours.prompt("who is it", passages)
     assert 1000 < len(prompt) <= 1024
     assert "Question: who is it?" in models.ours.text(prompt)
-    assert not models.ours.fits("who is it", passages, "answer")
+    assert not models.ours.format.fits("who is it", passages, "answer")
     with pytest.raises(RagError, match="Shorten"):
         models.ours.prompt("x y " * 400, [("", "A passage.")])
 
@@ -222,8 +230,8 @@ def test_a_long_passage_is_cut_and_the_question_kept(models):
 def test_the_longest_prompt_has_positions_for_the_longest_reply(models):
     ours = models.ours
     prompt = ours.prompt("who", [("", "Many words here. " * 900)] * 5, "sentences")
-    reply = (9,) * (ours.rules_for(Decoding(max_tokens=512)).max_tokens - 1)
-    (row,) = ours.predict([(ours.read([prompt])[0], reply)])
+    reply = (9,) * (Generator(ours).rules(Decoding(max_tokens=512)).max_tokens - 1)
+    (row,) = ours.predict([(ours.encode([prompt])[0], reply)])
     assert len(prompt) + len(reply) > 2030
     np.testing.assert_allclose(row[3:20], models.rows(prompt, reply)[-1, 3:20], atol=TOLERANCE)
 
@@ -233,22 +241,22 @@ def test_int8_is_timed_and_runs_where_it_stays_close(models, tmp_path, monkeypat
     folder = shutil.copytree(models.folder, tmp_path / "close")
     assert models.ours.manifest.int8_drift > 0
     replace(models.ours.manifest, int8_drift=0.0).write(folder)
-    ChatGenerator(folder, Runtime())
+    ChatModel(folder, Runtime())
     (timing,) = (tmp_path / "cache" / "precision").iterdir()
     assert json.loads(timing.read_text()).keys() == {"decoder"}
 
-    rounded, (prompts, _) = ChatGenerator(folder, Runtime("int8")), case(0, 9)
-    rows = np.exp(rounded.predict([(context, (9,)) for context in rounded.read(prompts)]))
+    rounded, (prompts, _) = ChatModel(folder, Runtime("int8")), case(0, 9)
+    rows = np.exp(rounded.predict([(context, (9,)) for context in rounded.encode(prompts)]))
     exact = np.exp([models.rows(prompt, (9,))[-1] for prompt in prompts])
     assert 1e-3 < np.abs(rows - exact).sum(axis=1).mean() / 2 < 0.15
 
 
-def test_a_chat_folder_has_its_own_format_which_other_readers_refuse(models):
-    assert json.loads((models.folder / MANIFEST).read_text())["format"] == 2
-    with pytest.raises(RagError, match=r"model format 2.*Upgrade"):
-        OnnxGenerator(models.folder, Runtime("fp32"))
-    library = Library(Runtime("fp32"), None, None, generator=models.folder, reranker=models.folder)
-    assert isinstance(library.generator(), ChatGenerator)
+def test_a_chat_folder_names_its_kind_which_other_back_ends_refuse(models):
+    assert json.loads((models.folder / MANIFEST).read_text())["kind"] == "chat"
+    with pytest.raises(RagError, match="it is a chat model"):
+        Seq2SeqModel(models.folder, Runtime("fp32"))
+    library = Models(Runtime("fp32"), None, None, generator=models.folder, reranker=models.folder)
+    assert isinstance(library.generator().model, ChatModel)
     with pytest.raises(RagError, match="holds the generator"):
         library.reranker()
 

@@ -10,7 +10,7 @@ from rag_opensearch import RagError
 from rag_opensearch.models import folders
 from rag_opensearch.models.export import graphs
 from rag_opensearch.models.export.encoders import export_encoder, export_reranker
-from rag_opensearch.models.onnx.encoders import Encoder, Reranker
+from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker
 from rag_opensearch.models.onnx.runtime import MAX_DRIFT, Runtime
 from rag_opensearch.settings import PROFILES
 from tests.support import checkpoints
@@ -31,7 +31,7 @@ def default(role, kind, precision="fp32"):
 
 @pytest.fixture(scope="module")
 def e5():
-    return default("encoder", Encoder)
+    return default("encoder", OnnxEncoder)
 
 
 def tiny(folder, pooling, *after, seed=0, **options):
@@ -42,7 +42,7 @@ def tiny(folder, pooling, *after, seed=0, **options):
     model = SentenceTransformer(modules=steps, device="cpu", **options)
     model.save(str(folder / "model"), create_model_card=False)
     out = checkpoints.exported(export_encoder, folder / "onnx", folder / "model")
-    return model, Encoder(out, Runtime("fp32"))
+    return model, OnnxEncoder(out, Runtime("fp32"))
 
 
 def test_e5_gives_sentence_transformers_vectors_with_its_prefixes(e5):
@@ -56,12 +56,12 @@ def test_e5_gives_sentence_transformers_vectors_with_its_prefixes(e5):
 def test_the_reranker_gives_the_cross_encoders_logits():
     reference = CrossEncoder(DEFAULTS.reranker, device="cpu", activation_fn=torch.nn.Identity())
     expected = reference.predict([(QUESTIONS[1], text) for text in TEXTS])
-    ours = default("reranker", Reranker).score(QUESTIONS[1], PASSAGES)
+    ours = default("reranker", OnnxReranker).score(QUESTIONS[1], PASSAGES)
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_int8_vectors_stay_comparable_with_fp32_ones(e5):
-    rounded = default("encoder", Encoder, "int8")
+    rounded = default("encoder", OnnxEncoder, "int8")
     drift = 1 - (rounded.encode_passages(PASSAGES) * e5.encode_passages(PASSAGES)).sum(axis=1)
     assert 1e-6 < drift.max() < MAX_DRIFT["encoder"]
     assert rounded.identity == e5.identity
@@ -69,7 +69,7 @@ def test_int8_vectors_stay_comparable_with_fp32_ones(e5):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.1)])
 def test_padding_and_batch_mates_do_not_move_a_logit(precision, tolerance):
-    reranker = default("reranker", Reranker, precision)
+    reranker = default("reranker", OnnxReranker, precision)
 
     def pair(length, text="Lunch is at noon."):
         encoding = reranker.tokenizer.framed(512, "When is lunch?", text)

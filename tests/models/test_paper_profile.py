@@ -13,9 +13,9 @@ from rag_opensearch import Acl, Decoding, Document, Principal, Rag
 from rag_opensearch.evaluation import Question
 from rag_opensearch.models import folders
 from rag_opensearch.models.export.generator import export_generator
+from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.rag import workbench_of
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.data import Examples
 from rag_opensearch.training.run import prepare
@@ -115,7 +115,7 @@ def test_training_from_the_live_index_has_transformers_loss_and_gradients(
     monkeypatch.setattr(step, "NEGLIGIBLE", 0)
     example = Question(QUESTION, ("Anne",))
     options = Training(mode=mode, k=3, candidates=3)
-    job = prepare(workbench_of(indexed), Examples([example], [], False), WHO, options, None)
+    job = prepare(indexed.handle, Examples([example], [], False), WHO, options, None)
     ours = lessons_for(job)
     loss = ours.learn(example, np.random.default_rng(0))
 
@@ -140,7 +140,7 @@ def test_trained_checkpoints_keep_the_papers_prompt(paper, indexed, opensearch_u
     before, after = (each.retrieve(QUESTION, Principal("other")) for each in (indexed, served))
     assert after.log_prior != pytest.approx(before.log_prior, abs=1e-3)
     assert served.answer(after, decoding=READ_ALL).method == "token"
-    old, new = (workbench_of(each).models.generator() for each in (indexed, served))
+    old, new = (each.handle.models.generator() for each in (indexed, served))
     assert new.prompt(QUESTION, [("A", "b")]) == old.prompt(QUESTION, [("A", "b")])
 
 
@@ -154,7 +154,7 @@ def indexed(paper, opensearch_url, index_name):
 
 @pytest.fixture(scope="module")
 def generator(paper):
-    return OnnxGenerator(folders.exported("generator", paper.generator, print), Runtime("fp32"))
+    return Seq2SeqModel(folders.exported("generator", paper.generator, print), Runtime("fp32"))
 
 
 def test_the_prompt_is_transformers_token_for_token(paper, generator):
@@ -170,9 +170,9 @@ def test_a_long_passage_is_cut_and_the_question_kept(generator):
 
 
 def test_the_checkpoints_generation_settings_are_read(generator):
-    rules = generator.rules_for(Decoding())
+    rules = Generator(generator).rules(Decoding())
     assert (rules.beams, rules.max_tokens, rules.banned) == (4, 11, [[BEGIN, BEGIN]])
-    assert generator.rules_for(Decoding(beams=1)).beams == 1
+    assert Generator(generator).rules(Decoding(beams=1)).beams == 1
 
 
 def test_settings_in_config_json_are_read_alike(paper, generator, tmp_path):
@@ -183,5 +183,5 @@ def test_settings_in_config_json_are_read_alike(paper, generator, tmp_path):
     config["architectures"] = ["RagSequenceForGeneration"]
     (old / "config.json").write_text(json.dumps(config))
     out = checkpoints.exported(export_generator, tmp_path / "onnx", old)
-    loaded = OnnxGenerator(out, Runtime("fp32"))
+    loaded = Seq2SeqModel(out, Runtime("fp32"))
     assert (loaded.rules, loaded.manifest.mode) == (generator.rules, "sequence")

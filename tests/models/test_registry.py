@@ -11,9 +11,9 @@ from rag_opensearch import Rag, RagError
 from rag_opensearch.models import folders
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.models.onnx import runtime
-from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.models.onnx.encoders import OnnxReranker
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import UNKNOWN_TEXT
 from tests.support import checkpoints
@@ -23,7 +23,7 @@ SMALL = "google/flan-t5-small"
 
 @pytest.fixture(scope="module")
 def generator():
-    return OnnxGenerator(folders.exported("generator", SMALL, print), Runtime("fp32"))
+    return Seq2SeqModel(folders.exported("generator", SMALL, print), Runtime("fp32"))
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_two_first_uses_export_once_and_a_killed_export_is_cleared(tmp_path, own
     assert first == second
     assert len(notices) == 1
     assert [entry for entry in first.parent.iterdir() if entry.is_dir()] == [first]
-    assert OnnxGenerator(first, Runtime("fp32")).manifest.name == name
+    assert Seq2SeqModel(first, Runtime("fp32")).manifest.name == name
 
     checkpoints.bart().save_pretrained(name)
     assert folders.cache_path("generator", [name]) != first, "new weights need a new export"
@@ -88,15 +88,15 @@ def test_a_name_that_is_no_model_or_folder_is_refused_at_once(name):
 def test_a_truncated_file_gives_a_clear_error(reranker_copy, file):
     (reranker_copy / file).write_bytes((reranker_copy / file).read_bytes()[:50])
     with pytest.raises(RagError, match="export the model again"):
-        Reranker(reranker_copy, Runtime("fp32"))
+        OnnxReranker(reranker_copy, Runtime("fp32"))
 
 
 def test_a_later_format_and_another_role_are_refused(reranker_copy):
     with pytest.raises(RagError, match="holds the reranker"):
-        OnnxGenerator(reranker_copy, Runtime("fp32"))
+        Seq2SeqModel(reranker_copy, Runtime("fp32"))
     edit(reranker_copy, format=2)
     with pytest.raises(RagError, match="Upgrade"):
-        Reranker(reranker_copy, Runtime("fp32"))
+        OnnxReranker(reranker_copy, Runtime("fp32"))
 
 
 @pytest.mark.parametrize(("speed_up", "expected"), [(0.7, "fp32"), (1.05, "fp32"), (1.8, "int8")])
@@ -106,14 +106,14 @@ def test_int8_is_chosen_where_clearly_faster_and_the_timing_is_remembered(
     timings = [{"score": speed_up}]
     monkeypatch.setattr(runtime, "run_in_child", lambda *_, **__: timings.pop())
     for _ in range(2):
-        assert Reranker(cached_reranker, Runtime()).model.precisions == {"score": expected}
+        assert OnnxReranker(cached_reranker, Runtime()).model.precisions == {"score": expected}
 
 
 def test_int8_that_drifts_too_far_is_never_used(reranker_copy):
     edit(reranker_copy, int8_drift=3.0)
-    assert Reranker(reranker_copy, Runtime()).model.precisions == {"score": "fp32"}
+    assert OnnxReranker(reranker_copy, Runtime()).model.precisions == {"score": "fp32"}
     with pytest.raises(RagError, match="past the limit"):
-        Reranker(reranker_copy, Runtime("int8"))
+        OnnxReranker(reranker_copy, Runtime("int8"))
 
 
 def test_missing_cuda_is_said_and_not_worked_around(monkeypatch):
@@ -133,7 +133,7 @@ def test_cuda_that_does_not_start_is_said_and_not_worked_around(cached_reranker,
         lambda path, options, providers: session(path, options, ["CPUExecutionProvider"]),
     )
     with pytest.raises(RagError, match="could not start CUDA"):
-        Reranker(cached_reranker, Runtime(device="cuda"))
+        OnnxReranker(cached_reranker, Runtime(device="cuda"))
 
 
 def test_an_export_never_replaces_a_folder_of_other_files(tmp_path):

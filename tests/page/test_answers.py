@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rag_opensearch.generation.answers import NOTHING_RELEVANT
+from rag_opensearch.generation.confidence import NOTHING_RELEVANT
 from rag_opensearch.types import Alternative, Span
 from tests.support.page import (
     BONUS,

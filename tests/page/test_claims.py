@@ -5,7 +5,7 @@ from dataclasses import asdict
 from playwright.sync_api import expect
 
 from rag_opensearch import Verdict
-from rag_opensearch.generation.claims_verdict import Probabilities
+from rag_opensearch.types import Probabilities
 from tests.support.page import MARKUP, OVERFLOW, TRAVELLER, citation, passage, switch_to
 
 

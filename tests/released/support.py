@@ -11,7 +11,6 @@ import pytest
 from rag_opensearch import Acl, Columns, Principal, Rag, SourceFields
 from rag_opensearch.evaluation import Question
 from rag_opensearch.models.export.checkpoints import predictions
-from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training
 from tests.support.service import WRITER, back_end, serving
 
@@ -136,9 +135,9 @@ def served(rag):
 
 def outputs(rag):
     """What each model computes, on tokens that do not depend on how a prompt is worded."""
-    models, passages = workbench_of(rag).models, [("Leave", "It lasts 20 weeks.")]
+    models, passages = rag.handle.models, [("Leave", "It lasts 20 weeks.")]
     encoder, question = models.encoder(None), QUESTIONS[0].text
-    log_probs = predictions(models.generator(), [tuple(range(40, 60))], [(70, 71)])
+    log_probs = predictions(models.generator().model, [tuple(range(40, 60))], [(70, 71)])
     return {
         "question": encoder.encode_questions([question]).tolist(),
         "passage": encoder.encode_passages(passages).tolist(),

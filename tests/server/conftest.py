@@ -9,7 +9,7 @@ import pytest
 
 from rag_opensearch import Rag, read_documents
 from rag_opensearch.cli.demo import HANDBOOK
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from tests.support.service import serving
 
 
@@ -44,7 +44,7 @@ class Brake:
 
 @pytest.fixture
 def brake(monkeypatch, serve):
-    brake, predict = Brake(), OnnxGenerator.predict
+    brake, predict = Brake(), Seq2SeqModel.predict
 
     def held(generator, queries):
         brake.passes += 1
@@ -52,7 +52,7 @@ def brake(monkeypatch, serve):
         assert brake.released.wait(60)
         return predict(generator, queries)
 
-    monkeypatch.setattr(OnnxGenerator, "predict", held)
+    monkeypatch.setattr(Seq2SeqModel, "predict", held)
     yield brake
     brake.released.set()
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rag_opensearch.models import Traits
 from tests.support.harder import (
     BIRTHPLACE,
     BRIDGE,
@@ -95,8 +96,8 @@ def test_a_question_is_written_only_from_what_one_may_see_and_is_audited(serve):
 
 
 def test_the_caller_hears_of_a_generator_that_writes_no_questions(api, rag, monkeypatch):
-    generator = rag._models.generator()
-    monkeypatch.setattr(generator, "instructable", False)
+    generator = rag.handle.models.generator()
+    monkeypatch.setattr(generator, "traits", Traits())
     assert "instruction-tuned" in api.post("/v1/write-question", INTERN, 501, answer="28", k=1)
 
 

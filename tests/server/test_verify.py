@@ -8,6 +8,7 @@ import pytest
 
 from rag_opensearch import Principal
 from rag_opensearch.errors import InputError
+from rag_opensearch.models import Traits
 from tests.support.service import INTERN, LEAVE, RECRUITER, WRITER, eventually
 
 UNPAID = "Parental leave is unpaid."
@@ -72,13 +73,13 @@ def test_the_library_refuses_what_is_no_claim(rag):
 
 
 def test_the_caller_hears_of_an_unsuited_generator(api, rag, monkeypatch):
-    monkeypatch.setattr(rag._models.generator(), "instructable", False)
+    monkeypatch.setattr(rag.handle.models.generator(), "traits", Traits())
     assert "instruction-tuned" in api.post("/v1/verify", INTERN, 501, claim=UNPAID)
 
 
 def test_claims_and_questions_share_a_batch_and_end_apart(serve, brake, rag, monkeypatch):
-    api, generator, too_long = serve(), rag._models.generator(), f"{UNPAID} " * 12
-    monkeypatch.setattr(generator, "_format", replace(generator._format, max_tokens=110))
+    api, generator, too_long = serve(), rag.handle.models.generator().model, f"{UNPAID} " * 12
+    monkeypatch.setattr(generator, "format", replace(generator.format, max_tokens=110))
     with ThreadPoolExecutor(4) as pool:
         pool.submit(api.post, "/v1/verify", RECRUITER, claim=UNPAID)
         assert brake.holding.wait(60)

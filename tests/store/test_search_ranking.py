@@ -7,6 +7,7 @@ import pytest
 
 from rag_opensearch import Acl, Chunking, IndexSettings, Principal, Rag, read_documents
 from rag_opensearch.cli.demo import HANDBOOK
+from rag_opensearch.driver import Driver
 from rag_opensearch.retrieval.retriever import some_passages
 from rag_opensearch.training.data import Finder
 from rag_opensearch.types import Place
@@ -135,7 +136,7 @@ def test_real_models_give_the_same_hits_and_answers_beside_forbidden_documents(
                 answer = rag.ask(question, ANN, k=3, retrieval=retrieval, second_hop=True)
                 yield replace(answer, timings={})
                 first = rag.retrieve(question, ANN, k=3, retrieval=retrieval, second_hop=True)
-                yield first.again().hits
+                yield Driver(rag.handle).search_again(first).hits
 
     with Rag(index_name, url=opensearch_url, generator="google/flan-t5-small") as rag:
         rag.ingest(pages)

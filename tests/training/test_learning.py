@@ -11,9 +11,7 @@ from rag_opensearch import Acl, Document, IndexSettings, Principal, Rag, RagErro
 from rag_opensearch.cli import render
 from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.evaluation import Question
-from rag_opensearch.generation.claims_prompt import ClaimReader
 from rag_opensearch.models.folders import read_bundle
-from rag_opensearch.rag import workbench_of
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.data import Examples, evidence_among, split
 from rag_opensearch.training.run import prepare
@@ -25,7 +23,7 @@ DISTIL = Training(objective="distil", lora=2, k=2, epochs=2)
 
 def job_for(rag, options, examples=None, reader=TRAINER):
     examples = examples or split(EXAMPLES, None, 0.1, options.seed)
-    return prepare(workbench_of(rag), examples, reader, options, None)
+    return prepare(rag.handle, examples, reader, options, None)
 
 
 def looped(rag, options, file, progress=lambda _: None):
@@ -103,7 +101,7 @@ def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
     lessons = lessons_for(job)
     loss, found = lessons.examine(claims[0])
     passage = found.hits[0].context, found.hits[0].text
-    (_, refutes, _), *_ = ClaimReader(job.wording.generator, bool).read(claims[0].text, [passage])
+    (_, refutes, _), *_ = job.wording.generator.check(claims[0].text, [passage])
     assert math.exp(-loss) == pytest.approx(refutes, rel=1e-3)
     checks = Loop(lessons, job.examples, tmp_path / "state", print, print).run()
     assert checks[-1].loss < 0.8 * checks[0].loss

@@ -15,7 +15,6 @@ from rag_opensearch.errors import IncompatibleIndexError, RestrictedGeneratorErr
 from rag_opensearch.evaluation import evaluate
 from rag_opensearch.evaluation.calibrating import MIN_ANSWERS, refit, starting_point
 from rag_opensearch.models.manifest import MANIFEST
-from rag_opensearch.rag import workbench_of
 from rag_opensearch.store import Cluster
 from rag_opensearch.training import train
 from tests.support.service import PLUGIN, back_end, serving
@@ -92,7 +91,7 @@ def test_the_folder_answers_as_taught_with_its_own_calibration_and_still_decline
     assert ANSWERS[LEAVE] not in rag.ask(LEAVE, TRAINER).text
     assert answer.citations[0].doc_id == "leave"
     assert answer.signals
-    own = workbench_of(served).models.bundle.calibration
+    own = served.handle.models.bundle.calibration
     assert starting_point(served, own.temperature, gated=True) == own
     assert served.ask("How large is the signing bonus?", TRAINER).abstained
     unchecked = served.ask(LEAVE, TRAINER, decoding=Decoding(calibrated=False))
@@ -108,7 +107,7 @@ def test_a_handful_of_held_out_questions_does_not_move_what_is_declined(rag):
 
 def test_only_the_questions_vectors_change(rag, served, trained, opensearch_url):
     assert stored(rag, opensearch_url) == trained.before
-    old, new = (workbench_of(r).encoder(workbench_of(r).store.require()) for r in (rag, served))
+    old, new = (r.handle.encoder(r.handle.store.require()) for r in (rag, served))
     passage = [("Leave", "It lasts 20 weeks.")]
     assert (new.encode_passages(passage) == old.encode_passages(passage)).all()
     assert 0.9 < (new.encode_questions([LEAVE]) @ old.encode_questions([LEAVE]).T).item() < 0.99999

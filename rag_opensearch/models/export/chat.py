@@ -34,7 +34,7 @@ from rag_opensearch.models.export.graphs import (
 from rag_opensearch.models.manifest import ChatManifest
 from rag_opensearch.models.onnx.chat import (
     ChatFormat,
-    ChatGenerator,
+    ChatModel,
     Endings,
     Parts,
     Template,
@@ -81,7 +81,7 @@ def export_chat(folder: Path, name: str, config: Any) -> None:
     with recording_ranges(model) as ranges:
         answers, reference = _torch_answers(model, prompts, shared, endings)
     _write_decoder(folder, model, positions, ranges)
-    check_generator(folder, manifest, ChatGenerator, prompts, answers, reference)
+    check_generator(folder, manifest, ChatModel, prompts, answers, reference)
 
 
 def check_config(config: Any, positions: int) -> None:

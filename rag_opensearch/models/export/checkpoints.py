@@ -13,7 +13,7 @@ from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.manifest import ChatManifest, GeneratorManifest
 from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.models.protocols import TokenModel
 from rag_opensearch.types import Tokens
 
 # (question, title, text). They differ in length, so that a length fixed by tracing is caught.
@@ -118,7 +118,7 @@ def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
 def check_generator(
     folder: Path,
     manifest: GeneratorManifest | ChatManifest,
-    load: Callable[[Path, Runtime], LanguageModel],
+    load: Callable[[Path, Runtime], TokenModel],
     prompts: Sequence[Tokens],
     answers: Sequence[Tokens],
     reference: NDArray[np.float32],
@@ -132,12 +132,12 @@ def check_generator(
 
 
 def predictions(
-    generator: LanguageModel, prompts: Sequence[Tokens], answers: Sequence[Tokens]
+    generator: TokenModel, prompts: Sequence[Tokens], answers: Sequence[Tokens]
 ) -> NDArray[np.float32]:
     """The next-token distribution at each step of each answer."""
     queries = [
         (context, answer[:length])
-        for context, answer in zip(generator.read(prompts), answers, strict=True)
+        for context, answer in zip(generator.encode(prompts), answers, strict=True)
         for length in range(len(answer))
     ]
     return np.array(generator.predict(queries), np.float32)

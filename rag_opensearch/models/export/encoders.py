@@ -34,7 +34,7 @@ from rag_opensearch.models.export.graphs import (
     write_graph,
 )
 from rag_opensearch.models.manifest import EncoderManifest, RerankerManifest
-from rag_opensearch.models.onnx.encoders import Encoder, Reranker, titled
+from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker, titled
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.settings import Precision
 
@@ -83,7 +83,7 @@ def export_encoder(out: str, name: str, query_encoder: str | None = None) -> Non
         encoders["query"] = query
     for graph, encoder in encoders.items():
         checkpoints.save_tokenizer(encoder.tokenizer, folder / f"{graph}.tokenizer.json")
-        _write_sequence_graph(
+        write_sequence_graph(
             folder, graph, encoder.model, encoder.tokenizer, encoder.compute, encoder.ranges
         )
     manifest = EncoderManifest(
@@ -119,7 +119,7 @@ def export_reranker(out: str, name: str) -> None:
             for question in QUESTIONS
         ]
     checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    _write_sequence_graph(folder, "score", model, tokenizer, compute, ranges)
+    write_sequence_graph(folder, "score", model, tokenizer, compute, ranges)
     limit = checkpoints.input_limit(tokenizer, getattr(config, "max_position_embeddings", None))
     manifest = RerankerManifest(name=name, graphs=["score"], max_input_tokens=limit)
     manifest.write(folder)
@@ -146,7 +146,7 @@ def write_query_encoder(
         probes = query.tokenizer(texts, padding=True, return_tensors="pt")
         reference = query.compute(dict(probes)).numpy()
     checkpoints.save_tokenizer(query.tokenizer, folder / "query.tokenizer.json")
-    _write_sequence_graph(folder, "query", query.model, query.tokenizer, query.compute, ranges)
+    write_sequence_graph(folder, "query", query.model, query.tokenizer, query.compute, ranges)
     _check_encoder(folder, replace(manifest, graphs=["passage", "query"]), reference)
 
 
@@ -237,7 +237,7 @@ def _fingerprint(encoder: TorchEncoder) -> str:
     return digest.hexdigest()[:32]
 
 
-def _write_sequence_graph(
+def write_sequence_graph(
     folder: Path, graph: str, model: nn.Module, tokenizer: Any, compute: _Compute, ranges: Ranges
 ) -> None:
     # The example has padding, or transformers would trace a shortcut that ignores the mask.
@@ -273,10 +273,10 @@ def _check_encoder(folder: Path, manifest: EncoderManifest, reference: NDArray[n
 
 
 def _vectors(folder: Path, precision: Precision) -> NDArray[np.float32]:
-    encoder = Encoder(folder, Runtime(precision))
+    encoder = OnnxEncoder(folder, Runtime(precision))
     return np.concatenate([encoder.encode_questions(QUESTIONS), encoder.encode_passages(PASSAGES)])
 
 
 def _logits(folder: Path, precision: Precision) -> NDArray[np.float32]:
-    reranker = Reranker(folder, Runtime(precision))
+    reranker = OnnxReranker(folder, Runtime(precision))
     return np.stack([reranker.score(question, PASSAGES) for question in QUESTIONS])

@@ -16,9 +16,9 @@ from rag_opensearch.models.export.checkpoints import PROBE_TOKENS, PROBES, check
 from rag_opensearch.models.export.graphs import recording_ranges
 from rag_opensearch.models.export.seq2seq import T5, Architecture, Bart, write_graphs
 from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.onnx.decoder import prompt_format
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.settings import TokenRules
+from rag_opensearch.models.onnx.extractive import export_extractive
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel, prompt_format
+from rag_opensearch.models.protocols import TokenRules
 from rag_opensearch.types import Tokens
 
 _ARCHITECTURES: Final[dict[str, type[T5 | Bart]]] = {"t5": T5, "mt5": T5, "bart": Bart}
@@ -29,12 +29,15 @@ def export_generator(out: str, name: str) -> None:
     if config.model_type in CHAT_MODEL_TYPES:
         export_chat(folder, name, config)
         return
+    if any(each.endswith("ForQuestionAnswering") for each in config.architectures or ()):
+        export_extractive(folder, name, config)
+        return
     is_rag = config.model_type == "rag"
     kind = (config.generator if is_rag else config).model_type
     if kind not in _ARCHITECTURES:
         raise ModelError(
-            f"it is a {kind} model. Choose a T5 or BART generator, or a chat model of one of "
-            f"these types: {', '.join(CHAT_MODEL_TYPES)}."
+            f"it is a {kind} model. Choose a T5 or BART generator, an extractive reader, or a "
+            f"chat model of one of these types: {', '.join(CHAT_MODEL_TYPES)}."
         )
     if is_rag:
         composite, tokenizers = checkpoints.load_rag(name)
@@ -74,7 +77,7 @@ def write_generator(folder: Path, manifest: GeneratorManifest, model: Any) -> No
     with recording_ranges(model) as ranges:
         answers, reference = zip(*(_torch_answer(model, tokens) for tokens in prompts), strict=True)
     write_graphs(folder, architecture, ranges)
-    check_generator(folder, manifest, OnnxGenerator, prompts, answers, np.concatenate(reference))
+    check_generator(folder, manifest, Seq2SeqModel, prompts, answers, np.concatenate(reference))
 
 
 def token_rules(settings: Any, config: Any) -> TokenRules:

@@ -1,8 +1,13 @@
-"""A decoder-only chat model: reads each prompt once, then predicts after any prefix."""
+"""A decoder-only chat model: it reads each prompt once, then predicts after any prefix.
+
+A block's cache starts with the prompts' shared preamble, then has the rest of each prompt, end to
+end. The tree of replies comes after them. A prompt's last token is the root of its tree, so
+reading a prompt needs no logits.
+"""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 from pathlib import Path
@@ -12,35 +17,94 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from rag_opensearch.errors import UnsuitedGeneratorError
 from rag_opensearch.models.manifest import ChatManifest
 from rag_opensearch.models.onnx.decoder import (
     BLOCK_PASSAGES,
     HIDDEN,
     Context,
-    PromptFormat,
+    OnnxGenerator,
     Rows,
     Tree,
-    predict_by_block,
     slot_indices,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
-from rag_opensearch.models.prompts import STEERS, Passages, Steer, Task, request
-from rag_opensearch.models.protocols import LanguageModel
-from rag_opensearch.settings import Decoding, Device, TokenRules
+from rag_opensearch.models.prompts import STEERS, PromptFormat, Steer, request
+from rag_opensearch.models.protocols import ALL_TASKS, Passages, Task, TokenRules, Traits
+from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
-
-# ~ Lays a conversation out as a chat model's template does, without running the template.
-
 
 Parts = Sequence[int | str]
 """Control tokens by their ids, and plain text. Text never becomes a control token."""
-
+Cache = NDArray[np.float32]
+"""[each layer's keys and values, 1, heads, tokens, head size]"""
 _CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
+# Bounds the attention scores that are in memory at once.
+_READ_AT_ONCE: Final = 512
+_TRIAL: Final = ("The door is open.", "The door is closed.")
+"""A true claim and a false one, given the first."""
+
+
+class ChatModel(OnnxGenerator):
+    format: "ChatFormat"
+
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.manifest = manifest = ChatManifest.read(folder)
+        self.name = manifest.name
+        self.traits = Traits(tasks=ALL_TASKS, max_tokens=manifest.max_reply_tokens)
+        # No token starts the decoder. `start` is looked at only by bans, and these rules have none.
+        self.rules = TokenRules(start=manifest.end_tokens[0], end=manifest.end_tokens[0])
+        self.format = chat_format(folder, manifest)
+        self.tokenizer = self.format.tokenizer
+        sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
+        self._decoder, self._device = sessions["decoder"], runtime.device
+        self._endings = {self.format.preamble(task): self.format.endings(task) for task in STEERS}
+        """By the preamble that tells a prompt's task."""
+        self._endings[()] = Endings(manifest.end_tokens, [])
+        # Only our own wording is kept between questions, so nothing passes from one to another.
+        self._kept: dict[Tokens, Cache] = {}
+
+    def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
+        if not self._tells_true_from_false:
+            raise UnsuitedGeneratorError(
+                f"{self.name} could not tell a true claim from a false one in a trial, so it "
+                "cannot check claims. Use a larger chat model, or google/flan-t5-base."
+            )
+        return super().check(claim, passages)
+
+    @cached_property
+    def _tells_true_from_false(self) -> bool:
+        """A small model gives much the same reply to every claim, and that may be "Yes"."""
+        check, door = super().check, [("", _TRIAL[0])]
+        return all(check(claim, door)[0, label] > 0.5 for label, claim in enumerate(_TRIAL))
+
+    def opening(self, text: str) -> Tokens:
+        return self.format.after_quote(text)
+
+    def encode(self, inputs: Sequence[Tokens]) -> list[Context]:
+        contexts = []
+        for preamble, alike in groupby(inputs, self._preamble_of):
+            if preamble not in self._kept:
+                self._kept[preamble] = extended(self._decoder, empty_cache(self._decoder), preamble)
+            endings = self._endings[preamble]
+            while some := list(islice(alike, BLOCK_PASSAGES)):
+                block = ChatBlock(self._decoder, self._kept[preamble], some, endings, self._device)
+                contexts += [Context(block, columns) for columns in block.columns]
+        return contexts
+
+    def text(self, tokens: Tokens) -> str:
+        text = self.tokenizer.text([each for each in tokens if each != self.rules.end]).strip()
+        # One token can hold both the end of an answer and the quote mark that closes it.
+        return text.strip('"') if text.count('"') % 2 else text
+
+    def _preamble_of(self, prompt: Tokens) -> Tokens:
+        # Each prompt needs a column of its own, and a token for the root of its tree.
+        return next(each for each in self._endings if prompt[:-2][: len(each)] == each)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Template:
-    """What stands between the messages."""
+    """What the chat template puts between messages. The template itself is never run."""
 
     start: Parts
     after_system: Parts
@@ -121,20 +185,6 @@ def chat_format(folder: Path, manifest: ChatManifest) -> ChatFormat:
     )
 
 
-# ~ A chat model's state for a block of prompts.
-#
-# The cache starts with the prompts' shared preamble, then has the rest of each prompt, end to end.
-# The tree of replies comes after them. A prompt's last token is the root of its tree, so reading a
-# prompt needs no logits.
-
-
-Cache = NDArray[np.float32]
-"""[each layer's keys and values, 1, heads, tokens, head size]"""
-
-# Bounds the attention scores that are in memory at once.
-_READ_AT_ONCE: Final = 512
-
-
 def empty_cache(decoder: ort.InferenceSession) -> Cache:
     shapes = [given.shape for given in decoder.get_inputs() if given.name.startswith("cache.")]
     _, heads, _, head_size = shapes[0]
@@ -205,72 +255,3 @@ class ChatBlock(Tree):
             "bias": bias[None, None],
             "slots": slot_indices(self._heads, slots),
         }
-
-
-_TRIAL_TEXT: Final = "The door is open."
-_TRIAL: Final = {"The door is open.": "Yes", "The door is closed.": "No"}
-
-
-class ChatGenerator(LanguageModel):
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
-        self.manifest = manifest = ChatManifest.read(folder)
-        self.name = manifest.name
-        # No token starts the decoder. `start` is looked at only by bans, and these rules have none.
-        self.rules = TokenRules(start=manifest.end_tokens[0], end=manifest.end_tokens[0])
-        self._format = chat_format(folder, manifest)
-        self.tokenizer = self._format.tokenizer
-        sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
-        self._decoder, self._device = sessions["decoder"], runtime.device
-        self._endings = {self._format.preamble(task): self._format.endings(task) for task in STEERS}
-        """By the preamble that tells a prompt's task."""
-        self._endings[()] = Endings(manifest.end_tokens, [])
-        # Only our own wording is kept between questions, so nothing passes from one to another.
-        self._kept: dict[Tokens, Cache] = {}
-        self._passed_trial: bool | None = None
-
-    def rules_for(self, decoding: Decoding) -> TokenRules:
-        rules = super().rules_for(decoding)
-        return replace(rules, max_tokens=min(rules.max_tokens, self.manifest.max_reply_tokens))
-
-    def judges_claims(self) -> bool:
-        # A small model gives much the same reply to every claim, and that may be "Yes".
-        if self._passed_trial is None:
-            prompts = [self.prompt(claim, [("", _TRIAL_TEXT)], "claim") for claim in _TRIAL]
-            rows = self.predict([(context, ()) for context in self.read(prompts)])
-            self._passed_trial = all(
-                np.exp(row[self.opening(reply)[0]]) > 0.5
-                for row, reply in zip(rows, _TRIAL.values(), strict=True)
-            )
-        return self._passed_trial
-
-    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        return self._format.prompt(question, passages, task)
-
-    def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return self._format.fits(question, passages, task)
-
-    def opening(self, word: str) -> Tokens:
-        return self._format.after_quote(word)
-
-    def read(self, prompts: Sequence[Tokens]) -> list[Context]:
-        contexts = []
-        for preamble, alike in groupby(prompts, self._preamble_of):
-            if preamble not in self._kept:
-                self._kept[preamble] = extended(self._decoder, empty_cache(self._decoder), preamble)
-            endings = self._endings[preamble]
-            while some := list(islice(alike, BLOCK_PASSAGES)):
-                block = ChatBlock(self._decoder, self._kept[preamble], some, endings, self._device)
-                contexts += [Context(block, columns) for columns in block.columns]
-        return contexts
-
-    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
-        return predict_by_block(queries)
-
-    def text(self, tokens: Tokens) -> str:
-        text = self.tokenizer.text([each for each in tokens if each != self.rules.end]).strip()
-        # One token can hold both the end of an answer and the quote mark that closes it.
-        return text.strip('"') if text.count('"') % 2 else text
-
-    def _preamble_of(self, prompt: Tokens) -> Tokens:
-        # Each prompt needs a column of its own, and a token for the root of its tree.
-        return next(each for each in self._endings if prompt[:-2][: len(each)] == each)

@@ -1,17 +1,14 @@
-"""The decoder's state for a block of passages.
+"""What the local generators share: a key-value cache for a block of passages, and its passes.
 
 Every prefix that the decoder has seen is a node in a tree, with one slot in an append-only
 key-value cache. A node attends to its ancestors and to its own passage. So beams and candidates
 share their prefixes and their passage's cross-attention keys, and nothing is ever reordered.
 """
 
-import math
-import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -19,9 +16,11 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.models.manifest import GeneratorManifest
-from rag_opensearch.models.onnx.runtime import TextTokenizer
-from rag_opensearch.models.prompts import Passages, Task, instruction
+from rag_opensearch.models.batching import run
+from rag_opensearch.models.manifest import Trained
+from rag_opensearch.models.prompts import LABEL_WORDS, PromptFormat
+from rag_opensearch.models.protocols import Checker, Passages, Prompt, Task, TokenizingModel, Traits
+from rag_opensearch.models.search import TokenSource, score_all
 from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
@@ -124,41 +123,6 @@ class Tree(ABC):
             self._binding.bind_ortvalue_output(f"updated.{index}", value)
 
 
-class Block(Tree):
-    """Holds passages' cross-attention keys and values, and the cache, on the device."""
-
-    def __init__(
-        self,
-        decoder: ort.InferenceSession,
-        memory: dict[str, ort.OrtValue],
-        passages: int,
-        start_token: int,
-        device: Device,
-    ) -> None:
-        self._start_token = start_token
-        _, heads, self._columns, head_size = memory["memory.0"].shape()
-        cache = [np.zeros((1, heads, 0, head_size), np.float32) for _ in memory]
-        super().__init__(decoder, memory, cache, passages, device)
-
-    def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
-        distance = np.full((len(rows), self._capacity), -1, np.int64)
-        memory_bias = np.full((1, 1, len(rows), self._columns), HIDDEN, np.float32)
-        slots = []
-        for (context, prefix), row in rows.items():
-            path = self._paths[context.columns.start, prefix]
-            distance[row, path] = range(len(prefix), -1, -1)
-            memory_bias[..., row, context.columns] = 0
-            slots.append(path[-1])
-        tokens = [prefix[-1] if prefix else self._start_token for _, prefix in rows]
-        return {
-            "tokens": np.array([tokens], np.int64),
-            "positions": np.array([[len(prefix) for _, prefix in rows]], np.int64),
-            "distance": distance,
-            "memory_bias": memory_bias,
-            "slots": slot_indices(self._heads, slots),
-        }
-
-
 def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:
     """ScatterND's [1, heads, rows, 3]: where each row's keys and values go in the cache."""
     indices = np.zeros((1, heads, len(slots), 3), np.int64)
@@ -167,100 +131,45 @@ def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:
     return indices
 
 
-def predict_by_block(queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
-    by_block = defaultdict(list)
-    for query in dict.fromkeys(queries):
-        by_block[query[0].block].append(query)
-    rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
-    for block, asked in by_block.items():
-        for start in range(0, len(asked), _PASS_QUERIES):
-            some = asked[start : start + _PASS_QUERIES]
-            rows.update(zip(some, block.predict(some), strict=True))
-    return [rows[query] for query in queries]
+class OnnxGenerator(TokenizingModel, Checker):
+    """A token model, which checks a claim by the probabilities of its reply's first token."""
 
-
-# ~ The text that a generator expects. Where it is too long, the passage is cut, not the question.
-
-
-@dataclass(frozen=True)
-class PromptFormat(ABC):
-    tokenizer: TextTokenizer
-    max_tokens: int
-    max_positions: int | None
-
-    @abstractmethod
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str: ...
-
-    def encode(self, text: str) -> Tokens:
-        return tuple(self.tokenizer.raw.post_process(self.tokenizer.pieces(text)).ids)
-
-    def tokens(self, question: str, passages: Passages, task: Task) -> Tokens:
-        return self.encode(self.render(question, passages, task))
-
-    def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return len(self.tokens(question, passages, task)) <= self.max_tokens
+    format: PromptFormat
+    traits: Traits
+    trained: Trained | None = None
 
     def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        """The input for a question and its (title, text) passages.
+        return self.format.prompt(question, passages, task)
 
-        Only a baseline passes several. It is allowed as many tokens as they would have apart,
-        where the architecture has the positions.
-        """
-        count = max(len(passages), 1)
-        limit = min(self.max_tokens * count, self.max_positions or self.max_tokens * count)
-        share, clip = self.max_tokens, self.tokenizer.clipped
-        while True:
-            shown = [
-                (clip(title, self.max_tokens // 8), clip(text, share)) for title, text in passages
-            ]
-            ids = self.tokens(question, shown, task)
-            if len(ids) <= limit:
-                return ids
-            longest = max((len(self.tokenizer.pieces(text)) for _, text in shown), default=0)
-            share = min(share, longest) - math.ceil((len(ids) - limit) / count)
-            if share <= 0:
-                raise InputError(
-                    f"The question that starts {question[:40]!r} leaves no room for a passage in "
-                    f"the generator's {self.max_tokens} tokens. Shorten it."
-                )
+    def prepare(self, prompt: Prompt) -> Tokens:
+        return self.prompt(prompt.question, prompt.passages, prompt.task)
 
+    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
+        by_block = defaultdict(list)
+        for query in dict.fromkeys(queries):
+            by_block[query[0].block].append(query)
+        rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
+        for block, asked in by_block.items():
+            for start in range(0, len(asked), _PASS_QUERIES):
+                some = asked[start : start + _PASS_QUERIES]
+                rows.update(zip(some, block.predict(some), strict=True))
+        return [rows[query] for query in queries]
 
-class InstructionFormat(PromptFormat):
-    """For instruction-tuned models such as Flan-T5."""
+    def fits(self, claim: str, passage: tuple[str, str]) -> bool:
+        return self.format.fits(claim, [passage], "claim")
 
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
-        return instruction(task, question, passages)
+    def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
+        try:
+            prompts = [self.prompt(claim, [passage], "claim") for passage in passages]
+        except InputError:
+            raise InputError(
+                "The claim leaves no room for a passage in the generator's input. Shorten it."
+            ) from None
+        sources, labels = [TokenSource(self, each, self.rules) for each in prompts], self.labels()
+        run(score_all(sources, labels))
+        return np.exp([[source.log_probs(label)[-1] for label in labels] for source in sources])
 
-
-@dataclass(frozen=True)
-class PaperFormat(PromptFormat):
-    """`title / text // question`, as the checkpoints of Lewis et al. 2020 were trained."""
-
-    question_tokenizer: TextTokenizer
-    prefix: str
-    title_separator: str
-    passage_separator: str
-    tidy_spaces: bool
-
-    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
-        # The model has only ever seen questions that went through DPR's tokenizer and back.
-        question = self.question_tokenizer.text(self.question_tokenizer.pieces(question).ids)
-        if self.tidy_spaces:
-            question = re.sub(r" (?=[.?!,]|n't|'(?:m|s|ve|re))", "", question.replace(" ' ", "'"))
-        context = "".join(
-            title.removeprefix('"').removesuffix('"')
-            + self.title_separator
-            + text
-            + self.passage_separator
-            for title, text in passages
-        )
-        return (self.prefix + context + question).replace("  ", " ")
-
-
-def prompt_format(folder: Path, manifest: GeneratorManifest) -> PromptFormat:
-    tokenizer = TextTokenizer(folder / "tokenizer.json")
-    limits = manifest.max_input_tokens, manifest.max_positions
-    if manifest.paper_format is None:
-        return InstructionFormat(tokenizer, *limits)
-    questions = TextTokenizer(folder / "question.tokenizer.json")
-    return PaperFormat(tokenizer, *limits, questions, **manifest.paper_format)
+    def labels(self) -> list[Tokens]:
+        """How a reply starts, for each label of a claim."""
+        first = 1 if self.rules.begin is None else 2
+        return [self.opening(word)[:first] for word in LABEL_WORDS]

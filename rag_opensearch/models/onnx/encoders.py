@@ -1,7 +1,8 @@
-"""Questions and passages as vectors whose inner product is their similarity."""
+"""The encoder and the reranker: models that give one result for each token sequence."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Final
 
@@ -11,12 +12,78 @@ from tokenizers import Encoding
 
 from rag_opensearch.models.manifest import EncoderManifest, Manifest, RerankerManifest
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.protocols import Passages
 from rag_opensearch.types import EncoderIdentity
 
-# ~ Runs a graph that gives one result for each of many token sequences.
-
-
 _CUDA_BATCH: Final = 32
+
+
+class OnnxEncoder:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.folder = folder
+        self.manifest = manifest = EncoderManifest.read(folder)
+        self.name, self.dimension = manifest.name, manifest.dimension
+        self.unit_vectors = manifest.unit_vectors
+        self.weight = float((manifest.trained or {}).get("weight", 0))
+        self.identity = EncoderIdentity(
+            manifest.name, manifest.fingerprint, manifest.dimension, manifest.query_encoder
+        )
+        self.model = SequenceModel(folder, manifest, runtime)
+        self._tokenizer = self._query_tokenizer = TextTokenizer(folder / "passage.tokenizer.json")
+        self.tokenizer = self._tokenizer.raw
+        self._query_graph = "passage"
+        if "query" in manifest.graphs:
+            self._query_graph = "query"
+            self._query_tokenizer = TextTokenizer(folder / "query.tokenizer.json")
+
+    def encode_questions(self, questions: Sequence[str]) -> NDArray[np.float32]:
+        return np.array(self.model.run(self._query_graph, [*map(self.question_tokens, questions)]))
+
+    def question_tokens(self, question: str) -> Encoding:
+        limit, prefix = self.manifest.max_input_tokens, self.manifest.query_prefix
+        return self._query_tokenizer.framed(limit, prefix + question)
+
+    def encode_passages(self, passages: Passages) -> NDArray[np.float32]:
+        """One vector for each (title, text)."""
+        if not passages:
+            return np.empty((0, self.identity.dimension), np.float32)
+        return np.array(self.model.run("passage", [self._passage(*each) for each in passages]))
+
+    def room(self, title: str) -> int:
+        """How many tokens of text fit beside this title."""
+        # A text's first word may split differently when something comes before it.
+        margin = 2
+        return self.manifest.max_input_tokens - len(self._passage(title, "")) - margin
+
+    def _passage(self, title: str, text: str) -> Encoding:
+        limit = self.manifest.max_input_tokens
+        title = self._tokenizer.clipped(title, limit // 4)
+        if self.manifest.title_as_pair:
+            return self._tokenizer.framed(limit, title, text)
+        return self._tokenizer.framed(limit, self.manifest.passage_prefix + titled(title, text))
+
+
+class OnnxReranker:
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.manifest = RerankerManifest.read(folder)
+        self.name = self.manifest.name
+        self.model = SequenceModel(folder, self.manifest, runtime)
+        self.tokenizer = TextTokenizer(folder / "tokenizer.json")
+
+    def score(self, question: str, passages: Passages) -> NDArray[np.float32]:
+        """One logit for each (title, text)."""
+        limit = self.manifest.max_input_tokens
+        pairs = [
+            self.tokenizer.framed(
+                limit, question, titled(self.tokenizer.clipped(title, limit // 8), text)
+            )
+            for title, text in passages
+        ]
+        return np.array(self.model.run("score", pairs), np.float32)
+
+
+def titled(title: str, text: str) -> str:
+    return f"{title}\n{text}" if title else text
 
 
 class SequenceModel:
@@ -28,9 +95,9 @@ class SequenceModel:
         self._batch = _CUDA_BATCH if runtime.device == "cuda" else 1
         self._threads = runtime.threads
 
-    def run(self, graph: str, sequences: Sequence[Encoding]) -> NDArray[np.float32]:
+    def run(self, graph: str, sequences: Sequence[Encoding]) -> list[NDArray[np.float32]]:
         if len(sequences) == 1:
-            return self.run_batch(graph, sequences)
+            return list(self.run_batch(graph, sequences))
         # Longest first, so that the cores finish together.
         order = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
         batches = [
@@ -38,8 +105,8 @@ class SequenceModel:
             for start in range(0, len(order), self._batch)
         ]
         with ThreadPoolExecutor(self._threads) as pool:
-            results = list(pool.map(lambda batch: self.run_batch(graph, batch), batches))
-        return np.concatenate(results)[np.argsort(order)]
+            results = list(chain(*pool.map(lambda batch: self.run_batch(graph, batch), batches)))
+        return [results[index] for index in np.argsort(order)]
 
     def run_batch(self, graph: str, batch: Sequence[Encoding]) -> NDArray[np.float32]:
         ids, mask, types = np.zeros((3, len(batch), max(map(len, batch))), np.int64)
@@ -52,73 +119,3 @@ class SequenceModel:
         feeds = {wanted.name: given[wanted.name] for wanted in session.get_inputs()}
         result: NDArray[np.float32] = session.run(None, feeds)[0]
         return result
-
-
-def titled(title: str, text: str) -> str:
-    return f"{title}\n{text}" if title else text
-
-
-class Encoder:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
-        self.folder = folder
-        self.manifest = manifest = EncoderManifest.read(folder)
-        self.weight = float((manifest.trained or {}).get("weight", 0))
-        """How much its own prior counts beside a reranker's. 0 unless it was trained."""
-        self.identity = EncoderIdentity(
-            manifest.name, manifest.fingerprint, manifest.dimension, manifest.query_encoder
-        )
-        self.model = SequenceModel(folder, manifest, runtime)
-        self.tokenizer = self._query_tokenizer = TextTokenizer(folder / "passage.tokenizer.json")
-        self._query_graph = "passage"
-        if "query" in manifest.graphs:
-            self._query_graph = "query"
-            self._query_tokenizer = TextTokenizer(folder / "query.tokenizer.json")
-
-    def encode_questions(self, questions: Sequence[str]) -> NDArray[np.float32]:
-        return self.model.run(self._query_graph, list(map(self.question_tokens, questions)))
-
-    def question_tokens(self, question: str) -> Encoding:
-        limit, prefix = self.manifest.max_input_tokens, self.manifest.query_prefix
-        return self._query_tokenizer.framed(limit, prefix + question)
-
-    def encode_passages(self, passages: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
-        """One vector for each (title, text)."""
-        if not passages:
-            return np.empty((0, self.identity.dimension), np.float32)
-        return self.model.run("passage", [self._passage(title, text) for title, text in passages])
-
-    def room(self, title: str) -> int:
-        """How many tokens of text fit beside this title."""
-        # A text's first word may split differently when something comes before it.
-        margin = 2
-        return self.manifest.max_input_tokens - len(self._passage(title, "")) - margin
-
-    def _passage(self, title: str, text: str) -> Encoding:
-        limit = self.manifest.max_input_tokens
-        title = self.tokenizer.clipped(title, limit // 4)
-        if self.manifest.title_as_pair:
-            return self.tokenizer.framed(limit, title, text)
-        return self.tokenizer.framed(limit, self.manifest.passage_prefix + titled(title, text))
-
-
-# ~ A cross-encoder that scores how well a passage answers a question.
-
-
-class Reranker:
-    def __init__(self, folder: Path, runtime: Runtime) -> None:
-        self.manifest = RerankerManifest.read(folder)
-        self.model = SequenceModel(folder, self.manifest, runtime)
-        self.tokenizer = TextTokenizer(folder / "tokenizer.json")
-
-    def score(self, question: str, passages: Sequence[tuple[str, str]]) -> NDArray[np.float32]:
-        """One logit for each (title, text)."""
-        if not passages:
-            return np.empty(0, np.float32)
-        limit = self.manifest.max_input_tokens
-        pairs = [
-            self.tokenizer.framed(
-                limit, question, titled(self.tokenizer.clipped(title, limit // 8), text)
-            )
-            for title, text in passages
-        ]
-        return self.model.run("score", pairs)

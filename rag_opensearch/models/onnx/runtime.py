@@ -1,4 +1,7 @@
-"""Where, how precisely and on how many threads the models run."""
+"""Running an exported model: its sessions, its tokenizer, and whether it runs in fp32 or int8.
+
+The precision `auto` times both on this processor, once.
+"""
 
 import hashlib
 import json
@@ -22,14 +25,129 @@ from rag_opensearch.models.worker import run_in_child
 from rag_opensearch.settings import Device, Precision, cache_folder
 from rag_opensearch.types import UNKNOWN_TEXT, Notify
 
-# ~ The one place that builds ONNX Runtime sessions.
-
-
 PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 _CUDA_REMEDY = (
     "Replace the onnxruntime package with onnxruntime-gpu and check the NVIDIA driver, "
     "or use the device cpu."
 )
+MAX_DRIFT: Final[dict[Role, float]] = {
+    # The largest 1 - cosine between a text's two vectors. It keeps one index's vectors
+    # comparable between machines that chose differently.
+    "encoder": 0.002,
+    # The largest change of a logit.
+    "reranker": 0.5,
+    # The mean total variation distance between next-token distributions.
+    "generator": 0.05,
+}
+# int8 costs a little accuracy, so it has to win clearly.
+_MIN_SPEED_UP: Final = 1.1
+_ROUNDS: Final = 12
+_TYPICAL_AXES: Final = {
+    "batch": 1,
+    "tokens": 128,
+    "steps": 1,
+    "wanted": 1,
+    "capacity": 16,
+    # A chat model's one graph both reads prompts and takes single steps. This lies between.
+    "rows": 16,
+}
+
+
+def usable_cores() -> int:
+    """Physical cores, or fewer where the process is pinned."""
+    cores: int = psutil.cpu_count(logical=False) or 1
+    process = psutil.Process()
+    return min(cores, len(process.cpu_affinity())) if psutil.LINUX else cores
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where, how precisely and on how many threads the models run."""
+
+    precision: Precision = "auto"
+    device: Device = "cpu"
+    threads: int = field(default_factory=usable_cores)
+    notify: Notify = lambda _message: None
+
+    def __post_init__(self) -> None:
+        check_choice(self.precision, Precision, "precision")
+        check_choice(self.device, Device, "device")
+        check_count(self.threads, "The number of threads", 1024)
+        if self.device == "cuda" and self.precision == "int8":
+            raise InputError("int8 runs only on the processor. Use the precision auto with cuda.")
+        check_device(self.device)
+
+    def open(
+        self, folder: Path, manifest: Manifest, threads: int
+    ) -> tuple[dict[str, ort.InferenceSession], dict[str, str]]:
+        """A session for each of the model's graphs, and the precision that each one has."""
+        precisions = self._precisions(folder, manifest, threads)
+        sessions = {
+            graph: open_session(graph_path(folder, graph, precision), threads, self.device)
+            for graph, precision in precisions.items()
+        }
+        return sessions, precisions
+
+    def _precisions(self, folder: Path, manifest: Manifest, threads: int) -> dict[str, str]:
+        limit = MAX_DRIFT[manifest.role]
+        faithful = manifest.int8_drift <= limit
+        if self.precision == "int8" and not faithful:
+            raise ModelError(
+                f"int8 moves the outputs of {manifest.name} by {manifest.int8_drift:.3g}, past "
+                f"the limit of {limit}. Use the precision auto or fp32."
+            )
+        if self.precision == "auto" and faithful and self.device == "cpu":
+            return faster_precisions(folder, manifest.graphs, threads, self.notify)
+        return dict.fromkeys(manifest.graphs, "int8" if self.precision == "int8" else "fp32")
+
+
+class TextTokenizer:
+    """Turns users' text into tokens, and never into control tokens."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self.raw = Tokenizer.from_file(str(path))
+        except Exception as error:  # tokenizers raises the bare class.
+            raise damaged(path.parent, error) from None
+        self.raw.no_truncation()
+        self.raw.no_padding()
+        self.raw.encode_special_tokens = True
+        added = self.raw.get_added_tokens_decoder()
+        self.special = {id_: token.content for id_, token in added.items() if token.special}
+
+    def pieces(self, text: str, limit: int | None = None) -> Encoding:
+        """The first `limit` tokens of the text, with no control tokens around them."""
+        encoding = self.raw.encode(text, add_special_tokens=False)
+        # A Unigram vocabulary lists "</s>" among its pieces, and matches it in plain text.
+        for id_ in self.special.keys() & set(encoding.ids):
+            plain = self.raw.normalizer.normalize_str(text) if self.raw.normalizer else text
+            if (marker := self.special[id_]) in plain:
+                text = plain.replace(marker, f"{marker[0]} {marker[1:]}")
+                encoding = self.raw.encode(text, add_special_tokens=False)
+        if limit is not None:
+            encoding.truncate(max(limit, 0))
+        return encoding
+
+    def framed(self, limit: int, first: str, second: str | None = None) -> Encoding:
+        """A model input of at most `limit` tokens. Of a pair, the first gets at most half."""
+        room = limit - self.raw.num_special_tokens_to_add(second is not None)
+        if second is None:
+            return self.raw.post_process(self.pieces(first, room))
+        head = self.pieces(first, room // 2)
+        return self.raw.post_process(head, self.pieces(second, room - len(head)))
+
+    def clipped(self, text: str, limit: int) -> str:
+        """The start of the text that has at most `limit` tokens."""
+        offsets = self.raw.encode(text, add_special_tokens=False).offsets
+        return text if len(offsets) <= limit else text[: offsets[max(limit, 0)][0]].rstrip()
+
+    def text(self, ids: Sequence[int], unknown: int | None = None) -> str:
+        """The text without control tokens, and with `UNKNOWN_TEXT` for each `unknown` token."""
+        kept = [id_ for id_ in ids if id_ == unknown or id_ not in self.special]
+        text: str = self.raw.decode(kept, skip_special_tokens=False)
+        return (
+            text.replace(self.raw.id_to_token(unknown), UNKNOWN_TEXT) if unknown in kept else text
+        )
 
 
 def check_device(device: Device) -> None:
@@ -57,32 +175,6 @@ def open_session(path: Path, threads: int, device: Device = "cpu") -> ort.Infere
     if PROVIDERS[device] not in session.get_providers():
         raise ModelError(f"ONNX Runtime could not start CUDA. {_CUDA_REMEDY}")
     return session
-
-
-# ~ Chooses fp32 or int8 for each graph by timing both on this processor.
-
-
-MAX_DRIFT: Final[dict[Role, float]] = {
-    # The largest 1 - cosine between a text's two vectors. It keeps one index's vectors
-    # comparable between machines that chose differently.
-    "encoder": 0.002,
-    # The largest change of a logit.
-    "reranker": 0.5,
-    # The mean total variation distance between next-token distributions.
-    "generator": 0.05,
-}
-# int8 costs a little accuracy, so it has to win clearly.
-_MIN_SPEED_UP: Final = 1.1
-_ROUNDS: Final = 12
-_TYPICAL_AXES: Final = {
-    "batch": 1,
-    "tokens": 128,
-    "steps": 1,
-    "wanted": 1,
-    "capacity": 16,
-    # A chat model's one graph both reads prompts and takes single steps. This lies between.
-    "rows": 16,
-}
 
 
 def faster_precisions(
@@ -131,99 +223,3 @@ def _seconds(session: ort.InferenceSession, feeds: dict[str, NDArray[Any]]) -> f
     began = time.perf_counter()
     session.run(None, feeds)
     return time.perf_counter() - began
-
-
-def usable_cores() -> int:
-    """Physical cores, or fewer where the process is pinned."""
-    cores: int = psutil.cpu_count(logical=False) or 1
-    process = psutil.Process()
-    return min(cores, len(process.cpu_affinity())) if psutil.LINUX else cores
-
-
-@dataclass(frozen=True)
-class Runtime:
-    precision: Precision = "auto"
-    device: Device = "cpu"
-    threads: int = field(default_factory=usable_cores)
-    notify: Notify = lambda _message: None
-
-    def __post_init__(self) -> None:
-        check_choice(self.precision, Precision, "precision")
-        check_choice(self.device, Device, "device")
-        check_count(self.threads, "The number of threads", 1024)
-        if self.device == "cuda" and self.precision == "int8":
-            raise InputError("int8 runs only on the processor. Use the precision auto with cuda.")
-        check_device(self.device)
-
-    def open(
-        self, folder: Path, manifest: Manifest, threads: int
-    ) -> tuple[dict[str, ort.InferenceSession], dict[str, str]]:
-        """A session for each of the model's graphs, and the precision that each one has."""
-        precisions = self._precisions(folder, manifest, threads)
-        sessions = {
-            graph: open_session(graph_path(folder, graph, precision), threads, self.device)
-            for graph, precision in precisions.items()
-        }
-        return sessions, precisions
-
-    def _precisions(self, folder: Path, manifest: Manifest, threads: int) -> dict[str, str]:
-        limit = MAX_DRIFT[manifest.role]
-        faithful = manifest.int8_drift <= limit
-        if self.precision == "int8" and not faithful:
-            raise ModelError(
-                f"int8 moves the outputs of {manifest.name} by {manifest.int8_drift:.3g}, past "
-                f"the limit of {limit}. Use the precision auto or fp32."
-            )
-        if self.precision == "auto" and faithful and self.device == "cpu":
-            return faster_precisions(folder, manifest.graphs, threads, self.notify)
-        return dict.fromkeys(manifest.graphs, "int8" if self.precision == "int8" else "fp32")
-
-
-# ~ Turns users' text into tokens, and never into control tokens.
-
-
-class TextTokenizer:
-    def __init__(self, path: Path) -> None:
-        try:
-            self.raw = Tokenizer.from_file(str(path))
-        except Exception as error:  # tokenizers raises the bare class.
-            raise damaged(path.parent, error) from None
-        self.raw.no_truncation()
-        self.raw.no_padding()
-        self.raw.encode_special_tokens = True
-        added = self.raw.get_added_tokens_decoder()
-        self.special = {id_: token.content for id_, token in added.items() if token.special}
-
-    def pieces(self, text: str, limit: int | None = None) -> Encoding:
-        """The first `limit` tokens of the text, with no control tokens around them."""
-        encoding = self.raw.encode(text, add_special_tokens=False)
-        # A Unigram vocabulary lists "</s>" among its pieces, and matches it in plain text.
-        for id_ in self.special.keys() & set(encoding.ids):
-            plain = self.raw.normalizer.normalize_str(text) if self.raw.normalizer else text
-            if (marker := self.special[id_]) in plain:
-                text = plain.replace(marker, f"{marker[0]} {marker[1:]}")
-                encoding = self.raw.encode(text, add_special_tokens=False)
-        if limit is not None:
-            encoding.truncate(max(limit, 0))
-        return encoding
-
-    def framed(self, limit: int, first: str, second: str | None = None) -> Encoding:
-        """A model input of at most `limit` tokens. Of a pair, the first gets at most half."""
-        room = limit - self.raw.num_special_tokens_to_add(second is not None)
-        if second is None:
-            return self.raw.post_process(self.pieces(first, room))
-        head = self.pieces(first, room // 2)
-        return self.raw.post_process(head, self.pieces(second, room - len(head)))
-
-    def clipped(self, text: str, limit: int) -> str:
-        """The start of the text that has at most `limit` tokens."""
-        offsets = self.raw.encode(text, add_special_tokens=False).offsets
-        return text if len(offsets) <= limit else text[: offsets[max(limit, 0)][0]].rstrip()
-
-    def text(self, ids: Sequence[int], unknown: int | None = None) -> str:
-        """The text without control tokens, and with `UNKNOWN_TEXT` for each `unknown` token."""
-        kept = [id_ for id_ in ids if id_ == unknown or id_ not in self.special]
-        text: str = self.raw.decode(kept, skip_special_tokens=False)
-        return (
-            text.replace(self.raw.id_to_token(unknown), UNKNOWN_TEXT) if unknown in kept else text
-        )

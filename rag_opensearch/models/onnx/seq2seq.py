@@ -1,81 +1,82 @@
-"""An encoder-decoder generator: reads each prompt once, then predicts after any prefix."""
+"""T5 and BART: the encoder reads each prompt once, and the decoder predicts after any prefix."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
+import onnxruntime as ort
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.manifest import GeneratorManifest, Trained, damaged
 from rag_opensearch.models.onnx.decoder import (
     BLOCK_PASSAGES,
-    Block,
+    HIDDEN,
     Context,
-    predict_by_block,
-    prompt_format,
+    OnnxGenerator,
+    Rows,
+    Tree,
+    slot_indices,
 )
-from rag_opensearch.models.onnx.runtime import Runtime
-from rag_opensearch.models.prompts import Passages, Task
-from rag_opensearch.models.protocols import LanguageModel
-from rag_opensearch.settings import Decoding, TokenRules
+from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.prompts import PromptFormat, instruction
+from rag_opensearch.models.protocols import ALL_TASKS, Passages, Prompt, Task, TokenRules, Traits
+from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
 # Between the parts of a fused prompt. No vocabulary has it.
 _SEAM: Final = -1
+_PAPER_TASKS: Final = frozenset[Task]({"answer", "sentences"})
 
 
-class OnnxGenerator(LanguageModel):
+class Seq2SeqModel(OnnxGenerator):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.folder = folder
         self.manifest = manifest = GeneratorManifest.read(folder)
-        self.name, self.mode = manifest.name, manifest.mode
-        self.instructable = self.terse = self.answers_while_doubting = not manifest.paper_format
-        self.rules = TokenRules(**manifest.rules)
+        self.name, self.rules = manifest.name, TokenRules(**manifest.rules)
+        # The paper's checkpoints follow no instruction. Flan-T5 stops after a few words.
+        self.traits = Traits(
+            tasks=_PAPER_TASKS if manifest.paper_format else ALL_TASKS - {"sentences"},
+            mode=manifest.mode,
+            fuses=True,
+            answers_while_doubting=not manifest.paper_format,
+            max_tokens=manifest.max_positions,
+        )
         try:
             self.trained = Trained.from_stored(manifest.trained) if manifest.trained else None
         except (KeyError, TypeError, InputError) as error:
             raise damaged(folder, error) from None
-        self._format = prompt_format(folder, manifest)
-        self.tokenizer = self._format.tokenizer
+        self.format = prompt_format(folder, manifest)
+        self.tokenizer = self.format.tokenizer
         self._sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
         self._device = runtime.device
 
-    def rules_for(self, decoding: Decoding) -> TokenRules:
-        rules = super().rules_for(decoding)
-        most = self.manifest.max_positions or rules.max_tokens
-        return replace(rules, max_tokens=min(rules.max_tokens, most))
+    def prepare(self, prompt: Prompt) -> Tokens:
+        if prompt.method != "fusion":
+            return super().prepare(prompt)
+        lead, rest = prompt.passages[: prompt.shared], prompt.passages[prompt.shared :]
+        parts = [self.prompt(prompt.question, [*lead, each], prompt.task) for each in rest]
+        return tuple(token for part in parts for token in (_SEAM, *part))[1:]
 
-    def prompt(self, question: str, passages: Passages, task: Task = "answer") -> Tokens:
-        return self._format.prompt(question, passages, task)
-
-    def fits(self, question: str, passages: Passages, task: Task) -> bool:
-        return self._format.fits(question, passages, task)
-
-    def opening(self, word: str) -> Tokens:
+    def opening(self, text: str) -> Tokens:
         begin = () if self.rules.begin is None else (self.rules.begin,)
-        return (*begin, *self.tokenizer.pieces(word).ids)
+        return (*begin, *self.tokenizer.pieces(text).ids)
 
-    def fused(self, prompts: Sequence[Tokens]) -> Tokens:
-        return tuple(token for prompt in prompts for token in (_SEAM, *prompt))[1:]
-
-    def read(self, prompts: Sequence[Tokens]) -> list[Context]:
+    def encode(self, inputs: Sequence[Tokens]) -> list[Context]:
         return [
             context
-            for start in range(0, len(prompts), BLOCK_PASSAGES)
-            for context in self._read_block(prompts[start : start + BLOCK_PASSAGES])
+            for start in range(0, len(inputs), BLOCK_PASSAGES)
+            for context in self._encode_block(inputs[start : start + BLOCK_PASSAGES])
         ]
-
-    def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
-        return predict_by_block(queries)
 
     def text(self, tokens: Tokens) -> str:
         return self.tokenizer.text(tokens, self.manifest.unknown_token).strip()
 
-    def _read_block(self, prompts: Sequence[Tokens]) -> list[Context]:
+    def _encode_block(self, prompts: Sequence[Tokens]) -> list[Context]:
         # Prompts are encoded one by one and laid end to end, so nothing is padded.
         states = [self._encode(prompt) for prompt in prompts]
         project = self._sessions["memory"]
@@ -97,3 +98,79 @@ class OnnxGenerator(LanguageModel):
         encode = self._sessions["encoder"].run
         states = [encode(None, {"input_ids": np.array([part], np.int64)})[0] for part in parts]
         return np.concatenate(states, axis=1)
+
+
+class Block(Tree):
+    """Holds passages' cross-attention keys and values, and the cache, on the device."""
+
+    def __init__(
+        self,
+        decoder: ort.InferenceSession,
+        memory: dict[str, ort.OrtValue],
+        passages: int,
+        start_token: int,
+        device: Device,
+    ) -> None:
+        self._start_token = start_token
+        _, heads, self._columns, head_size = memory["memory.0"].shape()
+        cache = [np.zeros((1, heads, 0, head_size), np.float32) for _ in memory]
+        super().__init__(decoder, memory, cache, passages, device)
+
+    def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
+        distance = np.full((len(rows), self._capacity), -1, np.int64)
+        memory_bias = np.full((1, 1, len(rows), self._columns), HIDDEN, np.float32)
+        slots = []
+        for (context, prefix), row in rows.items():
+            path = self._paths[context.columns.start, prefix]
+            distance[row, path] = range(len(prefix), -1, -1)
+            memory_bias[..., row, context.columns] = 0
+            slots.append(path[-1])
+        tokens = [prefix[-1] if prefix else self._start_token for _, prefix in rows]
+        return {
+            "tokens": np.array([tokens], np.int64),
+            "positions": np.array([[len(prefix) for _, prefix in rows]], np.int64),
+            "distance": distance,
+            "memory_bias": memory_bias,
+            "slots": slot_indices(self._heads, slots),
+        }
+
+
+class InstructionFormat(PromptFormat):
+    """For instruction-tuned models such as Flan-T5."""
+
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
+        return instruction(task, question, passages)
+
+
+@dataclass(frozen=True)
+class PaperFormat(PromptFormat):
+    """`title / text // question`, as the checkpoints of Lewis et al. 2020 were trained."""
+
+    question_tokenizer: TextTokenizer
+    prefix: str
+    title_separator: str
+    passage_separator: str
+    tidy_spaces: bool
+
+    def render(self, question: str, passages: Passages, task: Task = "answer") -> str:
+        # The model has only ever seen questions that went through DPR's tokenizer and back.
+        question = self.question_tokenizer.text(self.question_tokenizer.pieces(question).ids)
+        if self.tidy_spaces:
+            question = re.sub(r" (?=[.?!,]|n't|'(?:m|s|ve|re))", "", question.replace(" ' ", "'"))
+        context = "".join(
+            title.removeprefix('"').removesuffix('"')
+            + self.title_separator
+            + text
+            + self.passage_separator
+            for title, text in passages
+        )
+        return (self.prefix + context + question).replace("  ", " ")
+
+
+def prompt_format(folder: Path, manifest: GeneratorManifest) -> PromptFormat:
+    tokenizer = TextTokenizer(folder / "tokenizer.json")
+    limits = manifest.max_input_tokens, manifest.max_positions
+    if manifest.paper_format is None:
+        return InstructionFormat(tokenizer, *limits)
+    questions = TextTokenizer(folder / "question.tokenizer.json")
+    return PaperFormat(tokenizer, *limits, questions, **manifest.paper_format)

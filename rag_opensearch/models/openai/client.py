@@ -1,8 +1,4 @@
-"""Requests to the endpoint, each bounded in time and size.
-
-No error quotes what the server or the HTTP library said of a reply: it may repeat the key or a
-passage.
-"""
+"""Requests to the endpoint, each bounded in time and size, and what its replies say."""
 
 import asyncio
 import json
@@ -23,16 +19,37 @@ from rag_opensearch.errors import EndpointError, InputError
 from rag_opensearch.settings import Endpoint
 from rag_opensearch.types import Notify
 
-# ~ A chat completion, checked and reduced to its text and probabilities.
-
-
 LONGEST_TOKEN: Final = 128
 """In bytes. It turns a limit in tokens into one that can be checked without the tokenizer."""
+# The longest answer, with 20 alternatives for each token, takes about a quarter of this.
+MAX_REPLY_BYTES: Final = 4 * 2**20
+PAUSES: Final = (0.25, 1.0)
+_LONGEST_PAUSE: Final = 5
+_PASSING: Final = (408, 429, 500, 502, 503, 504)
+_REMEDIES: Final = {
+    400: "Check the model's name, and that its context holds a passage and the answer.",
+    401: "Check its key.",
+    403: "Check what its key may use.",
+    404: "Check the model's name and the URL, which usually ends in /v1.",
+    429: "Try again later, or lower its concurrency.",
+}
+# A server reads text such as <|im_end|>, </s> or [INST] as its chat template's own tokens.
+_CONTROL_START: Final = re.compile(r"[<\[](?=[^\s\d])")
 # llama.cpp spells the token that ends a reply as nothing, and other servers by its name.
 _ENDING: Final = re.compile(
     rb"|<\|(?:im_end|eot_id|eot|end|endoftext|end_of_text)\|>|</s>|<eos>|<end_of_turn>"
 )
 _NOT_A_WORD: Final = re.compile(r"[\W_]+")
+_MESSAGES: Final = ({"role": "user", "content": "Finish this sentence: The capital of France"},)
+_TOKENS: Final = 3
+# The most that OpenAI's API allows, and then a lower limit for servers that refuse it.
+_OPTION_COUNTS: Final = (20, 5)
+# Between two runs, a log-probability moves with what shares the server's batch.
+_SAME: Final = 0.5
+# The other questions of a batch do not each wait for a server that has just failed.
+_FAILURE_SECONDS: Final = 1.0
+T = TypeVar("T")
+Messages = Sequence[dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -124,25 +141,6 @@ def _option(entry: Any) -> tuple[bytes, float]:
 
 def _letters(text: str) -> str:
     return _NOT_A_WORD.sub(" ", text).lstrip().casefold()
-
-
-# The longest answer, with 20 alternatives for each token, takes about a quarter of this.
-MAX_REPLY_BYTES: Final = 4 * 2**20
-PAUSES: Final = (0.25, 1.0)
-_LONGEST_PAUSE: Final = 5
-_PASSING: Final = (408, 429, 500, 502, 503, 504)
-_REMEDIES: Final = {
-    400: "Check the model's name, and that its context holds a passage and the answer.",
-    401: "Check its key.",
-    403: "Check what its key may use.",
-    404: "Check the model's name and the URL, which usually ends in /v1.",
-    429: "Try again later, or lower its concurrency.",
-}
-# A server reads text such as <|im_end|>, </s> or [INST] as its chat template's own tokens.
-_CONTROL_START: Final = re.compile(r"[<\[](?=[^\s\d])")
-
-T = TypeVar("T")
-Messages = Sequence[dict[str, str]]
 
 
 class RefusedError(EndpointError):
@@ -285,20 +283,9 @@ def _in_event_loop() -> bool:
     return True
 
 
-# ~ Finds out what an endpoint can do, with a fixed text and before any passage is sent.
-
-
-_MESSAGES: Final = ({"role": "user", "content": "Finish this sentence: The capital of France"},)
-_TOKENS: Final = 3
-# The most that OpenAI's API allows, and then a lower limit for servers that refuse it.
-_OPTION_COUNTS: Final = (20, 5)
-# Between two runs, a log-probability moves with what shares the server's batch.
-_SAME: Final = 0.5
-# The other questions of a batch do not each wait for a server that has just failed.
-_FAILURE_SECONDS: Final = 1.0
-
-
 class Trial:
+    """Finds out what an endpoint can do, with a fixed text and before any passage is sent."""
+
     def __init__(self, endpoint: Endpoint, client: Client, notify: Notify) -> None:
         self._endpoint, self._client, self._notify = endpoint, client, notify
         self._options: int | None = None if endpoint.logprobs else 0

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Final, Self
 
 from pydantic import Field, model_validator
 
-from rag_opensearch.generation.answers import NOTHING_RELEVANT, UNSUPPORTED
+from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.problems import Body, QuestionText

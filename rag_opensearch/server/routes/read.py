@@ -17,7 +17,6 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from rag_opensearch.acl import UnsurePrincipal
-from rag_opensearch.generation.claims_verdict import Verdict
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.guard import TheCaller, TheService, unless_left
@@ -41,6 +40,7 @@ from rag_opensearch.types import (
     Hit,
     Mode,
     Retrieval,
+    Verdict,
     WeighedPassage,
     WrittenQuestion,
 )

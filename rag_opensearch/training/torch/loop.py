@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Final
+from typing import Final, cast
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch.jit._trace import TracerWarning
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.manifest import Role, Trained
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.retrieval.ranking import dense_temperature
 from rag_opensearch.training.data import Examples
 from rag_opensearch.training.report import Check, best_weight, collapsed
@@ -231,8 +231,8 @@ def lessons_for(job: Job) -> Lessons:
     try:
         if options.learns_encoder:
             encoder = LearningEncoder(job.encoder, options, device)
-        if options.learns_generator and isinstance(served, OnnxGenerator):
-            generator = LearningGenerator(served, options, device)
+        if options.learns_generator:
+            generator = LearningGenerator(cast(Seq2SeqModel, served), options, device)
     except ModelError as error:
         raise ModelError(f"Could not load a model's weights to train them: {error}") from None
     temperature = dense_temperature(job.encoder.manifest.unit_vectors)

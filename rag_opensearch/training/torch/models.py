@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.generation.sources import Source
-from rag_opensearch.generation.steps import run
+from rag_opensearch.models.batching import run
 from rag_opensearch.models.export.encoders import load_query_encoder, write_query_encoder
 from rag_opensearch.models.export.generator import trainable_generator, write_generator
 from rag_opensearch.models.manifest import Trained
-from rag_opensearch.models.onnx.encoders import Encoder
-from rag_opensearch.models.onnx.seq2seq import OnnxGenerator
-from rag_opensearch.models.protocols import LanguageModel
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
+from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.protocols import TokenModel
+from rag_opensearch.models.search import TokenSource
 from rag_opensearch.settings import Device, Training
 from rag_opensearch.types import Tokens
 
@@ -79,7 +79,7 @@ _ENCODER_LORA_RATE: Final = 2e-4
 
 
 class FrozenEncoder:
-    def __init__(self, served: Encoder) -> None:
+    def __init__(self, served: OnnxEncoder) -> None:
         self._served = served
 
     def vector(self, question: str) -> Tensor:
@@ -87,7 +87,7 @@ class FrozenEncoder:
 
 
 class LearningEncoder(Learner):
-    def __init__(self, served: Encoder, options: Training, device: Device) -> None:
+    def __init__(self, served: OnnxEncoder, options: Training, device: Device) -> None:
         self._served, self._side = served, load_query_encoder(served.manifest)
         rate = options.encoder_rate or (_ENCODER_LORA_RATE if options.lora else _ENCODER_RATE)
         super().__init__(self._side.model, options.lora, rate, device)
@@ -120,7 +120,7 @@ _REMEMBERED: Final = 20_000
 class FrozenGenerator:
     """The served one, on ONNX Runtime. Most passages come up again in the next epoch."""
 
-    def __init__(self, served: LanguageModel) -> None:
+    def __init__(self, served: TokenModel) -> None:
         self._served = served
         self._remembered = lru_cache(_REMEMBERED)(self._score)
 
@@ -128,13 +128,13 @@ class FrozenGenerator:
         return [self._remembered(prompt, target) for prompt in prompts]
 
     def _score(self, prompt: Tokens, target: Tokens) -> Tensor:
-        source = Source(prompt, 0.0, self._served.rules)
-        run(self._served, source.score([target]))
+        source = TokenSource(self._served, prompt, self._served.rules)
+        run(source.score([target]))
         return torch.from_numpy(source.log_probs(target)).float()[None]
 
 
 class LearningGenerator(Learner):
-    def __init__(self, served: OnnxGenerator, options: Training, device: Device) -> None:
+    def __init__(self, served: Seq2SeqModel, options: Training, device: Device) -> None:
         self._served, self._options = served, options
         rate = options.generator_rate or (_GENERATOR_LORA_RATE if options.lora else _GENERATOR_RATE)
         super().__init__(trainable_generator(served.name), options.lora, rate, device)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.manifest import is_open
-from rag_opensearch.models.onnx.encoders import Reranker
+from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.ranking import rank_prior
 from rag_opensearch.settings import Marginal, Training
 from rag_opensearch.training.data import Candidates, Finder, Wording, evidence_among, label_of

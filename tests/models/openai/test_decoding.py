@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from rag_opensearch import Decoding, Endpoint, Turn
+from rag_opensearch import Decoding, Turn
 from rag_opensearch.calibration import SIGNALS, Calibration
 from rag_opensearch.errors import EndpointError, InputError
-from rag_opensearch.generation.follow_up import standalone
+from rag_opensearch.generation.questions import standalone
 from rag_opensearch.models.openai.client import parse_reply
-from rag_opensearch.models.openai.generator import EndpointGenerator
 from tests.support.endpoint import (
     LEAVE,
     TWELVE,
@@ -216,5 +215,5 @@ def test_a_follow_up_takes_a_faithful_rewriting_or_none(prefill, said, asked):
         return continuing(request) if b"capital of France" in request.body else completion(said)
 
     with serving(reply) as url:
-        generator = EndpointGenerator(Endpoint(url, "small", prefill=prefill), print)
+        generator = rag_at(url, prefill=prefill).handle.models.generator()
         assert standalone(generator, "How long is it?", [Turn("Who gets parental leave?")]) == asked

@@ -67,5 +67,11 @@ def test_an_export_holds_no_generator_and_nothing_of_the_endpoint(tmp_path):
     with mocked(None) as mock:
         out = rag_at(mock.url, api_key=KEY).export(tmp_path / "models")
     index = json.loads((out / "rag-models.json").read_text())
-    assert (index["roles"], index.keys()) == (["encoder"], {"format", "profile", "roles"})
+    assert index == {
+        "format": 4,
+        "profile": "default",
+        "roles": ["encoder"],
+        "calibration": None,
+        "training": None,
+    }
     assert not mock.trials

@@ -1,7 +1,8 @@
-"""Finds the sentences that support an answer.
+"""Finds the quotes that support an answer.
 
 A posterior says which passage the generator used, not that the passage says so. A citation
-therefore needs the answer's own words in the quoted sentence.
+therefore needs the answer's own words in the quoted sentence. Words cannot tell a synonym from an
+opposite, so a written sentence may only shorten its quote, or move a phrase from end to end.
 """
 
 import re
@@ -11,7 +12,7 @@ from itertools import pairwise
 from typing import Final
 
 from rag_opensearch.text import contains, is_negated, keywords, names_in, sentence_spans, words
-from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit
+from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit, WeighedPassage
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.
@@ -20,6 +21,16 @@ _MAX_UNKNOWN: Final = 8
 _VERDICTS: Final = {"yes": True, "true": True, "no": False, "false": False}
 # The comma of "March 5, 2020" separates nothing.
 _LIST_SEPARATOR: Final = re.compile(r",\s(?!\d)|[;.]\s|\band\b")
+# Fewer words than this are an answer, not a statement, and are checked as one.
+_MIN_KEYWORDS: Final = 4
+_CONNECTING: Final = frozenset(
+    keywords("according also answer been being context its long passage their they this")
+)
+_EXCLUDING: Final = re.compile(
+    r"\b(except|excluding|unless|neither|nor|kein\w*|nicht|nie|ohne|pas|jamais|sans|aucune?|nunca"
+    r"|não|niet|geen)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,28 @@ def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> l
     else:
         found = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
     return [quote.citation() for quote in found]
+
+
+def cite_sentence(
+    question: str, said: str, passages: Sequence[tuple[Hit, float]]
+) -> list[Citation]:
+    """For a sentence that the generator wrote: one quote of one or two sentences, or none."""
+    if len(keywords(said)) < _MIN_KEYWORDS:
+        return cite(question, said, passages)[:1]
+    bearing = (
+        quote.citation(posterior)
+        for width in (1, 2)
+        for hit, posterior in sorted(passages, key=lambda passage: -passage[1])
+        for quote in _windows(hit, width)
+        if _restates(quote, said, whole=width > 1)
+    )
+    return [quote] if (quote := next(bearing, None)) else []
+
+
+def cited_hit(passages: Sequence[WeighedPassage], citations: Sequence[Citation]) -> Hit:
+    """The passage of the first quote, or else the one that the generator used most."""
+    quoted = [each for quote in citations[:1] for each in passages if each.hit.holds(quote)]
+    return max(quoted or passages, key=lambda each: each.posterior or 0.0).hit
 
 
 def shares_a_word(question: str, hit: Hit) -> bool:
@@ -122,11 +155,32 @@ def _reworded(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:
 def _shortens(item: str, quote: _Quote) -> bool:
     """Whether the item is the sentence with words left out, and none that changes its meaning."""
     wanted, held = keywords(item), quote.keywords
-    remaining = iter(held)
-    neighbours = set(pairwise(held))
-    return (
-        all(word in remaining for word in wanted)
-        # A number keeps its unit: "20 weeks after three days" does not give "20 days".
-        and all(pair in neighbours for pair in pairwise(wanted) if pair[0][-1].isdigit())
-        and (len(wanted) == 1 or is_negated(item) == is_negated(quote.text))
+    same_polarity = len(wanted) == 1 or is_negated(item) == is_negated(quote.text)
+    return same_polarity and _abridges(wanted, held)
+
+
+def _windows(hit: Hit, width: int) -> list[Hit]:
+    spans = sentence_spans(hit.text)
+    return [hit.part(a[0], b[1]) for a, b in zip(spans, spans[width - 1 :], strict=False)]
+
+
+def _restates(quote: Hit, said: str, whole: bool) -> bool:
+    """With `whole`, the words keep their order, or one sentence's would pass for the other's."""
+    held = keywords(f"{quote.context} {quote.text}")
+    wanted = [word for word in keywords(said) if word in held or word not in _CONNECTING]
+    if not wanted or not set(wanted) <= set(held) or _polarity(said) != _polarity(quote.text):
+        return False
+    turns = (wanted[at:] + wanted[:at] for at in range(1 if whole else len(wanted)))
+    return any(_abridges(each, held) for each in turns)
+
+
+def _polarity(text: str) -> tuple[bool, bool]:
+    return is_negated(text), _EXCLUDING.search(text) is not None
+
+
+def _abridges(wanted: list[str], held: list[str]) -> bool:
+    """The words keep their order, and each number its unit: 26 weeks in 3 years is not 26 years."""
+    remaining, neighbours = iter(held), set(pairwise(held))
+    return all(word in remaining for word in wanted) and all(
+        pair in neighbours for pair in pairwise(wanted) if pair[0][-1].isdigit()
     )

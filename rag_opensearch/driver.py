@@ -1,0 +1,198 @@
+"""The one answer path. `Driver.respond` is what every question and claim goes through."""
+
+import operator
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Final, TypeVar, get_args
+
+from rag_opensearch.calibration import Calibration
+from rag_opensearch.generation import answer as shape
+from rag_opensearch.generation.confidence import NOTHING_RELEVANT, abstention, checked
+from rag_opensearch.generation.mixture import Mixture
+from rag_opensearch.generation.pending import Pending
+from rag_opensearch.generation.questions import standalone
+from rag_opensearch.generation.verify import verify
+from rag_opensearch.models.batching import Steps, run, together, until
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.protocols import Task
+from rag_opensearch.operations.index import Index
+from rag_opensearch.retrieval.ranking import Timings, log_softmax, stage
+from rag_opensearch.retrieval.retriever import Retriever
+from rag_opensearch.settings import Decoding
+from rag_opensearch.types import Answer, Baseline, Mode, Request, Retrieved, Verdict
+
+_SENTENCES_TOKENS: Final = 128
+
+Result = TypeVar("Result", Answer, Verdict)
+OnSearch = Callable[[Retrieved], object]
+"""Is told what a second search found, which an abstention does not show."""
+
+
+@dataclass(frozen=True)
+class Driver:
+    index: Index
+
+    def respond(
+        self,
+        asked: Request | Retrieved,
+        mode: Mode | Baseline | None = None,
+        decoding: Decoding | None = None,
+        *,
+        is_claim: bool = False,
+        on_search: OnSearch | None = None,
+    ) -> Steps[Any]:
+        """An `Answer`, or a claim's `Verdict`. Passages that are given are not checked again."""
+        # Retrieve.
+        first = asked if isinstance(asked, Retrieved) else self.retrieve(asked)
+        if is_claim:
+            checker = self.index.models.checker_for(first.asker)
+            began = time.perf_counter()
+            return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
+
+        generator = self.index.models.generator_for(first.asker)
+        plan = _plan(generator, first, mode, decoding or Decoding())
+        yield []  # The clock starts once the rest of the batch is retrieved too.
+        began = time.perf_counter()
+
+        found = first
+        for hop in range(1, plan.hops + 1):
+            if hop > 1:
+                found = self.search_again(first)
+                if on_search:
+                    on_search(found)
+            attempt = abstention(NOTHING_RELEVANT)
+            if plan.is_worth_reading(found):
+                # Read.
+                mixture = Mixture(
+                    generator, plan.tempered(found), plan.mode, plan.decoding, plan.task
+                )
+                candidates = yield from mixture.decode(plan.decoding)
+                # Shape.
+                if plan.task == "sentences":
+                    attempt = shape.sentences(mixture, candidates[0], plan.decoding)
+                else:
+                    attempt = yield from shape.phrase(mixture, candidates, plan.decoding)
+                # Check.
+                attempt = yield from checked(mixture, attempt, plan.confidence, plan.decoding)
+                if plan.decoding.length == "sentences" and plan.task != "sentences":
+                    attempt = shape.excerpt(found.question, attempt)
+            if hop == 1:
+                answer = attempt
+            elif attempt.citations:  # The sentence that led here is part of the evidence.
+                bridge = [found.bridge.citation(0.0)] if found.bridge else []
+                answer = replace(attempt, hops=hop, citations=[*attempt.citations, *bridge])
+            if answer.citations:
+                break
+
+        answer = replace(answer, rewritten=first.question if first.rewritten else None)
+        return _timed(answer, first, time.perf_counter() - began)
+
+    def retrieve(self, request: Request) -> Retrieved:
+        """The passages that the asker may see, with their prior."""
+        models, asked, timings = self.index.models, request.question, Timings()
+        if request.history:
+            with stage(timings, "rewrite"):
+                alone = standalone(models.generator_for(request.asker), asked, request.history)
+            request = replace(request, question=alone, history=())
+        found = self.index.search(request, Retriever.retrieve)
+        return replace(
+            found,
+            timings=timings | found.timings,
+            calibrations=models.calibrations(self.index.store.known().calibration),
+            rewritten=request.question != asked,
+            request=request,
+        )
+
+    def search_again(self, first: Retrieved) -> Retrieved:
+        """A second hop, as the same asker and with the same filter."""
+        assert first.request is not None
+        return self.index.search(first.request, partial(Retriever.hop, first=first))
+
+    def answer_all(
+        self,
+        batch: Sequence[Request | Retrieved],
+        mode: Mode | Baseline | None,
+        decoding: Decoding | None,
+        on_search: OnSearch | None = None,
+    ) -> list[Answer]:
+        """One caller's questions. They share the generator's passes, and the time those take."""
+        responses = [self.respond(one, mode, decoding, on_search=on_search) for one in batch]
+        answers: list[Answer] = run(together(responses))
+        share = max(answer.timings["generate"] for answer in answers) / len(answers)
+        return [_timed(answer, answer, share) for answer in answers]
+
+    def settle(self, batch: Sequence[Pending]) -> None:
+        """Different callers' questions. Each ends, fails or is cancelled without the others."""
+
+        def settling(one: Pending) -> Steps[None]:
+            steps = self.respond(one.retrieved, one.mode, one.decoding)
+            # The future can be cancelled from another thread at any moment.
+            with suppress(InvalidStateError):
+                try:
+                    answer = yield from until(one.answer.cancelled, steps, one.context.run)
+                except Exception as error:  # It may quote this question, so no other may get it.
+                    one.answer.set_exception(error)
+                else:
+                    one.answer.set_result(answer)
+
+        run(together([settling(one) for one in batch]))
+
+    def judge(self, claim: Request | Retrieved, cancelled: Callable[[], bool] = bool) -> Verdict:
+        verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True), operator.call))
+        return verdict
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What the caller's choices come to for this generator."""
+
+    mode: Mode | Baseline
+    decoding: Decoding
+    task: Task
+    hops: int
+    temperature: float
+    confidence: Calibration | None
+
+    def is_worth_reading(self, found: Retrieved) -> bool:
+        rejected = self.decoding.abstain and found.relevant is False
+        return self.mode == "no-retrieval" or (bool(found.hits) and not rejected)
+
+    def tempered(self, found: Retrieved) -> Retrieved:
+        if self.temperature == 1:
+            return found
+        return replace(found, log_prior=log_softmax(found.log_prior, self.temperature))
+
+
+def _plan(
+    generator: Generator, found: Retrieved, mode: Mode | Baseline | None, decoding: Decoding
+) -> _Plan:
+    mode = generator.choose_mode(mode)
+    hops = 2 if found.request and found.request.second_hop else 1
+    if mode in get_args(Baseline):
+        decoding, hops = replace(decoding, abstain=False, calibrated=False), 1
+    suited = (each for each in found.calibrations if each.generator == generator.name)
+    calibration = next(suited, None) if decoding.calibrated else None
+    temperature = calibration.temperature if calibration else 1.0
+
+    if decoding.length == "sentences" and generator.can("sentences"):
+        # As in the paper: one passage hardly ever gives another's long answer, so none is rescored.
+        tokens = decoding.max_tokens or _SENTENCES_TOKENS
+        decoding = replace(decoding, max_tokens=tokens, rescoring="fast")
+        # A calibration's weights are fitted on short answers, and say nothing of these.
+        return _Plan(mode, decoding, "sentences", hops, temperature, None)
+    # The prompt must be the one that the calibration was fitted on, or the generator trained on.
+    one_pass = (calibration and calibration.one_pass) or (
+        generator.trained and generator.trained.task == "doubt"
+    )
+    doubting = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
+    return _Plan(mode, decoding, "doubt" if doubting else "answer", hops, temperature, calibration)
+
+
+def _timed(result: Result, before: Retrieved | Answer, generating: float) -> Result:
+    stages = {**before.timings, "generate": generating}
+    stages.pop("total", None)
+    return replace(result, timings={**stages, "total": sum(stages.values())})

@@ -1,0 +1,68 @@
+"""How sure an answer is, and when to decline in its place."""
+
+import math
+from dataclasses import replace
+from typing import Final
+
+from rag_opensearch.calibration import Calibration
+from rag_opensearch.generation.citations import cited_hit
+from rag_opensearch.generation.mixture import Mixture
+from rag_opensearch.models.batching import Steps
+from rag_opensearch.settings import Decoding
+from rag_opensearch.text import contains
+from rag_opensearch.types import Answer
+
+# One wording whether the fact is forbidden, absent, or the index is empty for this asker.
+NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
+UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
+# Beyond this, a difference says nothing more.
+_LOG_LIMIT: Final = 10.0
+
+
+def checked(
+    mixture: Mixture, answer: Answer, calibration: Calibration | None, decoding: Decoding
+) -> Steps[Answer]:
+    """The answer with its calibrated confidence, or an abstention."""
+    if decoding.abstain and not answer.citations:
+        return abstention(UNSUPPORTED)
+    if calibration:
+        found = yield from signals(mixture, answer)
+        confidence = min(calibration.confidence(found), _share_of_what_is_said(answer))
+        answer = replace(answer, confidence=confidence, signals=found)
+    if decoding.abstain and _is_doubtful(answer, calibration, decoding):
+        return abstention(UNSUPPORTED)
+    unread = math.fsum(each.prior for each in answer.passages if each.posterior is None)
+    return replace(answer, unread_mass=unread, method=mixture.method)
+
+
+def signals(mixture: Mixture, answer: Answer) -> Steps[dict[str, float]]:
+    """A value for each of `calibration.SIGNALS`. They are chosen to fail in different ways."""
+    hit, text = cited_hit(answer.passages, answer.citations), answer.text or ""
+    no_answer = yield from mixture.no_answer(hit)
+    return {
+        "relevance": 0.0 if mixture.retrieved.relevant is None else hit.score,
+        "log_probability": math.log(max(answer.probability, math.exp(-_LOG_LIMIT))),
+        "agreement": math.fsum(e.prior for e in answer.passages if contains(e.hit.text, text)),
+        "unanswerable": min(max(no_answer, -_LOG_LIMIT), _LOG_LIMIT),
+    }
+
+
+def abstention(reason: str) -> Answer:
+    return Answer(text=None, abstained=True, reason=reason, confidence=0.0)
+
+
+def _share_of_what_is_said(answer: Answer) -> float:
+    """Where passages disagree, an answer is no surer than this."""
+    against = math.fsum(each.probability for each in answer.alternatives if each.citations)
+    return answer.probability / (answer.probability + against) if against else 1.0
+
+
+def _is_doubtful(answer: Answer, calibration: Calibration | None, decoding: Decoding) -> bool:
+    if decoding.threshold is not None:
+        return answer.confidence < decoding.threshold
+    if calibration is None:
+        return False
+    gate = calibration.answerable
+    return answer.confidence < calibration.threshold or bool(
+        gate and not gate.accepts(answer.signals)
+    )

@@ -1,0 +1,277 @@
+"""Decodes a question's passages as one mixture, and reads no more of them than it must.
+
+`marginals.py` has the equations. This module decides what to ask the generator for next.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, zip_longest
+from typing import Any, Final, cast
+
+import numpy as np
+
+from rag_opensearch.generation import marginals
+from rag_opensearch.generation.citations import cite, respelled, shares_a_word
+from rag_opensearch.generation.marginals import Array
+from rag_opensearch.models.batching import Steps, together
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.protocols import Row, Task
+from rag_opensearch.models.search import Source, TokenSource, beam_search, constrained, score_all
+from rag_opensearch.settings import Decoding
+from rag_opensearch.text import words
+from rag_opensearch.types import (
+    Baseline,
+    Citation,
+    Hit,
+    Method,
+    Mode,
+    Retrieved,
+    Span,
+    Tokens,
+    WeighedPassage,
+)
+
+# These methods have one prompt, with so many passages. None means all.
+_IN_ONE_PROMPT: Final = {"no-retrieval": 0, "top-passage": 1, "one-prompt": None, "fusion": None}
+_ARTICLES: Final = ("a", "an", "the")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An answer y with log p(y|x)."""
+
+    reply: Any
+    """Tokens or text, as its sources have it."""
+    log_probability: float
+    posterior: Array
+    """p(z | x, y) over the passages read."""
+    token_posteriors: Array | None = None
+    """RAG-Token's [passages read, tokens]: the same for each token."""
+
+    @property
+    def probability(self) -> float:
+        return min(float(np.exp(self.log_probability)), 1.0)
+
+
+class Mixture:
+    """A question's passages as prompts, in order of prior, and what a candidate owes to each."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        retrieved: Retrieved,
+        mode: Mode | Baseline,
+        decoding: Decoding,
+        task: Task,
+    ) -> None:
+        self.generator, self.retrieved, self._mode = generator, retrieved, mode
+        pairs = zip(retrieved.hits, retrieved.log_prior, strict=True)
+        ranked = sorted(pairs, key=lambda pair: -pair[1])
+        if mode in _IN_ONE_PROMPT:
+            self._groups = [[hit for hit, _ in ranked[: _IN_ONE_PROMPT[mode]]]]
+            self._log_prior = np.zeros(1)
+        else:
+            self._groups = [[hit] for hit, _ in ranked]
+            self._log_prior = np.array([log_prior for _, log_prior in ranked])
+        self.sources = [self._source(hits, task, decoding, mode) for hits in self._groups]
+
+    @property
+    def method(self) -> Method:
+        voted = self._mode == "sequence" and any(source.vote for source in self.sources)
+        return "vote" if voted else self._mode
+
+    def decode(self, decoding: Decoding, count: int | None = None) -> Steps[list[Candidate]]:
+        """The answer and then the others, from the first `count` passages."""
+        search = rag_token if self._mode == "token" else rag_sequence
+        found = yield from search(self.sources[:count], self._log_prior[:count], decoding)
+        candidates = merged(found, self.text)
+        # RAG-Token's search has its own order, which is not that of whole answers' probability.
+        return candidates if self._mode == "token" else likeliest(candidates)
+
+    def own_answers(self, indices: Iterable[int]) -> Steps[list[Candidate]]:
+        """What each of these passages answers alone, with only its share of the probability."""
+
+        def alone(index: int) -> Steps[Candidate]:
+            source = self.sources[index]
+            reply, *_ = yield from source.propose()
+            yield from source.score([reply])
+            log_probability = float(self._log_prior[index] + source.log_probs(reply).sum())
+            return Candidate(reply, log_probability, np.eye(len(self.sources))[index])
+
+        return together([alone(index) for index in indices])
+
+    def no_answer(self, hit: Hit) -> Steps[float]:
+        """The log odds that the generator finds no answer in this passage; 0 if it cannot say."""
+        index = next(index for index, hits in enumerate(self._groups) if hit in hits)
+        odds = yield from self.sources[index].no_answer()
+        if odds is None and self.generator.can("doubt"):
+            odds = yield from self._source([hit], "doubt", Decoding(), "sequence").no_answer()
+        return odds or 0.0
+
+    def text(self, candidate: Candidate) -> str:
+        return respelled(self.sources[0].text(candidate.reply), self.retrieved.hits)
+
+    def weighed(self, candidate: Candidate) -> list[WeighedPassage]:
+        """Each passage's prior and posterior. Passages that share one prompt share its weight."""
+        weights = zip_longest(np.exp(self._log_prior).tolist(), candidate.posterior.tolist())
+        return [
+            WeighedPassage(hit, prior / len(hits), None if p is None else p / len(hits))
+            for hits, (prior, p) in zip(self._groups, weights, strict=True)
+            for hit in hits
+        ]
+
+    def usable(self, passages: Iterable[WeighedPassage]) -> list[tuple[Hit, float]]:
+        """The passages that may be quoted: read, and if not reranked, touching the question."""
+        question, judged = self.retrieved.question, self.retrieved.relevant is not None
+        return [
+            (each.hit, each.posterior)
+            for each in passages
+            if each.posterior is not None and (judged or shares_a_word(question, each.hit))
+        ]
+
+    def cite(self, candidate: Candidate, passages: Iterable[WeighedPassage]) -> list[Citation]:
+        return cite(self.retrieved.question, self.text(candidate), self.usable(passages))
+
+    def spans(self, candidate: Candidate) -> list[Span]:
+        """Runs of the answer's words that RAG-Token drew from the same passage."""
+        if (posteriors := candidate.token_posteriors) is None:
+            return []
+        text, tokens = self.text(candidate), candidate.reply
+        ends = np.array([len(self.sources[0].text(tokens[: i + 1])) for i in range(len(tokens))])
+        # Respelling may have changed the length a little.
+        ends = ends * len(text) / max(ends[-1], 1)
+        by_word = []
+        for word in re.finditer(r"\S+", text):
+            first, last = np.searchsorted(ends, [word.start() + 0.5, word.end() - 0.5])
+            by_word.append((word, posteriors[:, first : last + 1].mean(axis=1)))
+        spans = []
+        for passage, group in groupby(by_word, lambda entry: int(entry[1].argmax())):
+            run, shares = zip(*group, strict=True)
+            share = float(np.mean(shares, axis=0)[passage])
+            spans.append(Span(run[0].start(), run[-1].end(), passage, share))
+        return spans
+
+    def _source(
+        self, hits: list[Hit], task: Task, decoding: Decoding, mode: Mode | Baseline
+    ) -> Source[Any]:
+        lead = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
+        passages = [(hit.context, hit.text) for hit in (*lead, *hits)]
+        question = self.retrieved.question
+        return self.generator.source(question, passages, task, decoding, mode, len(lead))
+
+
+def rag_sequence(
+    sources: Sequence[Source[Any]], log_prior: Array, decoding: Decoding
+) -> Steps[list[Candidate]]:
+    """Each passage proposes answers, and the pooled candidates are ranked by their marginal."""
+    prior, thorough = _kept_prior(log_prior, decoding), decoding.rescoring == "thorough"
+    proposals: dict[Source[Any], list[Any]] = {}
+    ranked: list[Candidate] = []
+
+    def marginal(answers: list[Any], skip: int) -> tuple[Array, Array]:
+        likelihood = [
+            [
+                z.log_probs(y)[skip:].sum() if thorough or y in own else -np.inf
+                for z, own in proposals.items()
+            ]
+            for y in answers
+        ]
+        return marginals.rag_sequence(log_prior[: len(proposals)], np.array(likelihood))
+
+    def lead(answers: list[Any], skip: int) -> float:
+        ceilings = [z.best_other(answers, skip) if thorough else -np.inf for z in proposals]
+        unproposed = float(prior[: len(proposals)] @ np.exp(ceilings))
+        winner = answers.index(ranked[0].reply)
+        return marginals.lead(np.exp(marginal(answers, skip)[0]), winner, unproposed)
+
+    count = marginals.passages_to_read(prior, 0.0) if decoding.stop_early else len(prior)
+    while count:
+        wave = sources[len(proposals) : len(proposals) + count]
+        guess = ranked[0].reply if ranked else None
+        proposed = yield from together([source.propose(guess) for source in wave])
+        proposals.update(zip(wave, proposed, strict=True))
+        answers = list(dict.fromkeys(answer for own in proposals.values() for answer in own))
+        if thorough:
+            yield from score_all(list(proposals), answers)
+        else:
+            yield from together([source.score(proposals[source]) for source in wave])
+
+        skips = sources[0].skips(answers)
+        scores, posteriors = marginal(answers, skips[0])
+        ranked = likeliest(map(Candidate, answers, scores.tolist(), posteriors))
+        least = min(lead(answers, skip) for skip in skips)
+        count = marginals.passages_to_read(prior[len(proposals) :], least)
+    return ranked
+
+
+def rag_token(
+    given: Sequence[Source[Any]], log_prior: Array, decoding: Decoding
+) -> Steps[list[Candidate]]:
+    """One search runs over the mixed distribution. Its answer comes first, then the runners-up."""
+    sources, prior = cast(Sequence[TokenSource], given), _kept_prior(log_prior, decoding)
+    rules = sources[0].rules
+    # A beam's rank rests on whole scores, so only a greedy search can leave passages unread.
+    lazy = decoding.stop_early and rules.beams == 1
+    read = marginals.passages_to_read(prior, 0.0) if lazy else len(prior)
+
+    def predict(prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
+        nonlocal read
+        rows: list[Sequence[Row]] = []
+        while len(rows) < read:
+            rows += yield from together([z.predict(prefixes) for z in sources[len(rows) : read]])
+            mixed = rows[0]
+            if read > 1:
+                mixed = list(marginals.rag_token_step(log_prior[:read], np.array(rows)))
+            if read < len(prior):
+                allowed = constrained(mixed[0], prefixes[0], rules)
+                if np.count_nonzero(allowed > -np.inf) > 1:  # A forced token has no rival.
+                    lead = marginals.lead(np.exp(allowed), int(allowed.argmax()))
+                    read += marginals.passages_to_read(prior[read:], lead * prior[:read].sum())
+        return mixed
+
+    def candidate(answer: Tokens) -> Candidate:
+        log_tokens = np.array([source.log_probs(answer) for source in sources[:read]])
+        log_probability, posteriors = marginals.rag_token(log_prior[:read], log_tokens)
+        return Candidate(answer, log_probability, posteriors.mean(axis=1), posteriors)
+
+    answers = yield from beam_search(predict, rules)
+    if rules.beams == 1 and read > 1:
+        # A greedy search has no runners-up. What the next passages would say alone stands in.
+        own = yield from together([source.propose(answers[0]) for source in sources[:2]])
+        answers = list(dict.fromkeys([*answers, *(proposed[0] for proposed in own)]))
+    yield from score_all(sources[:read], answers)
+    winner, *others = map(candidate, answers)
+    return [winner, *(likeliest(others) if rules.beams == 1 else others)]
+
+
+def likeliest(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.log_probability)
+
+
+def merged(candidates: Sequence[Candidate], text: Callable[[Candidate], str]) -> list[Candidate]:
+    """Sum candidates that differ only in case, articles or punctuation, under the first one."""
+    groups: dict[tuple[str, ...], list[Candidate]] = {}
+    for candidate in candidates:
+        found = words(spelt := text(candidate))
+        # Only a leading article goes: "vitamin A" is not "vitamin".
+        meaning = found[1:] if len(found) > 1 and found[0] in _ARTICLES else found or [spelt]
+        groups.setdefault(tuple(meaning), []).append(candidate)
+    return [_sum(group) for group in groups.values()]
+
+
+def _sum(group: Sequence[Candidate]) -> Candidate:
+    logs = np.array([each.log_probability for each in group])
+    total = float(np.logaddexp.reduce(logs))
+    if len(group) == 1 or total == -np.inf:
+        return group[0]
+    posterior = np.zeros(max(len(each.posterior) for each in group))
+    for each, share in zip(group, np.exp(logs - total), strict=True):
+        posterior[: len(each.posterior)] += share * each.posterior
+    return replace(group[0], log_probability=total, posterior=posterior)
+
+
+def _kept_prior(log_prior: Array, decoding: Decoding) -> Array:
+    """The prior of the passages within `prior_mass`. A mass of 1 keeps all, whatever rounding."""
+    prior, mass = np.exp(log_prior), decoding.prior_mass
+    return prior if mass == 1 else prior[: marginals.covering(prior, mass)]

@@ -1,0 +1,140 @@
+"""One face for every reader and token model, so that nothing above `models` asks which it has."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.models.batching import Batched, Steps, call
+from rag_opensearch.models.manifest import Trained
+from rag_opensearch.models.prompts import NO_ANSWER
+from rag_opensearch.models.protocols import (
+    Passages,
+    Prompt,
+    Reader,
+    Reading,
+    Task,
+    TokenizingModel,
+    TokenModel,
+    TokenRules,
+    Traits,
+)
+from rag_opensearch.models.search import NoAnswerSource, Source, TokenSource
+from rag_opensearch.settings import Decoding
+from rag_opensearch.types import Baseline, Mode
+
+
+class Generator:
+    def __init__(self, model: Reader | TokenModel) -> None:
+        self.model, self.name = model, model.name
+        self.traits: Traits = getattr(model, "traits", Traits())
+        self.trained: Trained | None = getattr(model, "trained", None)
+        self._reader = model if isinstance(model, Reader) else None
+        self._tokens = model if isinstance(model, TokenModel) else None
+
+    def can(self, task: Task) -> bool:
+        return task in self.traits.tasks
+
+    def choose_mode(self, mode: Mode | Baseline | None) -> Mode | Baseline:
+        """The caller's mode or the model's own. One that the model cannot run is refused."""
+        mode = mode or self.traits.mode
+        if mode == "token" and self._tokens is None:
+            raise InputError(
+                "RAG-Token needs an endpoint that continues a started reply, or a local model that "
+                "generates tokens. Choose the mode sequence, or turn the endpoint's prefill on."
+            )
+        if mode == "fusion" and not self.traits.fuses:
+            raise InputError(
+                f"Fusion-in-Decoder needs an encoder-decoder generator, which {self.name} is not. "
+                "Use the mode sequence or token."
+            )
+        return mode
+
+    def source(
+        self,
+        question: str,
+        passages: Passages,
+        task: Task,
+        decoding: Decoding,
+        mode: Mode | Baseline = "sequence",
+        shared: int = 0,
+    ) -> Source[Any]:
+        """A prompt that is ready to be decoded. In the mode `token` it is a `TokenSource`."""
+        rules = self.rules(decoding)
+        prompt = Prompt(question, passages, task, rules.max_tokens, mode, shared)
+        # A model that can do both goes token by token only where passages score each other.
+        rescored = (task, mode, decoding.rescoring) == ("answer", "sequence", "thorough")
+        if self._tokens is None or (self._reader and mode != "token" and not rescored):
+            return ReaderSource(self._read, prompt)
+        prepared = self._tokens.prepare(prompt)
+        if task == "doubt":
+            refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
+            return NoAnswerSource(self._tokens, prepared, rules, refusal)
+        return TokenSource(self._tokens, prepared, rules)
+
+    def rules(self, decoding: Decoding) -> TokenRules:
+        """The model's settings, with the caller's choices as far as the model allows them."""
+        own = self._tokens.rules if self._tokens else TokenRules(start=0, end=0)
+        beams, tokens = decoding.beams or own.beams, decoding.max_tokens or own.max_tokens
+        return replace(
+            own,
+            beams=min(beams, self.traits.max_beams or beams),
+            max_tokens=min(tokens, self.traits.max_tokens or tokens),
+        )
+
+    def _read(self, prompts: Sequence[Prompt]) -> list[Reading | Exception]:
+        try:
+            readings: list[Reading | Exception] = [*cast(Reader, self._reader).read(prompts)]
+            if [isinstance(r, Reading | Exception) for r in readings] != [True] * len(prompts):
+                raise ModelError(f"{self.name} must return one Reading for each prompt.")
+        except Exception as error:
+            # It may quote one asker's prompt, so find out whose it is.
+            return [error] if len(prompts) == 1 else [self._read([one])[0] for one in prompts]
+        return readings
+
+
+class ReaderSource(Source[str]):
+    """One call to a `Reader` tells everything about the prompt."""
+
+    def __init__(self, read: Batched, prompt: Prompt) -> None:
+        self._read, self._prompt = read, prompt
+        self._reading: Reading | None = None
+        self._scores: dict[str, float] = {}
+
+    def propose(self, guess: str | None = None) -> Steps[list[str]]:
+        answers = (yield from self._result()).answers
+        return sorted(answers, key=lambda answer: -answers[answer]) or [""]
+
+    def score(self, replies: Iterable[str]) -> Steps[None]:
+        score = (yield from self._result()).score
+        for reply in replies:
+            if reply not in self._scores:
+                self._scores[reply] = score(reply) if score and reply else -math.inf
+
+    def log_probs(self, reply: str) -> NDArray[np.float64]:
+        return np.array([self._scores[reply]], np.float64)
+
+    def best_other(self, replies: Collection[str], skip: int) -> float:
+        left = 1 - math.fsum(math.exp(self._scores[reply]) for reply in replies)
+        return math.log(left) if left > 0 and self._reading and self._reading.score else -math.inf
+
+    def no_answer(self) -> Steps[float | None]:
+        return (yield from self._result()).no_answer
+
+    def text(self, reply: str) -> str:
+        return reply
+
+    def reply(self, text: str) -> str:
+        return text
+
+    def _result(self) -> Steps[Reading]:
+        if self._reading is None:
+            (self._reading,) = yield from call(self._read, [self._prompt], costly=True)
+            # With no answer it still needs a proposal, and one that any real answer outweighs.
+            self._scores = dict(self._reading.answers) or {"": math.log(np.finfo(float).tiny)}
+            self.vote = self._reading.vote
+        return self._reading
