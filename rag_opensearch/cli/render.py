@@ -249,7 +249,7 @@ def diagnosis(findings: Sequence["Finding"]) -> str:
 def evaluation(found: "Report") -> str:
     from rag_opensearch.evaluation import render
 
-    figures = [*render.scores(found), render.misses(found), *render.gate(found)]
+    figures = [*render.score_tables(found), render.miss_table(found), *render.gate_tables(found)]
     parts = [render.heading(found), *map(_table, figures)]
     if outcome := render.verdict(found):
         parts.append("\n".join([*render.coverage(found), f"{outcome}."]))

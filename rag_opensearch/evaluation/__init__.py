@@ -4,8 +4,8 @@ from rag_opensearch.evaluation.calibrating import CalibrationReport, calibrate
 from rag_opensearch.evaluation.gate import Gate
 from rag_opensearch.evaluation.metrics import Estimate
 from rag_opensearch.evaluation.questions import Question, read_questions
-from rag_opensearch.evaluation.render import write_html
-from rag_opensearch.evaluation.report import Report, check_destination, write_json
+from rag_opensearch.evaluation.render import check_destination, write_html, write_json
+from rag_opensearch.evaluation.report import Report
 from rag_opensearch.evaluation.run import BASELINES, MODES, Method, evaluate
 
 __all__ = [

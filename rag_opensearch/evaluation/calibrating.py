@@ -1,4 +1,4 @@
-"""Fits confidence and abstention to a user's own questions."""
+"""Fit a calibration to a user's own questions: its temperature, weights and threshold."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,24 +16,27 @@ from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Filter, Hit, Notify, Retrieved
 
-# ~ The arithmetic of a calibration: its temperature, its weights and its threshold.
-
-
 TEMPERATURES: Final = (1.0, 0.7, 1.4, 0.5, 2.0, 0.35, 3.0)
 # Another temperature must make the right passages this much likelier, in nats over all questions.
-TEMPERATURE_EVIDENCE: Final = 2.0
-FOLDS: Final = 10
-NEWTON_STEPS: Final = 50
+_TEMPERATURE_EVIDENCE: Final = 2.0
+_FOLDS: Final = 10
+_NEWTON_STEPS: Final = 50
+MIN_ANSWERS: Final = 20
+_MIN_KEPT: Final = 10
+_REFIT_HIDDEN: Final = 0.5
+_REFIT_REFUSALS: Final = 0.1
 
-Numbers = NDArray[np.float64]
-Priors = Sequence[tuple[Sequence[float], Sequence[bool]]]
+_Numbers = NDArray[np.float64]
+_Priors = Sequence[tuple[Sequence[float], Sequence[bool]]]
 """For each question, its passages' log prior and whether each holds the answer."""
+_Retrievals = list[tuple[int, Retrieved]]
+"""Each retrieval with its question's number. A question may have a second, without its gold."""
 Model = TypeVar("Model", bound=Logistic)
 
 
 @dataclass(frozen=True)
 class Example:
-    """One asking of a question. It has no signals if it was declined before they were taken."""
+    """One answer to a question. It has no signals if it was declined before they were taken."""
 
     question: int
     signals: Mapping[str, float]
@@ -44,85 +47,9 @@ class Example:
 class Point:
     threshold: float
     coverage: float
-    """The share of askings that are answered."""
+    """The share of examples that are answered."""
     risk: float
     """The share of those answers that are wrong."""
-
-
-def prior_likelihood(cases: Priors, temperature: float) -> float:
-    """The log of the prior that falls on the passages that hold the answer, over all questions."""
-    scaled = [(np.array(prior) / temperature, np.array(good)) for prior, good in cases]
-    logs = (
-        np.logaddexp.reduce(prior[good]) - np.logaddexp.reduce(prior)
-        for prior, good in scaled
-        if good.any()
-    )
-    return float(sum(logs))
-
-
-def best_temperature(cases: Priors) -> float:
-    return max(
-        TEMPERATURES,
-        key=lambda each: prior_likelihood(cases, each) + TEMPERATURE_EVIDENCE * (each == 1),
-    )
-
-
-def fit_weights(examples: Sequence[Example], start: Model) -> Model:
-    """Logistic regression. A unit Gaussian prior holds it near `start` while examples are few."""
-    usable = [each for each in examples if each.signals]
-    inputs = np.array([[1.0, *(each.signals[name] for name in SIGNALS)] for each in usable])
-    inputs, right = inputs.reshape(-1, len(SIGNALS) + 1), np.array([each.right for each in usable])
-    weights = centre = np.array([start.bias, *(start.weights[name] for name in SIGNALS)])
-
-    def loss(candidate: Numbers) -> float:
-        logits = inputs @ candidate
-        misfit = np.logaddexp(0, logits).sum() - logits @ right
-        return float(misfit + np.square(candidate - centre).sum() / 2)
-
-    for _ in range(NEWTON_STEPS):
-        chances = (1 + np.tanh(inputs @ weights / 2)) / 2
-        curvature = inputs.T * (chances * (1 - chances)) @ inputs + np.eye(len(weights))
-        step = np.linalg.solve(curvature, inputs.T @ (chances - right) + weights - centre)
-        # A whole step overshoots when it starts far from the answer.
-        weights = min((weights - step / 2**halvings for halvings in range(12)), key=loss)
-    bias, *rest = weights.round(4).tolist()
-    return replace(start, bias=bias, weights=dict(zip(SIGNALS, rest, strict=True)))
-
-
-def held_out(examples: Sequence[Example], start: Logistic) -> Numbers:
-    """Each example's confidence under weights that never saw its question. 0 if declined."""
-    folds = [
-        fit_weights([each for each in examples if each.question % FOLDS != fold], start)
-        for fold in range(FOLDS)
-    ]
-    return np.array(
-        [folds[e.question % FOLDS].confidence(e.signals) if e.signals else 0.0 for e in examples]
-    )
-
-
-def risk_coverage(confidences: Numbers, right: Sequence[bool]) -> list[Point]:
-    """A point for each threshold that changes what is answered, from the strictest."""
-    order = [row for row in np.argsort(-confidences, kind="stable") if confidences[row] > 0]
-    wrong = np.cumsum([not right[row] for row in order])
-    points = {
-        float(confidences[row]): (answered / len(right), float(wrong[answered - 1]) / answered)
-        for answered, row in enumerate(order, 1)
-    }
-    return [Point(threshold, *point) for threshold, point in points.items()]
-
-
-def widest(curve: Sequence[Point], error_rate: float) -> Point | None:
-    """The point that answers most while it stays within the error rate."""
-    return next((point for point in reversed(curve) if point.risk <= error_rate), None)
-
-
-MIN_ANSWERS: Final = 20
-MIN_KEPT: Final = 10
-REFIT_HIDDEN: Final = 0.5
-REFIT_REFUSALS: Final = 0.1
-
-Askings = list[tuple[int, Retrieved]]
-"""Each with the number of its question."""
 
 
 @dataclass(frozen=True)
@@ -142,20 +69,10 @@ class CalibrationReport:
     curve: list[Point]
 
 
-def written_questions(
-    rag: Rag, reader: Asker, count: int, progress: Callable[[str], None] | None = None
-) -> list[Question]:
-    """Model-labelled questions about passages that `reader` may see."""
-    return [
-        Question(question, (answer,), (hit.doc_id,))
-        for hit, question, answer in rag.write_questions(reader, count, progress=progress)
-    ]
-
-
 def calibrate(
     rag: Rag,
     questions: Sequence[Question] | None,
-    reader: Asker,
+    asker: Asker,
     *,
     error_rate: float = 0.1,
     hide: float = 0.25,
@@ -170,22 +87,22 @@ def calibrate(
     """
     check_share(error_rate, "The error rate")
     check_share(hide, "The share to hide")
-    tell = progress or (lambda _message: None)
+    notify = progress or (lambda _message: None)
     if questions is None:
-        tell("Writing questions")
-    asked = written_questions(rag, reader, count, tell) if questions is None else list(questions)
+        notify("Writing questions")
+    asked = written_questions(rag, asker, count, notify) if questions is None else list(questions)
     if not all(isinstance(question, Question) for question in asked):
         raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
     _check_enough(len(asked), "questions")
-    askings = _askings(rag, asked, reader, hide, tell)
-    start = starting_point(rag, _temperature(askings, asked))
-    examples = _examples(rag, askings, asked, start, tell)
+    retrievals = _retrieve_all(rag, asked, asker, hide, notify)
+    start = starting_point(rag, _temperature(retrievals, asked))
+    examples = _examples(rag, retrievals, asked, start, notify)
     _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
 
     confidences = held_out(examples, start)
     right = [each.right for each in examples]
     curve = risk_coverage(confidences, right)
-    point = _chosen(curve, error_rate, len(examples))
+    point = _choose_point(curve, error_rate, len(examples))
     fitted = replace(fit_weights(examples, start), threshold=point.threshold)
     if save:
         rag.set_calibration(fitted)
@@ -195,44 +112,47 @@ def calibrate(
         saved=save,
         model_labelled=questions is None,
         questions=len(asked),
-        hidden=len(askings) - len(asked),
+        hidden=len(retrievals) - len(asked),
         error_rate=error_rate,
         coverage=point.coverage,
-        risk=share([not is_so for confidence, is_so in given if confidence >= point.threshold]),
+        risk=share(
+            [not is_correct for confidence, is_correct in given if confidence >= point.threshold]
+        ),
         calibration_error=calibration_error([c for c, _ in given], [r for _, r in given]),
         curve=curve,
     )
 
 
 def refit(
-    rag: Rag, asked: Sequence[Question], reader: Asker, start: Calibration, tell: Notify
+    rag: Rag, asked: Sequence[Question], asker: Asker, start: Calibration, notify: Notify
 ) -> Calibration:
-    """A calibration like the shipped ones, for models that have changed since `start`.
+    """Fit a calibration like the shipped ones, for models that have changed since `start`.
 
     Unlike `calibrate` it aims at no error rate, and so cannot fail. What too few answers
     would overfit stays as in `start`.
     """
-    askings = _askings(rag, asked, reader, REFIT_HIDDEN, tell)
-    start = replace(start, temperature=_temperature(askings, asked))
-    examples = _examples(rag, askings, asked, start, tell)
+    retrievals = _retrieve_all(rag, asked, asker, _REFIT_HIDDEN, notify)
+    start = replace(start, temperature=_temperature(retrievals, asked))
+    examples = _examples(rag, retrievals, asked, start, notify)
     if sum(bool(each.signals) for each in examples) < MIN_ANSWERS:
         return start
     fitted = fit_weights(examples, start)
     if (gate := start.answerable) is None:
         return fitted
     answerable = [
-        replace(each, right=each.right or any(_holds(hit, asked[n]) for hit in found.hits))
-        for each, (n, found) in zip(examples, askings, strict=True)
+        replace(each, right=each.right or any(_is_source(hit, asked[n]) for hit in found.hits))
+        for each, (n, found) in zip(examples, retrievals, strict=True)
     ]
     chances = zip(held_out(answerable, gate).tolist(), answerable, strict=True)
     due = sorted(chance for chance, each in chances if each.right and each.signals)
     if len(due) < MIN_ANSWERS:
         return fitted
-    gate = replace(gate, threshold=due[int(REFIT_REFUSALS * len(due))])
+    gate = replace(gate, threshold=due[int(_REFIT_REFUSALS * len(due))])
     return replace(fitted, answerable=fit_weights(answerable, gate))
 
 
 def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:
+    """Return the calibration for these models, else the default, to start a fit from."""
     generator, reranker = rag.model_names()
     known = filter(None, (rag.handle.models.bundle.calibration, *SHIPPED))
     own = (each for each in known if (each.generator, each.reranker) == (generator, reranker))
@@ -240,6 +160,83 @@ def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> C
     # Without the gate the user's threshold alone decides, so their error rate is the one measured.
     gate = nearest.answerable if gated else None
     return replace(nearest, temperature=temperature, answerable=gate)
+
+
+def written_questions(
+    rag: Rag, asker: Asker, count: int, progress: Callable[[str], None] | None = None
+) -> list[Question]:
+    """Write model-labelled questions about passages that `asker` may see."""
+    return [
+        Question(question, (answer,), (hit.doc_id,))
+        for hit, question, answer in rag.write_questions(asker, count, progress=progress)
+    ]
+
+
+def prior_likelihood(priors: _Priors, temperature: float) -> float:
+    """Sum, over questions, the log of the prior on the passages that hold the answer."""
+    scaled = [(np.array(prior) / temperature, np.array(good)) for prior, good in priors]
+    logs = (
+        np.logaddexp.reduce(prior[good]) - np.logaddexp.reduce(prior)
+        for prior, good in scaled
+        if good.any()
+    )
+    return float(sum(logs))
+
+
+def best_temperature(priors: _Priors) -> float:
+    return max(
+        TEMPERATURES,
+        key=lambda each: prior_likelihood(priors, each) + _TEMPERATURE_EVIDENCE * (each == 1),
+    )
+
+
+def fit_weights(examples: Sequence[Example], start: Model) -> Model:
+    """Fit a logistic regression. A unit Gaussian prior holds it near `start` on few examples."""
+    usable = [each for each in examples if each.signals]
+    inputs = np.array([[1.0, *(each.signals[name] for name in SIGNALS)] for each in usable])
+    inputs, right = inputs.reshape(-1, len(SIGNALS) + 1), np.array([each.right for each in usable])
+    weights = centre = np.array([start.bias, *(start.weights[name] for name in SIGNALS)])
+
+    def loss(candidate: _Numbers) -> float:
+        logits = inputs @ candidate
+        misfit = np.logaddexp(0, logits).sum() - logits @ right
+        return float(misfit + np.square(candidate - centre).sum() / 2)
+
+    for _ in range(_NEWTON_STEPS):
+        chances = (1 + np.tanh(inputs @ weights / 2)) / 2
+        curvature = inputs.T * (chances * (1 - chances)) @ inputs + np.eye(len(weights))
+        step = np.linalg.solve(curvature, inputs.T @ (chances - right) + weights - centre)
+        # A whole step overshoots when it starts far from the answer.
+        weights = min((weights - step / 2**halvings for halvings in range(12)), key=loss)
+    bias, *rest = weights.round(4).tolist()
+    return replace(start, bias=bias, weights=dict(zip(SIGNALS, rest, strict=True)))
+
+
+def held_out(examples: Sequence[Example], start: Logistic) -> _Numbers:
+    """Cross-validate each example's confidence, with folds by question. 0 if declined."""
+    folds = [
+        fit_weights([each for each in examples if each.question % _FOLDS != fold], start)
+        for fold in range(_FOLDS)
+    ]
+    return np.array(
+        [folds[e.question % _FOLDS].confidence(e.signals) if e.signals else 0.0 for e in examples]
+    )
+
+
+def risk_coverage(confidences: _Numbers, right: Sequence[bool]) -> list[Point]:
+    """Return a point for each threshold that changes what is answered, from the strictest."""
+    order = [row for row in np.argsort(-confidences, kind="stable") if confidences[row] > 0]
+    wrong = np.cumsum([not right[row] for row in order])
+    points = {
+        float(confidences[row]): (answered / len(right), float(wrong[answered - 1]) / answered)
+        for answered, row in enumerate(order, 1)
+    }
+    return [Point(threshold, *point) for threshold, point in points.items()]
+
+
+def widest(curve: Sequence[Point], error_rate: float) -> Point | None:
+    """Return the point that answers most while it stays within the error rate."""
+    return next((point for point in reversed(curve) if point.risk <= error_rate), None)
 
 
 def example(
@@ -250,41 +247,44 @@ def example(
     return Example(number, answer.signals, right)
 
 
-def _temperature(askings: Askings, asked: Sequence[Question]) -> float:
-    return best_temperature(
-        [(found.log_prior, [_holds(hit, asked[n]) for hit in found.hits]) for n, found in askings]
-    )
-
-
-def _examples(
-    rag: Rag, askings: Askings, asked: Sequence[Question], start: Calibration, tell: Notify
-) -> list[Example]:
-    examples = []
-    for done, (number, found) in enumerate(askings, 1):
-        examples.append(example(rag, number, asked[number], found, start))
-        tell(f"Answered {done:,} of {len(askings):,}")
-    return examples
-
-
-def _askings(
-    rag: Rag, asked: Sequence[Question], reader: Asker, hide: float, tell: Notify
-) -> Askings:
-    askings = []
-    for number, question in enumerate(asked):
-        who = question.reader or reader
-        askings.append((number, found := rag.retrieve(question.text, who)))
-        holders = question.gold or [hit.doc_id for hit in found.hits if _holds(hit, question)]
-        if question.answers and holders and int((number + 1) * hide) > int(number * hide):
-            askings.append((number, rag.retrieve(question.text, who, filter=without(holders))))
-        tell(f"Retrieved {number + 1:,} of {len(asked):,}")
-    return askings
-
-
 def without(doc_ids: Sequence[str]) -> Filter:
     return {"bool": {"must_not": {"terms": {"doc_id": list(doc_ids)}}}}
 
 
-def _holds(hit: Hit, question: Question) -> bool:
+def _temperature(retrievals: _Retrievals, asked: Sequence[Question]) -> float:
+    return best_temperature(
+        [
+            (found.log_prior, [_is_source(hit, asked[n]) for hit in found.hits])
+            for n, found in retrievals
+        ]
+    )
+
+
+def _examples(
+    rag: Rag, retrievals: _Retrievals, asked: Sequence[Question], start: Calibration, notify: Notify
+) -> list[Example]:
+    examples = []
+    for done, (number, found) in enumerate(retrievals, 1):
+        examples.append(example(rag, number, asked[number], found, start))
+        notify(f"Answered {done:,} of {len(retrievals):,}")
+    return examples
+
+
+def _retrieve_all(
+    rag: Rag, asked: Sequence[Question], asker: Asker, hide: float, notify: Notify
+) -> _Retrievals:
+    retrievals = []
+    for number, question in enumerate(asked):
+        who = question.reader or asker
+        retrievals.append((number, found := rag.retrieve(question.text, who)))
+        sources = question.gold or [hit.doc_id for hit in found.hits if _is_source(hit, question)]
+        if question.answers and sources and int((number + 1) * hide) > int(number * hide):
+            retrievals.append((number, rag.retrieve(question.text, who, filter=without(sources))))
+        notify(f"Retrieved {number + 1:,} of {len(asked):,}")
+    return retrievals
+
+
+def _is_source(hit: Hit, question: Question) -> bool:
     if question.gold:
         return hit.doc_id in question.gold
     return any(contains(hit.text, answer) for answer in question.answers)
@@ -298,9 +298,9 @@ def _check_enough(count: int, what: str) -> None:
         )
 
 
-def _chosen(curve: Sequence[Point], error_rate: float, askings: int) -> Point:
-    """A few right answers at the top of the curve would meet any error rate by luck."""
-    usable = [point for point in curve if round(point.coverage * askings) >= MIN_KEPT]
+def _choose_point(curve: Sequence[Point], error_rate: float, examples: int) -> Point:
+    """Choose the threshold, ignoring the curve's top, which meets any error rate by luck."""
+    usable = [point for point in curve if round(point.coverage * examples) >= _MIN_KEPT]
     if (point := widest(usable, error_rate)) is None:
         raise InputError(
             f"No threshold keeps the wrong answers within {error_rate:.0%}: the lowest rate on "

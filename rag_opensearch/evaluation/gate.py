@@ -1,70 +1,221 @@
-"""What a run must reach to pass: limits on its scores, and no drop from an earlier run."""
+"""What a run must reach to pass: limits on its scores, and no drop from an earlier run.
 
+A real drop is told from noise by pairing each question with itself in the earlier report.
+"""
+
+import json
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final, Literal, get_args
+from typing import Annotated, Final, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation.metrics import mean
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import (
+    FORMAT_VERSION,
     Change,
     Check,
     Comparison,
     Report,
-    SavedOutcome,
-    saved_outcomes,
 )
+from rag_opensearch.formats.jsonl import describe
+from rag_opensearch.formats.text import unreadable
 from rag_opensearch.types import Baseline
 
-# ~ Tell a real drop from noise, by pairing each question with itself in an earlier run.
-
-
-SIGNIFICANCE: Final = 0.05
+_SIGNIFICANCE: Final = 0.05
 # Four questions all fall by chance one time in 16, so fewer than five could never fail.
 _FEWEST_PAIRS: Final = 5
 _FLIPS: Final = 20_000
 _AT_ONCE: Final = 200
 _ROUNDING: Final = 1e-9
+# The name in a limit, and the field that it reads.
+_RETRIEVAL_SCORES: Final = {
+    "recall": "recall_at_k",
+    "recall_at_1": "recall_at_1",
+    "mrr": "mrr",
+    "answer_recall": "answer_recall_at_k",
+    "answer_recall_at_1": "answer_recall_at_1",
+}
+_METHOD_SCORES: Final = {
+    "em": "exact_match",
+    "f1": "f1",
+    "wrong": "wrong",
+    "abstained": "abstained",
+    "abstained_on_unanswerable": "abstained_on_unanswerable",
+    "ece": "calibration_error",
+    "quote_has_answer": "quote_has_answer",
+    "cites_gold": "cites_gold",
+}
+_NAMES: Final = {field: name for name, field in (_RETRIEVAL_SCORES | _METHOD_SCORES).items()}
+
+_Bound = Literal["minimum", "maximum"]
 
 
-def pair(earlier: Sequence[SavedOutcome], keys: Sequence[str]) -> dict[int, SavedOutcome]:
-    """The earlier outcome of each question that has one, by its index. Repeats pair in order."""
-    waiting: defaultdict[str, deque[SavedOutcome]] = defaultdict(deque)
-    for outcome in earlier:
-        waiting[outcome.key].append(outcome)
-    pairs = {index: waiting[key].popleft() for index, key in enumerate(keys) if waiting[key]}
-    if len(pairs) < max(_FEWEST_PAIRS, len(keys) / 2):
+class Gate:
+    """Limits such as `{"em": 0.6}` or `{"token.f1": 0.7}`, and a report to compare with.
+
+    `against` is a Report or a file of one, which is read at once. `tolerance` is the drop from it
+    that is allowed even when it is beyond chance.
+    """
+
+    def __init__(
+        self,
+        *,
+        minimum: Mapping[str, float] | None = None,
+        maximum: Mapping[str, float] | None = None,
+        against: str | Path | Report | None = None,
+        tolerance: float = 0.0,
+    ) -> None:
+        self._limits = [*_limits(minimum, "minimum"), *_limits(maximum, "maximum")]
+        _check_share(tolerance, "The tolerance")
+        if tolerance and against is None:
+            raise InputError("A tolerance needs an earlier report. Name one with --against.")
+        if not isinstance(against, str | Path | Report | None):
+            raise InputError("`against` must be a Report, or the path of a saved one.")
+        self._earlier = None if against is None else _saved_outcomes(against)
+        self._tolerance = tolerance
+
+    def check_applies(self, questions: Sequence[Question], methods: Sequence[str]) -> None:
+        """Refuse, before any question is asked, a run that this gate could not judge."""
+        for _, method, score, _ in self._limits:
+            _subjects(method, score, methods)
+        if self._earlier:
+            _pair(self._earlier, [question.key for question in questions])
+            _shared_modes(self._earlier, _modes(methods))
+
+    def apply(self, report: Report) -> Report:
+        """Return the report with this gate's `checks` and `comparison`, which decide `passed`."""
+        methods = list(report.methods)
+        checks = [
+            _check(report, subject, score, bound, limit)
+            for bound, method, score, limit in self._limits
+            for subject in _subjects(method, score, methods)
+        ]
+        comparison = None
+        if self._earlier:
+            now = _saved_outcomes(report)
+            comparison = _compare(self._earlier, now, _modes(methods), self._tolerance)
+        return replace(report, checks=checks, comparison=comparison)
+
+
+def _limits(
+    given: Mapping[str, float] | None, bound: _Bound
+) -> Iterator[tuple[_Bound, str, str, float]]:
+    if not isinstance(given, Mapping | None):
+        raise InputError(f'`{bound}` must map scores to limits, as in {{"em": 0.6}}.')
+    for name, limit in (given or {}).items():
+        method, _, score = str(name).rpartition(".")
+        score = _NAMES.get(score, score)
+        if score not in _METHOD_SCORES and (method or score not in _RETRIEVAL_SCORES):
+            raise InputError(f"Unknown score {name!r}. Choose from: {', '.join(_NAMES.values())}.")
+        _check_share(limit, f"The {bound} of {name}")
+        yield bound, method, score, limit
+
+
+def _check_share(value: object, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{what} must be from 0 to 1, not {value!r}. Write 5% as 0.05.")
+
+
+def _modes(methods: Sequence[str]) -> list[str]:
+    """Leave out the baselines, which fail no run unless a limit names them."""
+    return [method for method in methods if method not in get_args(Baseline)]
+
+
+def _subjects(method: str, score: str, methods: Sequence[str]) -> Sequence[str | None]:
+    """Return the methods that a limit holds for. None stands for retrieval."""
+    if score in _RETRIEVAL_SCORES:
+        return [None]
+    subjects = [each for each in methods if each == method] if method else _modes(methods)
+    if not subjects:
         raise InputError(
-            f"The earlier report has {len(pairs):,} of these {len(keys):,} questions, with the "
-            f"same answers, gold and reader. A comparison needs half, and at least "
-            f"{_FEWEST_PAIRS}. Save a new report of these questions, or use a minimum score."
+            f"The limit on {score} is for {method or 'a mode'}, which this run does not score. "
+            f"It scores: {', '.join(methods) or 'retrieval alone'}."
         )
-    return pairs
+    return subjects
 
 
-def shared_modes(earlier: Sequence[SavedOutcome], modes: Sequence[str]) -> list[str]:
-    shared = [mode for mode in modes if all(mode in outcome.attempts for outcome in earlier)]
-    if modes and not shared:
+def _check(report: Report, method: str | None, score: str, bound: _Bound, limit: float) -> Check:
+    if method is None:
+        name, estimate = score, getattr(report.retrieval, _RETRIEVAL_SCORES[score])
+    else:
+        name, estimate = f"{method}.{score}", getattr(report.methods[method], _METHOD_SCORES[score])
+    if estimate is None:
+        return Check(name, bound, limit, None, passed=False)
+    margin = estimate.value - limit if bound == "minimum" else limit - estimate.value
+    return Check(name, bound, limit, estimate.value, passed=margin >= -_ROUNDING)
+
+
+class _Question(BaseModel):
+    text: str
+    answers: tuple[str, ...]
+    gold: tuple[str, ...]
+
+
+class _Attempt(BaseModel):
+    exact_match: bool
+    f1: Annotated[float, Field(ge=0, le=1)]
+
+
+class _SavedOutcome(BaseModel):
+    """The part of an outcome that a comparison reads. Other keys are free to change."""
+
+    question: _Question
+    gold_rank: int | None
+    answer_rank: int | None
+    attempts: dict[str, _Attempt]
+    key: str = ""
+
+    def model_post_init(self, _context: object) -> None:
+        # An unversioned report has no keys, and its questions name no askers.
+        asked = self.question
+        self.key = self.key or Question(asked.text, asked.answers, asked.gold).key
+
+
+class _Saved(BaseModel):
+    outcomes: Annotated[list[_SavedOutcome], Field(min_length=1)]
+
+
+def _saved_outcomes(source: str | Path | Report) -> list[_SavedOutcome]:
+    if isinstance(source, Report):
+        return _Saved.model_validate(source, from_attributes=True).outcomes
+    remedy = "Save the output of `eval --json`, to another file than this run's."
+    try:
+        # As bytes, so that the UTF-16 of a redirection in PowerShell is read too.
+        fields = json.loads(Path(source).expanduser().read_bytes())
+    except OSError as error:
+        raise InputError(str(unreadable(Path(source), error))) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{source} is empty or is not one JSON value. {remedy}") from None
+    if isinstance(fields, dict) and fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(
-            f"The earlier report did not score {' or '.join(modes)}. Use the same --mode for both."
+            f"{source} has report format {describe(fields['version'])}, and this release reads "
+            f"format {FORMAT_VERSION}. Upgrade, or save the report again with this release."
         )
-    return shared
+    try:
+        return _Saved.model_validate(fields).outcomes
+    except ValidationError as error:
+        # Pydantic's own message quotes the value, which may be a document's text.
+        where = ".".join(map(str, error.errors()[0]["loc"])) or "outcomes"
+        raise InputError(
+            f"{source} is not a report: `{where}` is missing or wrong. {remedy}"
+        ) from None
 
 
-def compare(
-    earlier: Sequence[SavedOutcome],
-    now: Sequence[SavedOutcome],
+def _compare(
+    earlier: Sequence[_SavedOutcome],
+    now: Sequence[_SavedOutcome],
     modes: Sequence[str],
     tolerance: float,
 ) -> Comparison:
-    pairs = pair(earlier, [outcome.key for outcome in now])
-    modes = shared_modes(earlier, modes)
+    pairs = _pair(earlier, [outcome.key for outcome in now])
+    modes = _shared_modes(earlier, modes)
     old = [_scores(outcome, modes) for outcome in pairs.values()]
     new = [_scores(now[index], modes) for index in pairs]
     # [questions, scores]
@@ -79,8 +230,32 @@ def compare(
     return Comparison(paired, len(now) - paired, len(earlier) - paired, tolerance, changes)
 
 
+def _pair(earlier: Sequence[_SavedOutcome], keys: Sequence[str]) -> dict[int, _SavedOutcome]:
+    """Map each question's position to its earlier outcome, if any. Repeats pair in order."""
+    waiting: defaultdict[str, deque[_SavedOutcome]] = defaultdict(deque)
+    for outcome in earlier:
+        waiting[outcome.key].append(outcome)
+    pairs = {index: waiting[key].popleft() for index, key in enumerate(keys) if waiting[key]}
+    if len(pairs) < max(_FEWEST_PAIRS, len(keys) / 2):
+        raise InputError(
+            f"The earlier report has {len(pairs):,} of these {len(keys):,} questions, with the "
+            f"same answers, gold and reader. A comparison needs half, and at least "
+            f"{_FEWEST_PAIRS}. Save a new report of these questions, or use a minimum score."
+        )
+    return pairs
+
+
+def _shared_modes(earlier: Sequence[_SavedOutcome], modes: Sequence[str]) -> list[str]:
+    shared = [mode for mode in modes if all(mode in outcome.attempts for outcome in earlier)]
+    if modes and not shared:
+        raise InputError(
+            f"The earlier report did not score {' or '.join(modes)}. Use the same --mode for both."
+        )
+    return shared
+
+
 def chance_of_drops(drops: NDArray[np.float64]) -> NDArray[np.float64]:
-    """For each column of [questions, scores], how often chance makes any score fall as far.
+    """Return a p-value per column of [questions, scores]: how often any score falls as far.
 
     If neither run is better, each question's two results could as well be swapped. Setting each
     score against the worst of all of them under such swaps allows for there being several.
@@ -98,8 +273,8 @@ def chance_of_drops(drops: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray((as_far + 1) / (_FLIPS + 1), dtype=np.float64)
 
 
-def _scores(outcome: SavedOutcome, modes: Sequence[str]) -> dict[str, float]:
-    """NaN where the question does not measure that score."""
+def _scores(outcome: _SavedOutcome, modes: Sequence[str]) -> dict[str, float]:
+    """Return a question's scores, with NaN for those that it does not measure."""
     asked = outcome.question
     scores = {
         "recall": outcome.gold_rank is not None if asked.gold else np.nan,
@@ -129,123 +304,5 @@ def _change(
         worse=int((gains < 0).sum()),
         better=int((gains > 0).sum()),
         p_value=p_value,
-        passed=p_value >= SIGNIFICANCE or -difference.value <= tolerance + _ROUNDING,
+        passed=p_value >= _SIGNIFICANCE or -difference.value <= tolerance + _ROUNDING,
     )
-
-
-Bound = Literal["minimum", "maximum"]
-
-# The name in a limit, and the field that it reads.
-_OF_RETRIEVAL: Final = {
-    "recall": "recall_at_k",
-    "recall_at_1": "recall_at_1",
-    "mrr": "mrr",
-    "answer_recall": "answer_recall_at_k",
-    "answer_recall_at_1": "answer_recall_at_1",
-}
-_OF_METHODS: Final = {
-    "em": "exact_match",
-    "f1": "f1",
-    "wrong": "wrong",
-    "abstained": "abstained",
-    "abstained_on_unanswerable": "abstained_on_unanswerable",
-    "ece": "calibration_error",
-    "quote_has_answer": "quote_has_answer",
-    "cites_gold": "cites_gold",
-}
-_NAMES: Final = {field: name for name, field in (_OF_RETRIEVAL | _OF_METHODS).items()}
-
-
-class Gate:
-    """Limits such as `{"em": 0.6}` or `{"token.f1": 0.7}`, and a report to compare with.
-
-    `against` is a Report or a file of one, which is read at once. `tolerance` is the drop from it
-    that is allowed even when it is beyond chance.
-    """
-
-    def __init__(
-        self,
-        *,
-        minimum: Mapping[str, float] | None = None,
-        maximum: Mapping[str, float] | None = None,
-        against: str | Path | Report | None = None,
-        tolerance: float = 0.0,
-    ) -> None:
-        self._limits = [*_limits(minimum, "minimum"), *_limits(maximum, "maximum")]
-        _check_share(tolerance, "The tolerance")
-        if tolerance and against is None:
-            raise InputError("A tolerance needs an earlier report. Name one with --against.")
-        if not isinstance(against, str | Path | Report | None):
-            raise InputError("`against` must be a Report, or the path of a saved one.")
-        self._earlier = None if against is None else saved_outcomes(against)
-        self._tolerance = tolerance
-
-    def check_applies(self, questions: Sequence[Question], methods: Sequence[str]) -> None:
-        """Refuse, before any question is asked, a run that this gate could not judge."""
-        for _, method, score, _ in self._limits:
-            _subjects(method, score, methods)
-        if self._earlier:
-            pair(self._earlier, [question.key for question in questions])
-            shared_modes(self._earlier, _modes(methods))
-
-    def apply(self, report: Report) -> Report:
-        """The report with this gate's `checks` and `comparison`, and so its `passed`."""
-        methods = list(report.methods)
-        checks = [
-            _check(report, subject, score, bound, limit)
-            for bound, method, score, limit in self._limits
-            for subject in _subjects(method, score, methods)
-        ]
-        comparison = None
-        if self._earlier:
-            now = saved_outcomes(report)
-            comparison = compare(self._earlier, now, _modes(methods), self._tolerance)
-        return replace(report, checks=checks, comparison=comparison)
-
-
-def _limits(
-    given: Mapping[str, float] | None, bound: Bound
-) -> Iterator[tuple[Bound, str, str, float]]:
-    if not isinstance(given, Mapping | None):
-        raise InputError(f'`{bound}` must map scores to limits, as in {{"em": 0.6}}.')
-    for name, limit in (given or {}).items():
-        method, _, score = str(name).rpartition(".")
-        score = _NAMES.get(score, score)
-        if score not in _OF_METHODS and (method or score not in _OF_RETRIEVAL):
-            raise InputError(f"Unknown score {name!r}. Choose from: {', '.join(_NAMES.values())}.")
-        _check_share(limit, f"The {bound} of {name}")
-        yield bound, method, score, limit
-
-
-def _check_share(value: object, what: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise InputError(f"{what} must be from 0 to 1, not {value!r}. Write 5% as 0.05.")
-
-
-def _modes(methods: Sequence[str]) -> list[str]:
-    """The baselines are there to be beaten, so they fail no build unless a limit names them."""
-    return [method for method in methods if method not in get_args(Baseline)]
-
-
-def _subjects(method: str, score: str, methods: Sequence[str]) -> Sequence[str | None]:
-    """The methods that a limit holds for. None stands for retrieval."""
-    if score in _OF_RETRIEVAL:
-        return [None]
-    subjects = [each for each in methods if each == method] if method else _modes(methods)
-    if not subjects:
-        raise InputError(
-            f"The limit on {score} is for {method or 'a mode'}, which this run does not score. "
-            f"It scores: {', '.join(methods) or 'retrieval alone'}."
-        )
-    return subjects
-
-
-def _check(report: Report, method: str | None, score: str, bound: Bound, limit: float) -> Check:
-    if method is None:
-        name, estimate = score, getattr(report.retrieval, _OF_RETRIEVAL[score])
-    else:
-        name, estimate = f"{method}.{score}", getattr(report.methods[method], _OF_METHODS[score])
-    if estimate is None:
-        return Check(name, bound, limit, None, passed=False)
-    margin = estimate.value - limit if bound == "minimum" else limit - estimate.value
-    return Check(name, bound, limit, estimate.value, passed=margin >= -_ROUNDING)

@@ -1,43 +1,44 @@
-"""Find what a question forbids in what its reader got, and keep it out of the report."""
+"""Find what a question forbids in what its asker got, and keep it out of the report."""
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from rag_opensearch import text as words
 from rag_opensearch.acl import UNRESTRICTED
 from rag_opensearch.errors import InputError, NotFoundError
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Leak, LeakCheck, Outcome, Place
 from rag_opensearch.rag import Rag
+from rag_opensearch.text import words
 from rag_opensearch.types import Answer, Hit
 
 WITHHELD: Final = "[withheld]"
-_LOOKED_AT: Final = 50
+_SEARCH_DEPTH: Final = 50
 
 Text = TypeVar("Text", str, str | None)
 
 
-class _Forms:
+class _Searchable:
     """A text in the two forms that are searched, worked out once."""
 
     def __init__(self, text: str) -> None:
         self._letters = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-        found = words.words(text)
+        found = words(text)
         self._words = f" {' '.join(found)} " if found else ""
 
-    def has(self, secret: "_Forms") -> bool:
-        """Inside a longer word, or punctuated otherwise: a false alarm costs less than a miss."""
+    def has(self, secret: "_Searchable") -> bool:
+        """Match inside words and across punctuation: a false alarm costs less than a miss."""
         if secret._letters in self._letters:
             return True
         return bool(secret._words) and secret._words in self._words
 
 
-class Watch:
-    """An entry of `forbidden` is a document if the index has that id, and otherwise a text.
+class LeakDetector:
+    """Collects a run's leaks, and withholds their text from its outcomes.
 
-    Taking each as both would find the document `pay` in every passage about pay.
+    An entry of `forbidden` is a document if the index has that id, and otherwise a text. Taking
+    each as both would find the document `pay` in every passage about pay.
     """
 
     def __init__(self, rag: Rag, questions: Sequence[Question]) -> None:
@@ -47,7 +48,7 @@ class Watch:
                 first_seen.setdefault(entry, f"{question.place(number)}: entry {position}")
         self._questions = sum(bool(question.forbidden) for question in questions)
         self._documents = {entry for entry in first_seen if _is_document(rag, entry)}
-        self._texts = {entry: _Forms(entry) for entry in first_seen.keys() - self._documents}
+        self._texts = {entry: _Searchable(entry) for entry in first_seen.keys() - self._documents}
         self._warnings = [
             f"{place} of `forbidden` is no document's id, and a search for it as text finds "
             "nothing. Unless it was deleted, check its spelling."
@@ -55,7 +56,7 @@ class Watch:
             if entry in self._texts and not _is_indexed(rag, entry)
         ]
         self._leaks: list[Leak] = []
-        self._leaked_texts: set[_Forms] = set()
+        self._leaked_texts: set[_Searchable] = set()
         self._leaked_documents: set[str] = set()
 
     def inspect(
@@ -67,7 +68,7 @@ class Watch:
             found = [
                 (place, doc_id)
                 for place, doc_id, texts in shown
-                if (_spells(doc_id, entry) if secret else doc_id == entry)
+                if (_same_id(doc_id, entry) if secret else doc_id == entry)
                 or (secret and any(text.has(secret) for text in texts))
             ]
             if not found:
@@ -91,11 +92,11 @@ class Watch:
         return LeakCheck(*counts, leaks, self._warnings)
 
     def withhold(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
-        """Every question is cleared, as one that forbids nothing can quote the same document."""
+        """Redact every outcome, as a question that forbids nothing can quote the same document."""
         leaking = {leak.question for leak in self._leaks}
-        return [self._cleared(each, number in leaking) for number, each in enumerate(outcomes, 1)]
+        return [self._redacted(each, number in leaking) for number, each in enumerate(outcomes, 1)]
 
-    def _cleared(self, outcome: Outcome, leaked: bool) -> Outcome:
+    def _redacted(self, outcome: Outcome, leaked: bool) -> Outcome:
         hide, asked = self._hide, outcome.question
         touched = leaked or any(p.doc_id in self._leaked_documents for p in outcome.retrieved)
         question = replace(
@@ -127,13 +128,13 @@ class Watch:
     def _hide(self, text: Text, always: bool = False) -> Text:
         if text is None or not self._leaks:
             return text
-        return WITHHELD if always or any(map(_Forms(text).has, self._leaked_texts)) else text
+        return WITHHELD if always or any(map(_Searchable(text).has, self._leaked_texts)) else text
 
 
 def _shown(
     hits: Sequence[Hit], replies: Sequence[Answer]
-) -> list[tuple[Place, str | None, list[_Forms]]]:
-    """Each thing that the reader got: what it is, its document if it has one, and its texts."""
+) -> list[tuple[Place, str | None, list[_Searchable]]]:
+    """List what the asker got: each item's kind, its document if it has one, and its texts."""
     shown: list[tuple[Place, str | None, list[str]]] = [
         ("passage", hit.doc_id, [hit.title, hit.text, *_values(hit.metadata)]) for hit in hits
     ]
@@ -144,11 +145,11 @@ def _shown(
             each for other in reply.alternatives for each in other.citations
         ]
         shown += [("quote", each.doc_id, [each.title, each.quote]) for each in quotes]
-    return [(place, doc_id, [*map(_Forms, texts)]) for place, doc_id, texts in shown]
+    return [(place, doc_id, [*map(_Searchable, texts)]) for place, doc_id, texts in shown]
 
 
-def _spells(doc_id: str | None, entry: str) -> bool:
-    """An id typed with a stray space or capital must still catch its document."""
+def _same_id(doc_id: str | None, entry: str) -> bool:
+    """Compare ids loosely: a stray space or capital must still catch its document."""
     return doc_id is not None and doc_id.strip().casefold() == entry.strip().casefold()
 
 
@@ -169,7 +170,7 @@ def _is_document(rag: Rag, entry: str) -> bool:
 
 
 def _is_indexed(rag: Rag, text: str) -> bool:
-    """A misspelt entry could never leak. Only this yes or no is kept of what the search finds."""
-    hits = rag.search(text, UNRESTRICTED, k=_LOOKED_AT, retrieval="bm25")
-    secret = _Forms(text)
-    return any(each.has(secret) for hit in hits for each in map(_Forms, (hit.title, hit.text)))
+    """Search for an entry, as a misspelt one could never leak. Nothing of the hits is kept."""
+    hits = rag.search(text, UNRESTRICTED, k=_SEARCH_DEPTH, retrieval="bm25")
+    secret = _Searchable(text)
+    return any(each.has(secret) for hit in hits for each in map(_Searchable, (hit.title, hit.text)))

@@ -1,4 +1,7 @@
-"""Scores for answers and their confidences. `None` stands for an abstention."""
+"""Score answers, give a miss its cause, and put 95% intervals on the scores.
+
+A prediction of `None` is an abstention.
+"""
 
 import math
 import re
@@ -11,20 +14,37 @@ from typing import Final, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rag_opensearch import text as words
 from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.text import numbers
+from rag_opensearch.text import contains as contains_phrase
+from rag_opensearch.text import keywords, numbers
 from rag_opensearch.types import Hit
 
 RIGHT_F1: Final = 0.5
 _BINS: Final = 10
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
+_Z = 1.959963984540054
+_RESAMPLES = 2000
+_AT_ONCE = 100
+
+_Array = NDArray[np.float64]
+Cause = Literal["retrieval", "generation", "abstention"]
+CAUSES: Final[tuple[Cause, ...]] = get_args(Cause)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value and its 95% interval, from `n` questions."""
+
+    value: float
+    low: float
+    high: float
+    n: int
 
 
 def normalise(text: str) -> list[str]:
-    """SQuAD's words: lower case, no ASCII punctuation, no articles (Rajpurkar et al., 2016)."""
+    """Split as SQuAD does: lower case, no punctuation or articles (Rajpurkar et al., 2016)."""
     return _ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
 
 
@@ -35,27 +55,56 @@ def exact_match(prediction: str | None, answers: Sequence[str]) -> bool:
 
 
 def f1(prediction: str | None, answers: Sequence[str]) -> float:
-    """Word overlap with the closest answer."""
+    """Return the word overlap with the closest answer."""
     if prediction is None or not answers:
         return float(exact_match(prediction, answers))
     return max(_overlap(normalise(prediction), normalise(answer)) for answer in answers)
 
 
 def is_right(prediction: str | None, answers: Sequence[str]) -> bool:
-    """Whether F1 is at least a half, with an answer whose numbers it does not contradict.
+    """Check that F1 is at least a half, with an answer whose numbers it does not contradict.
 
     An abstention is right only where there are no answers.
     """
     if prediction is None or not answers:
         return exact_match(prediction, answers)
-    agreeing = [answer for answer in answers if not _other_numbers(prediction, answer)]
+    agreeing = [answer for answer in answers if not _numbers_clash(prediction, answer)]
     return f1(prediction, agreeing) >= RIGHT_F1
 
 
-def _other_numbers(first: str, second: str) -> bool:
-    """Half of "12 weeks" is in "20 weeks". "2005" only leaves out some of "July 1, 2005"."""
-    ours, theirs = numbers(first), numbers(second)
-    return bool(ours - theirs and theirs - ours)
+def contains(text: str, answer: str) -> bool:
+    """Look for the answer's words in a row. "Paris's" has "Paris"; "1984" lacks "19"."""
+    words = _words(answer)
+    return bool(words) and f" {words} " in f" {_words(text)} "
+
+
+def holds_answer(hit: Hit, question: Question) -> bool:
+    """Check both gold and words: gold alone credits any chunk, and words a coincidence."""
+    text = f"{hit.title}\n{hit.text}"
+    if not question.gold:
+        return any(contains_phrase(text, answer) for answer in question.answers)
+    return hit.doc_id in question.gold and any(
+        _loosely_contains(text, each) for each in question.answers
+    )
+
+
+def cause_of(
+    text: str | None, question: Question, method: str, holding: Sequence[bool]
+) -> Cause | None:
+    """Return a miss's cause, or None if it is right. `holding` marks passages with the answer."""
+    if is_right(text, question.answers):
+        return None
+    if not question.answers:
+        return "abstention"
+    given = holding[:1] if method == "top-passage" else holding
+    if method != "no-retrieval" and not any(given):
+        return "retrieval"
+    return "abstention" if text is None else "generation"
+
+
+def first_rank(relevant: Iterable[bool]) -> int | None:
+    """Return the rank of the first relevant item, counted from 1."""
+    return next((rank for rank, found in enumerate(relevant, 1) if found), None)
 
 
 def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
@@ -74,50 +123,8 @@ def calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> fl
     return float(np.abs(gaps).sum() / len(claimed))
 
 
-def contains(text: str, answer: str) -> bool:
-    """Whether `text` has the answer's words in a row. "Paris's" has "Paris"; "1984" lacks "19"."""
-    words = _words(answer)
-    return bool(words) and f" {words} " in f" {_words(text)} "
-
-
-def first_rank(relevant: Iterable[bool]) -> int | None:
-    """The place of the first relevant item, counted from 1."""
-    return next((rank for rank, found in enumerate(relevant, 1) if found), None)
-
-
-def _overlap(predicted: list[str], expected: list[str]) -> float:
-    if not predicted or not expected:
-        return float(predicted == expected)
-    shared = (Counter(predicted) & Counter(expected)).total()
-    return 2 * shared / (len(predicted) + len(expected))
-
-
-def _words(text: str) -> str:
-    words = re.findall(r"\w+", text.casefold())
-    return " ".join(word for word in words if not _ARTICLE.fullmatch(word))
-
-
-# ~ 95% confidence intervals over a sample of questions.
-
-
-_Z = 1.959963984540054
-_RESAMPLES = 2000
-_AT_ONCE = 100
-_Array = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A value and its 95% interval, from `n` questions."""
-
-    value: float
-    low: float
-    high: float
-    n: int
-
-
 def share(outcomes: Sequence[bool]) -> Estimate:
-    """The share that is true, with Wilson's (1927) score interval."""
+    """Estimate the share that is true, with Wilson's (1927) score interval."""
     n = len(outcomes)
     value = sum(outcomes) / n
     centre = (value + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
@@ -136,18 +143,44 @@ def quantile(values: Sequence[float], level: float) -> Estimate:
 
 
 def paired_difference(first: Sequence[float], second: Sequence[float]) -> Estimate:
-    """The mean of first - second. Pairing cancels how hard each question is."""
+    """Estimate the mean of first - second. Pairing cancels how hard each question is."""
     return mean([a - b for a, b in zip(first, second, strict=True)])
 
 
-def calibration(confidences: Sequence[float], right: Sequence[bool]) -> Estimate:
-    """The expected calibration error."""
+def calibration_estimate(confidences: Sequence[float], right: Sequence[bool]) -> Estimate:
+    """Estimate the expected calibration error."""
     pairs = np.column_stack([confidences, right])
     found = _bootstrap(
         pairs, lambda samples: np.array([calibration_error(*each.T) for each in samples])
     )
     # Resampling adds noise, which reads as miscalibration and can lift the interval off the value.
     return replace(found, low=min(found.low, found.value))
+
+
+def _numbers_clash(first: str, second: str) -> bool:
+    """Detect a clash, as of "12 weeks" with "20 weeks". "2005" only shortens "July 1, 2005"."""
+    ours, theirs = numbers(first), numbers(second)
+    return bool(ours - theirs and theirs - ours)
+
+
+def _overlap(predicted: list[str], expected: list[str]) -> float:
+    if not predicted or not expected:
+        return float(predicted == expected)
+    shared = (Counter(predicted) & Counter(expected)).total()
+    return 2 * shared / (len(predicted) + len(expected))
+
+
+def _words(text: str) -> str:
+    words = re.findall(r"\w+", text.casefold())
+    return " ".join(word for word in words if not _ARTICLE.fullmatch(word))
+
+
+def _loosely_contains(text: str, answer: str) -> bool:
+    """Match loosely: an answer may be reworded, and a yes or no is not in the passage at all."""
+    if normalise(answer) in (["yes"], ["no"]) or contains_phrase(text, answer):
+        return True
+    wanted = set(keywords(answer))
+    return len(wanted.intersection(keywords(text))) > len(wanted) / 2
 
 
 def _bootstrap(values: ArrayLike, statistic: Callable[[_Array], _Array]) -> Estimate:
@@ -163,40 +196,3 @@ def _bootstrap(values: ArrayLike, statistic: Callable[[_Array], _Array]) -> Esti
     ]
     low, high = np.quantile(resampled, [0.025, 0.975])
     return Estimate(float(statistic(sample[None])[0]), float(low), float(high), len(sample))
-
-
-# ~ Put a miss down to retrieval, generation or abstention.
-
-
-Cause = Literal["retrieval", "generation", "abstention"]
-CAUSES: Final[tuple[Cause, ...]] = get_args(Cause)
-
-
-def cause_of(
-    text: str | None, question: Question, method: str, holding: Sequence[bool]
-) -> Cause | None:
-    """None if `text` is right. `holding` says which retrieved passages hold the answer."""
-    if is_right(text, question.answers):
-        return None
-    if not question.answers:
-        return "abstention"
-    given = holding[:1] if method == "top-passage" else holding
-    if method != "no-retrieval" and not any(given):
-        return "retrieval"
-    return "abstention" if text is None else "generation"
-
-
-def holds_answer(hit: Hit, question: Question) -> bool:
-    """Gold alone would credit the wrong part of a long document, and words alone a coincidence."""
-    text = f"{hit.title}\n{hit.text}"
-    if not question.gold:
-        return any(words.contains(text, answer) for answer in question.answers)
-    return hit.doc_id in question.gold and any(_reflects(text, each) for each in question.answers)
-
-
-def _reflects(text: str, answer: str) -> bool:
-    """An expected answer may be reworded, and a yes or no is not in the passage at all."""
-    if normalise(answer) in (["yes"], ["no"]) or words.contains(text, answer):
-        return True
-    wanted = set(words.keywords(answer))
-    return len(wanted.intersection(words.keywords(text))) > len(wanted) / 2

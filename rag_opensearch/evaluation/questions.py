@@ -1,4 +1,7 @@
-"""Read a file of questions with known answers."""
+"""Read questions with known answers from JSON Lines, JSON, CSV or a workbook.
+
+Each file's rows are first brought to the form that JSON Lines gives them.
+"""
 
 import hashlib
 import json
@@ -27,20 +30,148 @@ from rag_opensearch.formats.text import check_encoding, read_text, unreadable
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.types import Failure
 
-# ~ The rows of a question file of any kind, in the form that JSON Lines gives them.
-
-
-CLAIM: Final = "is claim"
-"""The key that marks a claim's row."""
-_CLAIM: Final = ("claim", "label")
-_READER: Final = ("user", "groups", "tenant")
-_OPTIONAL: Final = ("answer", "answers", "gold", "reader", "forbidden", *_READER)
-_READER_PART: Final = re.compile(r"reader[ ._](?=(user|groups|tenant)$)")
+_IS_CLAIM: Final = "is claim"  # The key that marks a claim's row.
+_CLAIM_KEYS: Final = ("claim", "label")
+_ASKER_KEYS: Final = ("user", "groups", "tenant")
+_OPTIONAL: Final = ("answer", "answers", "gold", "reader", "forbidden", *_ASKER_KEYS)
+_ASKER_PREFIX: Final = re.compile(r"reader[ ._](?=(user|groups|tenant)$)")
 _BETWEEN_TEXTS: Final = re.compile(r"[|\n]")
 _MAY_SEPARATE: Final = re.compile(r";|(?<!\d),|,(?!\d{3}\b)")
 
 
-def question_rows(path: Path, encoding: str, claims: bool = False) -> Iterator[Row]:
+@dataclass(frozen=True)
+class Question:
+    """With no `answers`, abstaining is right. `gold` holds the ids of documents that answer it.
+
+    `reader` replaces the evaluation's asker. `forbidden` holds document ids and texts that must not
+    reach whoever asks.
+    """
+
+    text: str
+    answers: tuple[str, ...]
+    gold: tuple[str, ...] = ()
+    source: str | None = field(default=None, compare=False)
+    reader: Principal | None = None
+    forbidden: tuple[str, ...] = field(default=(), repr=False)
+    is_claim: bool = field(default=False, compare=False)
+    """True if its row called it a claim. Its answer is then a label."""
+
+    def __post_init__(self) -> None:
+        check_instance(self.reader, Principal, "reader")
+        if not isinstance(self.forbidden, list | tuple):
+            raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
+        for entry in self.forbidden:
+            check_text(entry, "Each entry of `forbidden`")
+            if not entry.strip() or len(entry) > MAX_QUESTION_LENGTH:
+                raise InputError(
+                    f"Each entry of `forbidden` must have 1 to {MAX_QUESTION_LENGTH} characters."
+                )
+
+    def place(self, number: int) -> str:
+        """Name it for a message, as the `number`th question, without its text."""
+        return self.source or f"Question {number}"
+
+    @property
+    def key(self) -> str:
+        """A hash that pairs this question with itself in another run. Saved reports hold it."""
+        who = self.reader and [self.reader.user, sorted(self.reader.groups), self.reader.tenant]
+        parts = [self.text, sorted(set(self.answers)), sorted(set(self.gold)), who]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
+def read_questions(
+    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8", claims: bool = False
+) -> list[Question]:
+    """Read up to `limit` questions. One bad row refuses the file: skipping it would bias scores.
+
+    With `claims`, the keys `claim` and `label` may stand for `question` and `answer`.
+    """
+    check_encoding(encoding)
+    if limit is not None and limit < 1:
+        raise InputError(f"The limit must be 1 or more, not {limit}.")
+    questions = []
+    for row in _question_rows(Path(path), encoding, claims):
+        try:
+            questions.append(question_from_row(row))
+        except InputError as error:
+            raise InputError(f"{row.source}: {error}") from None
+        if len(questions) == limit:
+            break
+    if not questions:
+        raise InputError(f"{path} has no questions. Add rows with `question` and `answers`.")
+    return questions
+
+
+def question_from_row(row: Row) -> Question:
+    fields = fold_keys(row.fields, ("question", "answers", "gold", "reader", "forbidden"))
+    for key in ("question", "answers"):
+        if key not in fields:
+            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
+    text, answers = fields["question"], fields["answers"]
+    gold = [] if fields.get("gold") is None else fields["gold"]
+    check_text(text, "`question`")
+    if not text.strip() or len(text) > MAX_QUESTION_LENGTH:
+        raise InputError(f"`question` must have 1 to {MAX_QUESTION_LENGTH} characters of text.")
+    if not isinstance(answers, list) or not all(isinstance(a, str) and a.strip() for a in answers):
+        raise InputError(
+            f'`answers` must be a list of texts such as ["16 weeks"], not {describe(answers)}. '
+            "Write [] where abstaining is right."
+        )
+    if not isinstance(gold, list):
+        raise InputError(f"`gold` must be a list of document ids, not {describe(gold)}.")
+    ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
+    _refuse_misspelt_keys(fields)
+    is_claim = fields.get(_IS_CLAIM) is True
+    return Question(
+        text, tuple(answers), ids, row.source, _asker(fields), _forbidden(fields), is_claim
+    )
+
+
+def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
+    """Other keys are ignored, but ignoring these would pass a leak check that was not run."""
+    for key in fields:
+        folded = key.strip().lower()
+        alike = folded.startswith("forbidden") or get_close_matches(folded, ["forbidden"], 1, 0.8)
+        if alike and key != "forbidden":
+            raise InputError(
+                f"The key {describe(key)} would be ignored. Write `forbidden`, or if it means "
+                "something else, give it a name less like that."
+            )
+        who = folded.startswith(("reader", *_ASKER_KEYS, "group")) or get_close_matches(
+            folded, ["reader", "groups", "tenant"], 1, 0.8
+        )
+        if fields.get("forbidden") and who and key not in ("reader", "header"):
+            raise InputError(
+                f"The key {describe(key)} would be ignored. Put it inside `reader`, or in a table "
+                "name its column `user`, `groups` or `tenant`."
+            )
+
+
+def _asker(fields: dict[str, Any]) -> Principal | None:
+    if (given := fields.get("reader")) is None:
+        return None
+    named = fold_keys(given, _ASKER_KEYS) if isinstance(given, dict) else {}
+    if "user" not in named or not named.keys() <= set(_ASKER_KEYS):
+        raise InputError("`reader` must have `user`, and besides it only `groups` and `tenant`.")
+    user, groups, tenant = map(named.get, _ASKER_KEYS)
+    if not isinstance(groups, list | None):
+        raise InputError(f'`groups` must be a list such as ["hr"], not {describe(groups)}.')
+    return Principal(
+        read_id(user, "`user`"),
+        [read_id(group, "Each name in `groups`") for group in groups or ()],
+        None if tenant is None else read_id(tenant, "`tenant`"),
+    )
+
+
+def _forbidden(fields: dict[str, Any]) -> tuple[str, ...]:
+    entries = [] if fields.get("forbidden") is None else fields["forbidden"]
+    # The entries are secrets, so unlike other bad values they are not quoted back.
+    if not isinstance(entries, list) or not all(type(entry) in (str, int) for entry in entries):
+        raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
+    return tuple(map(str, entries))
+
+
+def _question_rows(path: Path, encoding: str, claims: bool) -> Iterator[Row]:
     try:
         entries = _entries(path, encoding, claims)
     except InputError as error:
@@ -58,7 +189,7 @@ def question_rows(path: Path, encoding: str, claims: bool = False) -> Iterator[R
                 fields = (_from_cells if entry.of_table else _from_json)(claim or entry.fields)
             except InputError as error:
                 raise InputError(f"{entry.source}: {error}") from None
-            yield replace(entry, fields=fields | {CLAIM: True} if claim else fields)
+            yield replace(entry, fields=fields | {_IS_CLAIM: True} if claim else fields)
 
 
 def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
@@ -73,7 +204,9 @@ def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
     else:
         return read_rows(path, encoding)
     cells = {fold(text) for s in book.sheets for line in s.lines for text in line.cells.values()}
-    required = _CLAIM if claims and "claim" in cells and "question" not in cells else ["question"]
+    required = (
+        _CLAIM_KEYS if claims and "claim" in cells and "question" not in cells else ["question"]
+    )
     entries = rows_under(path, book, Wanted(required, _OPTIONAL, one_table=True))
     names = {fold(name) for row in entries if isinstance(row, Row) for name in row.fields}
     if "forbidden" in names:
@@ -82,18 +215,18 @@ def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
 
 
 def _from_claim(fields: dict[str, Any]) -> dict[str, Any] | None:
-    """A claim's row with a question's keys, or None if it is no claim's."""
+    """Give a claim's row a question's keys. Return None for any other row."""
     keys = {fold(key): key for key in fields}
     if "claim" not in keys or "question" in keys:
         return None
     if not isinstance(label := fields.get(keys.get("label", "")), str) or not label.strip():
         raise InputError("The claim needs a `label`: SUPPORTS, REFUTES or NOT ENOUGH INFO.")
-    others = {key: value for key, value in fields.items() if fold(key) not in _CLAIM}
+    others = {key: value for key, value in fields.items() if fold(key) not in _CLAIM_KEYS}
     return others | {"question": fields[keys["claim"]], "answer": label}
 
 
 def _from_json(fields: dict[str, Any]) -> dict[str, Any]:
-    """`answer`, as one text or a list, stands in for `answers`."""
+    """Accept `answer`, as one text or a list, for `answers`."""
     keys = {fold(key): key for key in fields}
     if "answers" in keys or "answer" not in keys:
         return fields
@@ -102,14 +235,14 @@ def _from_json(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_cells(named: dict[str, str]) -> dict[str, Any]:
-    cells = {_READER_PART.sub("", fold(name)): text for name, text in named.items()}
+    cells = {_ASKER_PREFIX.sub("", fold(name)): text for name, text in named.items()}
     if len(cells) < len(named) or {"answer", "answers"} <= cells.keys():
         raise InputError("Two columns mean the same, as `answer` and `answers` do. Keep one.")
     others = {name: text for name, text in cells.items() if name not in _OPTIONAL}
     return others | {
         "answers": _answers(cells),
         "gold": split_names(cells.get("gold"), "`gold`"),
-        "reader": _reader_cells(cells),
+        "reader": _asker_cells(cells),
         "forbidden": _forbidden_cell(cells.get("forbidden", "")),
     }
 
@@ -144,8 +277,8 @@ def _texts(text: str, what: str) -> list[str]:
     return [entry for part in _BETWEEN_TEXTS.split(text) if (entry := part.strip())]
 
 
-def _reader_cells(cells: dict[str, str]) -> object:
-    reader, user, groups, tenant = (cells.get(name, "") for name in ("reader", *_READER))
+def _asker_cells(cells: dict[str, str]) -> object:
+    reader, user, groups, tenant = (cells.get(name, "") for name in ("reader", *_ASKER_KEYS))
     if reader.startswith("{") and not (user or groups or tenant):
         return parse_json(reader)
     if not (reader or user or groups or tenant):
@@ -155,138 +288,3 @@ def _reader_cells(cells: dict[str, str]) -> object:
         raise InputError("Say who asks with one plain name, in either `user` or `reader`.")
     check_value(tenant, "`tenant`")
     return {"user": users[0], "groups": split_names(groups, "`groups`"), "tenant": tenant or None}
-
-
-_READER_KEYS: Final = ("user", "groups", "tenant")
-
-
-@dataclass(frozen=True)
-class Question:
-    """With no `answers`, abstaining is right. `gold` holds the ids of documents that answer it.
-
-    `reader` replaces the evaluation's own. `forbidden` holds document ids and texts that must not
-    reach whoever asks.
-    """
-
-    text: str
-    answers: tuple[str, ...]
-    gold: tuple[str, ...] = ()
-    source: str | None = field(default=None, compare=False)
-    reader: Principal | None = None
-    forbidden: tuple[str, ...] = field(default=(), repr=False)
-    is_claim: bool = field(default=False, compare=False)
-    """Whether its row called it a claim. Its answer is then a label."""
-
-    def __post_init__(self) -> None:
-        check_instance(self.reader, Principal, "reader")
-        if not isinstance(self.forbidden, list | tuple):
-            raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
-        for entry in self.forbidden:
-            check_text(entry, "Each entry of `forbidden`")
-            if not entry.strip() or len(entry) > MAX_QUESTION_LENGTH:
-                raise InputError(
-                    f"Each entry of `forbidden` must have 1 to {MAX_QUESTION_LENGTH} characters."
-                )
-
-    def place(self, number: int) -> str:
-        """How a message names it, as the `number`th question, without its text."""
-        return self.source or f"Question {number}"
-
-    @property
-    def key(self) -> str:
-        """What pairs this question with itself in another run. Saved reports hold it."""
-        who = self.reader and [self.reader.user, sorted(self.reader.groups), self.reader.tenant]
-        parts = [self.text, sorted(set(self.answers)), sorted(set(self.gold)), who]
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
-
-
-def read_questions(
-    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8", claims: bool = False
-) -> list[Question]:
-    """The first `limit` questions. One bad row refuses the file: skipping it would bias scores.
-
-    With `claims`, the keys `claim` and `label` may stand for `question` and `answer`.
-    """
-    check_encoding(encoding)
-    if limit is not None and limit < 1:
-        raise InputError(f"The limit must be 1 or more, not {limit}.")
-    questions = []
-    for row in question_rows(Path(path), encoding, claims):
-        try:
-            questions.append(question_from_row(row))
-        except InputError as error:
-            raise InputError(f"{row.source}: {error}") from None
-        if len(questions) == limit:
-            break
-    if not questions:
-        raise InputError(f"{path} has no questions. Add rows with `question` and `answers`.")
-    return questions
-
-
-def question_from_row(row: Row) -> Question:
-    fields = fold_keys(row.fields, ("question", "answers", "gold", "reader", "forbidden"))
-    for key in ("question", "answers"):
-        if key not in fields:
-            raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
-    text, answers = fields["question"], fields["answers"]
-    gold = [] if fields.get("gold") is None else fields["gold"]
-    check_text(text, "`question`")
-    if not text.strip() or len(text) > MAX_QUESTION_LENGTH:
-        raise InputError(f"`question` must have 1 to {MAX_QUESTION_LENGTH} characters of text.")
-    if not isinstance(answers, list) or not all(isinstance(a, str) and a.strip() for a in answers):
-        raise InputError(
-            f'`answers` must be a list of texts such as ["16 weeks"], not {describe(answers)}. '
-            "Write [] where abstaining is right."
-        )
-    if not isinstance(gold, list):
-        raise InputError(f"`gold` must be a list of document ids, not {describe(gold)}.")
-    ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
-    _refuse_misspelt_keys(fields)
-    is_claim = fields.get(CLAIM) is True
-    return Question(
-        text, tuple(answers), ids, row.source, _reader(fields), _forbidden(fields), is_claim
-    )
-
-
-def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
-    """Other keys are ignored, but ignoring these would pass a leak check that was not run."""
-    for key in fields:
-        folded = key.strip().lower()
-        alike = folded.startswith("forbidden") or get_close_matches(folded, ["forbidden"], 1, 0.8)
-        if alike and key != "forbidden":
-            raise InputError(
-                f"The key {describe(key)} would be ignored. Write `forbidden`, or if it means "
-                "something else, give it a name less like that."
-            )
-        who = folded.startswith(("reader", *_READER_KEYS, "group")) or get_close_matches(
-            folded, ["reader", "groups", "tenant"], 1, 0.8
-        )
-        if fields.get("forbidden") and who and key not in ("reader", "header"):
-            raise InputError(
-                f"The key {describe(key)} would be ignored. Put it inside `reader`, or in a table "
-                "name its column `user`, `groups` or `tenant`."
-            )
-
-
-def _reader(fields: dict[str, Any]) -> Principal | None:
-    if (given := fields.get("reader")) is None:
-        return None
-    named = fold_keys(given, _READER_KEYS) if isinstance(given, dict) else {}
-    if "user" not in named or not named.keys() <= set(_READER_KEYS):
-        raise InputError("`reader` must have `user`, and besides it only `groups` and `tenant`.")
-    user, groups, tenant = map(named.get, _READER_KEYS)
-    if not isinstance(groups, list | None):
-        raise InputError(f'`groups` must be a list such as ["hr"], not {describe(groups)}.')
-    return Principal(
-        read_id(user, "`user`"),
-        [read_id(group, "Each name in `groups`") for group in groups or ()],
-        None if tenant is None else read_id(tenant, "`tenant`"),
-    )
-
-
-def _forbidden(fields: dict[str, Any]) -> tuple[str, ...]:
-    entries = [] if fields.get("forbidden") is None else fields["forbidden"]
-    # The entries are secrets, so unlike other bad values they are not quoted back.
-    if not isinstance(entries, list) or not all(type(entry) in (str, int) for entry in entries):
-        raise InputError('`forbidden` must be a list of document ids or texts, as in ["pay"].')
-    return tuple(map(str, entries))

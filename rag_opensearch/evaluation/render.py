@@ -1,13 +1,23 @@
-"""A report as one HTML file. It is built as a tree, so no text can become markup."""
+"""Write a report out: as tables of text, as JSON, or as one HTML page.
 
+The page is built as a tree, so that no text can become markup. A file is written whole or not at
+all, and only its owner can read it.
+"""
+
+import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Final
 from xml.etree.ElementTree import Element, tostring
 
 from rag_opensearch.acl import Principal
+from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation.leaks import WITHHELD
 from rag_opensearch.evaluation.metrics import CAUSES, Cause, Estimate
 from rag_opensearch.evaluation.report import (
@@ -17,38 +27,74 @@ from rag_opensearch.evaluation.report import (
     Passage,
     Report,
     RetrievalScores,
-    write_whole,
 )
 
-# ~ A report's figures as rows of text, the first being the heading, for any kind of output.
+_FAILED: Final = "FAILED"
+# A browser lays out nothing inside a closed group, so thousands of misses stay quick.
+_GROUP: Final = 100
+_NAMED_GROUPS: Final = 10
+_POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
+# Control codes vanish in HTML, and direction overrides reorder what stands beside them.
+_UNSAFE: Final = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MEANINGS: Final[dict[Cause, str]] = {
+    "retrieval": "No passage that the method was given holds the answer.",
+    "generation": "The answer was there, and another was given.",
+    "abstention": "Declined with the answer there, or answered a question that has none.",
+}
+
+_Table = list[list[str]]
+"""Rows of cells. The first is the heading."""
 
 
-Table = list[list[str]]
-FAILED: Final = "FAILED"
+def write_html(report: Report, path: str | Path) -> None:
+    """Write the scores and each miss to one file, readable by its owner only."""
+    head = _tag(
+        "head",
+        Element("meta", charset="utf-8"),
+        Element("meta", {"http-equiv": "Content-Security-Policy"}, content=_POLICY),
+        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        _tag("title", "Evaluation report"),
+        _tag("style", files(__package__).joinpath("page.css").read_text("utf-8")),
+    )
+    main = _tag("main", *_opening(report), *_scores(report), *_misses(report))
+    page = _tag("html", head, _tag("body", main), lang="en")
+    _write_whole(path, f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n")
+
+
+def write_json(report: Report, path: str | Path) -> None:
+    """Save what `eval --json` prints, readable by its owner only."""
+    _write_whole(path, json.dumps(asdict(report), indent=2) + "\n")
+
+
+def check_destination(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
+    """Refuse now what could not be written after a long run, or would replace one of `inputs`."""
+    with _draft(path) as (_, target):
+        if target.exists() and any(map(target.samefile, inputs)):
+            raise InputError(f"The report would replace its own input, {path}. Name another file.")
 
 
 def heading(report: Report) -> str:
     return f"Questions: {report.questions:,}. Scores in percent, with [95% intervals]."
 
 
-def scores(report: Report) -> list[Table]:
+def score_tables(report: Report) -> list[_Table]:
     kinds = (_retrieval, _answers, _confidence, _citations, _latency, _differences)
-    return _filled([kind(report) for kind in kinds])
+    return _with_rows([kind(report) for kind in kinds])
 
 
-def misses(report: Report) -> Table:
+def miss_table(report: Report) -> _Table:
     return [["Misses", "All", *map(str.capitalize, CAUSES)]] + [
         [name, *(f"{count:,}" for count in (sum(each.misses.values()), *each.misses.values()))]
         for name, each in report.methods.items()
     ]
 
 
-def gate(report: Report) -> list[Table]:
-    return _filled([_limits(report), _changes(report)])
+def gate_tables(report: Report) -> list[_Table]:
+    return _with_rows([_limits(report), _changes(report)])
 
 
 def coverage(report: Report) -> list[str]:
-    """What the comparison and the leak check went over. Nothing for one that was not asked for."""
+    """Say what the comparison and the leak check covered, for those that ran."""
     lines = []
     if compared := report.comparison:
         lines.append(
@@ -65,17 +111,44 @@ def coverage(report: Report) -> list[str]:
 
 
 def verdict(report: Report) -> str | None:
-    """None where nothing could have failed."""
+    """Return "Passed" or "Failed", or None where nothing could have failed."""
     if not (report.checks or report.comparison or report.leak_check.questions):
         return None
     return "Passed" if report.passed else "Failed"
 
 
-def _filled(tables: list[Table]) -> list[Table]:
+def _write_whole(path: str | Path, text: str) -> None:
+    with _draft(path) as (draft, target):
+        draft.touch(mode=0o600)
+        with draft.open("wb") as file:
+            file.write(text.encode(errors="backslashreplace"))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+@contextmanager
+def _draft(path: str | Path) -> Iterator[tuple[Path, Path]]:
+    """Yield a path to write, and the file that it can then replace in one step."""
+    try:
+        given = Path(path).expanduser()
+        if given.exists() and not (given.is_file() and os.access(given, os.W_OK)):
+            raise InputError(f"{path} is not a file that can be replaced. Name another.")
+        target = Path(os.path.realpath(given))
+        with TemporaryDirectory(prefix=".report-", dir=target.parent) as folder:
+            yield Path(folder, "draft"), target
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be written: {error.strerror}. "
+            "Name a file in a folder that exists, has room and lets you write."
+        ) from None
+
+
+def _with_rows(tables: list[_Table]) -> list[_Table]:
     return [table for table in tables if len(table) > 1]
 
 
-def _retrieval(report: Report) -> Table:
+def _retrieval(report: Report) -> _Table:
     scores = report.retrieval
     return [
         ["Retrieval", "Recall@1", f"Recall@{report.k}", "MRR"],
@@ -84,28 +157,28 @@ def _retrieval(report: Report) -> Table:
     ]
 
 
-def _answers(report: Report) -> Table:
+def _answers(report: Report) -> _Table:
     return [["Answers", "EM", "F1", "Abstained", "Abstained if unanswerable"]] + [
         [name, *_percent(each.exact_match, each.f1, each.abstained, each.abstained_on_unanswerable)]
         for name, each in report.methods.items()
     ]
 
 
-def _confidence(report: Report) -> Table:
+def _confidence(report: Report) -> _Table:
     return [["Confidence", "Wrong answers", "Calibration error"]] + [
         [name, *_percent(each.wrong, each.calibration_error)]
         for name, each in report.methods.items()
     ]
 
 
-def _citations(report: Report) -> Table:
+def _citations(report: Report) -> _Table:
     return [["Citations", "First quote has the answer", "Cites a gold document"]] + [
         [name, *_percent(each.quote_has_answer, each.cites_gold)]
         for name, each in report.methods.items()
     ]
 
 
-def _latency(report: Report) -> Table:
+def _latency(report: Report) -> _Table:
     timed: dict[str, RetrievalScores | MethodScores] = {"retrieval alone": report.retrieval}
     timed.update(report.methods)
     return [["Latency (ms)", "Median", "95th percentile"]] + [
@@ -114,14 +187,14 @@ def _latency(report: Report) -> Table:
     ]
 
 
-def _differences(report: Report) -> Table:
+def _differences(report: Report) -> _Table:
     return [["Paired differences", "EM", "F1"]] + [
         [f"{each.first} - {each.second}", *_percent(each.exact_match, each.f1)]
         for each in report.differences
     ]
 
 
-def _limits(report: Report) -> Table:
+def _limits(report: Report) -> _Table:
     return [["Limits", "Score", "Limit", "Result"]] + [
         [
             each.score,
@@ -133,7 +206,7 @@ def _limits(report: Report) -> Table:
     ]
 
 
-def _changes(report: Report) -> Table:
+def _changes(report: Report) -> _Table:
     return [["Since earlier", "Before", "Now", "Change", "Worse", "Better", "p", "Result"]] + [
         [
             each.score,
@@ -150,7 +223,7 @@ def _changes(report: Report) -> Table:
 
 
 def _result(passed: bool) -> str:
-    return "passed" if passed else FAILED
+    return "passed" if passed else _FAILED
 
 
 def _percent(*estimates: Estimate | None) -> list[str]:
@@ -160,34 +233,6 @@ def _percent(*estimates: Estimate | None) -> list[str]:
 def _cell(estimate: Estimate, scale: int, style: str) -> str:
     value, low, high = (scale * x for x in (estimate.value, estimate.low, estimate.high))
     return f"{value:{style}} [{low:{style}}, {high:{style}}]"
-
-
-# A browser lays out nothing inside a closed group, so thousands of misses stay quick.
-_GROUP: Final = 100
-_NAMED_GROUPS: Final = 10
-_POLICY: Final = "default-src 'none'; style-src 'unsafe-inline'"
-# Control codes vanish in HTML, and direction overrides reorder what stands beside them.
-_UNSAFE: Final = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_MEANINGS: Final[dict[Cause, str]] = {
-    "retrieval": "No passage that the method was given holds the answer.",
-    "generation": "The answer was there, and another was given.",
-    "abstention": "Declined with the answer there, or answered a question that has none.",
-}
-
-
-def write_html(report: Report, path: str | Path) -> None:
-    """Write the scores and each miss to one file, readable by its owner only."""
-    head = _tag(
-        "head",
-        Element("meta", charset="utf-8"),
-        Element("meta", {"http-equiv": "Content-Security-Policy"}, content=_POLICY),
-        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        _tag("title", "Evaluation report"),
-        _tag("style", files(__package__).joinpath("page.css").read_text("utf-8")),
-    )
-    main = _tag("main", *_opening(report), *_scores(report), *_misses(report))
-    page = _tag("html", head, _tag("body", main), lang="en")
-    write_whole(path, f"<!doctype html>\n{tostring(page, 'unicode', method='html')}\n")
 
 
 def _opening(report: Report) -> Iterator[Element]:
@@ -207,13 +252,13 @@ def _opening(report: Report) -> Iterator[Element]:
     if report.leak_check.leaks:
         parts.append(_tag("p", f"Text that may come from a leak is shown as {WITHHELD}."))
     yield _tag("section", _tag("h2", outcome), *parts, kind=f"verdict {outcome.lower()}")
-    yield from map(_table, gate(report))
+    yield from map(_table, gate_tables(report))
 
 
 def _scores(report: Report) -> Iterator[Element]:
     yield _tag("h2", "Scores")
     yield _tag("p", heading(report), kind="note")
-    yield from map(_table, scores(report))
+    yield from map(_table, score_tables(report))
 
 
 def _misses(report: Report) -> Iterator[Element]:
@@ -221,7 +266,7 @@ def _misses(report: Report) -> Iterator[Element]:
         return
     yield _tag("h2", "Misses")
     yield _tag("p", "A miss is a reply whose F1 is under 50. Each has one cause.", kind="note")
-    yield _table(misses(report))
+    yield _table(miss_table(report))
     for method, scores in report.methods.items():
         if any(scores.misses.values()):
             yield _tag("h3", method)
@@ -265,7 +310,7 @@ def _miss(outcome: Outcome, number: int, attempt: Attempt) -> Element:
     found = [_tag("li", *_passage(each, question.gold)) for each in outcome.retrieved]
     facts["Retrieved"] = [_tag("ol", *found) if found else "Nothing"]
     if question.reader:
-        facts["Asked as"] = [_reader(question.reader)]
+        facts["Asked as"] = [_asker(question.reader)]
     rows = [row for name, parts in facts.items() for row in (_tag("dt", name), _tag("dd", *parts))]
     return _tag(
         "article",
@@ -287,7 +332,7 @@ def _passage(passage: Passage, gold: Sequence[str]) -> Iterator[Element]:
         yield _tag("mark", "gold document, without the answer")
 
 
-def _reader(who: Principal) -> Element:
+def _asker(who: Principal) -> Element:
     entries = who.entries[: _NAMED_GROUPS + 1]
     if (more := len(who.groups) - _NAMED_GROUPS) > 0:
         entries.append(f"{more:,} more")
@@ -298,7 +343,7 @@ def _list(items: Sequence[str]) -> Element:
     return _tag("ul", *(_tag("li", item, dir="auto") for item in items))
 
 
-def _table(table: Table) -> Element:
+def _table(table: _Table) -> Element:
     heading, *rows = table
     head = _tag("tr", *(_tag("th", cell, scope="col") for cell in heading))
     body = [
@@ -306,7 +351,7 @@ def _table(table: Table) -> Element:
             "tr",
             _tag("th", name, scope="row"),
             *(_tag("td", cell) for cell in cells),
-            kind="failed" if FAILED in cells else None,
+            kind="failed" if _FAILED in cells else None,
         )
         for name, *cells in rows
     ]
@@ -314,7 +359,7 @@ def _table(table: Table) -> Element:
 
 
 def _tag(name: str, *parts: Element | str, kind: str | None = None, **attributes: str) -> Element:
-    """An element that holds either text or other elements. `kind` is its class."""
+    """Make an element that holds either text or other elements. `kind` is its class."""
     element = Element(name, {**attributes, "class": kind} if kind else attributes)
     for part in parts:
         if isinstance(part, str):

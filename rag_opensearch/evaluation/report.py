@@ -1,43 +1,35 @@
-"""What an evaluation found: each question's outcome, and the scores over all of them."""
+"""What an evaluation found: each question's outcome, the scores, and what failed the run.
 
-import json
-import os
+These types are the format of `eval --json`. A leak, a `Check` or a `Change` can fail a run.
+"""
+
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated, Final, Literal
+from typing import Final, Literal
 
-from pydantic import BaseModel, Field, ValidationError
-
-from rag_opensearch.errors import InputError
 from rag_opensearch.evaluation.metrics import (
     CAUSES,
     RIGHT_F1,
     Cause,
     Estimate,
-    calibration,
+    calibration_estimate,
     mean,
     paired_difference,
     quantile,
     share,
 )
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.formats.jsonl import describe
-from rag_opensearch.formats.text import unreadable
 
-# ~ What can fail a run: a leak, a score past its limit, or a drop from an earlier run.
-
+FORMAT_VERSION: Final = 1
 
 Place = Literal["passage", "answer", "alternative", "quote"]
 
 
 @dataclass(frozen=True)
 class Leak:
-    """A question's `entry`th forbidden item reached its reader. Both count from 1."""
+    """A question's `entry`th forbidden item reached its asker. Both count from 1."""
 
     question: int
     source: str
@@ -110,9 +102,6 @@ class Comparison:
     removed: int
     tolerance: float
     changes: list[Change]
-
-
-FORMAT_VERSION: Final = 1
 
 
 @dataclass(frozen=True)
@@ -282,7 +271,7 @@ def _method_scores(outcomes: Sequence[Outcome], method: str) -> MethodScores:
         latency_median=quantile(seconds, 0.5),
         latency_p95=quantile(seconds, 0.95),
         wrong=share([each.text is not None and each.f1 < RIGHT_F1 for each in attempts]),
-        calibration_error=calibration(confidences, right) if answered else None,
+        calibration_error=calibration_estimate(confidences, right) if answered else None,
         misses={cause: causes[cause] for cause in CAUSES},
     )
 
@@ -299,104 +288,3 @@ def _difference(outcomes: Sequence[Outcome], first: str, second: str) -> Differe
 
 def _share_if_any(outcomes: Sequence[bool]) -> Estimate | None:
     return share(outcomes) if outcomes else None
-
-
-# ~ Write a report whole or not at all, for its owner alone.
-
-
-def check_destination(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
-    """Refuse now what could not be written after a long run, or would replace one of `inputs`."""
-    with _draft(path) as (_, target):
-        if target.exists() and any(map(target.samefile, inputs)):
-            raise InputError(f"The report would replace its own input, {path}. Name another file.")
-
-
-def write_whole(path: str | Path, text: str) -> None:
-    with _draft(path) as (draft, target):
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(text.encode(errors="backslashreplace"))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-
-
-@contextmanager
-def _draft(path: str | Path) -> Iterator[tuple[Path, Path]]:
-    """A path to write, and the file that it can then replace in one step."""
-    try:
-        given = Path(path).expanduser()
-        if given.exists() and not (given.is_file() and os.access(given, os.W_OK)):
-            raise InputError(f"{path} is not a file that can be replaced. Name another.")
-        target = Path(os.path.realpath(given))
-        with TemporaryDirectory(prefix=".report-", dir=target.parent) as folder:
-            yield Path(folder, "draft"), target
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be written: {error.strerror}. "
-            "Name a file in a folder that exists, has room and lets you write."
-        ) from None
-
-
-# ~ A report as a stored file: what `--json` prints, and what a later run reads of it.
-
-
-class _Question(BaseModel):
-    text: str
-    answers: tuple[str, ...]
-    gold: tuple[str, ...]
-
-
-class _Attempt(BaseModel):
-    exact_match: bool
-    f1: Annotated[float, Field(ge=0, le=1)]
-
-
-class SavedOutcome(BaseModel):
-    """The part of an outcome that a comparison reads. Other keys are free to change."""
-
-    question: _Question
-    gold_rank: int | None
-    answer_rank: int | None
-    attempts: dict[str, _Attempt]
-    key: str = ""
-
-    def model_post_init(self, _context: object) -> None:
-        # An unversioned report has no keys, nor readers of the questions' own.
-        asked = self.question
-        self.key = self.key or Question(asked.text, asked.answers, asked.gold).key
-
-
-class _Saved(BaseModel):
-    outcomes: Annotated[list[SavedOutcome], Field(min_length=1)]
-
-
-def write_json(report: Report, path: str | Path) -> None:
-    """Save what `eval --json` prints, readable by its owner only."""
-    write_whole(path, json.dumps(asdict(report), indent=2) + "\n")
-
-
-def saved_outcomes(source: str | Path | Report) -> list[SavedOutcome]:
-    if isinstance(source, Report):
-        return _Saved.model_validate(source, from_attributes=True).outcomes
-    remedy = "Save the output of `eval --json`, to another file than this run's."
-    try:
-        # As bytes, so that the UTF-16 of a redirection in PowerShell is read too.
-        fields = json.loads(Path(source).expanduser().read_bytes())
-    except OSError as error:
-        raise InputError(str(unreadable(Path(source), error))) from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{source} is empty or is not one JSON value. {remedy}") from None
-    if isinstance(fields, dict) and fields.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(
-            f"{source} has report format {describe(fields['version'])}, and this release reads "
-            f"format {FORMAT_VERSION}. Upgrade, or save the report again with this release."
-        )
-    try:
-        return _Saved.model_validate(fields).outcomes
-    except ValidationError as error:
-        # Pydantic's own message quotes the value, which may be a document's text.
-        where = ".".join(map(str, error.errors()[0]["loc"])) or "outcomes"
-        raise InputError(
-            f"{source} is not a report: `{where}` is missing or wrong. {remedy}"
-        ) from None

@@ -1,4 +1,4 @@
-"""Put each question to each method, on the same passages."""
+"""Run an evaluation: put each question to each method, on the same passages."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from rag_opensearch.errors import (
     check_instance,
 )
 from rag_opensearch.evaluation.gate import Gate
-from rag_opensearch.evaluation.leaks import Watch
+from rag_opensearch.evaluation.leaks import LeakDetector
 from rag_opensearch.evaluation.metrics import (
     Cause,
     cause_of,
@@ -40,7 +40,7 @@ BASELINES: Final[tuple[Baseline, ...]] = get_args(Baseline)
 def evaluate(
     rag: Rag,
     questions: Iterable[Question],
-    reader: Asker | None,
+    asker: Asker | None,
     methods: Sequence[Method] = MODES,
     k: int = 5,
     retrieval: Retrieval | None = None,
@@ -51,9 +51,9 @@ def evaluate(
     gate: Gate | None = None,
     second_hop: bool = False,
 ) -> Report:
-    """Score retrieval and each of `methods`. `progress` hears (done, total).
+    """Score retrieval and each of `methods`. `progress` is called with (done, total).
 
-    `reader` asks the questions that name none of their own. A leak, or a failure of `gate`,
+    `asker` asks the questions that name none of their own. A leak, or a failure of `gate`,
     raises nothing: it makes the report's `passed` false.
     """
     questions = list(questions)
@@ -65,41 +65,41 @@ def evaluate(
     for method in methods:
         check_choice(method, Method, "method")
     methods = list(dict.fromkeys(methods))
-    readers = [_reader(question, number, reader) for number, question in enumerate(questions, 1)]
+    askers = [_asker(question, number, asker) for number, question in enumerate(questions, 1)]
     check_instance(gate, Gate, "gate")
     if gate:
         gate.check_applies(questions, methods)
     retrieve = partial(rag.retrieve, k=k, retrieval=retrieval, filter=filter, second_hop=second_hop)
     answer = partial(rag.answer, decoding=decoding)
     # Untimed: it finds a missing index before the generator loads, and warms the connection.
-    retrieve(questions[0].text, readers[0])
-    watch = Watch(rag, questions)
+    retrieve(questions[0].text, askers[0])
+    leaks = LeakDetector(rag, questions)
     if methods:
         rag.load()
 
     outcomes = []
-    for number, (question, who) in enumerate(zip(questions, readers, strict=True), 1):
+    for number, (question, who) in enumerate(zip(questions, askers, strict=True), 1):
         try:
             outcome, hits, replies = _ask(
                 question, partial(retrieve, who=who), answer, methods, turn=number - 1
             )
         except (InputError, RestrictedGeneratorError) as error:
             raise type(error)(f"{question.place(number)}: {error}") from None
-        watch.inspect(question, number, hits, replies)
+        leaks.inspect(question, number, hits, replies)
         outcomes.append(outcome)
         if progress:
             progress(len(outcomes), len(questions))
-    report = replace(summarise(watch.withhold(outcomes), k), leak_check=watch.result())
+    report = replace(summarise(leaks.withhold(outcomes), k), leak_check=leaks.result())
     return gate.apply(report) if gate else report
 
 
-def _reader(question: Question, number: int, default: Asker | None) -> Asker:
-    if (reader := question.reader or default) is None:
+def _asker(question: Question, number: int, default: Asker | None) -> Asker:
+    if (asker := question.reader or default) is None:
         raise InputError(
             f"{question.place(number)}: The question has no `reader`, and none is given for "
             "such questions. Pass --user NAME, or --unrestricted to ignore ACLs."
         )
-    return reader
+    return asker
 
 
 def _ask(

@@ -1,10 +1,15 @@
+"""Reading question files."""
+
 import json
 
 import pytest
 
 from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError
-from rag_opensearch.evaluation import Question, read_questions
+from rag_opensearch.evaluation import (
+    Question,
+    read_questions,
+)
 from tests.support.tables import write_workbook
 
 TABLE = [
@@ -27,8 +32,69 @@ QUESTIONS = [
 ]
 
 
+def read(tmp_path, **row):
+    path = tmp_path / "q.jsonl"
+    path.write_text(json.dumps({"question": "Why?", "answers": [], **row}))
+    return read_questions(path)[0]
+
+
 def joined(separator):
     return "Our questions\r\n\r\n" + "\r\n".join(separator.join(map(str, row)) for row in TABLE)
+
+
+def test_questions_are_read_up_to_the_limit(tmp_path):
+    path = tmp_path / "q.jsonl"
+    path.write_text('{"Question": "Why?", "answers": [], "gold": [7], "id": 1}\n' * 3)
+    assert read_questions(path, 2) == [Question("Why?", (), ("7",))] * 2
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"question": "Why?", "reply": "So"}, "no `answers`"),
+        ({"question": " ", "answers": []}, "`question`"),
+        ({"question": "?" * 2001, "answers": []}, "`question`"),
+        ({"question": "Why?", "answers": "So"}, "`answers`"),
+        ({"question": "Why?", "answers": [""]}, "`answers`"),
+        ({"question": "Why?", "answers": [], "gold": "a"}, "`gold`"),
+        ("Why?", "object"),
+    ],
+)
+def test_a_bad_question_names_its_line(tmp_path, row, cause):
+    path = tmp_path / "q.jsonl"
+    path.write_text(f'{{"question": "Why?", "answers": []}}\n{json.dumps(row)}')
+    with pytest.raises(InputError, match=f"q.jsonl:2: .*{cause}"):
+        read_questions(path)
+
+
+def test_a_row_may_name_its_reader_and_what_is_forbidden(tmp_path):
+    question = read(
+        tmp_path, Reader={"User": 7, "groups": ["hr"], "tenant": "t"}, forbidden=["pay", 12]
+    )
+    assert (question.reader, question.forbidden) == (Principal("7", ["hr"], "t"), ("pay", "12"))
+    assert read(tmp_path, reader=None, forbidden=None, user="logged", groups="easy").reader is None
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"reader": {"groups": ["hr"]}}, "must have `user`"),
+        ({"reader": "u"}, "must have `user`"),
+        ({"reader": {"user": ""}}, "user"),
+        ({"reader": {"user": "u", "groups": "hr"}}, "`groups` must be a list"),
+        ({"reader": {"user": "u", "group": ["hr"]}}, "only `groups`"),
+        ({"user": "u", "forbidden": ["pay"]}, "inside `reader`"),
+        ({"forbiden": ["pay"]}, "Write `forbidden`"),
+        ({"forbidden": ["pay"], "forbidden_text": ["hush"]}, "Write `forbidden`"),
+        ({"forbidden": "hush"}, "must be a list"),
+        ({"forbidden": [["hush"]]}, "must be a list"),
+        ({"forbidden": [" "]}, "1 to"),
+    ],
+)
+def test_a_row_whose_leak_check_would_not_run_as_meant_is_refused(tmp_path, row, cause):
+    with pytest.raises(InputError, match=f"q.jsonl:1: .*{cause}") as refusal:
+        read(tmp_path, **row)
+    assert "hush" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
