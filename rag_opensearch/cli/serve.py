@@ -48,14 +48,14 @@ def mcp(
     person: UserOptions, searching: SearchOptions, target: Target, audit_log: _AuditLog = None
 ) -> None:
     """Offer search, ask and verify to an agent over MCP on stdio, as one user."""
-    from rag_opensearch.server.mcp import agent_server
+    from rag_opensearch.server.mcp import create_server
     from rag_opensearch.server.telemetry import STDERR, Audit
 
     who, query = person.principal(), searching.clause()
     log_to_stderr()
     with target.open() as rag:
         audit = Audit(rag.index, audit_log or STDERR)
-        agent_server(rag, who, audit, searching.retrieval, query).run()
+        create_server(rag, who, audit, searching.retrieval, query).run()
 
 
 def run_until_signal(server: "Server", on_loaded: Callable[[], None]) -> None:

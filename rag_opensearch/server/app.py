@@ -1,4 +1,4 @@
-"""The routes as one FastAPI application."""
+"""The routes as one FastAPI application, and the server that runs it on a socket."""
 
 import socket
 import ssl
@@ -21,56 +21,14 @@ from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_HEADER_BYTES, Demo, ServiceSettings, is_loopback
 from rag_opensearch.settings import DEFAULT_SERVICE_PORT
 
-
-def create_app(service: Service, on_shutdown: Callable[[], None]) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
-        yield
-        on_shutdown()
-
-    app = FastAPI(
-        title="rag-opensearch",
-        summary="Grounded, permission-aware answers with exact citations.",
-        version=version("rag-opensearch"),
-        lifespan=lifespan,
-        # FastAPI's own viewers load their scripts from a CDN.
-        docs_url=None,
-        redoc_url=None,
-        redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _no_such_route},
-        telemetry={
-            "auto_configure": True,
-            "logs": False,
-            "metrics": False,
-            "operation_spans": False,
-            "exclude": lambda scope: scope["path"] in ("/health", "/ready", "/metrics"),
-        },
-    )
-    app.state.service = service
-    for routes in (read, write, calibration, plugin, public):
-        app.include_router(routes.router)
-    return app
-
-
-async def _no_such_route(_request: Request, error: HTTPException) -> Response:
-    message = f"{error.detail}. /openapi.json lists the routes and their methods."
-    response = Refusal(error.status_code, message).response()
-    response.headers.update(error.headers or {})
-    return response
-
-
-# ~ The service on a socket, from start to drained shutdown.
-
-
-# Longer than the usual load balancer's 60, so that it is they who close an idle connection.
+# Longer than the usual load balancer's 60, so that it closes an idle connection first.
 _KEEP_ALIVE_SECONDS: Final = 75
 # After the last reply, for the writes whose clients have left.
 _LAST_WRITES_SECONDS: Final = 5
 
 
 class Server:
-    """It holds its port from the moment it is made, and answers once `run` is called."""
+    """The HTTP server. It binds its port when it is made, and answers once `run` is called."""
 
     def __init__(
         self,
@@ -90,7 +48,7 @@ class Server:
         _check_tls(tls_cert, tls_key)
         self._service = service = Service(rag, settings, demo)
         try:
-            self._socket = listen(host, port)
+            self._socket = _listen(host, port)
         except InputError:
             service.close(0)
             raise
@@ -128,7 +86,38 @@ class Server:
         self._server.should_exit = True
 
 
-def listen(host: str, port: int) -> socket.socket:
+def create_app(service: Service, on_shutdown: Callable[[], None]) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
+        yield
+        on_shutdown()
+
+    app = FastAPI(
+        title="rag-opensearch",
+        summary="Grounded, permission-aware answers with exact citations.",
+        version=version("rag-opensearch"),
+        lifespan=lifespan,
+        # FastAPI's own viewers load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _no_such_route},
+        telemetry={
+            "auto_configure": True,
+            "logs": False,
+            "metrics": False,
+            "operation_spans": False,
+            "exclude": lambda scope: scope["path"] in ("/health", "/ready", "/metrics"),
+        },
+    )
+    app.state.service = service
+    for routes in (read, write, calibration, plugin, public):
+        app.include_router(routes.router)
+    return app
+
+
+def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -139,6 +128,13 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit it. Without it a reply's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+async def _no_such_route(_request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}. /openapi.json lists the routes and their methods."
+    response = Refusal(error.status_code, message).response()
+    response.headers.update(error.headers or {})
+    return response
 
 
 def _check_tls(cert: Path | None, key: Path | None) -> None:

@@ -1,11 +1,13 @@
-"""Who is calling, and whether they may. Only headers decide that, never the body."""
+"""Authentication: who is calling, and with which right. Only headers decide, never the body.
+
+A caller presents one of the service's keys, or a JWT that is verified against a key or a key set.
+"""
 
 import asyncio
 import hmac
 import time
 import uuid
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
@@ -23,9 +25,22 @@ from rag_opensearch.formats.jsonl import parse_json
 from rag_opensearch.server.problems import Refusal, log
 from rag_opensearch.server.settings import PREFIX, ServiceSettings
 
-# ~ The keys that tokens are verified with. The key decides the algorithm, never the token.
+_PRINCIPAL_HEADER: Final = "X-Rag-Principal"
 
+Right = Literal["read", "write", "plugin"]
+Via = Literal["token", "api_key", "write_key", "plugin_secret", "demo", "mcp"]
 
+_KEY_RIGHTS: Final[dict[Via, Right]] = {
+    "api_key": "read",
+    "write_key": "write",
+    "plugin_secret": "plugin",
+}
+_NEEDS: Final[dict[Right, str]] = {
+    "read": f"a user's token, or {PREFIX}API_KEY",
+    "write": f"a token with the write scope, or {PREFIX}WRITE_KEY",
+    "plugin": f"{PREFIX}PLUGIN_SECRET",
+}
+# The key decides the algorithm, never the token.
 _ALGORITHMS: Final[dict[type, list[str]]] = {
     str: ["HS256", "HS384", "HS512"],
     rsa.RSAPublicKey: ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
@@ -33,70 +48,6 @@ _ALGORITHMS: Final[dict[type, list[str]]] = {
     ed25519.Ed25519PublicKey: ["EdDSA"],
     ed448.Ed448PublicKey: ["EdDSA"],
 }
-_FETCH_SECONDS: Final = 5
-_KEPT_SECONDS: Final = 300
-SECONDS_BETWEEN_FETCHES = 30
-_SECONDS_AFTER_FAILURE: Final = 5
-
-
-def algorithms_for(key: object) -> list[str]:
-    return next((names for kind, names in _ALGORITHMS.items() if isinstance(key, kind)), [])
-
-
-def public_key(pem: str) -> Any:
-    try:
-        if "BEGIN CERTIFICATE" in pem:
-            return x509.load_pem_x509_certificate(pem.encode()).public_key()
-        return load_pem_public_key(pem.encode())
-    except (ValueError, UnsupportedAlgorithm):
-        raise InputError(
-            f"{PREFIX}JWT_KEY must be the text of a PEM public key or certificate, with its line "
-            f"breaks. For a shared secret, set {PREFIX}JWT_SECRET instead."
-        ) from None
-
-
-class KeySet:
-    """An identity provider's keys, for the event loop alone. A known key never waits for it."""
-
-    def __init__(self, url: str) -> None:
-        self._client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=_FETCH_SECONDS)
-        self._keys: dict[str | None, Any] = {}
-        self._good_until = self._next_fetch = 0.0
-        self._fetching: asyncio.Task[bool] | None = None
-
-    async def key(self, key_id: str | None) -> Any:
-        if not key_id:
-            raise Refusal(401, "The token names no key (`kid`). Use one that the issuer signed.")
-        now = time.monotonic()
-        if key_id not in self._keys or now > self._good_until:
-            if self._fetching is None or (self._fetching.done() and now >= self._next_fetch):
-                self._fetching = asyncio.create_task(self._fetch())
-            if not await asyncio.shield(self._fetching):
-                message = (
-                    "The identity provider's keys could not be fetched. See the service's log."
-                )
-                raise Refusal(503, message, retry_after=_SECONDS_AFTER_FAILURE)
-        if key_id not in self._keys:
-            raise Refusal(401, "The issuer does not list the token's key. Sign in again.")
-        return self._keys[key_id]
-
-    async def _fetch(self) -> bool:
-        try:
-            async with asyncio.timeout(2 * _FETCH_SECONDS):
-                keys = await asyncio.to_thread(self._client.get_signing_keys)
-        except (jwt.PyJWTError, OSError, ValueError) as error:
-            log.error("Could not fetch the key set: %r", error)
-            self._next_fetch = time.monotonic() + _SECONDS_AFTER_FAILURE
-            return False
-        self._keys = {each.key_id: each.key for each in keys}
-        self._good_until = time.monotonic() + _KEPT_SECONDS
-        self._next_fetch = time.monotonic() + SECONDS_BETWEEN_FETCHES
-        return True
-
-
-# ~ From a JSON Web Token to a principal.
-
-
 _FAULTS: Final[dict[type, str]] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet",
@@ -105,20 +56,79 @@ _FAULTS: Final[dict[type, str]] = {
     jwt.InvalidAlgorithmError: "is unsigned, or its algorithm does not fit the key",
     jwt.InvalidSignatureError: "has a wrong signature",
 }
+_FETCH_SECONDS: Final = 5
+_KEY_CACHE_SECONDS: Final = 300
+SECONDS_BETWEEN_FETCHES = 30
+_SECONDS_AFTER_FAILURE: Final = 5
 
 
-class Tokens:
+@dataclass(frozen=True)
+class Caller:
+    via: Via
+    principal: Principal | None = None
+    request_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def asker(self) -> Principal:
+        if self.principal is None:
+            raise _forbidden("read")
+        return self.principal
+
+    @property
+    def account(self) -> tuple[str | None, str] | None:
+        """The key for rate and queue limits. The plugin and the write key have none."""
+        return (self.principal.tenant, self.principal.user) if self.principal else None
+
+
+class Authenticator:
+    def __init__(self, settings: ServiceSettings, demo: bool) -> None:
+        if not (demo or settings.uses_index or settings.plugin_secret):
+            raise InputError(
+                "No authentication is configured, so the service will not start. For users' tokens "
+                f"set {PREFIX}JWKS_URL, {PREFIX}JWT_ISSUER and {PREFIX}JWT_AUDIENCE; for a back "
+                f"end, {PREFIX}API_KEY; for the plugin, {PREFIX}PLUGIN_SECRET. To try it out, run "
+                "`rag-opensearch demo --serve`."
+            )
+        self._settings, self._demo = settings, demo
+        self._tokens = _TokenVerifier(settings) if settings.verifies_tokens else None
+
+    async def admit(self, headers: Headers, right: Right) -> Caller:
+        token, named = _bearer(headers), _single_header(headers, _PRINCIPAL_HEADER)
+        if token is None:
+            if not (self._demo and right == "read"):
+                raise Refusal(401, f"Send `Authorization: Bearer` with {_NEEDS[right]}.")
+            return Caller("demo", _named_principal(named))
+        for via, granted in _KEY_RIGHTS.items():
+            if _matches(token, getattr(self._settings, via)):
+                if granted != right:
+                    raise _forbidden(right)
+                return Caller(via, _named_principal(named) if right == "read" else None)
+        if self._tokens is None:
+            raise Refusal(401, f"The bearer token is not known. Send {_NEEDS[right]}.")
+        principal, may_write = await self._tokens.verify(token)
+        if named is not None:
+            raise Refusal(403, f"A token names its own principal. Remove {_PRINCIPAL_HEADER}.")
+        if right == "plugin" or (right == "write" and not may_write):
+            raise _forbidden(right)
+        if right == "write" and principal.tenant is not None:
+            raise Refusal(
+                403, "A write can reach any tenant's documents, so its token must have no tenant."
+            )
+        return Caller("token", principal)
+
+
+class _TokenVerifier:
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings = settings
-        self._key_set = KeySet(settings.jwks_url) if settings.jwks_url else None
+        self._key_set = _KeySet(settings.jwks_url) if settings.jwks_url else None
         self._key: Any = None
         if settings.jwt_key:
-            self._key = public_key(settings.jwt_key)
+            self._key = _public_key(settings.jwt_key)
         elif settings.jwt_secret:
             self._key = settings.jwt_secret.get_secret_value()
 
     async def verify(self, token: str) -> tuple[Principal, bool]:
-        """The token's principal, and whether it has the scope to write."""
+        """Return the token's principal, and whether it has the scope to write."""
         claims, settings = await self._claims(token), self._settings
         scopes = _claim(claims, settings.jwt_scope_claim)
         scopes = scopes.split() if isinstance(scopes, str) else scopes
@@ -136,7 +146,7 @@ class Tokens:
                 jwt.decode,
                 token,
                 key,
-                algorithms=algorithms_for(key),
+                algorithms=_algorithms_for(key),
                 issuer=self._settings.jwt_issuer,
                 audience=self._settings.jwt_audience,
                 # An issuer whose clock is a second ahead would have its fresh tokens refused.
@@ -178,99 +188,56 @@ class Tokens:
             raise Refusal(401, f"The token's claims do not make a principal. {error}") from None
 
 
-def _claim(claims: object, name: str) -> Any:
-    """A claim with that very name, such as a URL, else a dotted path through objects."""
-    if not isinstance(claims, Mapping):
-        return None
-    if name in claims:
-        return claims[name]
-    first, dot, rest = name.partition(".")
-    return _claim(claims.get(first), rest) if dot else None
+class _KeySet:
+    """An identity provider's keys, for the event loop only. A cached key needs no fetch."""
 
+    def __init__(self, url: str) -> None:
+        self._client = jwt.PyJWKClient(url, cache_jwk_set=False, timeout=_FETCH_SECONDS)
+        self._keys: dict[str | None, Any] = {}
+        self._good_until = self._next_fetch = 0.0
+        self._fetching: asyncio.Task[bool] | None = None
 
-PRINCIPAL_HEADER: Final = "X-Rag-Principal"
+    async def key(self, key_id: str | None) -> Any:
+        if not key_id:
+            raise Refusal(401, "The token names no key (`kid`). Use one that the issuer signed.")
+        now = time.monotonic()
+        if key_id not in self._keys or now > self._good_until:
+            if self._fetching is None or (self._fetching.done() and now >= self._next_fetch):
+                self._fetching = asyncio.create_task(self._fetch())
+            if not await asyncio.shield(self._fetching):
+                message = (
+                    "The identity provider's keys could not be fetched. See the service's log."
+                )
+                raise Refusal(503, message, retry_after=_SECONDS_AFTER_FAILURE)
+        if key_id not in self._keys:
+            raise Refusal(401, "The issuer does not list the token's key. Sign in again.")
+        return self._keys[key_id]
 
-Right = Literal["read", "write", "plugin"]
-Via = Literal["token", "api_key", "write_key", "plugin_secret", "demo", "mcp"]
-
-_KEY_RIGHTS: Final[dict[Via, Right]] = {
-    "api_key": "read",
-    "write_key": "write",
-    "plugin_secret": "plugin",
-}
-_NEEDS: Final[dict[Right, str]] = {
-    "read": f"a user's token, or {PREFIX}API_KEY",
-    "write": f"a token with the write scope, or {PREFIX}WRITE_KEY",
-    "plugin": f"{PREFIX}PLUGIN_SECRET",
-}
-
-
-@dataclass(frozen=True)
-class Caller:
-    via: Via
-    principal: Principal | None = None
-    request_id: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @property
-    def reader(self) -> Principal:
-        if self.principal is None:
-            raise _forbidden("read")
-        return self.principal
-
-    @property
-    def account(self) -> tuple[str | None, str] | None:
-        """Whose allowance a request uses. The plugin and the write key have none."""
-        return (self.principal.tenant, self.principal.user) if self.principal else None
-
-
-class Gate:
-    def __init__(self, settings: ServiceSettings, demo: bool) -> None:
-        if not (demo or settings.uses_index or settings.plugin_secret):
-            raise InputError(
-                "No authentication is configured, so the service will not start. For users' tokens "
-                f"set {PREFIX}JWKS_URL, {PREFIX}JWT_ISSUER and {PREFIX}JWT_AUDIENCE; for a back "
-                f"end, {PREFIX}API_KEY; for the plugin, {PREFIX}PLUGIN_SECRET. To try it out, run "
-                "`rag-opensearch demo --serve`."
-            )
-        self._settings, self._demo = settings, demo
-        self._tokens = Tokens(settings) if settings.verifies_tokens else None
-
-    async def admit(self, headers: Headers, right: Right) -> Caller:
-        token, named = _bearer(headers), _single(headers, PRINCIPAL_HEADER)
-        if token is None:
-            if not (self._demo and right == "read"):
-                raise Refusal(401, f"Send `Authorization: Bearer` with {_NEEDS[right]}.")
-            return Caller("demo", _named_principal(named))
-        for via, granted in _KEY_RIGHTS.items():
-            if _is(token, getattr(self._settings, via)):
-                if granted != right:
-                    raise _forbidden(right)
-                return Caller(via, _named_principal(named) if right == "read" else None)
-        if self._tokens is None:
-            raise Refusal(401, f"The bearer token is not known. Send {_NEEDS[right]}.")
-        principal, may_write = await self._tokens.verify(token)
-        if named is not None:
-            raise Refusal(403, f"A token names its own principal. Remove {PRINCIPAL_HEADER}.")
-        if right == "plugin" or (right == "write" and not may_write):
-            raise _forbidden(right)
-        if right == "write" and principal.tenant is not None:
-            raise Refusal(
-                403, "A write can reach any tenant's documents, so its token must have no tenant."
-            )
-        return Caller("token", principal)
+    async def _fetch(self) -> bool:
+        try:
+            async with asyncio.timeout(2 * _FETCH_SECONDS):
+                keys = await asyncio.to_thread(self._client.get_signing_keys)
+        except (jwt.PyJWTError, OSError, ValueError) as error:
+            log.error("Could not fetch the key set: %r", error)
+            self._next_fetch = time.monotonic() + _SECONDS_AFTER_FAILURE
+            return False
+        self._keys = {each.key_id: each.key for each in keys}
+        self._good_until = time.monotonic() + _KEY_CACHE_SECONDS
+        self._next_fetch = time.monotonic() + SECONDS_BETWEEN_FETCHES
+        return True
 
 
 def _forbidden(right: Right) -> Refusal:
     return Refusal(403, f"These credentials do not allow this call. It needs {_NEEDS[right]}.")
 
 
-def _is(token: str, secret: SecretStr | None) -> bool:
+def _matches(token: str, secret: SecretStr | None) -> bool:
     return secret is not None and hmac.compare_digest(
         token.encode(), secret.get_secret_value().encode()
     )
 
 
-def _single(headers: Headers, name: str) -> str | None:
+def _single_header(headers: Headers, name: str) -> str | None:
     values = headers.getlist(name)
     if len(values) > 1:
         raise Refusal(400, f"The header {name} was sent twice. Send it once.")
@@ -278,7 +245,7 @@ def _single(headers: Headers, name: str) -> str | None:
 
 
 def _bearer(headers: Headers) -> str | None:
-    if (value := _single(headers, "Authorization")) is None:
+    if (value := _single_header(headers, "Authorization")) is None:
         return None
     scheme, _, token = value.partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
@@ -287,7 +254,7 @@ def _bearer(headers: Headers) -> str | None:
 
 
 def _named_principal(header: str | None) -> Principal:
-    example = f'{PRINCIPAL_HEADER}: {{"user": "u42", "groups": ["staff"], "tenant": null}}'
+    example = f'{_PRINCIPAL_HEADER}: {{"user": "u42", "groups": ["staff"], "tenant": null}}'
     if header is None:
         raise Refusal(401, f"Every read needs a principal. Send one as in {example}")
     try:
@@ -301,27 +268,30 @@ def _named_principal(header: str | None) -> Principal:
             raise InputError(f"The key {min(unknown)[:100]!r} is unknown.")
         return (Principal if "groups" in fields else UnsurePrincipal)(**fields)
     except InputError as error:
-        raise Refusal(400, f"{PRINCIPAL_HEADER} is not valid. {error} Send {example}") from None
+        raise Refusal(400, f"{_PRINCIPAL_HEADER} is not valid. {error} Send {example}") from None
 
 
-# ~ A limit on each account's requests: a bucket that holds a minute's worth, and refills.
+def _claim(claims: object, name: str) -> Any:
+    """Read the claim with that exact name, such as a URL, else follow it as a dotted path."""
+    if not isinstance(claims, Mapping):
+        return None
+    if name in claims:
+        return claims[name]
+    first, dot, rest = name.partition(".")
+    return _claim(claims.get(first), rest) if dot else None
 
 
-class Rates:
-    """For the event loop alone. It remembers only the accounts of the last minute."""
+def _algorithms_for(key: object) -> list[str]:
+    return next((names for kind, names in _ALGORITHMS.items() if isinstance(key, kind)), [])
 
-    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._per_minute, self._clock = per_minute, clock
-        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
 
-    def spend(self, account: Hashable) -> None:
-        now = self._clock()
-        while self._full_at and next(iter(self._full_at.values())) <= now:
-            self._full_at.popitem(last=False)
-        owed = max(self._full_at.get(account, now) - now, 0.0) + 60 / self._per_minute
-        # The margin absorbs rounding in the sum of a full bucket's intervals.
-        if owed > 60 + 1e-6:
-            message = f"The limit is {self._per_minute:,} requests a minute for a user. Slow down."
-            raise Refusal(429, message, kind="rate_limited", retry_after=owed - 60)
-        self._full_at[account] = now + owed
-        self._full_at.move_to_end(account)
+def _public_key(pem: str) -> Any:
+    try:
+        if "BEGIN CERTIFICATE" in pem:
+            return x509.load_pem_x509_certificate(pem.encode()).public_key()
+        return load_pem_public_key(pem.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise InputError(
+            f"{PREFIX}JWT_KEY must be the text of a PEM public key or certificate, with its line "
+            f"breaks. For a shared secret, set {PREFIX}JWT_SECRET instead."
+        ) from None

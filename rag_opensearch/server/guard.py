@@ -1,27 +1,36 @@
-"""What every request passes before its route: credentials, then the rate, then the body."""
+"""What every request passes before its route: credentials, then the rate, then the body.
+
+The parts that several routes' bodies share are here too.
+"""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Annotated, Any, Final, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.jsonl import parse_json
+from rag_opensearch.generation.verify import check_claim
+from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.server.auth import Caller, Right
 from rag_opensearch.server.problems import Problem, Refusal, refusal_for
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_HEADER_BYTES, is_loopback
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
+from rag_opensearch.types import Turn
 
 T = TypeVar("T")
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
-_LEFT: Final = 499
+_CLIENT_LEFT: Final = 499
 _BODY_SECONDS: Final = 60
 _SMALL_BODY: Final = 1 << 16
 _HEADERS: Final = {
@@ -33,24 +42,11 @@ _HEADERS: Final = {
         "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
 }
-
-
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-async def _caller(request: Request) -> Caller:
-    caller: Caller = request.state.caller
-    return caller
-
-
-TheService = Annotated[Service, Depends(_service)]
-TheCaller = Annotated[Caller, Depends(_caller)]
+_LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
 
 
 def router(right: Right | None, max_bytes: int = 0) -> APIRouter:
-    """Routes that need this right, or none. FastAPI alone would read the body first."""
+    """Make a router that checks `right`, if any, first. FastAPI would read the body before."""
 
     class Guarded(APIRoute):
         def get_route_handler(self) -> Handler:
@@ -63,7 +59,7 @@ def router(right: Right | None, max_bytes: int = 0) -> APIRouter:
 
     return APIRouter(
         route_class=Guarded,
-        # Only for OpenAPI: the gate has checked it by then.
+        # Only for OpenAPI: `_admit` has checked it by then.
         dependencies=[Security(HTTPBearer(auto_error=False))] if right else [],
         responses={status: {"model": Problem} for status in ("4XX", "5XX")},
     )
@@ -85,6 +81,67 @@ async def unless_left(receive: Receive, work: Awaitable[T]) -> T:
     finally:
         working.cancel()
         watching.cancel()
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.state.caller
+    return caller
+
+
+TheService = Annotated[Service, Depends(_service)]
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+class Body(BaseModel):
+    """An unknown key is refused, so a misspelt `filter` or a smuggled `user` is never ignored."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        # Pydantic's own check builds an error for every unknown key, however many.
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                known = ", ".join(cls.model_fields)
+                raise ValueError(f"The key `{ascii(key[:100])[1:-1]}` is unknown. Use {known}")
+        return given
+
+
+def _checked_by(check: Callable[[str], object]) -> AfterValidator:
+    def validate(text: str) -> str:
+        check(text)
+        return text
+
+    return AfterValidator(validate)
+
+
+QuestionText = Annotated[str, _checked_by(check_question), _LENGTH]
+ClaimText = Annotated[str, _checked_by(check_claim), _LENGTH]
+AnswerText = Annotated[str, _checked_by(partial(check_question, what="answer")), _LENGTH]
+
+
+class EarlierTurn(Body):
+    question: str = Field(max_length=MAX_TURN_LENGTH)
+    answer: Annotated[str, Field(max_length=MAX_TURN_LENGTH)] | None = None
+
+    def turn(self) -> Turn:
+        return Turn(self.question, self.answer)
+
+
+History = Annotated[
+    list[EarlierTurn],
+    Field(
+        max_length=MAX_TURNS,
+        fail_fast=True,
+        description="The turns that the question follows up, the oldest first.",
+    ),
+]
 
 
 class _ReadRequest(Request):
@@ -111,7 +168,7 @@ async def _serve(
         else:
             response = await handler(request)
     except ClientDisconnect:
-        response = Response(status_code=_LEFT)
+        response = Response(status_code=_CLIENT_LEFT)
     except asyncio.CancelledError:  # Only by a shutdown that has run out of time.
         response = Refusal(503, "The service is shutting down.", retry_after=1).response()
     except Exception as error:
@@ -131,7 +188,7 @@ async def _admit(service: Service, request: Request, right: Right | None) -> Non
     if service.demo and not is_loopback(request.url.hostname or ""):
         raise Refusal(403, "The demo answers only at 127.0.0.1 and localhost. Use one of those.")
     if right:
-        request.state.caller = caller = await service.gate.admit(request.headers, right)
+        request.state.caller = caller = await service.auth.admit(request.headers, right)
         if right == "read":
             service.rates.spend(caller.account)
 

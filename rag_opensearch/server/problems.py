@@ -1,21 +1,17 @@
-"""What a caller is told when a request fails."""
+"""Turn a failure into an HTTP status and the JSON body that the caller gets."""
 
 import json
 import logging
 import math
 import traceback
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any, Final
+from typing import Any, Final
 
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from rag_opensearch import errors
-from rag_opensearch.generation.verify import check_claim
-from rag_opensearch.retrieval.retriever import check_question
-from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
-from rag_opensearch.types import IngestError, IngestReport, Turn
+from rag_opensearch.types import IngestError, IngestReport
 
 log: Final = logging.getLogger("rag_opensearch.server")
 
@@ -88,7 +84,7 @@ class Refusal(errors.RagError):
 
 
 def refusal_for(error: Exception) -> Refusal:
-    """Faults of the service are logged, and described to the caller only in outline."""
+    """Map an error to its refusal. The service's own faults are logged, and told only vaguely."""
     if isinstance(error, Refusal):
         return error
     if isinstance(error, RequestValidationError):
@@ -121,61 +117,3 @@ def _invalid(error: RequestValidationError) -> str:
         return f"`{where or 'body'}`: {fault['msg'].removeprefix('Value error, ').rstrip('.')}."
 
     return " ".join(map(describe, error.errors()[:3]))
-
-
-# ~ What the bodies of requests have in common.
-
-
-class Body(BaseModel):
-    """An unknown key is refused, so a misspelt `filter` or a smuggled `user` is never ignored."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: object) -> object:
-        # Pydantic's own check builds an error for every unknown key, however many.
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                known = ", ".join(cls.model_fields)
-                raise ValueError(f"The key `{ascii(key[:100])[1:-1]}` is unknown. Use {known}")
-        return given
-
-
-def _question(text: str) -> str:
-    check_question(text)
-    return text
-
-
-def _claim(text: str) -> str:
-    check_claim(text)
-    return text
-
-
-def _answer(text: str) -> str:
-    check_question(text, "answer")
-    return text
-
-
-_LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
-QuestionText = Annotated[str, AfterValidator(_question), _LENGTH]
-ClaimText = Annotated[str, AfterValidator(_claim), _LENGTH]
-AnswerText = Annotated[str, AfterValidator(_answer), _LENGTH]
-
-
-class EarlierTurn(Body):
-    question: str = Field(max_length=MAX_TURN_LENGTH)
-    answer: Annotated[str, Field(max_length=MAX_TURN_LENGTH)] | None = None
-
-    def turn(self) -> Turn:
-        return Turn(self.question, self.answer)
-
-
-History = Annotated[
-    list[EarlierTurn],
-    Field(
-        max_length=MAX_TURNS,
-        fail_fast=True,
-        description="The turns that the question follows up, the oldest first.",
-    ),
-]

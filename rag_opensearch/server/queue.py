@@ -1,8 +1,9 @@
-"""A bounded queue with its own threads, which take waiting jobs in batches."""
+"""Limits on load: bounded queues whose threads take jobs in batches, and each user's rate."""
 
 import contextvars
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -36,7 +37,9 @@ class Job(Generic[T]):
             self.result.set_exception(error)
 
 
-class Lane(Generic[T]):
+class WorkQueue(Generic[T]):
+    """A bounded queue whose own threads pass waiting jobs to `run` in batches."""
+
     def __init__(
         self,
         name: str,
@@ -88,7 +91,7 @@ class Lane(Generic[T]):
             thread.join(max(deadline - time.monotonic(), 0))
 
     def _timer(self) -> Callable[[], None]:
-        """Starts to time a job's wait, and returns what ends it."""
+        """Start to time a job's wait, and return the function that ends it."""
         if (waited := self._waited) is None:
             return lambda: None
         span, began = start_span("queue"), time.perf_counter()
@@ -109,7 +112,7 @@ class Lane(Generic[T]):
                 leave()
 
     def _take(self) -> list[Job[T]]:
-        """It never waits for a batch to fill, so a lone request loses no time."""
+        """Take a batch without waiting for it to fill, so that a lone request loses no time."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
             batch: list[Job[T]] = []
@@ -140,8 +143,28 @@ class Lane(Generic[T]):
             self._changed.notify_all()
 
 
-def one_by_one(batch: list[Job[Callable[[], object]]]) -> None:
-    """Runs a lane whose jobs are plain calls."""
+class RateLimiter:
+    """A token bucket per account that holds a minute's requests. For the event loop only."""
+
+    def __init__(self, per_minute: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._per_minute, self._clock = per_minute, clock
+        self._full_at: OrderedDict[Hashable, float] = OrderedDict()
+
+    def spend(self, account: Hashable) -> None:
+        now = self._clock()
+        while self._full_at and next(iter(self._full_at.values())) <= now:
+            self._full_at.popitem(last=False)
+        owed = max(self._full_at.get(account, now) - now, 0.0) + 60 / self._per_minute
+        # The margin absorbs rounding in the sum of a full bucket's intervals.
+        if owed > 60 + 1e-6:
+            message = f"The limit is {self._per_minute:,} requests a minute for a user. Slow down."
+            raise Refusal(429, message, kind="rate_limited", retry_after=owed - 60)
+        self._full_at[account] = now + owed
+        self._full_at.move_to_end(account)
+
+
+def run_calls(batch: list[Job[Callable[[], object]]]) -> None:
+    """Run jobs that are plain calls, one by one."""
     for job in batch:
         try:
             job.finish(job.context.run(job.work))

@@ -1,9 +1,14 @@
-"""Who was shown which revisions, and who changed what: JSON Lines with no passage or question."""
+"""What the service records: the audit log and Prometheus metrics.
+
+The log is JSON Lines of who was shown which revisions and who changed what, with no passage or
+question. No metric's label comes from a request, so none names a user or a document.
+"""
 
 import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -17,18 +22,19 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from rag_opensearch.errors import InputError
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.problems import Refusal, log, refusal_for
-from rag_opensearch.server.queue import Job, Lane, one_by_one
+from rag_opensearch.server.queue import Job, WorkQueue, run_calls
 from rag_opensearch.types import Answer, Citation, DocumentText, Hit, Verdict, WrittenQuestion
 
-FORMAT: Final = 1
+_FORMAT: Final = 1
 STDOUT: Final = 1
 STDERR: Final = 2
 WRITE_SECONDS = 5.0
 _WAITING_LINES: Final = 256
+_BUCKET_SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
 class Audit:
-    """It fails closed: what cannot be recorded in time is neither shown nor changed."""
+    """The audit log fails closed: what is not recorded in time is neither shown nor changed."""
 
     def __init__(self, index: str, destination: Path | int) -> None:
         self._index, self._destination = index, destination
@@ -37,8 +43,10 @@ class Audit:
             self._write("")
         except OSError as error:
             raise InputError(f"Cannot write the audit log: {error}. Choose another.") from None
-        # A pipe that nobody reads blocks for ever, so only this lane's thread waits on it.
-        self.lane: Lane[Callable[[], object]] = Lane("audit", one_by_one, _WAITING_LINES, 1)
+        # A pipe that nobody reads blocks for ever, so only this queue's thread waits on it.
+        self.queue: WorkQueue[Callable[[], object]] = WorkQueue(
+            "audit", run_calls, _WAITING_LINES, 1
+        )
 
     def check(self) -> None:
         since = self._writing_since
@@ -48,7 +56,7 @@ class Audit:
     def shown(
         self, action: str, caller: Caller, hits: Iterable[Hit | Citation | DocumentText]
     ) -> None:
-        """The plugin's hits name their own index, and may have no revision."""
+        """Record what a caller sees. The plugin's hits name an index, and maybe no revision."""
         places = dict.fromkeys(
             (getattr(hit, "index", self._index), hit.doc_id, hit.revision or None) for hit in hits
         )
@@ -59,7 +67,7 @@ class Audit:
     def changing(
         self, action: str, caller: Caller, documents: list[Any], **more: object
     ) -> Iterator[None]:
-        """One line before the change, so that none goes unrecorded, and one with its outcome."""
+        """Record a change before it is made, so that none is missed, and then its outcome."""
         details = {"index": self._index, "documents": documents, **more, "outcome": "started"}
         self._record(action, caller, details)
         outcome = "done"
@@ -77,7 +85,7 @@ class Audit:
         self.check()
         span = trace.get_current_span().get_span_context()
         record = {
-            "format": FORMAT,
+            "format": _FORMAT,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "action": action,
             "via": caller.via,
@@ -89,7 +97,7 @@ class Audit:
         line = json.dumps(record, default=asdict) + "\n"
         job: Job[Callable[[], object]] = Job(partial(self._write, line))
         try:
-            self.lane.submit(job)
+            self.queue.submit(job)
             job.result.result(WRITE_SECONDS)
         except (OSError, Refusal) as error:
             job.result.cancel()
@@ -107,27 +115,13 @@ class Audit:
             self._writing_since = None
 
 
-def _unwritable() -> Refusal:
-    return Refusal(503, "The audit log cannot be written. See the service's log.", retry_after=5)
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-# ~ Prometheus metrics. No label comes from a request, so none names a user or a document.
-
-
-_SECONDS: Final = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
-
-
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def seconds(name: str, about: str, label: str) -> Histogram:
-            return Histogram(name, about, [label], registry=registry, buckets=_SECONDS)
+            return Histogram(name, about, [label], registry=registry, buckets=_BUCKET_SECONDS)
 
         self.requests = Counter(
             "rag_opensearch_requests",
@@ -151,21 +145,32 @@ class Metrics:
             registry=registry,
             buckets=(1, 2, 4, 8, 16),
         )
-        self.answers = Counter(
+        self._answers = Counter(
             "rag_opensearch_answers",
             "Questions and claims by how they ended.",
             ["outcome"],
             registry=registry,
         )
 
-    def answered(self, answer: Answer | Verdict | WrittenQuestion) -> None:
-        if isinstance(answer, WrittenQuestion):
-            self.answers.labels("no_question" if answer.text is None else "question").inc()
+    def count_outcome(self, result: Future[Answer | Verdict | WrittenQuestion]) -> None:
+        if result.cancelled() or result.exception():
+            self._answers.labels("abandoned" if result.cancelled() else "failed").inc()
+            return
+        if isinstance(answer := result.result(), WrittenQuestion):
+            self._answers.labels("no_question" if answer.text is None else "question").inc()
             return
         if isinstance(answer, Verdict):
-            self.answers.labels(answer.label).inc()
+            self._answers.labels(answer.label).inc()
         else:
-            self.answers.labels("abstained" if answer.abstained else "answered").inc()
+            self._answers.labels("abstained" if answer.abstained else "answered").inc()
         for name, seconds in answer.timings.items():
             if name != "total":
                 self._stages.labels(name).observe(seconds)
+
+
+def _unwritable() -> Refusal:
+    return Refusal(503, "The audit log cannot be written. See the service's log.", retry_after=5)
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

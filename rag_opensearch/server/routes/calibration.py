@@ -1,4 +1,4 @@
-"""Start, watch, cancel and undo a calibration. It holds for every reader, so it is a write."""
+"""Start, watch, cancel and undo a calibration. It holds for every user, so it is a write."""
 
 import asyncio
 from dataclasses import dataclass
@@ -13,24 +13,24 @@ from rag_opensearch.evaluation.calibrating import MIN_ANSWERS
 from rag_opensearch.evaluation.questions import question_from_row
 from rag_opensearch.formats.parsed import Row
 from rag_opensearch.server import guard
-from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.problems import Body
-from rag_opensearch.server.service import CalibrationJob
+from rag_opensearch.server.calibrations import CalibrationJob
+from rag_opensearch.server.guard import Body, TheCaller, TheService
 from rag_opensearch.server.settings import MAX_CALIBRATION_BYTES
 from rag_opensearch.types import Notify
 
-MAX_QUESTIONS: Final = 2000
+_MAX_QUESTIONS: Final = 2000
 # A step cannot be interrupted, and takes longer with each of these.
-MAX_LABELS: Final = 100
+_MAX_LABELS: Final = 100
 _USUAL_WRITTEN: Final = 200
 
 router = guard.router("write", MAX_CALIBRATION_BYTES)
 
-Rows = Annotated[
-    list[dict[str, Any]], Field(min_length=MIN_ANSWERS, max_length=MAX_QUESTIONS, fail_fast=True)
+_Rows = Annotated[
+    list[dict[str, Any]], Field(min_length=MIN_ANSWERS, max_length=_MAX_QUESTIONS, fail_fast=True)
 ]
 
 
+# The OpenAPI schema has this name.
 class Reader(Body):
     user: str
     groups: list[str] = Field(default_factory=list, fail_fast=True)
@@ -39,10 +39,10 @@ class Reader(Body):
 
 class Calibrate(Body):
     reader: Reader = Field(description="Who asks the questions. The audit log names them.")
-    questions: Rows | None = Field(
+    questions: _Rows | None = Field(
         default=None, description="Rows as for `eval`. Without them, some are written."
     )
-    limit: Annotated[int, Field(ge=MIN_ANSWERS, le=MAX_QUESTIONS)] | None = None
+    limit: Annotated[int, Field(ge=MIN_ANSWERS, le=_MAX_QUESTIONS)] | None = None
     error_rate: float = Field(default=0.1, ge=0, le=1)
     hide: float = Field(default=0.25, ge=0, le=1)
     dry_run: bool = False
@@ -65,7 +65,7 @@ class Removed:
 async def calibrate(body: Calibrate, caller: TheCaller, service: TheService) -> CalibrationJob:
     """Start to fit confidence and abstention. Only one calibration runs at a time."""
     service.readiness.check_loaded()
-    reader = Principal(body.reader.user, body.reader.groups, body.reader.tenant)
+    asker = Principal(body.reader.user, body.reader.groups, body.reader.tenant)
     rows = body.questions
     questions = None if rows is None else await asyncio.to_thread(_questions, rows[: body.limit])
 
@@ -73,7 +73,7 @@ async def calibrate(body: Calibrate, caller: TheCaller, service: TheService) -> 
         return evaluation.calibrate(
             service.rag,
             questions,
-            reader,
+            asker,
             error_rate=body.error_rate,
             hide=body.hide,
             count=body.limit or _USUAL_WRITTEN,
@@ -82,7 +82,7 @@ async def calibrate(body: Calibrate, caller: TheCaller, service: TheService) -> 
         )
 
     start = service.calibrations.start
-    return await asyncio.to_thread(start, caller, reader, fit, not body.dry_run)
+    return await asyncio.to_thread(start, caller, asker, fit, not body.dry_run)
 
 
 @router.get("/v1/calibrate/status")
@@ -114,8 +114,8 @@ def _questions(rows: list[dict[str, Any]]) -> list[evaluation.Question]:
                 raise InputError(
                     "It names a reader, whom the audit log would miss. Leave that out."
                 )
-            if max(len(question.answers), len(question.gold)) > MAX_LABELS:
-                raise InputError(f"It has over {MAX_LABELS} `answers` or `gold` ids. Send fewer.")
+            if max(len(question.answers), len(question.gold)) > _MAX_LABELS:
+                raise InputError(f"It has over {_MAX_LABELS} `answers` or `gold` ids. Send fewer.")
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
         questions.append(question)

@@ -11,9 +11,8 @@ from pydantic import Field, model_validator
 
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
-from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.problems import Body, QuestionText
-from rag_opensearch.server.service import Question
+from rag_opensearch.server.guard import Body, QuestionText, TheCaller, TheService
+from rag_opensearch.server.service import QueuedQuestion
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
 from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding, Length
 from rag_opensearch.text import shown_spans, without_comments
@@ -118,7 +117,7 @@ class _Value:
     shown: list[tuple[int, int]]
 
     def pieces(self, text: str, start: int) -> list[tuple[int, int, str]]:
-        """`text`, which begins at `start`, cut at the comments, so that each piece is exact."""
+        """Cut `text`, which begins at `start`, at the comments, so that each piece is exact."""
         pieces = []
         for first, last in self.shown:
             first = max(first, start)
@@ -136,10 +135,10 @@ async def answer_from_hits(
     """An answer from a search's own hits."""
     results, values = _results(body.hits)
     rank = partial(service.rag.rank, body.question, results, k=body.k)
-    question = Question(rank, body.mode, Decoding(length=body.length))
+    question = QueuedQuestion(rank, body.mode, Decoding(length=body.length))
     answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
     placed = _placed(answer, values)
-    await service.show("ask", caller, [each.hit for each in placed.passages])
+    await service.record_shown("ask", caller, [each.hit for each in placed.passages])
     return placed
 
 
@@ -152,7 +151,7 @@ async def encode(body: Encode, caller: TheCaller, service: TheService) -> Vector
 
 
 def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[_Value]]:
-    """A document for each value. Its id is the value's position in the second list."""
+    """Make a document of each value. Its id is the value's position in the second list."""
     results: list[list[Document]] = []
     values: list[_Value] = []
     for hit in hits:
@@ -171,7 +170,7 @@ def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[_Value]]
 
 
 def _blanked(text: str, shown: list[tuple[int, int]]) -> str:
-    """Spaces in place of the comments: no offset moves, and a sentence around one stays whole."""
+    """Replace comments with spaces: no offset moves, and a sentence around one stays whole."""
     return "".join(
         " " * (start - last) + text[start:end]
         for (_, last), (start, end) in pairwise([(0, 0), *shown])
@@ -179,7 +178,7 @@ def _blanked(text: str, shown: list[tuple[int, int]]) -> str:
 
 
 def _context(title: str, path: str, value: str) -> str:
-    """A bare value, such as a name, means nothing without its field's name. Prose needs none."""
+    """Title a value. A bare one, such as a name, also needs its field's name; prose does not."""
     if len(value) > _BARE_LENGTH or value.rstrip().endswith((".", "?", "!")):
         return title[:_TITLE_READ]
     label = re.sub(r"[._-]+|(?<=[a-z])(?=[A-Z])", " ", path[-_BARE_LENGTH:]).lower()
@@ -196,7 +195,7 @@ def _placed(answer: Answer, values: list[_Value]) -> FieldAnswer:
         ]
 
     def passage(hit: Hit) -> FieldHit:
-        """Of one with comments, the piece that is quoted, else the longest."""
+        """Where comments split a hit, keep the piece that is quoted, else the longest."""
         value = values[int(hit.doc_id)]
         parts = [
             hit.part(start - hit.start, end - hit.start)

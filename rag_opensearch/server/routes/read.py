@@ -19,17 +19,19 @@ from starlette.types import Receive, Scope, Send
 from rag_opensearch.acl import UnsurePrincipal
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
-from rag_opensearch.server.guard import TheCaller, TheService, unless_left
-from rag_opensearch.server.problems import (
+from rag_opensearch.server.guard import (
     AnswerText,
     Body,
     ClaimText,
     History,
     QuestionText,
-    refusal_for,
+    TheCaller,
+    TheService,
+    unless_left,
 )
+from rag_opensearch.server.problems import refusal_for
 from rag_opensearch.server.queue import Job
-from rag_opensearch.server.service import Claim, Question, Service
+from rag_opensearch.server.service import QueuedClaim, QueuedQuestion, Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
 from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.store.filters import translate_filter
@@ -45,39 +47,7 @@ from rag_opensearch.types import (
     WrittenQuestion,
 )
 
-# ~ An answer as server-sent events.
-#
-# Tokens are not streamed: until the last passage is weighed and the quote is checked, the words so
-# far may still be replaced or withdrawn.
-
-
-class AnswerStream(EventSourceResponse):
-    def __init__(
-        self,
-        passages: list[WeighedPassage],
-        answer: asyncio.Future[Answer],
-        record: Callable[[Answer], Awaitable[None]],
-    ) -> None:
-        """The answer is sent only if `record` returns."""
-        self._answer, self._record = answer, record
-        # The header stops nginx from holding the first event back.
-        super().__init__(self._events(passages), headers={"X-Accel-Buffering": "no"})
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            with suppress(ClientDisconnect, OSError):
-                await unless_left(receive, self.stream_response(send))
-        finally:
-            self._answer.cancel()
-
-    async def _events(self, passages: list[WeighedPassage]) -> AsyncIterator[bytes]:
-        yield format_sse_event(event="passages", data_str=to_json({"passages": passages}).decode())
-        try:
-            await self._record(answer := await self._answer)
-            event = format_sse_event(event="answer", data_str=to_json(answer).decode())
-        except Exception as error:
-            event = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
-        yield event
+_K_LIMIT = "At most RAG_OPENSEARCH_MAX_K, which is 50 by default."
 
 
 async def _principal_header(
@@ -86,16 +56,14 @@ async def _principal_header(
         Header(description='With the API key only: {"user": "u42", "groups": [], "tenant": null}'),
     ] = None,
 ) -> None:
-    """Lists the header in OpenAPI. The gate has read it by now."""
+    """List the header in OpenAPI. The guard has read it by now."""
 
-
-_K_LIMIT = "At most RAG_OPENSEARCH_MAX_K, which is 50 by default."
 
 router = guard.router("read", MAX_READ_BYTES)
 router.dependencies.append(Depends(_principal_header))
 
 
-class _Reading(Body):
+class _ReadOptions(Body):
     k: int = Field(default=5, ge=1, description=_K_LIMIT)
     retrieval: Retrieval | None = None
     filter: dict[str, Any] | None = Field(default=None, description="Query DSL. It only narrows.")
@@ -107,12 +75,12 @@ class _Reading(Body):
         return {"k": self.k, "retrieval": self.retrieval, "filter": self.filter}
 
 
-class Search(_Reading):
+class Search(_ReadOptions):
     question: QuestionText
     k: int = Field(default=10, ge=1, description=_K_LIMIT)
 
 
-class Ask(_Reading):
+class Ask(_ReadOptions):
     question: QuestionText
     mode: Mode | None = None
     length: Length = "short"
@@ -123,12 +91,12 @@ class Ask(_Reading):
     second_hop: bool = Field(default=False, description="Search again if no passage has an answer.")
 
 
-class WriteQuestion(_Reading):
+class WriteQuestion(_ReadOptions):
     answer: AnswerText
     mode: Mode | None = None
 
 
-class Verify(_Reading):
+class Verify(_ReadOptions):
     claim: ClaimText
 
 
@@ -155,12 +123,45 @@ class UnsureMe(Me):
     groups_unsure: bool
 
 
+class _AnswerStream(EventSourceResponse):
+    """Server-sent events: the passages, then the answer, which is sent only if `record` returns.
+
+    Tokens are not streamed: until the quote is checked, they may still be replaced or withdrawn.
+    """
+
+    def __init__(
+        self,
+        passages: list[WeighedPassage],
+        answer: asyncio.Future[Answer],
+        record: Callable[[Answer], Awaitable[None]],
+    ) -> None:
+        self._answer, self._record = answer, record
+        # The header stops nginx from holding the first event back.
+        super().__init__(self._events(passages), headers={"X-Accel-Buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            with suppress(ClientDisconnect, OSError):
+                await unless_left(receive, self.stream_response(send))
+        finally:
+            self._answer.cancel()
+
+    async def _events(self, passages: list[WeighedPassage]) -> AsyncIterator[bytes]:
+        yield format_sse_event(event="passages", data_str=to_json({"passages": passages}).decode())
+        try:
+            await self._record(answer := await self._answer)
+            event = format_sse_event(event="answer", data_str=to_json(answer).decode())
+        except Exception as error:
+            event = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
+        yield event
+
+
 @router.post("/v1/ask")
 async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
     """A cited answer from the passages that the caller may see, or an abstention."""
     job = await _queued(body, caller, service)
     answer: Answer = await asyncio.wrap_future(job.result)
-    await service.show("ask", caller, _sources(answer))
+    await service.record_shown("ask", caller, _sources(answer))
     return answer
 
 
@@ -170,7 +171,7 @@ async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
     response_class=Response,
     responses={200: {"content": {EventSourceResponse.media_type: {}}}},
 )
-async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> AnswerStream:
+async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> _AnswerStream:
     """The event `passages`, then `answer` or `error`."""
     job = await _queued(body, caller, service)
     found, answer = asyncio.wrap_future(job.work.retrieved), asyncio.wrap_future(job.result)
@@ -183,7 +184,7 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> Answe
         weighed = zip(retrieved.hits, retrieved.log_prior, strict=True)
         passages = [WeighedPassage(hit, math.exp(prior), None) for hit, prior in weighed]
         passages = [] if retrieved.relevant is False else passages
-        await service.show("ask", caller, [each.hit for each in passages])
+        await service.record_shown("ask", caller, [each.hit for each in passages])
     except BaseException:
         answer.cancel()
         raise
@@ -192,18 +193,18 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> Answe
         """A second hop shows documents that the first event did not."""
         known = {(each.hit.doc_id, each.hit.revision) for each in passages}
         if rest := [each for each in _sources(final) if (each.doc_id, each.revision) not in known]:
-            await service.show("ask", caller, rest)
+            await service.record_shown("ask", caller, rest)
 
-    return AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
+    return _AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
 
 
 @router.post("/v1/verify")
 async def verify(body: Verify, caller: TheCaller, service: TheService) -> Verdict:
     """Whether the passages that the caller may see support a claim, refute it or do neither."""
-    retrieve = partial(service.rag.retrieve, body.claim, caller.reader, **await body.options())
-    job = service.ask(caller, Claim(retrieve), body.k)
+    retrieve = partial(service.rag.retrieve, body.claim, caller.asker, **await body.options())
+    job = service.ask(caller, QueuedClaim(retrieve), body.k)
     verdict: Verdict = await asyncio.wrap_future(job.result)
-    await service.show("verify", caller, [each.hit for each in verdict.passages])
+    await service.record_shown("verify", caller, [each.hit for each in verdict.passages])
     return verdict
 
 
@@ -213,9 +214,9 @@ async def write_question(
 ) -> WrittenQuestion:
     """A question that has this answer, from the passages that the caller may see."""
     options = await body.options()
-    write = partial(service.rag.question_for, body.answer, caller.reader, mode=body.mode, **options)
+    write = partial(service.rag.question_for, body.answer, caller.asker, mode=body.mode, **options)
     written: WrittenQuestion = await asyncio.wrap_future(service.ask(caller, write, body.k).result)
-    await service.show("write-question", caller, _sources(written))
+    await service.record_shown("write-question", caller, _sources(written))
     return written
 
 
@@ -224,42 +225,42 @@ async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
     """The best passages that the caller may see."""
     service.check_k(body.k)
     service.readiness.check_loaded()
-    find = partial(service.rag.search, body.question, caller.reader, **await body.options())
+    find = partial(service.rag.search, body.question, caller.asker, **await body.options())
     hits = await service.call(service.searches, caller, find)
-    await service.show("search", caller, hits)
+    await service.record_shown("search", caller, hits)
     return Hits(hits)
 
 
 @router.post("/v1/text")
 async def text(body: Text, caller: TheCaller, service: TheService) -> DocumentText:
     """The whole text that offsets refer to. A forbidden document is not found, like any other."""
-    read = partial(service.rag.text, body.doc_id, caller.reader)
+    read = partial(service.rag.text, body.doc_id, caller.asker)
     found = await service.call(service.searches, caller, read)
-    await service.show("text", caller, [found])
+    await service.record_shown("text", caller, [found])
     return found
 
 
 @router.get("/v1/me")
 async def me(caller: TheCaller) -> UnsureMe | Me:
     """The principal that the credentials stand for."""
-    who = caller.reader
+    who = caller.asker
     named = who.user, list(who.groups), who.tenant
     return UnsureMe(*named, groups_unsure=True) if isinstance(who, UnsurePrincipal) else Me(*named)
 
 
-async def _queued(body: Ask, caller: Caller, service: Service) -> Job[Question]:
+async def _queued(body: Ask, caller: Caller, service: Service) -> Job[QueuedQuestion]:
     retrieve = partial(
         service.rag.retrieve,
         body.question,
-        caller.reader,
+        caller.asker,
         history=[each.turn() for each in body.history],
         second_hop=body.second_hop,
         **await body.options(),
     )
     decoding = Decoding(length=body.length, threshold=body.threshold)
-    return service.ask(caller, Question(retrieve, body.mode, decoding), body.k)
+    return service.ask(caller, QueuedQuestion(retrieve, body.mode, decoding), body.k)
 
 
 def _sources(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
-    """The quote that led to a second hop is from none of the reply's passages."""
+    """List what a reply shows. The quote that led to a second hop is in none of its passages."""
     return [*(each.hit for each in reply.passages), *reply.citations]

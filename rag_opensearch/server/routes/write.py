@@ -17,15 +17,15 @@ from rag_opensearch.formats.parsed import Row
 from rag_opensearch.ingest.rows import document_from_row
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
-from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.problems import Body, Refusal
+from rag_opensearch.server.guard import Body, TheCaller, TheService
+from rag_opensearch.server.problems import Refusal
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_WRITE_BYTES
 from rag_opensearch.types import Document, Failure, IngestReport
 
 T = TypeVar("T")
 
-MAX_DOCUMENTS: Final = 10_000
+_MAX_DOCUMENTS: Final = 10_000
 # Rows are read as those of JSON Lines are, so these describe them and check nothing.
 _NAMES: Final = {"type": "array", "items": {"type": "string", "pattern": "^(user|group):"}}
 _ID: Final = {"type": ["string", "integer"]}
@@ -51,7 +51,7 @@ _ROW: Final = {
     },
 }
 
-ChangeTenant = Annotated[bool, Field(description="A document may lose or change its tenant.")]
+_ChangeTenant = Annotated[bool, Field(description="A document may lose or change its tenant.")]
 
 router = guard.router("write", MAX_WRITE_BYTES)
 
@@ -62,8 +62,8 @@ def _doc_id(given: object) -> str:
 
 
 class Ingest(Body):
-    documents: list[Annotated[Any, WithJsonSchema(_ROW)]] = Field(max_length=MAX_DOCUMENTS)
-    change_tenant: ChangeTenant = False
+    documents: list[Annotated[Any, WithJsonSchema(_ROW)]] = Field(max_length=_MAX_DOCUMENTS)
+    change_tenant: _ChangeTenant = False
 
 
 class Delete(Body):
@@ -72,7 +72,7 @@ class Delete(Body):
 
 class SetAcl(Delete):
     acl: Annotated[Any, WithJsonSchema(_ACL)]
-    change_tenant: ChangeTenant = False
+    change_tenant: _ChangeTenant = False
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ async def set_acl(body: SetAcl, caller: TheCaller, service: TheService) -> Chang
     doc_id, acl = body.doc_id, await asyncio.to_thread(acl_from_json, body.acl)
 
     # Unlike leaving it out, `"tenant": null` says that the tenant is to go.
-    meant = body.change_tenant or (acl.tenant is None and _has_key(body.acl, "tenant"))
+    change_tenant = body.change_tenant or (acl.tenant is None and _has_key(body.acl, "tenant"))
 
     def change() -> None:
         with service.audit.changing("acl", caller, [{"doc_id": doc_id, "acl": acl}]):
-            service.rag.set_acl(doc_id, acl, change_tenant=meant)
+            service.rag.set_acl(doc_id, acl, change_tenant=change_tenant)
 
     await _even_if_left(service, caller, change)
     return Changed(doc_id, asdict(acl))
@@ -137,7 +137,7 @@ async def delete(body: Delete, caller: TheCaller, service: TheService) -> Delete
 
 
 async def _even_if_left(service: Service, caller: Caller, change: Callable[[], T]) -> T:
-    """A revocation that was accepted is tried whether or not anyone waits for it."""
+    """Run a change even if its client leaves: an accepted revocation must be tried."""
     result = service.call(service.changes, caller, change)
     # The audit log has the outcome, so asyncio need not report one that nobody collected.
     result.add_done_callback(lambda done: done.cancelled() or done.exception())

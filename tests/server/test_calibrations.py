@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rag_opensearch import Acl, Document, Principal, Rag
-from rag_opensearch.server.queue import Lane
+from rag_opensearch.server.queue import WorkQueue
 from tests.support.service import INTERN, LEAVE, WRITER, eventually, token
 
 STAFF = {"user": "u", "groups": ["staff"]}
@@ -64,13 +64,13 @@ def test_a_calibration_holds_for_readers_until_it_is_reset_and_reports_no_text(s
 def test_it_waits_for_a_question_runs_alone_and_stores_nothing_if_cancelled(
     serve, small, brake, monkeypatch
 ):
-    api, pauses, wait = serve(small), [], Lane.wait_until_idle
+    api, pauses, wait = serve(small), [], WorkQueue.wait_until_idle
 
-    def patient(lane, _seconds):
-        pauses.append(lane)
-        wait(lane, 60)
+    def patient(queue, _seconds):
+        pauses.append(queue)
+        wait(queue, 60)
 
-    monkeypatch.setattr(Lane, "wait_until_idle", patient)
+    monkeypatch.setattr(WorkQueue, "wait_until_idle", patient)
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(api.post, "/v1/ask", INTERN, question=LEAVE)
         assert brake.holding.wait(60)

@@ -1,4 +1,4 @@
-"""The queue: batches, refusals, clients that leave, and shutdown."""
+"""Batches, refusals, rates, clients that leave, and shutdown."""
 
 import json
 import random
@@ -11,6 +11,8 @@ import pytest
 
 from rag_opensearch import Acl
 from rag_opensearch.server import Server
+from rag_opensearch.server.problems import Refusal
+from rag_opensearch.server.queue import RateLimiter
 from tests.support.service import (
     BONUS,
     INTERN,
@@ -169,3 +171,18 @@ def test_concurrent_users_get_only_their_own_passages(serve, rag):
         answer = checked(reply, 200)
         assert answer["text"].rstrip(".") == str(4100 + users.index(user))
         assert {each["hit"]["doc_id"] for each in answer["passages"]} == {user, "welcome"}
+
+
+@pytest.mark.parametrize("per_minute", [1, 7, 600])
+def test_a_minutes_worth_can_be_spent_at_once_and_then_refills_evenly(per_minute):
+    now = 1_000_000.0
+    rates = RateLimiter(per_minute, lambda: now)
+    for _ in range(per_minute):
+        rates.spend("a")
+    for _ in range(3):
+        with pytest.raises(Refusal) as refused:
+            rates.spend("a")
+        assert refused.value.retry_after == pytest.approx(60 / per_minute)
+        now += refused.value.retry_after
+        rates.spend("a")
+    rates.spend("b")
