@@ -55,39 +55,39 @@ class Driver:
 
         generator = self.index.models.generator_for(first.asker)
         plan = _plan(generator, first, mode, decoding or Decoding())
+        decoding = plan.decoding
         yield []  # The clock starts once the rest of the batch is retrieved too.
         began = time.perf_counter()
 
-        found = first
-        for hop in range(1, plan.hops + 1):
-            if hop > 1:
-                found = self.search_again(first)
-                if on_search:
-                    on_search(found)
-            attempt = abstention(NOTHING_RELEVANT)
+        found, answers = first, list[Answer]()
+        while True:
+            answer = abstention(NOTHING_RELEVANT)
             if plan.is_worth_reading(found):
                 # Read.
-                mixture = Mixture(
-                    generator, plan.tempered(found), plan.mode, plan.decoding, plan.task
-                )
-                candidates = yield from mixture.decode(plan.decoding)
+                mixture = Mixture(generator, plan.tempered(found), plan.mode, decoding, plan.task)
+                candidates = yield from mixture.decode(decoding)
                 # Shape.
                 if plan.task == "sentences":
-                    attempt = shape.sentences(mixture, candidates[0], plan.decoding)
+                    answer = shape.sentences(mixture, candidates[0], decoding)
                 else:
-                    attempt = yield from shape.phrase(mixture, candidates, plan.decoding)
+                    answer = yield from shape.phrase(mixture, candidates, decoding)
                 # Check.
-                attempt = yield from checked(mixture, attempt, plan.confidence, plan.decoding)
-                if plan.decoding.length == "sentences" and plan.task != "sentences":
-                    attempt = shape.excerpt(found.question, attempt)
-            if hop == 1:
-                answer = attempt
-            elif attempt.citations:  # The sentence that led here is part of the evidence.
-                bridge = [found.bridge.citation(0.0)] if found.bridge else []
-                answer = replace(attempt, hops=hop, citations=[*attempt.citations, *bridge])
-            if answer.citations:
+                answer = yield from checked(mixture, answer, plan.calibration, decoding)
+                if decoding.length == "sentences" and plan.task != "sentences":
+                    answer = shape.excerpt(found.question, answer)
+            answers.append(answer)
+            if answer.citations or len(answers) == plan.hops:
                 break
+            # Retrieve again.
+            found = self.search_again(first)
+            if on_search:
+                on_search(found)
 
+        if not answer.citations:
+            answer = answers[0]
+        elif found.bridge:  # The sentence that led to this search is part of the evidence.
+            citations = [*answer.citations, found.bridge.citation(0.0)]
+            answer = replace(answer, hops=len(answers), citations=citations)
         answer = replace(answer, rewritten=first.question if first.rewritten else None)
         return _timed(answer, first, time.perf_counter() - began)
 
@@ -155,7 +155,8 @@ class _Plan:
     task: Task
     hops: int
     temperature: float
-    confidence: Calibration | None
+    calibration: Calibration | None
+    """For the confidence."""
 
     def is_worth_reading(self, found: Retrieved) -> bool:
         rejected = self.decoding.abstain and found.relevant is False

@@ -185,7 +185,12 @@ def test_the_preamble_is_read_once_and_no_users_text_is_kept(models, monkeypatch
     ours = ChatModel(models.folder, Runtime("fp32"))
     for secret in ("The code is 4417.", "The code is 9902."):
         ours.encode([ours.prompt("what is the code", [("", secret)])])
-    (kept,) = read
+    kept, *own = read
+    assert [("4417" in ours.text(each), "9902" in ours.text(each)) for each in own] == [
+        (True, False),
+        (False, True),
+    ]
+    assert [cache.shape[3] for cache in ours._kept.values()] == [len(kept)]
     assert ours.text(kept).startswith("system\nAnswer")
     assert "code" not in ours.text(kept)
 

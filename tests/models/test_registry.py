@@ -9,7 +9,7 @@ import pytest
 
 from rag_opensearch import Rag, RagError
 from rag_opensearch.models import folders
-from rag_opensearch.models.manifest import MANIFEST
+from rag_opensearch.models.manifest import MANIFEST, read_manifest
 from rag_opensearch.models.onnx import runtime
 from rag_opensearch.models.onnx.encoders import OnnxReranker
 from rag_opensearch.models.onnx.runtime import Runtime
@@ -94,9 +94,37 @@ def test_a_truncated_file_gives_a_clear_error(reranker_copy, file):
 def test_a_later_format_and_another_role_are_refused(reranker_copy):
     with pytest.raises(RagError, match="holds the reranker"):
         Seq2SeqModel(reranker_copy, Runtime("fp32"))
-    edit(reranker_copy, format=2)
+    edit(reranker_copy, format=5)
     with pytest.raises(RagError, match="Upgrade"):
         OnnxReranker(reranker_copy, Runtime("fp32"))
+
+
+@pytest.mark.parametrize(
+    ("stored", "kind"),
+    [
+        ({"format": 1, "role": "encoder"}, "encoder"),
+        ({"format": 1, "role": "generator"}, "seq2seq"),
+        ({"format": 2, "role": "generator"}, "chat"),
+        ({"format": 3, "role": "generator", "trained": {"restricted": True}}, "seq2seq"),
+        ({"format": 4, "role": "generator", "kind": "extractive", "trained": None}, "extractive"),
+    ],
+)
+def test_each_format_of_a_manifest_reads_as_the_newest(tmp_path, stored, kind):
+    (tmp_path / MANIFEST).write_text(json.dumps(stored))
+    read = read_manifest(tmp_path, stored["role"])
+    assert read == {"kind": kind, "trained": stored.get("trained")}
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [{"format": 3}, {"format": 3, "trained": None}, {"format": 4}, {"format": 4, "trained": {}}],
+)
+def test_a_manifest_that_lost_its_training_record_is_not_taken_for_an_untrained_one(
+    tmp_path, stored
+):
+    (tmp_path / MANIFEST).write_text(json.dumps(stored | {"role": "generator", "kind": "seq2seq"}))
+    with pytest.raises(RagError, match="cannot be read"):
+        read_manifest(tmp_path, "generator")
 
 
 @pytest.mark.parametrize(("speed_up", "expected"), [(0.7, "fp32"), (1.05, "fp32"), (1.8, "int8")])
