@@ -19,7 +19,7 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.formats.options import Columns, Limits
 from rag_opensearch.generation.pending import Pending
-from rag_opensearch.generation.questions import check_history, question_for, write_questions
+from rag_opensearch.generation.questions import question_for, write_questions
 from rag_opensearch.generation.verify import check_claim
 from rag_opensearch.ingest.files import Files
 from rag_opensearch.ingest.pipeline import share_of
@@ -30,7 +30,7 @@ from rag_opensearch.models.registry import Models, Name
 from rag_opensearch.operations import folders, reindex
 from rag_opensearch.operations.attach import Preview, attach, preview
 from rag_opensearch.operations.doctor import Diagnosis, examine
-from rag_opensearch.operations.index import Index, IndexStatus, status
+from rag_opensearch.operations.index import Index, IndexStatus
 from rag_opensearch.operations.reindex import (
     CopyProgress,
     Question,
@@ -61,7 +61,6 @@ from rag_opensearch.settings import (
     SourceFields,
 )
 from rag_opensearch.store.guard import Consent, explain
-from rag_opensearch.store.index_versions import store_calibration
 from rag_opensearch.types import (
     Answer,
     Baseline,
@@ -516,11 +515,9 @@ class Rag:
         self.handle.prepare_for_swap()
 
     def set_calibration(self, calibration: Calibration | None) -> None:
-        """Store what `evaluation.calibrate` fitted, for every reader of this index."""
+        """Store what `evaluation.calibrate` fitted, for everyone who asks this index."""
         check_instance(calibration, Calibration, "calibration")
-        store = self.handle.store
-        store_calibration(store.cluster, store.require(), calibration)
-        store.require()
+        self.handle.set_calibration(calibration)
 
     def doctor(self, fix: bool = False, *, progress: Notify | None = None) -> Diagnosis:
         """Check the index and its cluster. With `fix`, repair what is safe to repair."""
@@ -532,7 +529,7 @@ class Rag:
 
     def status(self, who: Asker) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
-        return status(self.handle.store, who)
+        return self.handle.status(who)
 
     # The models and the connection.
 
@@ -581,9 +578,6 @@ class Rag:
         chosen = self.handle.models.defaults.retrieval if retrieval is None else retrieval
         request = Request(question, who, k, chosen, filter, history, second_hop)
         check_request(request)
-        check_history(history)
-        if not isinstance(second_hop, bool):
-            raise InputError("`second_hop` must be True or False.")
         return request
 
 

@@ -13,8 +13,16 @@ from rag_opensearch.errors import RagError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-
+Retrieval = Literal["hybrid", "dense", "bm25"]
+Mode = Literal["sequence", "token", "fusion"]
+Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
+Method = Literal[Mode, Baseline, "vote"]
+"""`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
+Label = Literal["supports", "refutes", "not_enough_information"]
+Filter = Mapping[str, Any]
+Tokens = tuple[int, ...]
 HEADING_SEPARATOR: Final = " > "
+UNKNOWN_TEXT: Final = "\N{REPLACEMENT CHARACTER}"
 
 
 @dataclass(frozen=True)
@@ -64,18 +72,6 @@ def context(title: str, place: Place) -> str:
 
 def _start(place: Place) -> int:
     return place.start
-
-
-Retrieval = Literal["hybrid", "dense", "bm25"]
-Mode = Literal["sequence", "token", "fusion"]
-Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
-Method = Literal[Mode, Baseline, "vote"]
-"""`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
-Label = Literal["supports", "refutes", "not_enough_information"]
-Filter = Mapping[str, Any]
-Tokens = tuple[int, ...]
-
-UNKNOWN_TEXT: Final = "\N{REPLACEMENT CHARACTER}"
 
 
 def escaped(text: str) -> str:

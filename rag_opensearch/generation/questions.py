@@ -13,13 +13,13 @@ from typing import Final
 
 import numpy as np
 
-from rag_opensearch.errors import InputError, UnsuitedGeneratorError, check_text
+from rag_opensearch.errors import InputError, UnsuitedGeneratorError
 from rag_opensearch.generation.citations import cite
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.models.batching import run, together
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.retrieval.ranking import log_softmax
-from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS, Decoding
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, Decoding
 from rag_opensearch.text import contains, keywords
 from rag_opensearch.types import Hit, Mode, Retrieved, Turn, WrittenQuestion
 
@@ -85,18 +85,6 @@ def write_questions(generator: Generator, hits: Sequence[Hit]) -> list[tuple[Hit
         for (hit, fact), source, (reply, *_) in zip(facts, sources, written, strict=True)
         if _asks_for(fact, question := source.text(reply))
     ]
-
-
-def check_history(history: object) -> None:
-    if not isinstance(history, list | tuple) or not all(isinstance(t, Turn) for t in history):
-        raise InputError("`history` must be a list of Turns, the oldest first.")
-    if len(history) > MAX_TURNS:
-        raise InputError(f"`history` has over {MAX_TURNS} turns. Send only the latest ones.")
-    for turn in history:
-        for text in (turn.question, "" if turn.answer is None else turn.answer):
-            check_text(text, "A turn's question or answer")
-            if len(text) > MAX_TURN_LENGTH:
-                raise InputError(f"A turn has over {MAX_TURN_LENGTH:,} characters. Shorten it.")
 
 
 def standalone(generator: Generator, question: str, history: Sequence[Turn]) -> str:

@@ -11,6 +11,7 @@ from typing import Final, TypeVar
 
 from rag_opensearch import local
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker
+from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import (
     ClusterError,
     ConflictError,
@@ -44,7 +45,7 @@ from rag_opensearch.settings import (
 )
 from rag_opensearch.store import Cluster, Layout, Store, records
 from rag_opensearch.store.cluster import parse_endpoints
-from rag_opensearch.store.index_versions import read_versions
+from rag_opensearch.store.index_versions import read_versions, store_calibration
 from rag_opensearch.store.layout import check_index_name
 from rag_opensearch.types import EncoderIdentity, Notify, Request
 
@@ -211,6 +212,32 @@ class Index:
                     self.models.encoder_of(other.encoder, other.encoder_folder)
                     return
 
+    def set_calibration(self, calibration: Calibration | None) -> None:
+        store_calibration(self.store.cluster, self.store.require(), calibration)
+        self.store.require()  # Reads the layout again, with the calibration.
+
+    def status(self, who: Asker) -> "IndexStatus":
+        store = self.store
+        counts, layout = store.counts(who), store.known()
+        found = IndexStatus(
+            store.name,
+            store.cluster.address,
+            counts.documents,
+            counts.passages,
+            layout.encoder,
+            layout.chunking,
+            layout.settings,
+            None if layout.owner == store.name else layout.owner,
+        )
+        if who is not UNRESTRICTED:
+            return found
+        found = replace(found, spares=_spares(store, layout), source=layout.source)
+        found = _with_holds(found, store, layout)
+        try:
+            return replace(found, lag=lag(store.cluster, layout)) if layout.source else found
+        except (ClusterError, ConflictError) as error:
+            return replace(found, source_error=str(error))
+
     def _preferred_encoder(self, layout: Layout) -> Encoder:
         if layout.records == self._encoder_checked or not self.models.encoder_is_chosen:
             return self.models.encoder_of(layout.encoder, layout.encoder_folder)
@@ -291,28 +318,6 @@ class IndexStatus:
     held: int = 0
     holds: tuple[Held, ...] = ()
     """The first of `held`."""
-
-
-def status(store: Store, who: Asker) -> IndexStatus:
-    counts, layout = store.counts(who), store.known()
-    found = IndexStatus(
-        store.name,
-        store.cluster.address,
-        counts.documents,
-        counts.passages,
-        layout.encoder,
-        layout.chunking,
-        layout.settings,
-        None if layout.owner == store.name else layout.owner,
-    )
-    if who is not UNRESTRICTED:
-        return found
-    found = replace(found, spares=_spares(store, layout), source=layout.source)
-    found = _with_holds(found, store, layout)
-    try:
-        return replace(found, lag=lag(store.cluster, layout)) if layout.source else found
-    except (ClusterError, ConflictError) as error:
-        return replace(found, source_error=str(error))
 
 
 def _with_holds(found: IndexStatus, store: Store, layout: Layout) -> IndexStatus:

@@ -17,11 +17,11 @@ from rag_opensearch.retrieval.ranking import (
     log_softmax,
     stage,
 )
-from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH
+from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_asker
 from rag_opensearch.text import keywords, names_in, numbers
-from rag_opensearch.types import Hit, Request, Retrieval, Retrieved
+from rag_opensearch.types import Hit, Request, Retrieval, Retrieved, Turn
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
@@ -45,6 +45,9 @@ def check_request(request: Request) -> None:
     check_asker(request.asker)
     check_count(request.k, "k", MAX_K)
     check_choice(request.retrieval, Retrieval, "retrieval")
+    _check_history(request.history)
+    if not isinstance(request.second_hop, bool):
+        raise InputError("`second_hop` must be True or False.")
 
 
 @dataclass(frozen=True)
@@ -151,3 +154,15 @@ def _bridge(first: Retrieved) -> Hit | None:
 def _leads(question: str, bridge: Hit) -> set[str]:
     """The names and numbers that the bridge adds. A passage with none of them does not follow."""
     return (names_in(f"- {bridge.text}") | numbers(bridge.text)) - set(keywords(question))
+
+
+def _check_history(history: object) -> None:
+    if not isinstance(history, list | tuple) or not all(isinstance(t, Turn) for t in history):
+        raise InputError("`history` must be a list of Turns, the oldest first.")
+    if len(history) > MAX_TURNS:
+        raise InputError(f"`history` has over {MAX_TURNS} turns. Send only the latest ones.")
+    for turn in history:
+        for text in (turn.question, "" if turn.answer is None else turn.answer):
+            check_text(text, "A turn's question or answer")
+            if len(text) > MAX_TURN_LENGTH:
+                raise InputError(f"A turn has over {MAX_TURN_LENGTH:,} characters. Shorten it.")
