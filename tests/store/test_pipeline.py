@@ -6,7 +6,6 @@ import pytest
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.ingest import pipeline
-from rag_opensearch.ingest import pipeline as batches
 from rag_opensearch.store import bulk
 from rag_opensearch.types import Failure, IngestError, IngestReport
 from tests.support.store import ANN, BOB, HR, LEGAL, doc, lines, split_lines
@@ -14,8 +13,8 @@ from tests.support.store import ANN, BOB, HR, LEGAL, doc, lines, split_lines
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(batches, "MAX_ITEMS", 2)
-    monkeypatch.setattr(batches, "MAX_GROWTH", 1)
+    monkeypatch.setattr(pipeline, "MAX_ITEMS", 2)
+    monkeypatch.setattr(pipeline, "MAX_GROWTH", 1)
 
 
 def run(site, items, progress=None):
