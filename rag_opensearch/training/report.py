@@ -1,4 +1,4 @@
-"""What came of a training run."""
+"""Judges a training run: its report, the scores before and after, and the encoder's best weight."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,22 +16,29 @@ from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.rag import Rag
 from rag_opensearch.retrieval.ranking import lifts
 from rag_opensearch.settings import Decoding
-from rag_opensearch.training.data import Candidates, holds, label_of
+from rag_opensearch.training.data import Candidates, is_relevant, label_of
 from rag_opensearch.types import Filter
 
+# Retrieval has collapsed if it finds less than this share of the passages that it first did.
 _COLLAPSE: Final = 0.5
 # In right verdicts. At 1, a model that only learnt to guess would break even.
 _COST_OF_WRONG: Final = 2
+Scores = dict[str, float]
+_USUAL_WEIGHT: Final = 0.5
+_WEIGHTS: Final = (_USUAL_WEIGHT, 0.25, 1.0, 0.0, 2.0, 4.0)
+# Another weight must make the right passages this much likelier, in nats over all questions.
+_EVIDENCE: Final = 1.0
+_RERANKED: Final = 8
 
 
 @dataclass(frozen=True)
 class Check:
-    """One validation."""
+    """One validation during training."""
 
     epoch: float
     loss: float
     passages: int
-    """How many different ones the validation questions find among their best five."""
+    """How many different passages the validation questions find among their best five."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class TrainingReport:
     examples: int
     held_out: int
     checks: list[Check]
-    """The first is of the start."""
+    """The first is from before any training."""
     kept: Check
     """The validation whose weights were exported."""
     stopped_early: bool
@@ -61,15 +68,16 @@ class TrainingReport:
     """Whether `harms` finds any in the scores, or the validation loss never fell."""
     encoder_weight: float | None
     restricted: bool
-    """Whether the generator answers only the training reader, unless it is shared."""
+    """Whether the generator answers only the asker who trained it, unless it is shared."""
 
 
 def collapsed(start: Check, now: Check) -> bool:
+    """Detect retrieval collapse, in which every question finds the same few passages."""
     return now.passages < _COLLAPSE * start.passages
 
 
 def harms(scores: dict[str, Change]) -> list[str]:
-    """Why these scores are worse than at the start, if they are."""
+    """A sentence for each way in which the scores are worse than before training."""
     main, recall = next(iter(scores.values())), scores.get("recall")
     wrong, found = scores.get("wrong_verdicts"), []
     if main.after < main.before:
@@ -81,21 +89,17 @@ def harms(scores: dict[str, Change]) -> list[str]:
     return found
 
 
-# ~ Served models' scores, example by example, so that two sets of models can be paired.
-
-
-Scores = dict[str, float]
-
-
 @dataclass(frozen=True)
 class Scorer:
-    reader: Asker
+    """Scores one example at a time, so that two sets of models can be compared in pairs."""
+
+    asker: Asker
     are_claims: bool
     filter: Filter | None = None
 
     def score(self, rag: Rag, example: Question) -> Scores:
-        """As served, but F1 and EM are with abstention off, which would blur the comparison."""
-        text, who = example.text, self.reader
+        """Score as served, but take F1 and EM without abstention, which would blur them."""
+        text, who = example.text, self.asker
         found = rag.retrieve(text, who, filter=self.filter)
         if self.are_claims:
             label, right = rag.judge(found).label, label_of(example)
@@ -109,7 +113,7 @@ class Scorer:
         if example.gold or not self.are_claims:
             dense = rag.search(text, who, k=5, retrieval="dense", filter=self.filter)
             for name, hits in ("recall", found.hits), ("dense_recall", dense):
-                scores[name] = float(any(holds(hit, example) for hit in hits))
+                scores[name] = float(any(is_relevant(hit, example) for hit in hits))
         return scores
 
 
@@ -121,26 +125,19 @@ def changes(before: Sequence[Scores], after: Sequence[Scores]) -> dict[str, Chan
     return {name: change(name) for name in dict.fromkeys(name for each in before for name in each)}
 
 
-# ~ How much a trained encoder's prior counts beside the reranker's.
-
-
-USUAL_WEIGHT: Final = 0.5
-WEIGHTS: Final = (USUAL_WEIGHT, 0.25, 1.0, 0.0, 2.0, 4.0)
-# Another weight must make the right passages this much likelier, in nats over all questions.
-_EVIDENCE: Final = 1.0
-_RERANKED: Final = 8
-
-
-def best_weight(
-    cases: Sequence[tuple[Question, Candidates]], reranker: Reranker | None, temperature: float
+def best_encoder_weight(
+    candidates: Sequence[tuple[Question, Candidates]], reranker: Reranker | None, temperature: float
 ) -> float:
-    """The one under which the served prior falls most on the passages that hold the answer."""
+    """Choose how much a trained encoder's prior counts beside the reranker's.
+
+    The best weight puts the most of the served prior on the passages that have the answer.
+    """
     if reranker is None:
-        return USUAL_WEIGHT
+        return _USUAL_WEIGHT
     rows = []
-    for question, found in cases:
+    for question, found in candidates:
         hits, lifted = found.hits[:_RERANKED], lifts(found.dense, 1 / temperature)
-        if any(holding := [holds(hit, question) for hit in hits]):
+        if any(holding := [is_relevant(hit, question) for hit in hits]):
             logits = reranker.score(question.text, [(hit.context, hit.text) for hit in hits])
             own = np.array([lifted.get((hit.doc_id, hit.end), 0.0) for hit in hits])
             rows.append((logits, own, holding))
@@ -149,6 +146,6 @@ def best_weight(
         priors = [((logits + weight * own).tolist(), holding) for logits, own, holding in rows]
         # The calibration fits the temperature afterwards.
         best = max(prior_likelihood(priors, each) for each in TEMPERATURES)
-        return best + _EVIDENCE * (weight == USUAL_WEIGHT)
+        return best + _EVIDENCE * (weight == _USUAL_WEIGHT)
 
-    return max(WEIGHTS, key=likelihood)
+    return max(_WEIGHTS, key=likelihood)

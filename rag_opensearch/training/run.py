@@ -1,4 +1,7 @@
-"""A training run from end to end: check, learn, export, calibrate, compare and write."""
+"""A training run from end to end: check, learn, export, calibrate, compare and write.
+
+A run keeps its state in a folder beside the result, from which the same call resumes.
+"""
 
 import hashlib
 import json
@@ -25,27 +28,33 @@ from rag_opensearch.operations.index import Index
 from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Training
 from rag_opensearch.store.permissions import check_asker
-from rag_opensearch.training.data import Examples, Finder, Wording, split
+from rag_opensearch.training.data import CandidateSearch, Examples, ExampleTokens, split
 from rag_opensearch.training.report import Change, Scorer, TrainingReport, changes, collapsed, harms
 from rag_opensearch.types import Filter, Notify
 
-# ~ Everything that decides what a training run learns, checked before it starts.
+_FORMAT: Final = 1
+_LOCK: Final = "lock"
+_RUN: Final = "rag-training.json"
+_STATE: Final = "state.pt"
+_MAX_WRITTEN_QUESTIONS: Final = 50
 
 
 @dataclass(frozen=True)
 class Job:
+    """Everything that decides what a run learns."""
+
     examples: Examples
     options: Training
     models: Models
     encoder: OnnxEncoder
-    finder: Finder
-    wording: Wording
+    search: CandidateSearch
+    tokens: ExampleTokens
 
     @property
     def key(self) -> str:
-        """Only a run with the same one is resumed."""
-        finder, examples = self.finder, self.examples
-        who = finder.reader
+        """A digest of the job. It is stored, and only a run with the same key resumes."""
+        search, examples = self.search, self.examples
+        who = search.asker
         parts = [
             [
                 [(e.text, e.answers) for e in rows]
@@ -53,113 +62,26 @@ class Job:
             ],
             asdict(self.options),
             [sorted(who.entries), who.tenant] if isinstance(who, Principal) else None,
-            [finder.store.name, finder.filter, finder.encoder.fingerprint],
-            [self.encoder.manifest.query_encoder, self.wording.generator.name],
+            [search.store.name, search.filter, search.encoder.fingerprint],
+            [self.encoder.manifest.query_encoder, self.tokens.generator.name],
         ]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 
 
-def prepare(
-    index: Index, examples: Examples, reader: Asker, options: Training, filter: Filter | None
-) -> Job:
-    models = index.models
-    models.check_trainable()
-    retrieval = options.retrieval or models.defaults.retrieval
-    encoder = cast(OnnxEncoder, index.encoder(index.store.require()))
-    generator = models.trainable_generator(reader, options.learns_generator)
-    if (options.learns_generator and generator.trained) or (
-        options.learns_encoder and encoder.manifest.trained
-    ):
-        raise InputError(
-            "A trained model is kept only as ONNX, and cannot learn again. Train the original "
-            "on all of the examples."
-        )
-    if examples.are_claims and "claim" not in generator.traits.tasks:
-        raise InputError("Claims need a generator that follows instructions, such as Flan-T5.")
-    wording = Wording(generator, examples.are_claims)
-    wording.check([*examples.training, *examples.validation])
-    count = max(options.candidates, options.k)
-    finder = Finder(index.store, reader, encoder.identity, retrieval, count, filter)
-    return Job(examples, replace(options, retrieval=retrieval), models, encoder, finder, wording)
-
-
-# ~ The folder beside the result, where a run keeps what it needs to resume.
-
-
-FORMAT: Final = 1
-_LOCK: Final = "lock"
-_RUN: Final = "rag-training.json"
-_STATE: Final = "state.pt"
-
-
 @dataclass(frozen=True)
-class Workplace:
-    folder: Path
+class WorkFolder:
+    """`OUT.training`, which holds the state and the models that are being exported."""
+
+    path: Path
 
     @property
     def state(self) -> Path:
-        return self.folder / _STATE
+        return self.path / _STATE
 
     def emptied(self, name: str) -> Path:
-        """A path in it at which nothing is."""
-        shutil.rmtree(self.folder / name, ignore_errors=True)
-        return self.folder / name
-
-
-@contextmanager
-def workplace(out: Path, key: str, restart: bool) -> Iterator[Workplace]:
-    """It is removed when the run succeeds, or fails with nothing to resume."""
-    place = Workplace(out.with_name(f"{out.name}.training"))
-    try:
-        place.folder.mkdir(parents=True, exist_ok=True)
-        held = {each.name for each in place.folder.iterdir()}
-        if _RUN not in held and not held <= {_LOCK, f"{_RUN}.new"}:
-            raise InputError(f"{place.folder} holds other files. Choose another folder to write.")
-        # For its owner alone: the weights in it may have seen restricted passages.
-        place.folder.chmod(0o700)
-        lock = FileLock(place.folder / _LOCK).acquire(timeout=0)
-    except Timeout:
-        raise ConflictError(f"Another run is training {out}. Wait for it to end.") from None
-    except OSError as error:
-        raise InputError(f"Could not write beside {out} ({error}). Choose another.") from None
-    with lock:
-        _claim(place, json.dumps({"format": FORMAT, "key": key}).encode(), restart)
-        try:
-            yield place
-            place.state.unlink(missing_ok=True)
-        finally:
-            if not place.state.exists():
-                shutil.rmtree(place.folder)
-
-
-def _claim(place: Workplace, run: bytes, restart: bool) -> None:
-    record = place.folder / _RUN
-    if restart:
-        place.state.unlink(missing_ok=True)
-    if place.state.exists() and not (record.exists() and record.read_bytes() == run):
-        raise InputError(
-            f"{place.folder} holds an unfinished run with other examples, options, models or "
-            "reader. Repeat that command to resume it, or pass --restart to discard it."
-        )
-    with replacing(record) as stream:
-        stream.write(run)
-
-
-@contextmanager
-def replacing(file: Path) -> Iterator[BinaryIO]:
-    """A kill leaves the old file or the new one."""
-    new = file.with_name(f"{file.name}.new")
-    try:
-        with new.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        new.replace(file)
-    finally:
-        new.unlink(missing_ok=True)
-
-
-_MOST_WRITTEN: Final = 50
+        """Remove a subfolder that an earlier attempt left, and return its path."""
+        shutil.rmtree(self.path / name, ignore_errors=True)
+        return self.path / name
 
 
 def train(
@@ -181,29 +103,28 @@ def train(
     check_asker(reader)
     check_instance(options, Training, "options")
     options, tell = options or Training(), progress or (lambda _message: None)
-    parted = split(examples, validation, options.validation, options.seed)
+    data = split(examples, validation, options.validation, options.seed)
     folder = Path(out).expanduser().resolve()
     check_destination(folder, training=True)
-    job = prepare(rag.handle, parted, reader, options, filter)
+    job = prepare(rag.handle, data, reader, options, filter)
     # Here, so that bad input is refused without the wait for torch.
     from rag_opensearch.training.torch.loop import learn
 
-    with workplace(folder, job.key, restart) as place:
-        learnt = learn(job, place, tell)
-        folders = job.models.folders(job.encoder.folder) | learnt.folders
-        calibration = _calibration(
-            job, rag, rag.with_models(job.models.replaced(folders, None)), tell
-        )
+    with work_folder(folder, job.key, restart) as work:
+        result = learn(job, work, tell)
+        folders = job.models.folders(job.encoder.folder) | result.folders
+        uncalibrated = rag.with_models(job.models.replaced(folders, None))
+        calibration = _calibration(job, rag, uncalibrated, tell)
         trained = rag.with_models(job.models.replaced(folders, calibration))
         scores = _compared(job, rag, trained, tell)
-        start, *later = learnt.checks
+        start, *later = result.checks
         kept = min(later, key=lambda check: check.loss)
         seen = trained.handle.models.generator().trained
         report = TrainingReport(
             folder,
-            examples=len(parted.training),
-            held_out=len(parted.validation),
-            checks=learnt.checks,
+            examples=len(data.training),
+            held_out=len(data.validation),
+            checks=result.checks,
             kept=kept,
             stopped_early=later[-1].epoch < options.epochs,
             collapsed=collapsed(start, kept),
@@ -216,8 +137,8 @@ def train(
             report = replace(report, out=folder.with_name(f"{folder.name}.worse"))
         check_destination(report.out, training=True)
         bundle = Bundle(job.models.bundle.profile, calibration, _record(job, report))
-        write_bundle(report.out, bundle, folders, place.folder)
-    own = job.finder.store.require().calibration
+        write_bundle(report.out, bundle, folders, work.path)
+    own = job.search.store.require().calibration
     if own and (own.generator, own.reranker) == (calibration.generator, calibration.reranker):
         job.models.notify(
             "The index has a calibration of its own, which wins over this folder's. Fit it "
@@ -226,18 +147,98 @@ def train(
     return report
 
 
+def prepare(
+    index: Index, examples: Examples, asker: Asker, options: Training, filter: Filter | None
+) -> Job:
+    """Check that these models can learn from these examples, before any slow work."""
+    models = index.models
+    models.check_trainable()
+    retrieval = options.retrieval or models.defaults.retrieval
+    encoder = cast(OnnxEncoder, index.encoder(index.store.require()))
+    generator = models.trainable_generator(asker, options.learns_generator)
+    if (options.learns_generator and generator.trained) or (
+        options.learns_encoder and encoder.manifest.trained
+    ):
+        raise InputError(
+            "A trained model is kept only as ONNX, and cannot learn again. Train the original "
+            "on all of the examples."
+        )
+    if examples.are_claims and "claim" not in generator.traits.tasks:
+        raise InputError("Claims need a generator that follows instructions, such as Flan-T5.")
+    tokens = ExampleTokens(generator, examples.are_claims)
+    tokens.check([*examples.training, *examples.validation])
+    count = max(options.candidates, options.k)
+    search = CandidateSearch(index.store, asker, encoder.identity, retrieval, count, filter)
+    return Job(examples, replace(options, retrieval=retrieval), models, encoder, search, tokens)
+
+
+@contextmanager
+def work_folder(out: Path, key: str, restart: bool) -> Iterator[WorkFolder]:
+    """Lock the work folder. It is removed when the run succeeds, or leaves nothing to resume."""
+    work = WorkFolder(out.with_name(f"{out.name}.training"))
+    try:
+        work.path.mkdir(parents=True, exist_ok=True)
+        held = {each.name for each in work.path.iterdir()}
+        if _RUN not in held and not held <= {_LOCK, f"{_RUN}.new"}:
+            raise InputError(f"{work.path} holds other files. Choose another folder to write.")
+        # For its owner alone: the weights in it may have seen restricted passages.
+        work.path.chmod(0o700)
+        lock = FileLock(work.path / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise ConflictError(f"Another run is training {out}. Wait for it to end.") from None
+    except OSError as error:
+        raise InputError(f"Could not write beside {out} ({error}). Choose another.") from None
+    with lock:
+        _claim(work, json.dumps({"format": _FORMAT, "key": key}).encode(), restart)
+        try:
+            yield work
+            work.state.unlink(missing_ok=True)
+        finally:
+            if not work.state.exists():
+                shutil.rmtree(work.path)
+
+
+@contextmanager
+def replacing(file: Path) -> Iterator[BinaryIO]:
+    """Write a file atomically, so that a kill leaves the old one or the new one."""
+    new = file.with_name(f"{file.name}.new")
+    try:
+        with new.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        new.replace(file)
+    finally:
+        new.unlink(missing_ok=True)
+
+
+def _claim(work: WorkFolder, run: bytes, restart: bool) -> None:
+    record = work.path / _RUN
+    if restart:
+        work.state.unlink(missing_ok=True)
+    if work.state.exists() and not (record.exists() and record.read_bytes() == run):
+        raise InputError(
+            f"{work.path} holds an unfinished run with other examples, options, models or "
+            "reader. Repeat that command to resume it, or pass --restart to discard it."
+        )
+    with replacing(record) as stream:
+        stream.write(run)
+
+
 def _calibration(job: Job, before: Rag, after: Rag, tell: Notify) -> Calibration:
-    """Claims have no answers to fit it on, so questions are written in their place."""
-    reader, questions = job.finder.reader, job.examples.validation
+    """Fit the trained models' calibration. Claims have no answers, so questions are written."""
+    asker, questions = job.search.asker, job.examples.validation
     if job.examples.are_claims:
-        questions = written_questions(before, reader, min(len(questions), _MOST_WRITTEN), tell)
+        questions = written_questions(
+            before, asker, min(len(questions), _MAX_WRITTEN_QUESTIONS), tell
+        )
     start = replace(starting_point(before, gated=True), generator=after.model_names()[0])
-    return refit(after, questions, reader, start, tell)
+    return refit(after, questions, asker, start, tell)
 
 
 def _compared(job: Job, before: Rag, after: Rag, tell: Notify) -> dict[str, Change]:
-    finder, examples = job.finder, job.examples
-    scorer = Scorer(finder.reader, examples.are_claims, finder.filter)
+    search, examples = job.search, job.examples
+    scorer = Scorer(search.asker, examples.are_claims, search.filter)
     answerable, old, new = [each for each in examples.validation if each.answers], [], []
     for number, example in enumerate(answerable, 1):
         tell(f"Scoring before and after, {number:,} of {len(answerable):,}")
@@ -250,8 +251,8 @@ def _record(job: Job, report: TrainingReport) -> dict[str, object]:
     figures = asdict(report)
     del figures["out"]
     return {
-        "index": job.finder.store.name,
-        "reader": stored_reader(job.finder.reader),
+        "index": job.search.store.name,
+        "reader": stored_reader(job.search.asker),
         "options": asdict(job.options),
         **figures,
     }

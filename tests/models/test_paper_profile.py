@@ -20,7 +20,7 @@ from rag_opensearch.training import Training, train
 from rag_opensearch.training.data import Examples
 from rag_opensearch.training.run import prepare
 from rag_opensearch.training.torch import step
-from rag_opensearch.training.torch.loop import lessons_for
+from rag_opensearch.training.torch.loop import torch_rag
 from tests.support import checkpoints
 from tests.support.checkpoints import BEGIN, END, PAD
 
@@ -116,7 +116,7 @@ def test_training_from_the_live_index_has_transformers_loss_and_gradients(
     example = Question(QUESTION, ("Anne",))
     options = Training(mode=mode, k=3, candidates=3)
     job = prepare(indexed.handle, Examples([example], [], False), WHO, options, None)
-    ours = lessons_for(job)
+    ours = torch_rag(job)
     loss = ours.learn(example, np.random.default_rng(0))
 
     reference = kind.from_pretrained(paper.generator).eval()

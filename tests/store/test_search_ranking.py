@@ -9,7 +9,7 @@ from rag_opensearch import Acl, Chunking, IndexSettings, Principal, Rag, read_do
 from rag_opensearch.cli.demo import HANDBOOK
 from rag_opensearch.driver import Driver
 from rag_opensearch.retrieval.retriever import some_passages
-from rag_opensearch.training.data import Finder
+from rag_opensearch.training.data import CandidateSearch
 from rag_opensearch.types import Place
 from tests.support.operations import Attached
 from tests.support.store import HR, LEGAL, Crash, doc
@@ -62,12 +62,12 @@ def test_random_forbidden_documents_change_nothing_that_a_search_finds(blank, sh
     cases = [(some_words(rng, 6), rng.choice([1, 5, 20]), rng.choice(filters)) for _ in range(25)]
 
     def results(site):
-        finder = Finder(site.store, ANN, site.encoder.identity, "hybrid", 10, None)
+        search = CandidateSearch(site.store, ANN, site.encoder.identity, "hybrid", 10, None)
         found = [site.search(ANN, *case) for case in cases]
         assert all(each.lexical for each in found)
         others = [
             some_passages(site.store, ANN, 30),
-            finder.find("w1 w9", site.encoder.vector("w1 w9")).hits,
+            search.find("w1 w9", site.encoder.vector("w1 w9")).hits,
         ]
         legs = [*others, *(leg for each in found for leg in (each.dense, each.lexical))]
         # The JVM rounds an inner product differently once it has compiled the code.

@@ -1,4 +1,4 @@
-"""Training's rows, options and folders, and whom a trained generator answers."""
+"""Training's rows and options, its output folder, and whom a trained generator answers."""
 
 import json
 from pathlib import Path
@@ -12,8 +12,6 @@ from rag_opensearch.models.folders import Bundle, write_bundle
 from rag_opensearch.models.manifest import Trained, is_open
 from rag_opensearch.training import Training, read_examples
 from rag_opensearch.training.data import Candidates, label_of, split
-from rag_opensearch.training.report import changes, harms
-from rag_opensearch.training.run import workplace
 
 TRAINER = Principal("ana", ["hr", "staff"], "north")
 LABELS = ["supports", "refutes", "not_enough_information"]
@@ -164,39 +162,6 @@ def test_a_generator_trained_past_every_acl_answers_no_user():
     assert not any(map(is_open, [Acl(public=True, tenant="t"), Acl(public=True, deny=["user:a"])]))
 
 
-def interrupt(out, key):
-    def run():
-        with workplace(out, key, restart=False) as place:
-            place.state.write_text("weights")
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        run()
-
-
-def test_an_unfinished_run_is_kept_for_the_same_command_alone(tmp_path):
-    out = tmp_path / "out"
-    interrupt(out, "one")
-    with pytest.raises(RagError, match="--restart"), workplace(out, "other", restart=False):
-        pass
-    with workplace(out, "one", restart=False) as place:
-        assert place.state.read_text() == "weights"
-        with pytest.raises(RagError, match="Another run"), workplace(out, "one", restart=True):
-            pass
-    interrupt(out, "one")
-    with workplace(out, "other", restart=True) as place:
-        assert not place.state.exists()
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_a_users_own_folder_of_that_name_is_left_alone(tmp_path):
-    (tmp_path / "out.training").mkdir()
-    notes = written(tmp_path / "out.training", "generator", "mine")
-    with pytest.raises(RagError, match="other files"), workplace(tmp_path / "out", "key", True):
-        pass
-    assert list(notes.parent.iterdir()) == [notes]
-
-
 def test_a_failed_write_leaves_the_old_folder_whole(tmp_path, monkeypatch):
     (model := tmp_path / "model").mkdir()
     written(model, "weights", "old")
@@ -213,23 +178,3 @@ def test_a_failed_write_leaves_the_old_folder_whole(tmp_path, monkeypatch):
     with pytest.raises(RagError, match="No space left"):
         write_bundle(tmp_path / "out", Bundle("fast"), {"encoder": model})
     assert (tmp_path / "out" / "encoder" / "weights").read_text() == "old"
-
-
-@pytest.mark.parametrize(
-    ("after", "causes"),
-    [
-        ({"accuracy": 60, "wrong_verdicts": 15, "recall": 79}, []),
-        ({"accuracy": 40, "wrong_verdicts": 10, "recall": 80}, []),
-        ({"accuracy": 39, "wrong_verdicts": 10, "recall": 80}, ["right less often"]),
-        ({"accuracy": 60, "wrong_verdicts": 25, "recall": 80}, ["verdicts are wrong"]),
-        ({"accuracy": 60, "wrong_verdicts": 10, "recall": 65}, ["finds less"]),
-    ],
-)
-def test_a_gain_that_comes_from_guessing_or_costs_recall_is_a_harm(after, causes):
-    before = {"accuracy": 40, "wrong_verdicts": 10, "recall": 80}
-    rows = [
-        [{name: float(n < count) for name, count in side.items()} for n in range(100)]
-        for side in (before, after)
-    ]
-    for harm, cause in zip(harms(changes(*rows)), causes, strict=True):
-        assert cause in harm

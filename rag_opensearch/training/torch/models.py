@@ -1,4 +1,7 @@
-"""A torch model whose weights change, in full or through LoRA."""
+"""The query encoder and the generator, each either learning in torch or frozen on ONNX Runtime.
+
+A generator gives log p(y_i | x, z, y_<i), in groups of passages.
+"""
 
 import shutil
 from collections.abc import Sequence
@@ -25,19 +28,27 @@ from rag_opensearch.settings import Device, Training
 from rag_opensearch.types import Tokens
 
 Weights = dict[str, Tensor]
+_ENCODER_RATE: Final = 2e-5
+_ENCODER_LORA_RATE: Final = 2e-4
+_GENERATOR_RATE: Final = 3e-4
+_GENERATOR_LORA_RATE: Final = 1e-3
+_CACHED_SCORES: Final = 20_000
 
 
 class Learner:
-    """It stays in eval mode: without dropout a step is quicker, and needs no random state."""
+    """A torch model whose weights change, in full or through LoRA.
+
+    It stays in eval mode: without dropout a step is quicker, and needs no random state.
+    """
 
     def __init__(self, model: Any, rank: int | None, rate: float, device: Device) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise ModelError("torch finds no CUDA device. Check the driver, or train on the cpu.")
         self.model, self.rate, self.device = model, rate, device
-        self._adapted = None if rank is None else _adapted(model, rank)
+        self._adapted = None if rank is None else _with_lora(model, rank)
         model.to(device).eval()
         self.parameters: Weights = {n: p for n, p in model.named_parameters() if p.requires_grad}
-        # Or each way back would fill and add a whole table of zeros for a few tokens' rows.
+        # Or each backward pass would fill and add a whole table of zeros for a few tokens' rows.
         for layer in model.modules():
             if isinstance(layer, nn.Embedding):
                 layer.sparse = True
@@ -53,29 +64,11 @@ class Learner:
             each.copy_(weights[name])
 
     def finish(self) -> None:
-        """Leaves a plain model, ready to export."""
+        """Merge any LoRA weights, leaving a plain model to export."""
         if self._adapted is not None:
             self._adapted.merge_and_unload()
         self.model.zero_grad()
         self.model.to("cpu").requires_grad_(False)
-
-
-def _adapted(model: Any, rank: int) -> Any:
-    layers = [
-        name
-        for name, layer in model.named_modules()
-        # The head's matrix may be the embeddings', and a pooler may be unused.
-        if isinstance(layer, nn.Linear) and "lm_head" not in name and "pooler" not in name
-    ]
-    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers)
-    return LoraModel(model, config, "default")
-
-
-# ~ The query encoder, learning or frozen.
-
-
-_ENCODER_RATE: Final = 2e-5
-_ENCODER_LORA_RATE: Final = 2e-4
 
 
 class FrozenEncoder:
@@ -88,9 +81,9 @@ class FrozenEncoder:
 
 class LearningEncoder(Learner):
     def __init__(self, served: OnnxEncoder, options: Training, device: Device) -> None:
-        self._served, self._side = served, load_query_encoder(served.manifest)
+        self._served, self._torch = served, load_query_encoder(served.manifest)
         rate = options.encoder_rate or (_ENCODER_LORA_RATE if options.lora else _ENCODER_RATE)
-        super().__init__(self._side.model, options.lora, rate, device)
+        super().__init__(self._torch.model, options.lora, rate, device)
 
     def vector(self, question: str) -> Tensor:
         tokens = self._served.question_tokens(question)
@@ -99,33 +92,25 @@ class LearningEncoder(Learner):
             "attention_mask": tokens.attention_mask,
             "token_type_ids": tokens.type_ids,
         }
-        names = self._side.tokenizer.model_input_names
+        names = self._torch.tokenizer.model_input_names
         features = {name: torch.tensor([given[name]], device=self.device) for name in names}
-        return self._side.compute(features)[0].cpu()
+        return self._torch.compute(features)[0].cpu()
 
     def export(self, folder: Path, weight: float) -> None:
         self.finish()
         manifest = replace(self._served.manifest, trained={"weight": weight})
-        write_query_encoder(folder, self._served.folder, manifest, self._side)
-
-
-# ~ The generator, learning or frozen. Each gives log p(y_i | x, z, y_<i), in groups of passages.
-
-
-_GENERATOR_RATE: Final = 3e-4
-_GENERATOR_LORA_RATE: Final = 1e-3
-_REMEMBERED: Final = 20_000
+        write_query_encoder(folder, self._served.folder, manifest, self._torch)
 
 
 class FrozenGenerator:
-    """The served one, on ONNX Runtime. Most passages come up again in the next epoch."""
+    """The served generator, with a cache, as most passages come up again in the next epoch."""
 
     def __init__(self, served: TokenModel) -> None:
         self._served = served
-        self._remembered = lru_cache(_REMEMBERED)(self._score)
+        self._cached = lru_cache(_CACHED_SCORES)(self._score)
 
     def log_probs(self, prompts: Sequence[Tokens], target: Tokens) -> list[Tensor]:
-        return [self._remembered(prompt, target) for prompt in prompts]
+        return [self._cached(prompt, target) for prompt in prompts]
 
     def _score(self, prompt: Tokens, target: Tokens) -> Tensor:
         source = TokenSource(self._served, prompt, self._served.rules)
@@ -140,13 +125,13 @@ class LearningGenerator(Learner):
         super().__init__(trainable_generator(served.name), options.lora, rate, device)
 
     def log_probs(self, prompts: Sequence[Tokens], target: Tokens) -> list[Tensor]:
-        """On a processor each passage goes alone: none is padded, and most need no way back."""
+        """On a CPU each passage is a group: none is padded, and most need no backward pass."""
         groups = [prompts] if self.device == "cuda" else [[prompt] for prompt in prompts]
         with torch.autocast(self.device, torch.bfloat16, self._options.bf16):
-            return [forced(self.model, group, target) for group in groups]
+            return [teacher_forced(self.model, group, target) for group in groups]
 
     def export(self, folder: Path, name: str, trained: Trained, longest: int) -> None:
-        """`longest` is a number of tokens that its answers must be allowed."""
+        """Write the ONNX folder, with room for answers of at least `longest` tokens."""
         self.finish()
         base = self._served
         shutil.copytree(base.folder, folder, ignore=shutil.ignore_patterns("*.onnx", "*.weights"))
@@ -160,7 +145,7 @@ class LearningGenerator(Learner):
         write_generator(folder, manifest, self.model)
 
 
-def forced(model: Any, prompts: Sequence[Tokens], target: Tokens) -> Tensor:
+def teacher_forced(model: Any, prompts: Sequence[Tokens], target: Tokens) -> Tensor:
     """The target's log-probabilities after each prompt, as [prompts, tokens]."""
     rows = [torch.tensor(prompt, device=model.device) for prompt in prompts]
     start = model.config.decoder_start_token_id
@@ -172,3 +157,14 @@ def forced(model: Any, prompts: Sequence[Tokens], target: Tokens) -> Tensor:
         use_cache=False,
     ).logits
     return logits.float().log_softmax(-1).gather(-1, fed[:, 1:, None])[..., 0].cpu()
+
+
+def _with_lora(model: Any, rank: int) -> Any:
+    layers = [
+        name
+        for name, layer in model.named_modules()
+        # The head's matrix may be the embeddings', and a pooler may be unused.
+        if isinstance(layer, nn.Linear) and "lm_head" not in name and "pooler" not in name
+    ]
+    config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers)
+    return LoraModel(model, config, "default")

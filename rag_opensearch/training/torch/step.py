@@ -1,4 +1,9 @@
-"""One example's loss and gradients: retrieve, weigh the passages, and score the answer."""
+"""One example's loss and gradients: retrieve, weigh the passages, and score the answer.
+
+`log_prior` is log p(z|x), and `log_probs` is log p(y_i | x, z, y_<i). Both have a row for each
+passage read. The prior may leave mass on unread passages, and the marginal loss is then an upper
+bound on the loss over all of them.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +19,13 @@ from rag_opensearch.models.manifest import is_open
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.ranking import rank_prior
 from rag_opensearch.settings import Marginal, Training
-from rag_opensearch.training.data import Candidates, Finder, Wording, evidence_among, label_of
+from rag_opensearch.training.data import (
+    Candidates,
+    CandidateSearch,
+    ExampleTokens,
+    evidence_among,
+    label_of,
+)
 from rag_opensearch.training.torch.models import (
     FrozenEncoder,
     FrozenGenerator,
@@ -23,10 +34,10 @@ from rag_opensearch.training.torch.models import (
 )
 from rag_opensearch.types import Hit, Tokens
 
-# ~ The objectives. `log_prior` is log p(z|x), and `log_probs` is log p(y_i | x, z, y_<i).
-#
-# Both have a row for each passage read. The prior may leave mass on unread passages, and the
-# marginal loss is then an upper bound on that over all of them.
+# A passage whose posterior is below this at every token adds next to nothing to the gradient.
+NEGLIGIBLE: Final = 0.01
+# A label can be guessed, as an answer cannot, so claims are taught to decline more often.
+_HIDE_FOR_CLAIMS: Final = 2
 
 
 def marginal_loss(log_prior: Tensor, log_probs: Tensor, mode: Marginal) -> Tensor:
@@ -42,38 +53,33 @@ def distillation_loss(log_prior: Tensor, log_probs: Tensor) -> Tensor:
     return (teacher.exp() * (teacher - log_prior)).sum()
 
 
-# A passage whose posterior is below this at every token adds next to nothing to the gradient.
-NEGLIGIBLE: Final = 0.01
-# A label can be guessed, as an answer cannot, so claims need more lessons in declining.
-_HIDE_FOR_CLAIMS: Final = 2
-
-
 def backward(loss_of: Callable[[Tensor], Tensor], groups: Sequence[Tensor]) -> float:
-    """Gives the loss of the groups' log-probabilities, and adds its gradient to the weights'.
+    """Return the loss of the groups' log-probabilities, and adds its gradient to the weights'.
 
-    Going back through the generator costs twice the way forward, and most passages explain none
-    of the answer.
+    A backward pass costs twice a forward one, so it is skipped for a group that explains none of
+    the answer, as most do.
     """
     log_probs = torch.cat(list(groups)).detach().requires_grad_()
     loss = loss_of(log_probs)
     if loss.requires_grad:
         torch.autograd.backward(loss)
     if log_probs.grad is not None:
-        for group, slope in zip(
-            groups, torch.split(log_probs.grad, [*map(len, groups)]), strict=True
-        ):
+        slopes = torch.split(log_probs.grad, [*map(len, groups)])
+        for group, slope in zip(groups, slopes, strict=True):
             if group.requires_grad and slope.abs().max() > NEGLIGIBLE:
                 torch.autograd.backward(group, slope)
     return loss.item()
 
 
 @dataclass
-class Lessons:
+class TorchRag:
+    """The encoder, the search and the generator as one differentiable model."""
+
     encoder: FrozenEncoder | LearningEncoder | None
     """BM25 needs none."""
     generator: FrozenGenerator | LearningGenerator
-    finder: Finder
-    wording: Wording
+    search: CandidateSearch
+    tokens: ExampleTokens
     temperature: float
     options: Training
     reranker: Reranker | None
@@ -83,51 +89,51 @@ class Lessons:
     denied: set[str] = field(default_factory=set)
 
     def retrieve(self, example: Question) -> tuple[Candidates, Tensor]:
-        """With log p(z|x), computed anew from the stored vectors so that it has a gradient."""
+        """Return the candidates and log p(z|x), which is recomputed so that it has a gradient."""
         vector = self.encoder.vector(example.text) if self.encoder else None
-        found = self.finder.find(example.text, None if vector is None else vector.detach().numpy())
+        found = self.search.find(example.text, None if vector is None else vector.detach().numpy())
         if vector is None or not found.hits:
             return found, torch.tensor(rank_prior(len(found.hits)))
         return found, (torch.from_numpy(found.vectors) @ vector / self.temperature).log_softmax(0)
 
     def learn(self, example: Question, random: np.random.Generator) -> float | None:
-        """The loss, or None if the example has no answer or no passage to read."""
+        """Add the gradients and return the loss, or None with no answer or no passage to read."""
         found, log_prior = self.retrieve(example)
         if not found.hits:
             return None
         holding, read = self._choose(example, found)
-        hide = self.options.hide * (_HIDE_FOR_CLAIMS if self.wording.are_claims else 1)
+        hide = self.options.hide * (_HIDE_FOR_CLAIMS if self.tokens.are_claims else 1)
         # Where no passage has the answer's words, any of them may have it in others.
         if not example.answers or (holding and random.random() < hide):
             lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
             self._learn_to_decline(example, next(lacking, None))
         if not (example.answers and read):
             return None
-        if self.wording.are_claims and label_of(example) == "not_enough_information":
+        if self.tokens.are_claims and label_of(example) == "not_enough_information":
             # The least relevant passage explains this label best, and must not rise for it.
             log_prior = log_prior.detach()
-        target = self.wording.target(example, int(random.integers(len(example.answers))))
-        groups = self._shown(example, [found.hits[n] for n in read], target)
+        target = self.tokens.target(example, int(random.integers(len(example.answers))))
+        groups = self._log_probs(example, [found.hits[n] for n in read], target)
         if self.options.objective == "distil":
             return backward(partial(distillation_loss, log_prior[read]), groups)
         return backward(partial(marginal_loss, log_prior[read], mode=self.options.mode), groups)
 
     @torch.no_grad()
-    def examine(self, example: Question) -> tuple[float | None, Candidates]:
-        """The marginal loss, whatever the objective. Nothing is learnt."""
+    def evaluate(self, example: Question) -> tuple[float | None, Candidates]:
+        """Return the marginal loss, whatever the objective, and the candidates."""
         found, log_prior = self.retrieve(example)
         if not (found.hits and example.answers):
             return None, found
         _, read = self._choose(example, found)
         # No claim is left out, so that two validations' losses can be compared.
         read = read or [0]
-        prompts = self.wording.prompts(example, [found.hits[n] for n in read])
-        log_probs = torch.cat(self.generator.log_probs(prompts, self.wording.target(example)))
+        prompts = self.tokens.prompts(example, [found.hits[n] for n in read])
+        log_probs = torch.cat(self.generator.log_probs(prompts, self.tokens.target(example)))
         return marginal_loss(log_prior[read], log_probs, self.options.mode).item(), found
 
     def _choose(self, example: Question, found: Candidates) -> tuple[list[int], list[int]]:
         """The candidates that may hold the answer, and those that the generator reads."""
-        if self.wording.are_claims:
+        if self.tokens.are_claims:
             evidence = evidence_among(found.hits, example.text, self.options.k, self.reranker)
             return evidence, evidence
         holding = found.holding(example.answers)
@@ -135,12 +141,15 @@ class Lessons:
 
     def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
         """Taught only answers, a generator would forget to say that a passage has none."""
-        if hit and self.options.learns_generator and self.wording.task != "answer":
-            backward(lambda rows: -rows.sum(), self._shown(example, [hit], self.wording.way_out()))
+        if hit and self.options.learns_generator and self.tokens.task != "answer":
+            backward(
+                lambda rows: -rows.sum(), self._log_probs(example, [hit], self.tokens.no_answer())
+            )
 
-    def _shown(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:
+    def _log_probs(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:
+        """Score the target on each hit, and record the ACLs of what the generator learns from."""
         if self.options.learns_generator:
-            for acl in map(self.finder.acl, {hit.doc_id for hit in hits}):
+            for acl in map(self.search.acl, {hit.doc_id for hit in hits}):
                 self.restricted |= not is_open(acl)
                 self.denied.update(acl.deny)
-        return self.generator.log_probs(self.wording.prompts(example, hits), target)
+        return self.generator.log_probs(self.tokens.prompts(example, hits), target)

@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 
 from rag_opensearch.training.torch import step
-from rag_opensearch.training.torch.models import forced
+from rag_opensearch.training.torch.models import teacher_forced
 from rag_opensearch.training.torch.step import distillation_loss, marginal_loss
 from tests.support import checkpoints
 from tests.support.checkpoints import BEGIN, END, PAD
@@ -39,7 +39,7 @@ def losses(mode, generator, together):
     groups = [prompts] if together else [[prompt] for prompt in prompts]
     loss = step.backward(
         partial(marginal_loss, scores.log_softmax(0), mode=mode),
-        [forced(generator, group, target) for group in groups],
+        [teacher_forced(generator, group, target) for group in groups],
     )
     assert loss == pytest.approx(expected.item(), abs=1e-4)
     assert scores.grad == pytest.approx(their_scores.grad, abs=1e-4)

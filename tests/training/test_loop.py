@@ -15,7 +15,7 @@ from rag_opensearch.models.folders import read_bundle
 from rag_opensearch.training import Training, train
 from rag_opensearch.training.data import Examples, evidence_among, split
 from rag_opensearch.training.run import prepare
-from rag_opensearch.training.torch.loop import Loop, lessons_for, torch_set_up
+from rag_opensearch.training.torch.loop import Loop, torch_rag, torch_settings
 from tests.support.training import EXAMPLES, MODELS, TRAINER
 
 DISTIL = Training(objective="distil", lora=2, k=2, epochs=2)
@@ -29,10 +29,10 @@ def job_for(rag, options, examples=None, reader=TRAINER):
 def looped(rag, options, file, progress=lambda _: None):
     """The validations, the notices and the encoder's final weights."""
     job, notices = job_for(rag, options), []
-    with torch_set_up(options.seed, 1):
-        lessons = lessons_for(job)
-        checks = Loop(lessons, job.examples, file, progress, notices.append).run()
-    weights = torch.cat([each.flatten() for each in lessons.encoder.weights().values()])
+    with torch_settings(options.seed, 1):
+        model = torch_rag(job)
+        checks = Loop(model, job.examples, file, progress, notices.append).run()
+    weights = torch.cat([each.flatten() for each in model.encoder.weights().values()])
     return checks, notices, weights
 
 
@@ -83,14 +83,14 @@ def test_a_ruinous_rate_stops_early_and_is_reported_as_collapse_and_as_worse(
 
 def test_only_the_readers_passages_are_read_and_only_hidden_ones_restrict(rag):
     bonus = Question("How large is the signing bonus?", ("9,000 euros",))
-    lessons = lessons_for(job_for(rag, Training(learn="generator", lora=2), reader=Principal("u")))
-    found, _ = lessons.retrieve(bonus)
+    model = torch_rag(job_for(rag, Training(learn="generator", lora=2), reader=Principal("u")))
+    found, _ = model.retrieve(bonus)
     assert [hit.doc_id for hit in found.hits] == ["welcome"]
-    lessons.learn(bonus, np.random.default_rng(0))
-    assert not lessons.restricted
-    lessons.finder.reader = TRAINER
-    lessons.learn(bonus, np.random.default_rng(0))
-    assert lessons.restricted
+    model.learn(bonus, np.random.default_rng(0))
+    assert not model.restricted
+    model.search.asker = TRAINER
+    model.learn(bonus, np.random.default_rng(0))
+    assert model.restricted
 
 
 def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
@@ -98,17 +98,17 @@ def test_claims_train_the_probability_that_verify_reads(rag, tmp_path):
     claims = [Question(f"{each.answers[0]}.", ("REFUTES",)) for each in EXAMPLES[:8]]
     options = Training(retrieval="bm25", lora=4, k=1, candidates=1, epochs=2, batch_size=1)
     job = job_for(rag, options, Examples(claims[:4], claims[4:], True))
-    lessons = lessons_for(job)
-    loss, found = lessons.examine(claims[0])
+    model = torch_rag(job)
+    loss, found = model.evaluate(claims[0])
     passage = found.hits[0].context, found.hits[0].text
-    (_, refutes, _), *_ = job.wording.generator.check(claims[0].text, [passage])
+    (_, refutes, _), *_ = job.tokens.generator.check(claims[0].text, [passage])
     assert math.exp(-loss) == pytest.approx(refutes, rel=1e-3)
-    checks = Loop(lessons, job.examples, tmp_path / "state", print, print).run()
+    checks = Loop(model, job.examples, tmp_path / "state", print, print).run()
     assert checks[-1].loss < 0.8 * checks[0].loss
 
-    resumed = lessons_for(job)
+    resumed = torch_rag(job)
     Loop(resumed, job.examples, tmp_path / "state", print, print).run()
-    assert resumed.examine(claims[0])[0] == lessons.examine(claims[0])[0]
+    assert resumed.evaluate(claims[0])[0] == model.evaluate(claims[0])[0]
     assert (resumed.restricted, resumed.denied) == (True, {"user:cy"})
 
 
@@ -117,15 +117,15 @@ def test_only_a_passage_that_bears_on_a_claim_can_rise_for_its_label(rag, rerank
     leave, owls = "Parental leave lasts 3 weeks.", "Owls can sing."
     claims = [Question(leave, ("REFUTES",))]
     job = job_for(rag, Training(learn="encoder", lora=2), Examples(claims, claims, True))
-    lessons = lessons_for(job)
-    lessons.reranker = lessons.reranker if reranked else None
-    hits = lessons.retrieve(claims[0])[0].hits
+    model = torch_rag(job)
+    model.reranker = model.reranker if reranked else None
+    hits = model.retrieve(claims[0])[0].hits
     assert len(hits) > 3
-    assert [hits[n].doc_id for n in evidence_among(hits, leave, 5, lessons.reranker)] == ["leave"]
+    assert [hits[n].doc_id for n in evidence_among(hits, leave, 5, model.reranker)] == ["leave"]
 
     def moves_the_encoder(claim, label):
-        lessons.learn(Question(claim, (label,)), np.random.default_rng(0))
-        return any(each.grad.any() for each in lessons.encoder.parameters.values())
+        model.learn(Question(claim, (label,)), np.random.default_rng(0))
+        return any(each.grad.any() for each in model.encoder.parameters.values())
 
     assert not moves_the_encoder(owls, "REFUTES")
     assert not moves_the_encoder(leave, "NOT ENOUGH INFO")
@@ -137,16 +137,16 @@ def test_claims_with_only_two_labels_still_teach_the_third(rag):
 
     def taught(hide):
         options = Training(learn="generator", lora=2, hide=hide)
-        lessons = lessons_for(job_for(rag, options, Examples([claim], [claim], True)))
-        shown, forward = [], lessons.generator.log_probs
-        lessons.generator.log_probs = lambda *given: shown.append(given) or forward(*given)
-        lessons.learn(claim, np.random.default_rng(0))
-        return shown, lessons.wording
+        model = torch_rag(job_for(rag, options, Examples([claim], [claim], True)))
+        shown, forward = [], model.generator.log_probs
+        model.generator.log_probs = lambda *given: shown.append(given) or forward(*given)
+        model.learn(claim, np.random.default_rng(0))
+        return shown, model.tokens
 
-    (evidence,), wording = taught(0)
+    (evidence,), tokens = taught(0)
     declined, same = taught(0.5)[0]
     assert same == evidence
-    assert declined[1] == wording.target(Question(claim.text, ("NOT ENOUGH INFO",)))
+    assert declined[1] == tokens.target(Question(claim.text, ("NOT ENOUGH INFO",)))
     assert declined[0][0] not in evidence[0]
 
 

@@ -1,4 +1,4 @@
-"""One run of `train` with real models, and what its folder then serves, and to whom."""
+"""A run's work folder, and what one run of `train` with real models then serves, and to whom."""
 
 import json
 import shutil
@@ -17,6 +17,7 @@ from rag_opensearch.evaluation.calibrating import MIN_ANSWERS, refit, starting_p
 from rag_opensearch.models.manifest import MANIFEST
 from rag_opensearch.store import Cluster
 from rag_opensearch.training import train
+from rag_opensearch.training.run import work_folder
 from tests.support.service import PLUGIN, back_end, serving
 from tests.support.training import ANSWERS, COLLEAGUE, EXAMPLES, TRAINER
 
@@ -191,3 +192,36 @@ def test_an_index_of_another_passage_encoder_is_refused(opened, index_name):
     other.ingest([Document("a", "It lasts 20 weeks.", acl=Acl(public=True))])
     with pytest.raises(IncompatibleIndexError, match="all-MiniLM-L6-v2"):
         opened(index_name).ask(LEAVE, TRAINER)
+
+
+def interrupt(out, key):
+    def attempt():
+        with work_folder(out, key, restart=False) as work:
+            work.state.write_text("weights")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        attempt()
+
+
+def test_an_unfinished_run_is_kept_for_the_same_command_alone(tmp_path):
+    out = tmp_path / "out"
+    interrupt(out, "one")
+    with pytest.raises(RagError, match="--restart"), work_folder(out, "other", restart=False):
+        pass
+    with work_folder(out, "one", restart=False) as work:
+        assert work.state.read_text() == "weights"
+        with pytest.raises(RagError, match="Another run"), work_folder(out, "one", restart=True):
+            pass
+    interrupt(out, "one")
+    with work_folder(out, "other", restart=True) as work:
+        assert not work.state.exists()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_users_own_folder_of_that_name_is_left_alone(tmp_path):
+    (tmp_path / "out.training").mkdir()
+    (notes := tmp_path / "out.training" / "generator").write_text("mine")
+    with pytest.raises(RagError, match="other files"), work_folder(tmp_path / "out", "key", True):
+        pass
+    assert list(notes.parent.iterdir()) == [notes]
