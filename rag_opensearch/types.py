@@ -49,21 +49,21 @@ class Place:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
-def from_stored(source: Mapping[str, Any]) -> tuple[Place, ...]:
+def stored_places(source: Mapping[str, Any]) -> tuple[Place, ...]:
     return tuple(Place(**each) for each in source.get("places", ()))
 
 
-def within(places: Sequence[Place], start: int, end: int) -> tuple[Place, ...]:
-    """Those that hold for some of `start:end`."""
+def places_within(places: Sequence[Place], start: int, end: int) -> tuple[Place, ...]:
+    """The places that cover any of `start:end`."""
     first = max(bisect_right(places, start, key=_start) - 1, 0)
     return tuple(places[first : bisect_left(places, max(end, start + 1), key=_start)])
 
 
 def place_at(places: Sequence[Place], offset: int) -> Place:
-    return next(iter(within(places, offset, offset)), Place(0))
+    return next(iter(places_within(places, offset, offset)), Place(0))
 
 
-def context(title: str, place: Place) -> str:
+def context_of(title: str, place: Place) -> str:
     """What the models read before a passage."""
     headings = (place.heading or "").split(HEADING_SEPARATOR)
     parts = dict.fromkeys([title, place.sheet, *headings, place.columns])
@@ -227,13 +227,13 @@ class Hit:
     @property
     def context(self) -> str:
         """The title, and the headings that the passage stands under."""
-        return context(self.title, self.place)
+        return context_of(self.title, self.place)
 
     def part(self, start: int, end: int) -> "Hit":
         """The passage's own `text[start:end]`."""
         text, start, end = self.text[start:end], self.start + start, self.start + end
         return replace(
-            self, text=text, start=start, end=end, places=within(self.places, start, end)
+            self, text=text, start=start, end=end, places=places_within(self.places, start, end)
         )
 
     def holds(self, quote: "Citation") -> bool:

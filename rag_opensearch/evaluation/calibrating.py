@@ -72,7 +72,7 @@ class CalibrationReport:
 def calibrate(
     rag: Rag,
     questions: Sequence[Question] | None,
-    asker: Asker,
+    reader: Asker,
     *,
     error_rate: float = 0.1,
     hide: float = 0.25,
@@ -90,11 +90,11 @@ def calibrate(
     notify = progress or (lambda _message: None)
     if questions is None:
         notify("Writing questions")
-    asked = written_questions(rag, asker, count, notify) if questions is None else list(questions)
+    asked = written_questions(rag, reader, count, notify) if questions is None else list(questions)
     if not all(isinstance(question, Question) for question in asked):
         raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
     _check_enough(len(asked), "questions")
-    retrievals = _retrieve_all(rag, asked, asker, hide, notify)
+    retrievals = _retrieve_all(rag, asked, reader, hide, notify)
     start = starting_point(rag, _temperature(retrievals, asked))
     examples = _examples(rag, retrievals, asked, start, notify)
     _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")

@@ -40,7 +40,7 @@ BASELINES: Final[tuple[Baseline, ...]] = get_args(Baseline)
 def evaluate(
     rag: Rag,
     questions: Iterable[Question],
-    asker: Asker | None,
+    reader: Asker | None,
     methods: Sequence[Method] = MODES,
     k: int = 5,
     retrieval: Retrieval | None = None,
@@ -53,7 +53,7 @@ def evaluate(
 ) -> Report:
     """Score retrieval and each of `methods`. `progress` is called with (done, total).
 
-    `asker` asks the questions that name none of their own. A leak, or a failure of `gate`,
+    `reader` asks the questions that name none of their own. A leak, or a failure of `gate`,
     raises nothing: it makes the report's `passed` false.
     """
     questions = list(questions)
@@ -65,7 +65,7 @@ def evaluate(
     for method in methods:
         check_choice(method, Method, "method")
     methods = list(dict.fromkeys(methods))
-    askers = [_asker(question, number, asker) for number, question in enumerate(questions, 1)]
+    askers = [_asker(question, number, reader) for number, question in enumerate(questions, 1)]
     check_instance(gate, Gate, "gate")
     if gate:
         gate.check_applies(questions, methods)

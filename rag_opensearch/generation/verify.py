@@ -68,7 +68,7 @@ def verify(checker: Checker, retrieved: Retrieved) -> Steps[Verdict]:
     hits, prior = [retrieved.hits[z] for z in order], np.exp(retrieved.log_prior)[order]
     read = worth_reading(claim, hits, prior, reranked=retrieved.relevant is not None)
     if not read:
-        # The same whether the fact is forbidden, absent, or the index is empty for this reader.
+        # The same whether the fact is forbidden, absent, or the index is empty for this asker.
         return Verdict(_LABELS[_UNSETTLED], Probabilities(0.0, 0.0, 1.0))
 
     # A passage that is left unread settles nothing.

@@ -21,7 +21,7 @@ from rag_opensearch.types import (
     EncodedDocument,
     EncoderIdentity,
     Place,
-    context,
+    context_of,
     place_at,
 )
 
@@ -111,7 +111,7 @@ def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans
         (begin + start, begin + end)
         for begin, stop in pairwise(sorted({0, *sections, *starts, len(text)}))
         for start, end in split(
-            context(document.title, place_at(places, begin)), text[begin:stop].rstrip()
+            context_of(document.title, place_at(places, begin)), text[begin:stop].rstrip()
         )
     ]
 

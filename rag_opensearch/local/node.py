@@ -216,6 +216,7 @@ class LocalNode:
         programs = default_folders()[1]
         installation = ensure_installed(programs, notify, self.version)
         guard = password_plugin(installation, notify)
+        # With the discovery type zen, one user's nodes form a cluster through a shared key.
         key = transport_key(programs) if settings.get("discovery.type") == "zen" else None
         if plugin and stored and plugin.secret == stored.link.secret:
             stored = StoredLink(plugin, stored.keystore)

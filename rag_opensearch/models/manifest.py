@@ -143,7 +143,7 @@ def damaged(folder: Path, cause: Exception) -> ModelError:
 class Trained:
     """What a trained generator has seen, which its weights can repeat."""
 
-    reader: Asker
+    asker: Asker
     """Whose passages it was trained on."""
     restricted: bool
     """Whether any of them was hidden from someone."""
@@ -153,15 +153,15 @@ class Trained:
 
     @property
     def stored(self) -> dict[str, Any]:
-        reader = stored_reader(self.reader)
-        return {**vars(self), "reader": reader, "denied": sorted(self.denied)}
+        seen = {"restricted": self.restricted, "task": self.task, "denied": sorted(self.denied)}
+        return {"reader": stored_asker(self.asker), **seen}
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> Self:
         named = stored["reader"]
-        reader = UNRESTRICTED if named == UNRESTRICTED.value else Principal(**named)
+        asker = UNRESTRICTED if named == UNRESTRICTED.value else Principal(**named)
         restricted, denied = stored["restricted"] is not False, frozenset(stored["denied"])
-        return cls(reader, restricted, stored["task"], denied)
+        return cls(asker, restricted, stored["task"], denied)
 
     def serves(self, asker: Asker | None, shared: Acl | None) -> bool:
         """`None` is an asker who is not known, such as one behind the plugin."""
@@ -175,14 +175,14 @@ class Trained:
         """A grant to a user or a group lifts neither the passages' denials nor their tenant."""
         if shared.public:
             return shared.access(asker).visible
-        own = self.reader.tenant if isinstance(self.reader, Principal) else None
+        own = self.asker.tenant if isinstance(self.asker, Principal) else None
         within = replace(shared, tenant=shared.tenant or own)
         denials = StoredAcl(deny=self.denied, public=True)
         return within.access(asker).visible and denials.access(asker).visible
 
     def _is_trainer(self, asker: Principal) -> bool:
         """One who has left a group since has lost what that group could see."""
-        trainer = self.reader
+        trainer = self.asker
         return (
             isinstance(trainer, Principal)
             and (asker.user, asker.tenant) == (trainer.user, trainer.tenant)
@@ -190,8 +190,8 @@ class Trained:
         )
 
 
-def stored_reader(reader: Asker) -> object:
-    return asdict(reader) if isinstance(reader, Principal) else reader.value
+def stored_asker(asker: Asker) -> object:
+    return asdict(asker) if isinstance(asker, Principal) else asker.value
 
 
 def is_open(acl: Acl) -> bool:

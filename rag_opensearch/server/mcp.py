@@ -1,4 +1,7 @@
-"""Search, ask and verify as MCP tools. The principal is fixed at start: no argument names one."""
+"""Search, ask and verify as MCP tools. The principal is fixed at start: no argument names one.
+
+No tool writes questions, as an agent does that better from `search`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

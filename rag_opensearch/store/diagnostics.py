@@ -23,7 +23,7 @@ from rag_opensearch.store.reads import error_types, incomplete, search_stored
 from rag_opensearch.store.records import read_records
 from rag_opensearch.store.search import exact_query, knn_query
 from rag_opensearch.store.security import REFUSAL
-from rag_opensearch.types import context, from_stored, place_at
+from rag_opensearch.types import context_of, place_at, stored_places
 
 BREAKER: Final = "knn.memory.circuit_breaker"
 _IMPOSSIBLE_WRITE: Final = {"_id": "doctor-probe", "if_seq_no": 2**62, "if_primary_term": 1}
@@ -362,4 +362,6 @@ def _item_errors(reply: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _context(source: dict[str, Any]) -> str:
-    return context(source.get("title", ""), place_at(from_stored(source), source.get("start", 0)))
+    return context_of(
+        source.get("title", ""), place_at(stored_places(source), source.get("start", 0))
+    )

@@ -81,6 +81,7 @@ def create_replacement(
 ) -> Layout:
     """Create the next version. Its name is a hash of the request, so that a rerun finds it."""
     request = [layout.index, encoder.fingerprint, asdict(chunking), asdict(settings)]
+    # A rerun of the same request finds the index that it began.
     token = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:12]
     index = f"{layout.owner}~passages~{token}"
     new = Layout(

@@ -15,7 +15,7 @@ from rag_opensearch.store.metadata import metadata_terms
 from rag_opensearch.store.permissions import acl_source
 from rag_opensearch.store.reads import check_refresh, every_hit, requiring_index, search_whole
 from rag_opensearch.store.records import Record
-from rag_opensearch.types import Document, context, from_stored, place_at, within
+from rag_opensearch.types import Document, context_of, place_at, places_within, stored_places
 
 PAGE: Final = 500
 FIELDS: Final = (
@@ -55,7 +55,7 @@ class Passage:
 
     @property
     def context(self) -> str:
-        return context(self.document.title, place_at(self.document.places, self.start))
+        return context_of(self.document.title, place_at(self.document.places, self.start))
 
 
 def passages_of(
@@ -151,7 +151,7 @@ def join_passages(record: Record, stored: list[Stored]) -> Document:
     for each in stored:
         pieces += [each.get("gap") or " " * (each["start"] - last), each["text"]]
         last = each["end"]
-    places = tuple(dict.fromkeys(place for each in stored for place in from_stored(each)))
+    places = tuple(dict.fromkeys(place for each in stored for place in stored_places(each)))
     title, metadata = stored[0]["title"], stored[0]["metadata"]
     return Document(record.doc_id, "".join(pieces), title, metadata, places=places)
 
@@ -186,8 +186,8 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
 
 
 def _placed(passage: Passage) -> dict[str, object]:
-    places = within(passage.document.places, passage.start, passage.end)
-    heading = context("", place_at(places, passage.start))
+    places = places_within(passage.document.places, passage.start, passage.end)
+    heading = context_of("", place_at(places, passage.start))
     return {"heading": heading, "places": [place.stored for place in places]}
 
 

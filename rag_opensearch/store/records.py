@@ -74,6 +74,7 @@ class Record:
     acl_version: int = 0
     deleted: bool = True
     passages: int = 0
+    """How many it has in the version of the index that it was written to."""
     read_at: tuple[int, int] | None = field(default=None, compare=False)
     """The sequence number and primary term that a change of this record must still find."""
     origin: Origin | None = None
@@ -139,6 +140,8 @@ def read_records(
     """Read the records in realtime. Refuses an account that may be shown less than all.
 
     Every replica has the acknowledged changes. Only the `primary` is sure to have those under way.
+    Under segment replication OpenSearch sends these reads to primaries; for 2.19.1 that was read
+    from its source, and not run.
     """
     if not doc_ids:
         return {}

@@ -200,6 +200,7 @@ class Store:
 
     def delete(self, doc_id: str) -> bool:
         """Remove a document, and stop any write of it under way. False if it was absent."""
+        # Even an id that was never stored gets a tombstone.
         return not self._amend(doc_id, guard.delete).deleted
 
     def lift(self, doc_id: str) -> bool:

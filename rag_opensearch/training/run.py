@@ -21,7 +21,7 @@ from rag_opensearch.errors import ConflictError, InputError, check_instance
 from rag_opensearch.evaluation.calibrating import refit, starting_point, written_questions
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.folders import Bundle, check_destination, write_bundle
-from rag_opensearch.models.manifest import EncoderManifest, stored_reader
+from rag_opensearch.models.manifest import EncoderManifest, stored_asker
 from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.models.registry import Models
 from rag_opensearch.operations.index import Index
@@ -252,7 +252,7 @@ def _record(job: Job, report: TrainingReport) -> dict[str, object]:
     del figures["out"]
     return {
         "index": job.search.store.name,
-        "reader": stored_reader(job.search.asker),
+        "reader": stored_asker(job.search.asker),
         "options": asdict(job.options),
         **figures,
     }

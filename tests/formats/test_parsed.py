@@ -6,7 +6,7 @@ from rag_opensearch import Acl, Document, Place, RagError
 from rag_opensearch.formats.parsed import Outline
 from rag_opensearch.ingest.chunking import cut
 from rag_opensearch.ingest.validation import validated
-from rag_opensearch.types import context, place_at
+from rag_opensearch.types import context_of, place_at
 
 PUBLIC = Acl(public=True)
 
@@ -29,7 +29,7 @@ def test_each_piece_of_an_outline_has_its_page_and_headings_and_no_passage_two_s
         "Pay\n\nGrade: A; Salary: 10; extra",
     ]
     places = [place_at(found.places, found.text.index(word)) for word in ("26", "weeks", "Grade")]
-    assert [(each.page, context("Handbook", each)) for each in places] == [
+    assert [(each.page, context_of("Handbook", each)) for each in places] == [
         (1, "Handbook > Leave"),
         (2, "Handbook > Leave"),
         (2, "Handbook > Pay"),

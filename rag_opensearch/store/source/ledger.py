@@ -2,7 +2,8 @@
 
 Every write gives a document a new `_seq_no`, and the ledger has an entry for each that was seen.
 So an insert, an edit and a delete all change the set of numbers in some range. Both sides sum a
-hash of their numbers by range, and only the ranges whose sums differ are listed.
+hash of their numbers by range, and only the ranges whose sums differ are listed. A cursor on
+`_seq_no` would not do, as it shows no deletes.
 """
 
 import heapq
