@@ -42,7 +42,7 @@ RETRIEVALS = ("bm25", "hybrid")
 WARM_UP = 300
 
 Versions = Mapping[str, Callable[..., Any]]
-"""The release builds every index, and both versions read it."""
+"""Both versions read indices that the release builds, as it cannot read a newer format."""
 
 
 def worker(checkout: Path, url: str) -> AbstractContextManager[Callable[..., Any]]:
@@ -82,7 +82,7 @@ def moved(run: Run, versions: Versions) -> None:
 
 
 def recall(run: Run, versions: Versions) -> None:
-    index, count = "benchmark-nq", run.options.questions
+    index, count = "benchmark-ranking-nq", run.options.questions
     versions["released"]("ingest", index, run.file("nq"), "staff")
     for retrieval in RETRIEVALS:
         rows, asked = [], (index, run.file("nq", "dev"), count, retrieval)

@@ -62,7 +62,9 @@ def json_worker(command: Sequence[Any], **variables: str) -> Iterator[Callable[.
 
         def call(*message: object) -> Any:
             print(json.dumps(message, default=str), file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
+            if not (reply := process.stdout.readline()):
+                raise SystemExit("A worker has stopped. Its error is above.")
+            return json.loads(reply)
 
         yield call
 
