@@ -34,6 +34,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         fields = {"format": FORMAT, "role": self.role, "kind": self.kind, **asdict(self)}
+        fields["trained"] = self.trained or False
         (folder / MANIFEST).write_text(json.dumps(fields, indent=2))
 
     @classmethod
@@ -111,11 +112,11 @@ def read_manifest(folder: Path, role: Role) -> dict[str, Any]:
         if version < FORMAT:
             fields["kind"] = "chat" if version == 2 else {"generator": "seq2seq"}.get(role, role)
         if version < 3:
-            fields.setdefault("trained", None)
-        # Without this, a generator that was trained on restricted passages would answer anyone.
-        if not fields["trained"] and (version == 3 or fields["trained"] is not None):
+            fields.setdefault("trained", False)
+        # A generator that has lost this record must not pass for untrained, and answer anyone.
+        if not fields["trained"] and (version == 3 or fields["trained"] is not False):
             raise KeyError("trained")
-        return fields | {"kind": str(fields["kind"])}
+        return fields | {"kind": str(fields["kind"]), "trained": fields["trained"] or None}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise damaged(folder, error) from None
 

@@ -140,7 +140,7 @@ def test_trained_checkpoints_keep_the_papers_prompt(paper, indexed, opensearch_u
     before, after = (each.retrieve(QUESTION, Principal("other")) for each in (indexed, served))
     assert after.log_prior != pytest.approx(before.log_prior, abs=1e-3)
     assert served.answer(after, decoding=READ_ALL).method == "token"
-    old, new = (each.handle.models.generator() for each in (indexed, served))
+    old, new = (each.handle.models.generator().model for each in (indexed, served))
     assert new.prompt(QUESTION, [("A", "b")]) == old.prompt(QUESTION, [("A", "b")])
 
 

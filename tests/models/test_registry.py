@@ -106,18 +106,25 @@ def test_a_later_format_and_another_role_are_refused(reranker_copy):
         ({"format": 1, "role": "generator"}, "seq2seq"),
         ({"format": 2, "role": "generator"}, "chat"),
         ({"format": 3, "role": "generator", "trained": {"restricted": True}}, "seq2seq"),
-        ({"format": 4, "role": "generator", "kind": "extractive", "trained": None}, "extractive"),
+        ({"format": 4, "role": "generator", "kind": "extractive", "trained": False}, "extractive"),
     ],
 )
 def test_each_format_of_a_manifest_reads_as_the_newest(tmp_path, stored, kind):
     (tmp_path / MANIFEST).write_text(json.dumps(stored))
     read = read_manifest(tmp_path, stored["role"])
-    assert read == {"kind": kind, "trained": stored.get("trained")}
+    assert read == {"kind": kind, "trained": stored.get("trained") or None}
 
 
 @pytest.mark.parametrize(
     "stored",
-    [{"format": 3}, {"format": 3, "trained": None}, {"format": 4}, {"format": 4, "trained": {}}],
+    [
+        {"format": 3},
+        {"format": 3, "trained": None},
+        {"format": 4},
+        {"format": 4, "trained": {}},
+        {"format": 4, "trained": None},
+        {"format": 3, "trained": False},
+    ],
 )
 def test_a_manifest_that_lost_its_training_record_is_not_taken_for_an_untrained_one(
     tmp_path, stored
