@@ -1,6 +1,6 @@
 """Principals, ACLs, and the rule that decides who may see a document (`Acl.access`).
 
-A grant matches exactly, so a slip in one lets nobody in. A slip in a deny entry would let somebody
+A grant matches exactly, so a typo in one lets nobody in. A typo in a deny entry would let somebody
 in, so a deny matches every interpretation of its entry, and of the asker's own names.
 """
 

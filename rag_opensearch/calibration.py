@@ -5,9 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Final
 
+from rag_opensearch.errors import IncompatibleIndexError
+
 FORMAT: Final = 2
 # Word overlap, title match, answer length and the reranker's margin each gained nothing clear.
 SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
+_FIRST_SIGNALS: Final = SIGNALS[:4]
+"""Every stored calibration has these."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +20,10 @@ class Logistic:
     bias: float
     threshold: float
     """An answer of lower confidence is declined."""
+
+    def __post_init__(self) -> None:
+        # A signal that was added after the fit counts for nothing.
+        object.__setattr__(self, "weights", {**dict.fromkeys(SIGNALS, 0.0), **self.weights})
 
     def confidence(self, signals: Mapping[str, float]) -> float:
         logit = self.bias + math.fsum(self.weights[name] * signals[name] for name in SIGNALS)
@@ -47,15 +55,17 @@ class Calibration(Logistic):
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
-        """Raises `KeyError` or `TypeError` if it is damaged, or of another format."""
+        """Raises `KeyError` or `TypeError` if it is damaged."""
         fields = dict(stored)
-        if fields.pop("format") not in (1, FORMAT):
-            raise KeyError("format")
-        gate = Logistic(**given) if (given := fields.pop("answerable", None)) else None
-        calibration = cls(**fields, answerable=gate)
-        if any(set(each.weights) != set(SIGNALS) for each in (calibration, gate) if each):
+        if fields.pop("format") > FORMAT or set(fields["weights"]) - set(SIGNALS):
+            raise IncompatibleIndexError(
+                "A later release fitted the stored calibration. Upgrade rag-opensearch, or remove "
+                "the calibration with that release."
+            )
+        given = fields.pop("answerable", None)
+        if not all(set(_FIRST_SIGNALS) <= set(each["weights"]) for each in (fields, given) if each):
             raise KeyError("weights")
-        return calibration
+        return cls(**fields, answerable=Logistic(**given) if given else None)
 
 
 def _shipped(
@@ -64,7 +74,7 @@ def _shipped(
     """Each tuple has the bias, a weight for each signal, and the threshold."""
 
     def fields(bias: float, *rest: float) -> dict[str, Any]:
-        weights = dict(zip(SIGNALS, rest[:-1], strict=True))
+        weights = dict(zip(SIGNALS, rest[:-1], strict=False))
         return {"bias": bias, "weights": weights, "threshold": rest[-1]}
 
     gate = Logistic(**fields(*answerable))
@@ -73,7 +83,7 @@ def _shipped(
     )
 
 
-# Fitted on train splits by `python -m benchmarks abstention --fit 1`, one for each profile.
+# Fitted on train splits by `python -m benchmarks abstention DATA --fit 1`, one for each profile.
 _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",

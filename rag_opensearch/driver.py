@@ -1,6 +1,5 @@
-"""The one answer path. `Driver.respond` is what every question and claim goes through."""
+"""The one answer path: every question and claim to be answered goes through `Driver.respond`."""
 
-import operator
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import InvalidStateError
@@ -20,16 +19,17 @@ from rag_opensearch.models.batching import Steps, run, together, until
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Task
 from rag_opensearch.operations.index import Index
-from rag_opensearch.retrieval.ranking import Timings, log_softmax, stage
+from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.retrieval.retriever import Retriever
 from rag_opensearch.settings import Decoding
+from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Answer, Baseline, Mode, Request, Retrieved, Verdict
 
 _SENTENCES_TOKENS: Final = 128
 
 Result = TypeVar("Result", Answer, Verdict)
 OnSearch = Callable[[Retrieved], object]
-"""Is told what a second search found, which an abstention does not show."""
+"""Called with a second hop's passages, since an abstention carries none."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Driver:
         is_claim: bool = False,
         on_search: OnSearch | None = None,
     ) -> Steps[Any]:
-        """An `Answer`, or a claim's `Verdict`. Passages that are given are not checked again."""
+        """An `Answer`, or a claim's `Verdict`. Given passages' ACLs are not checked again."""
         # Retrieve.
         first = asked if isinstance(asked, Retrieved) else self.retrieve(asked)
         if is_claim:
@@ -56,7 +56,7 @@ class Driver:
         generator = self.index.models.generator_for(first.asker)
         plan = _plan(generator, first, mode, decoding or Decoding())
         decoding = plan.decoding
-        yield []  # The clock starts once the rest of the batch is retrieved too.
+        yield []  # Let the batch's other questions retrieve before timing starts.
         began = time.perf_counter()
 
         found, answers = first, list[Answer]()
@@ -83,7 +83,7 @@ class Driver:
             if on_search:
                 on_search(found)
 
-        if not answer.citations:
+        if not answer.citations:  # A second hop that found nothing changes nothing.
             answer = answers[0]
         elif found.bridge:  # The sentence that led to this search is part of the evidence.
             citations = [*answer.citations, found.bridge.citation(0.0)]
@@ -125,30 +125,32 @@ class Driver:
         share = max(answer.timings["generate"] for answer in answers) / len(answers)
         return [_timed(answer, answer, share) for answer in answers]
 
-    def settle(self, batch: Sequence[Pending]) -> None:
+    def answer_pending(self, batch: Sequence[Pending]) -> None:
         """Different callers' questions. Each ends, fails or is cancelled without the others."""
 
-        def settling(one: Pending) -> Steps[None]:
+        def finish(one: Pending) -> Steps[None]:
             steps = self.respond(one.retrieved, one.mode, one.decoding)
             # The future can be cancelled from another thread at any moment.
             with suppress(InvalidStateError):
                 try:
                     answer = yield from until(one.answer.cancelled, steps, one.context.run)
-                except Exception as error:  # It may quote this question, so no other may get it.
+                except Exception as error:  # It may quote the question, so only its caller gets it.
                     one.answer.set_exception(error)
                 else:
                     one.answer.set_result(answer)
 
-        run(together([settling(one) for one in batch]))
+        run(together([finish(one) for one in batch]))
 
-    def judge(self, claim: Request | Retrieved, cancelled: Callable[[], bool] = bool) -> Verdict:
-        verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True), operator.call))
+    def verify(
+        self, claim: Request | Retrieved, cancelled: Callable[[], bool] = lambda: False
+    ) -> Verdict:
+        verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """What the caller's choices come to for this generator."""
+    """The caller's options, resolved for this generator."""
 
     mode: Mode | Baseline
     decoding: Decoding
@@ -156,7 +158,7 @@ class _Plan:
     hops: int
     temperature: float
     calibration: Calibration | None
-    """For the confidence."""
+    """None if the confidence is not calibrated."""
 
     def is_worth_reading(self, found: Retrieved) -> bool:
         rejected = self.decoding.abstain and found.relevant is False
@@ -189,8 +191,9 @@ def _plan(
     one_pass = (calibration and calibration.one_pass) or (
         generator.trained and generator.trained.task == "doubt"
     )
-    doubting = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
-    return _Plan(mode, decoding, "doubt" if doubting else "answer", hops, temperature, calibration)
+    may_decline = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
+    task: Task = "doubt" if may_decline else "answer"
+    return _Plan(mode, decoding, task, hops, temperature, calibration)
 
 
 def _timed(result: Result, before: Retrieved | Answer, generating: float) -> Result:

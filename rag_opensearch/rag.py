@@ -25,8 +25,9 @@ from rag_opensearch.ingest.files import Files
 from rag_opensearch.ingest.pipeline import share_of
 from rag_opensearch.ingest.vectors import EncodedFiles
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
+from rag_opensearch.models.own import Name
 from rag_opensearch.models.protocols import Checker, Encoder, Reader, Reranker, TokenModel
-from rag_opensearch.models.registry import Models, Name
+from rag_opensearch.models.registry import Models
 from rag_opensearch.operations import folders, reindex
 from rag_opensearch.operations.attach import Preview, attach, preview
 from rag_opensearch.operations.doctor import Diagnosis, examine
@@ -39,7 +40,6 @@ from rag_opensearch.operations.reindex import (
 )
 from rag_opensearch.operations.sync import Lag, Sync, SyncProgress, SyncReport, lag
 from rag_opensearch.retrieval.external_hits import rank
-from rag_opensearch.retrieval.ranking import stage
 from rag_opensearch.retrieval.retriever import (
     Retriever,
     check_question,
@@ -61,6 +61,7 @@ from rag_opensearch.settings import (
     SourceFields,
 )
 from rag_opensearch.store.guard import Consent, explain
+from rag_opensearch.tracing import stage
 from rag_opensearch.types import (
     Answer,
     Baseline,
@@ -242,7 +243,7 @@ class Rag:
     ) -> Verdict:
         """Whether the passages that `who` may see support the claim, refute it or do neither."""
         check_claim(claim)
-        return Driver(self.handle).judge(self._request(claim, who, k, retrieval, filter))
+        return Driver(self.handle).verify(self._request(claim, who, k, retrieval, filter))
 
     def judge(
         self, retrieved: Retrieved, *, cancelled: Callable[[], bool] = lambda: False
@@ -250,7 +251,7 @@ class Rag:
         """The second half of `verify`. It does not check permissions again."""
         if not isinstance(retrieved, Retrieved):
             raise InputError("`judge` takes what `retrieve` returned. For a claim, call `verify`.")
-        return Driver(self.handle).judge(retrieved, cancelled)
+        return Driver(self.handle).verify(retrieved, cancelled)
 
     def rank(
         self, question: str, results: Sequence[Sequence[Document]], *, k: int = 5
@@ -301,7 +302,7 @@ class Rag:
 
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""
-        Driver(self.handle).settle(batch)
+        Driver(self.handle).answer_pending(batch)
 
     def encode(self, question: str, fingerprint: str) -> list[float]:
         """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration
+from rag_opensearch.errors import IncompatibleIndexError
 from rag_opensearch.evaluation import calibrating
 from rag_opensearch.evaluation.calibrating import Example, Point
 from rag_opensearch.evaluation.metrics import is_right
@@ -58,8 +59,18 @@ def test_the_temperature_moves_only_on_evidence(first_right, second_right, tempe
 
 def test_a_stored_calibration_is_read_back_and_another_format_is_not():
     assert Calibration.from_stored(TRUTH.stored) == TRUTH
+    for later in {"format": 3}, {"weights": TRUTH.weights | {"length": 1.0}}:
+        with pytest.raises(IncompatibleIndexError, match="later release"):
+            Calibration.from_stored(TRUTH.stored | later)
     with pytest.raises(KeyError):
-        Calibration.from_stored(TRUTH.stored | {"format": 3})
+        Calibration.from_stored(TRUTH.stored | {"weights": {"relevance": 1.0}})
+
+
+def test_a_signal_that_is_added_later_has_no_weight_in_a_stored_calibration(monkeypatch):
+    stored, signals = TRUTH.stored, dict.fromkeys([*SIGNALS, "length"], 0.5)
+    expected = TRUTH.confidence(signals)
+    monkeypatch.setattr("rag_opensearch.calibration.SIGNALS", tuple(signals))
+    assert Calibration.from_stored(stored).confidence(signals) == expected
 
 
 def test_a_calibration_of_format_1_is_served_as_it_was_fitted_and_written_in_the_newest():

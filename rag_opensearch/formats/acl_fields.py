@@ -1,4 +1,4 @@
-"""Permissions as files state them: an `acl` object, names in a cell, or a telling key.
+"""Permissions as files state them: an `acl` object, names in a cell, or a key such as `groups`.
 
 What could be read in two ways is refused. So is a key or column that looks like a permission but
 would not be enforced, by one rule for every format.

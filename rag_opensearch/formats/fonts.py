@@ -1,4 +1,4 @@
-"""Symbol fonts, which draw other signs than their codes say, as Symbol draws µ for m."""
+"""Symbol fonts, whose glyphs differ from their character codes: Symbol shows m as µ."""
 
 import re
 from collections.abc import Mapping

@@ -19,7 +19,9 @@ _MAX_ALTERNATIVES: Final = 5
 _MIN_SOURCE_POSTERIOR: Final = 0.25
 _MIN_RIVAL_PRIOR: Final = 0.1
 _MAX_SENTENCES: Final = 3
-_LEANING: Final = re.compile(r"(It|Its|He|His|She|Her|They|Their|This|These|Such|However|But)\b")
+_REFERS_BACK: Final = re.compile(
+    r"(It|Its|He|His|She|Her|They|Their|This|These|Such|However|But)\b"
+)
 
 
 def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) -> Steps[Answer]:
@@ -40,7 +42,7 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         candidates = yield from mixture.decode(read_all, count)
 
     if decoding.calibrated and (citations or not decoding.abstain):
-        # Or it may contradict the answer, which the asker should know.
+        # An unread passage may contradict the answer, which the asker should know.
         rivals = yield from mixture.own_answers(
             index
             for index, each in enumerate(passages)
@@ -68,7 +70,7 @@ def sentences(mixture: Mixture, winner: Candidate, decoding: Decoding) -> Answer
     """The generator's own sentences. One without a quote is left out, unless `abstain` is off."""
     draft, passages = mixture.text(winner), mixture.weighed(winner)
     spans = sentence_spans(draft)
-    if not mixture.sources[0].is_whole(winner.reply):
+    if not mixture.conditionals[0].is_whole(winner.reply):
         spans = spans[:-1] or spans
     text, usable, drafted = "", mixture.usable(passages), mixture.spans(winner)
     citations: list[Citation] = []
@@ -109,7 +111,7 @@ def excerpt(question: str, answer: Answer) -> Answer:
     # Where one quote has the whole answer, the others only say it again.
     needed = [first] if contains(first.quote, answer.text or "") else answer.citations
     hit = cited_hit(answer.passages, answer.citations)
-    run = [each.citation(first.posterior) for each in _run(question, hit, first)]
+    run = [each.citation(first.posterior) for each in _with_neighbours(question, hit, first)]
     others = [
         each
         for each in needed
@@ -124,16 +126,16 @@ def excerpt(question: str, answer: Answer) -> Answer:
     return replace(answer, text=text, citations=quotes, sentences=kept, spans=[])
 
 
-def _run(question: str, hit: Hit, quote: Citation) -> list[Hit]:
+def _with_neighbours(question: str, hit: Hit, quote: Citation) -> list[Hit]:
     """The quote with its neighbours: what its "it" means, what goes on from it, or is on topic."""
     parts = [hit.part(start, end) for start, end in sentence_spans(hit.text)]
     quoted = [n for n, each in enumerate(parts) if quote.start <= each.start < quote.end]
     first, last, asked = quoted[0], quoted[-1], set(keywords(question))
-    leaning = [bool(_LEANING.match(each.text)) for each in parts]
+    refers_back = [bool(_REFERS_BACK.match(each.text)) for each in parts]
     topical = [_on_topic(asked, each.text) for each in parts]
     while last - first + 1 < _MAX_SENTENCES:
-        goes_on = last + 1 < len(parts) and (leaning[last + 1] or topical[last + 1])
-        if first and (leaning[first] or (topical[first - 1] and not goes_on)):
+        goes_on = last + 1 < len(parts) and (refers_back[last + 1] or topical[last + 1])
+        if first and (refers_back[first] or (topical[first - 1] and not goes_on)):
             first -= 1
         elif goes_on:
             last += 1

@@ -15,7 +15,7 @@ from rag_opensearch.types import Answer
 # One wording whether the fact is forbidden, absent, or the index is empty for this asker.
 NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
 UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
-# Beyond this, a difference says nothing more.
+# Log signals are clipped here, as a larger value tells nothing more.
 _LOG_LIMIT: Final = 10.0
 
 
@@ -27,7 +27,7 @@ def checked(
         return abstention(UNSUPPORTED)
     if calibration:
         found = yield from signals(mixture, answer)
-        confidence = min(calibration.confidence(found), _share_of_what_is_said(answer))
+        confidence = min(calibration.confidence(found), _share_among_cited_answers(answer))
         answer = replace(answer, confidence=confidence, signals=found)
     if decoding.abstain and _is_doubtful(answer, calibration, decoding):
         return abstention(UNSUPPORTED)
@@ -51,7 +51,7 @@ def abstention(reason: str) -> Answer:
     return Answer(text=None, abstained=True, reason=reason, confidence=0.0)
 
 
-def _share_of_what_is_said(answer: Answer) -> float:
+def _share_among_cited_answers(answer: Answer) -> float:
     """Where passages disagree, an answer is no surer than this."""
     against = math.fsum(each.probability for each in answer.alternatives if each.citations)
     return answer.probability / (answer.probability + against) if against else 1.0

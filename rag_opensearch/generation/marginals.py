@@ -5,7 +5,8 @@ p(z|x), and the generator gives p(y_i | x, z, y_<i). In the shapes, Z counts the
 the candidate answers, T an answer's tokens and V the vocabulary.
 
 The prior is over all retrieved passages, so it adds up to less than 1 over those read. An unread
-passage adds nothing to an answer's probability, which is therefore a lower bound.
+passage adds nothing to an answer's probability. For RAG-Sequence that gives a lower bound, and for
+RAG-Token an estimate. With every passage read, both are the paper's.
 """
 
 from typing import Any
@@ -21,8 +22,9 @@ def rag_sequence(log_prior: Array, log_likelihood: Array) -> tuple[Array, Array]
 
         p(y|x) = sum_z p(z|x) p(y | x, z)        where p(y | x, z) = prod_i p(y_i | x, z, y_<i)
 
-    From [Z] and [Y, Z], returns log p(y|x) as [Y] and the posterior p(z | x, y) as [Y, Z]. Fast
-    decoding (section 2.5) passes -inf wherever passage z did not propose y.
+    From [Z] and [Y, Z], returns log p(y|x) as [Y] and the posterior p(z | x, y) as [Y, Z]. Thorough
+    decoding (section 2.5) scores each y on every passage. Fast decoding passes -inf wherever
+    passage z did not propose y.
     """
     joint = log_prior + log_likelihood
     marginal = np.logaddexp.reduce(joint, axis=1)
@@ -39,8 +41,9 @@ def rag_token_step(log_prior: Array, log_next: Array) -> Array:
     log_prior = log_prior - np.logaddexp.reduce(log_prior)
     joint = np.add(log_next, log_prior[:, None, None], out=np.empty_like(log_next))
     # The same as logaddexp, and several times faster over a whole vocabulary.
-    top = joint.max(axis=0)
-    mixed: Array = top + np.log(np.exp(joint - top).sum(axis=0))
+    top = joint.max(axis=0, initial=np.finfo(joint.dtype).min)
+    with np.errstate(divide="ignore"):  # A token that every passage rules out stays at -inf.
+        mixed: Array = top + np.log(np.exp(joint - top).sum(axis=0))
     return mixed
 
 
@@ -50,10 +53,11 @@ def rag_token(log_prior: Array, log_tokens: Array) -> tuple[float, Array]:
         p(y|x) = prod_i sum_z p(z|x) p(y_i | x, z, y_<i)
 
     From [Z] and [Z, T], returns log p(y|x) and each token's posterior over passages as [Z, T].
+    If the passages read hold a prior of m < 1, they stand in for all, and the result is scaled
+    by m once, as in RAG-Sequence. The equation as it stands would scale it at every token.
     """
     joint = log_prior[:, None] + log_tokens
     marginals = np.logaddexp.reduce(joint, axis=0)
-    # Unread mass counts against the answer once, as in RAG-Sequence, and not at every token.
     read = np.logaddexp.reduce(log_prior)
     return float((marginals - read).sum() + read), np.exp(joint - marginals)
 
@@ -87,6 +91,8 @@ def passages_to_read(unread_prior: Array, lead: float) -> int:
 
     Until then, a passage at best adds its prior to the left side and takes it from the right. So
     at least half of the gap must be read: this returns how many passages that takes, or else 0.
+
+    `Decoding.prior_mass` is a separate cut, made before this, and that can change the winner.
     """
     gap = unread_prior.sum() - lead
     return covering(unread_prior, gap / 2) if gap >= 0 else 0

@@ -17,7 +17,13 @@ from rag_opensearch.generation.marginals import Array
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Row, Task
-from rag_opensearch.models.search import Source, TokenSource, beam_search, constrained, score_all
+from rag_opensearch.models.search import (
+    Conditional,
+    TokenConditional,
+    beam_search,
+    constrained,
+    score_all,
+)
 from rag_opensearch.settings import Decoding
 from rag_opensearch.text import words
 from rag_opensearch.types import (
@@ -32,7 +38,7 @@ from rag_opensearch.types import (
     WeighedPassage,
 )
 
-# These methods have one prompt, with so many passages. None means all.
+# For each method that has a single prompt, how many passages are in it. None means all.
 _IN_ONE_PROMPT: Final = {"no-retrieval": 0, "top-passage": 1, "one-prompt": None, "fusion": None}
 _ARTICLES: Final = ("a", "an", "the")
 
@@ -42,7 +48,7 @@ class Candidate:
     """An answer y with log p(y|x)."""
 
     reply: Any
-    """Tokens or text, as its sources have it."""
+    """Tokens or text, as its conditionals have it."""
     log_probability: float
     posterior: Array
     """p(z | x, y) over the passages read."""
@@ -74,17 +80,19 @@ class Mixture:
         else:
             self._groups = [[hit] for hit, _ in ranked]
             self._log_prior = np.array([log_prior for _, log_prior in ranked])
-        self.sources = [self._source(hits, task, decoding, mode) for hits in self._groups]
+        self.conditionals = [self._conditional(hits, task, decoding, mode) for hits in self._groups]
 
     @property
     def method(self) -> Method:
-        voted = self._mode == "sequence" and any(source.vote for source in self.sources)
+        voted = self._mode == "sequence" and any(
+            conditional.vote for conditional in self.conditionals
+        )
         return "vote" if voted else self._mode
 
     def decode(self, decoding: Decoding, count: int | None = None) -> Steps[list[Candidate]]:
         """The answer and then the others, from the first `count` passages."""
         search = rag_token if self._mode == "token" else rag_sequence
-        found = yield from search(self.sources[:count], self._log_prior[:count], decoding)
+        found = yield from search(self.conditionals[:count], self._log_prior[:count], decoding)
         candidates = merged(found, self.text)
         # RAG-Token's search has its own order, which is not that of whole answers' probability.
         return candidates if self._mode == "token" else likeliest(candidates)
@@ -93,24 +101,24 @@ class Mixture:
         """What each of these passages answers alone, with only its share of the probability."""
 
         def alone(index: int) -> Steps[Candidate]:
-            source = self.sources[index]
-            reply, *_ = yield from source.propose()
-            yield from source.score([reply])
-            log_probability = float(self._log_prior[index] + source.log_probs(reply).sum())
-            return Candidate(reply, log_probability, np.eye(len(self.sources))[index])
+            conditional = self.conditionals[index]
+            reply, *_ = yield from conditional.propose()
+            yield from conditional.score([reply])
+            log_probability = float(self._log_prior[index] + conditional.log_probs(reply).sum())
+            return Candidate(reply, log_probability, np.eye(len(self.conditionals))[index])
 
         return together([alone(index) for index in indices])
 
     def no_answer(self, hit: Hit) -> Steps[float]:
         """The log odds that the generator finds no answer in this passage; 0 if it cannot say."""
         index = next(index for index, hits in enumerate(self._groups) if hit in hits)
-        odds = yield from self.sources[index].no_answer()
+        odds = yield from self.conditionals[index].no_answer()
         if odds is None and self.generator.can("doubt"):
-            odds = yield from self._source([hit], "doubt", Decoding(), "sequence").no_answer()
+            odds = yield from self._conditional([hit], "doubt", Decoding(), "sequence").no_answer()
         return odds or 0.0
 
     def text(self, candidate: Candidate) -> str:
-        return respelled(self.sources[0].text(candidate.reply), self.retrieved.hits)
+        return respelled(self.conditionals[0].text(candidate.reply), self.retrieved.hits)
 
     def weighed(self, candidate: Candidate) -> list[WeighedPassage]:
         """Each passage's prior and posterior. Passages that share one prompt share its weight."""
@@ -138,7 +146,9 @@ class Mixture:
         if (posteriors := candidate.token_posteriors) is None:
             return []
         text, tokens = self.text(candidate), candidate.reply
-        ends = np.array([len(self.sources[0].text(tokens[: i + 1])) for i in range(len(tokens))])
+        ends = np.array(
+            [len(self.conditionals[0].text(tokens[: i + 1])) for i in range(len(tokens))]
+        )
         # Respelling may have changed the length a little.
         ends = ends * len(text) / max(ends[-1], 1)
         by_word = []
@@ -152,21 +162,21 @@ class Mixture:
             spans.append(Span(run[0].start(), run[-1].end(), passage, share))
         return spans
 
-    def _source(
+    def _conditional(
         self, hits: list[Hit], task: Task, decoding: Decoding, mode: Mode | Baseline
-    ) -> Source[Any]:
-        lead = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
-        passages = [(hit.context, hit.text) for hit in (*lead, *hits)]
+    ) -> Conditional[Any]:
+        bridge = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
+        passages = [(hit.context, hit.text) for hit in (*bridge, *hits)]
         question = self.retrieved.question
-        return self.generator.source(question, passages, task, decoding, mode, len(lead))
+        return self.generator.conditional(question, passages, task, decoding, mode, len(bridge))
 
 
 def rag_sequence(
-    sources: Sequence[Source[Any]], log_prior: Array, decoding: Decoding
+    conditionals: Sequence[Conditional[Any]], log_prior: Array, decoding: Decoding
 ) -> Steps[list[Candidate]]:
     """Each passage proposes answers, and the pooled candidates are ranked by their marginal."""
     prior, thorough = _kept_prior(log_prior, decoding), decoding.rescoring == "thorough"
-    proposals: dict[Source[Any], list[Any]] = {}
+    proposals: dict[Conditional[Any], list[Any]] = {}
     ranked: list[Candidate] = []
 
     def marginal(answers: list[Any], skip: int) -> tuple[Array, Array]:
@@ -187,17 +197,17 @@ def rag_sequence(
 
     count = marginals.passages_to_read(prior, 0.0) if decoding.stop_early else len(prior)
     while count:
-        wave = sources[len(proposals) : len(proposals) + count]
+        wave = conditionals[len(proposals) : len(proposals) + count]
         guess = ranked[0].reply if ranked else None
-        proposed = yield from together([source.propose(guess) for source in wave])
+        proposed = yield from together([conditional.propose(guess) for conditional in wave])
         proposals.update(zip(wave, proposed, strict=True))
         answers = list(dict.fromkeys(answer for own in proposals.values() for answer in own))
         if thorough:
             yield from score_all(list(proposals), answers)
         else:
-            yield from together([source.score(proposals[source]) for source in wave])
+            yield from together([conditional.score(proposals[conditional]) for conditional in wave])
 
-        skips = sources[0].skips(answers)
+        skips = conditionals[0].skips(answers)
         scores, posteriors = marginal(answers, skips[0])
         ranked = likeliest(map(Candidate, answers, scores.tolist(), posteriors))
         least = min(lead(answers, skip) for skip in skips)
@@ -206,11 +216,11 @@ def rag_sequence(
 
 
 def rag_token(
-    given: Sequence[Source[Any]], log_prior: Array, decoding: Decoding
+    given: Sequence[Conditional[Any]], log_prior: Array, decoding: Decoding
 ) -> Steps[list[Candidate]]:
     """One search runs over the mixed distribution. Its answer comes first, then the runners-up."""
-    sources, prior = cast(Sequence[TokenSource], given), _kept_prior(log_prior, decoding)
-    rules = sources[0].rules
+    conditionals, prior = cast(Sequence[TokenConditional], given), _kept_prior(log_prior, decoding)
+    rules = conditionals[0].rules
     # A beam's rank rests on whole scores, so only a greedy search can leave passages unread.
     lazy = decoding.stop_early and rules.beams == 1
     read = marginals.passages_to_read(prior, 0.0) if lazy else len(prior)
@@ -219,7 +229,9 @@ def rag_token(
         nonlocal read
         rows: list[Sequence[Row]] = []
         while len(rows) < read:
-            rows += yield from together([z.predict(prefixes) for z in sources[len(rows) : read]])
+            rows += yield from together(
+                [z.predict(prefixes) for z in conditionals[len(rows) : read]]
+            )
             mixed = rows[0]
             if read > 1:
                 mixed = list(marginals.rag_token_step(log_prior[:read], np.array(rows)))
@@ -231,16 +243,20 @@ def rag_token(
         return mixed
 
     def candidate(answer: Tokens) -> Candidate:
-        log_tokens = np.array([source.log_probs(answer) for source in sources[:read]])
+        log_tokens = np.array(
+            [conditional.log_probs(answer) for conditional in conditionals[:read]]
+        )
         log_probability, posteriors = marginals.rag_token(log_prior[:read], log_tokens)
         return Candidate(answer, log_probability, posteriors.mean(axis=1), posteriors)
 
     answers = yield from beam_search(predict, rules)
     if rules.beams == 1 and read > 1:
         # A greedy search has no runners-up. What the next passages would say alone stands in.
-        own = yield from together([source.propose(answers[0]) for source in sources[:2]])
+        own = yield from together(
+            [conditional.propose(answers[0]) for conditional in conditionals[:2]]
+        )
         answers = list(dict.fromkeys([*answers, *(proposed[0] for proposed in own)]))
-    yield from score_all(sources[:read], answers)
+    yield from score_all(conditionals[:read], answers)
     winner, *others = map(candidate, answers)
     return [winner, *(likeliest(others) if rules.beams == 1 else others)]
 

@@ -75,15 +75,15 @@ def write_questions(generator: Generator, hits: Sequence[Hit]) -> list[tuple[Hit
     """A passage, a question and its answer, for each passage that yields a usable one."""
     _check_able(generator)
     facts = [(hit, fact) for hit in hits if (fact := _fact(hit))]
-    sources = [
-        generator.source(fact, [(hit.context, hit.text)], "question", _GREEDY)
+    conditionals = [
+        generator.conditional(fact, [(hit.context, hit.text)], "question", _GREEDY)
         for hit, fact in facts
     ]
-    written = run(together([source.propose() for source in sources]))
+    written = run(together([conditional.propose() for conditional in conditionals]))
     return [
         (hit, question, fact)
-        for (hit, fact), source, (reply, *_) in zip(facts, sources, written, strict=True)
-        if _asks_for(fact, question := source.text(reply))
+        for (hit, fact), conditional, (reply, *_) in zip(facts, conditionals, written, strict=True)
+        if _asks_for(fact, question := conditional.text(reply))
     ]
 
 
@@ -96,17 +96,17 @@ def standalone(generator: Generator, question: str, history: Sequence[Turn]) -> 
     # A small model would work the conversation into any question.
     if len(question) > _MAX_CHARACTERS or not (leans or generator.can("sentences")):
         return question
-    source = generator.source(question, turns, "rewrite", _GREEDY)
-    if _is_faithful(written := source.text(run(source.propose())[0]), question, turns):
+    conditional = generator.conditional(question, turns, "rewrite", _GREEDY)
+    if _is_faithful(written := conditional.text(run(conditional.propose())[0]), question, turns):
         return written
     # A small model writes badly, but can still tell which of the possible rewritings fits.
     candidates = [
         each for each in _rewritings(question, turns) if _is_faithful(each, question, turns)
     ]
-    replies = list(map(source.reply, candidates))
+    replies = list(map(conditional.reply, candidates))
     replies = replies[: bisect([*accumulate(map(len, replies))], _MAX_SCORED_TOKENS)]
-    run(source.score(replies))
-    scores = [source.log_probs(reply).mean() for reply in replies]
+    run(conditional.score(replies))
+    scores = [conditional.log_probs(reply).mean() for reply in replies]
     return candidates[int(np.argmax(scores))] if np.isfinite(scores).any() else question
 
 

@@ -1,4 +1,4 @@
-"""Turns the rows of a table or JSON file into documents. Doubt about its ACL refuses a row."""
+"""Turns the rows of a table or JSON file into documents. A row with an unclear ACL is refused."""
 
 import hashlib
 import re

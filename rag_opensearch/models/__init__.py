@@ -7,6 +7,7 @@ from rag_opensearch.models.protocols import (
     Reader,
     Reading,
     Reranker,
+    TokenizingModel,
     TokenModel,
     TokenRules,
     Traits,
@@ -21,5 +22,6 @@ __all__ = [
     "Reranker",
     "TokenModel",
     "TokenRules",
+    "TokenizingModel",
     "Traits",
 ]

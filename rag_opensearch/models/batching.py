@@ -5,6 +5,7 @@ calls that it needs and is sent their results, so `run` can make one batch of ev
 Read `yield from f()` as `await f()`, and `together` as `asyncio.gather`.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError
@@ -56,7 +57,9 @@ def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:
     return [results[index] for index in range(len(coroutines))]
 
 
-def until(cancelled: Callable[[], bool], steps: Steps[T], enter: Callable[..., Any]) -> Steps[T]:
+def until(
+    cancelled: Callable[[], bool], steps: Steps[T], enter: Callable[..., Any] = operator.call
+) -> Steps[T]:
     """`steps`, each run through `enter`. Once cancelled, it raises in place of the next."""
     replies = None
     while not cancelled():

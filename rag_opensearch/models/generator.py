@@ -1,4 +1,4 @@
-"""One face for every reader and token model, so that nothing above `models` asks which it has."""
+"""One interface over readers and token models, so that nothing above `models` asks which it has."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models.batching import Batched, Steps, call
-from rag_opensearch.models.manifest import Trained
 from rag_opensearch.models.prompts import NO_ANSWER
 from rag_opensearch.models.protocols import (
     Passages,
@@ -23,7 +22,8 @@ from rag_opensearch.models.protocols import (
     TokenRules,
     Traits,
 )
-from rag_opensearch.models.search import NoAnswerSource, Source, TokenSource
+from rag_opensearch.models.search import Conditional, NoAnswerConditional, TokenConditional
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.settings import Decoding
 from rag_opensearch.types import Baseline, Mode
 
@@ -54,7 +54,7 @@ class Generator:
             )
         return mode
 
-    def source(
+    def conditional(
         self,
         question: str,
         passages: Passages,
@@ -62,19 +62,19 @@ class Generator:
         decoding: Decoding,
         mode: Mode | Baseline = "sequence",
         shared: int = 0,
-    ) -> Source[Any]:
-        """A prompt that is ready to be decoded. In the mode `token` it is a `TokenSource`."""
+    ) -> Conditional[Any]:
+        """A prompt that is ready to be decoded. In the mode `token` it is a `TokenConditional`."""
         rules = self.rules(decoding)
         prompt = Prompt(question, passages, task, rules.max_tokens, mode, shared)
         # A model that can do both goes token by token only where passages score each other.
         rescored = (task, mode, decoding.rescoring) == ("answer", "sequence", "thorough")
         if self._tokens is None or (self._reader and mode != "token" and not rescored):
-            return ReaderSource(self._read, prompt)
+            return ReaderConditional(self._read, prompt)
         prepared = self._tokens.prepare(prompt)
         if task == "doubt":
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
-            return NoAnswerSource(self._tokens, prepared, rules, refusal)
-        return TokenSource(self._tokens, prepared, rules)
+            return NoAnswerConditional(self._tokens, prepared, rules, refusal)
+        return TokenConditional(self._tokens, prepared, rules)
 
     def rules(self, decoding: Decoding) -> TokenRules:
         """The model's settings, with the caller's choices as far as the model allows them."""
@@ -97,7 +97,7 @@ class Generator:
         return readings
 
 
-class ReaderSource(Source[str]):
+class ReaderConditional(Conditional[str]):
     """One call to a `Reader` tells everything about the prompt."""
 
     def __init__(self, read: Batched, prompt: Prompt) -> None:

@@ -1,14 +1,11 @@
-"""The description in an exported model's folder, and whom a trained generator may answer."""
+"""The description in an exported model's folder."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Final, Literal, Self
 
-from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, Principal, StoredAcl
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.protocols import Task
 from rag_opensearch.types import Mode
 
 FORMAT: Final = 4
@@ -71,7 +68,7 @@ class RerankerManifest(Manifest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GeneratorManifest(Manifest):
+class Seq2SeqManifest(Manifest):
     role: ClassVar[Role] = "generator"
     kind: ClassVar[str] = "seq2seq"
 
@@ -138,63 +135,3 @@ def damaged(folder: Path, cause: Exception) -> ModelError:
         f"The exported model in {folder} cannot be read ({cause}). "
         "Delete that folder and export the model again."
     )
-
-
-@dataclass(frozen=True)
-class Trained:
-    """What a trained generator has seen, which its weights can repeat."""
-
-    asker: Asker
-    """Whose passages it was trained on."""
-    restricted: bool
-    """Whether any of them was hidden from someone."""
-    task: Task
-    denied: frozenset[str] = frozenset()
-    """The entries of their ACLs' deny lists."""
-
-    @property
-    def stored(self) -> dict[str, Any]:
-        seen = {"restricted": self.restricted, "task": self.task, "denied": sorted(self.denied)}
-        return {"reader": stored_asker(self.asker), **seen}
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        named = stored["reader"]
-        asker = UNRESTRICTED if named == UNRESTRICTED.value else Principal(**named)
-        restricted, denied = stored["restricted"] is not False, frozenset(stored["denied"])
-        return cls(asker, restricted, stored["task"], denied)
-
-    def serves(self, asker: Asker | None, shared: Acl | None) -> bool:
-        """`None` is an asker who is not known, such as one behind the plugin."""
-        if not self.restricted or asker is UNRESTRICTED or (shared and is_open(shared)):
-            return True
-        if not isinstance(asker, Principal):
-            return False
-        return self._is_trainer(asker) or (shared is not None and self._is_shared(asker, shared))
-
-    def _is_shared(self, asker: Principal, shared: Acl) -> bool:
-        """A grant to a user or a group lifts neither the passages' denials nor their tenant."""
-        if shared.public:
-            return shared.access(asker).visible
-        own = self.asker.tenant if isinstance(self.asker, Principal) else None
-        within = replace(shared, tenant=shared.tenant or own)
-        denials = StoredAcl(deny=self.denied, public=True)
-        return within.access(asker).visible and denials.access(asker).visible
-
-    def _is_trainer(self, asker: Principal) -> bool:
-        """One who has left a group since has lost what that group could see."""
-        trainer = self.asker
-        return (
-            isinstance(trainer, Principal)
-            and (asker.user, asker.tenant) == (trainer.user, trainer.tenant)
-            and set(asker.groups) >= set(trainer.groups)
-        )
-
-
-def stored_asker(asker: Asker) -> object:
-    return asdict(asker) if isinstance(asker, Principal) else asker.value
-
-
-def is_open(acl: Acl) -> bool:
-    """Whether everyone may see it."""
-    return acl.public and not acl.deny and acl.tenant is None

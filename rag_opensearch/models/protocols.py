@@ -43,6 +43,7 @@ class Encoder(Protocol):
     """An index refuses an encoder of another name, so change it whenever the vectors change."""
     dimension: int
     unit_vectors: bool = True
+    """Whether each vector has length 1. Cosines lie close together, so their prior is sharpened."""
     weight: float = 0.0
     """How much its own prior counts beside a reranker's. 0 unless it was trained."""
 
@@ -170,10 +171,11 @@ class TokenModel(Protocol):
 
     @abstractmethod
     def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[Row | RagError]:
-        """log p(y_i | x, z, y_<i) for each (state, y_<i)."""
+        """log p(y_i | x, z, y_<i) for each (state, y_<i). A prefix lacks `rules.start`."""
 
     @abstractmethod
-    def text(self, tokens: Tokens) -> str: ...
+    def text(self, tokens: Tokens) -> str:
+        """The reply as text, without control tokens such as the `rules.end` that closes it."""
 
 
 class TokenizingModel(TokenModel, Protocol):

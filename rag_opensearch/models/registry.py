@@ -33,6 +33,7 @@ from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker
 from rag_opensearch.models.onnx.extractive import ExtractiveReader
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.own import CheckedEncoder, Name, check_given
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import (
     OWN_ENCODER,
@@ -45,8 +46,6 @@ from rag_opensearch.models.protocols import (
 from rag_opensearch.settings import NO_RERANKER, PROFILES, Endpoint, Profile
 from rag_opensearch.types import EncoderIdentity
 
-Name = str | Path | None
-
 GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
     "seq2seq": Seq2SeqModel,
     "chat": ChatModel,
@@ -55,13 +54,6 @@ GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
 """The back end for each `kind` of exported generator."""
 KEPT_ENCODERS: Final = 2
 """The one that serves, and the one that a swap or a rollback will call for."""
-# What a user's own object must have, for each argument of `Rag` that takes one.
-_REQUIRED: Final = {
-    "encoder": ("name", "dimension", *(name for name in vars(Encoder) if name[0] != "_")),
-    "reranker": ("name", "score"),
-    "generator": ("name", "read"),
-    "checker": ("check", "fits"),
-}
 
 
 class Models:
@@ -82,7 +74,7 @@ class Models:
         if endpoint and "generator" in given:
             raise InputError("An endpoint takes the generator's place. Name only one of them.")
         for role, model in {**given, "models": bundle}.items():
-            _check_given(role, model)
+            check_given(role, model)
         bundled, names = Bundle("default"), dict[str, str]()
         if bundle is not None:
             bundled, names = read_bundle(Path(bundle).expanduser().absolute())
@@ -94,6 +86,8 @@ class Models:
         self.runtime, self.notify = runtime, runtime.notify
         self.endpoint, self._share_with = endpoint, share_with
         self._own: dict[str, Any] = {r: m for r, m in given.items() if not isinstance(m, Name)}
+        if "encoder" in self._own:
+            self._own["encoder"] = CheckedEncoder(self._own["encoder"])
         self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
@@ -237,9 +231,12 @@ class Models:
             kind = PrefillEndpoint if self.endpoint.prefill else EndpointReader
             return kind(self.endpoint, self.notify)
         folder = self._folder("generator")
-        if (load := GENERATORS.get(read_manifest(folder, "generator")["kind"])) is None:
-            raise ModelError(f"{folder} holds a newer kind of generator. Upgrade rag-opensearch.")
-        return load(folder, self.runtime)
+        if (name := read_manifest(folder, "generator")["kind"]) not in GENERATORS:
+            raise ModelError(
+                f"{folder} holds a generator of the kind {name!r}, and this release loads "
+                f"{', '.join(GENERATORS)}. Upgrade rag-opensearch."
+            )
+        return GENERATORS[name](folder, self.runtime)
 
     def _load_encoder(self, folder: Path) -> Encoder:
         if (encoder := self._encoders.get(folder)) is not None:
@@ -264,18 +261,3 @@ class Models:
             name, partner = of_index.name, of_index.query_encoder
         partner = self._names.get("query_encoder", partner)
         return exported("encoder", name, self.notify, partner)
-
-
-def _check_given(role: str, model: object) -> None:
-    is_name = isinstance(model, Name) and role != "checker"
-    if is_name or (role == "generator" and isinstance(model, TokenModel)):
-        return
-    if role not in _REQUIRED:
-        raise InputError(f"`{role}` must be a name or a folder, not {type(model).__name__}.")
-    if missing := [name for name in _REQUIRED[role] if not hasattr(model, name)]:
-        protocol = "Reader" if role == "generator" else role.title()
-        choices = "" if role == "checker" else "a name or a folder, or "
-        raise InputError(
-            f"`{role}` must be {choices}a subclass of rag_opensearch.models.{protocol}. "
-            f"This {type(model).__name__} has no `{missing[0]}`."
-        )

@@ -8,6 +8,7 @@ from typing import Any, Final, Generic, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from rag_opensearch.errors import ModelError
 from rag_opensearch.models.batching import Steps, call, together
 from rag_opensearch.models.protocols import Row, TokenizingModel, TokenModel, TokenRules
 from rag_opensearch.types import Tokens
@@ -15,15 +16,16 @@ from rag_opensearch.types import Tokens
 # These bound the rows of log-probabilities that are in memory at once.
 _SCORED_TOGETHER: Final = 8
 _PREFIXES_AT_ONCE: Final = 48
+_ROUNDING: Final = 0.01
 
 Reply = TypeVar("Reply")
 Predict = Callable[[list[Tokens]], Steps[Sequence[Row]]]
 
 
-class Source(ABC, Generic[Reply]):
-    """One prompt, and what the model has said about it so far. Nothing is run until it is needed.
+class Conditional(ABC, Generic[Reply]):
+    """p(y | x, z) for one prompt, as far as it is known. Nothing is run until it is needed.
 
-    A reply is tokens or text, as suits the model. Sources of one question score each other's.
+    A reply is tokens or text, as suits the model. Conditionals of one question score each other's.
     """
 
     vote: bool = False
@@ -61,17 +63,19 @@ class Source(ABC, Generic[Reply]):
         return True
 
     def skips(self, replies: Collection[Reply]) -> tuple[int, ...]:
-        """How many leading terms RAG-Sequence leaves out: first now, then as it may turn out."""
+        """Leading tokens left unscored: how many now, then any count that may yet apply."""
         return (0,)
 
 
-def score_all(sources: Sequence[Source[Reply]], replies: Collection[Reply]) -> Steps[None]:
-    for start in range(0, len(sources), _SCORED_TOGETHER):
-        group = sources[start : start + _SCORED_TOGETHER]
-        yield from together([source.score(replies) for source in group])
+def score_all(
+    conditionals: Sequence[Conditional[Reply]], replies: Collection[Reply]
+) -> Steps[None]:
+    for start in range(0, len(conditionals), _SCORED_TOGETHER):
+        group = conditionals[start : start + _SCORED_TOGETHER]
+        yield from together([conditional.score(replies) for conditional in group])
 
 
-class TokenSource(Source[Tokens]):
+class TokenConditional(Conditional[Tokens]):
     def __init__(self, model: TokenModel, prepared: Any, rules: TokenRules) -> None:
         self._model, self._prepared, self.rules = model, prepared, rules
         self._state: Sequence[Any] = ()
@@ -156,13 +160,17 @@ class TokenSource(Source[Tokens]):
     def _rows(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
         if not self._state:
             self._state = yield from call(self._model.encode, [self._prepared], costly=True)
-        return (yield from call(self._model.predict, [(self._state[0], y) for y in prefixes]))
+        given = yield from call(self._model.predict, [(self._state[0], y) for y in prefixes])
+        rows = list(map(np.asarray, given))
+        if not all(row.ndim == 1 and row.max() < _ROUNDING for row in rows):
+            raise ModelError("A token model must predict rows of log-probabilities, not logits.")
+        return rows
 
     def _note(self, prefix: Tokens, row: Row, tokens: list[int]) -> None:
         self._noted.setdefault(prefix, {}).update(zip(tokens, row[tokens].tolist(), strict=True))
 
 
-class NoAnswerSource(TokenSource):
+class NoAnswerConditional(TokenConditional):
     """For a prompt that lets the model refuse, by starting its reply with the tokens `refusal`.
 
     One pass gives both the odds of that, and p(y | x, z) given that it does not refuse.

@@ -1,1 +1,1 @@
-"""Long jobs on a whole index: attach, sync, reindex and doctor."""
+"""`Index`, and the long jobs on one: folders, attach, sync, reindex and doctor."""

@@ -21,8 +21,9 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
+from rag_opensearch.models.own import Name
 from rag_opensearch.models.protocols import Encoder
-from rag_opensearch.models.registry import Models, Name
+from rag_opensearch.models.registry import Models
 from rag_opensearch.operations.reindex import (
     CopyProgress,
     IndexSpec,
@@ -74,8 +75,8 @@ class Index:
         self._url, self._connection = url, connection
         self._lock = Lock()
         self._store: Store | None = None
-        # The caller's choices are checked once against a corpus. After that, a reindex of it
-        # overrules them, so that a running service follows it. A corpus is named by its records.
+        # The caller's encoder and settings must fit the index once. If it is then reindexed, its
+        # new ones replace them, so that a running service follows. These hold `Layout.records`.
         self._encoder_checked: str | None = None
         self._settings_checked: set[str] = set()
 

@@ -11,10 +11,11 @@ from typing import Final
 
 from rag_opensearch.errors import InputError, check_count, check_text
 from rag_opensearch.models.protocols import Reranker
-from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Timings, bm25, fuse, rank_hits, stage
+from rag_opensearch.retrieval.ranking import RERANK_MARGIN, bm25, fuse, rank_hits
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_K
 from rag_opensearch.text import keywords, sentence_spans
+from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Document, Hit, Retrieved
 
 SHORTLIST: Final = 12

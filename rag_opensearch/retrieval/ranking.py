@@ -1,19 +1,17 @@
 """Ranks a question's hits, and gives the prior p(z|x): a softmax over the visible passages."""
 
 import math
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Final
 
 import numpy as np
-from opentelemetry import trace
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.text import keywords, sentence_spans
+from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Retrieved
 
 RERANK_MARGIN: Final = 3
@@ -33,9 +31,8 @@ _K1, _B = 1.2, 0.75
 _CONVINCING: Final = 4.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
-Lifts = dict[tuple[str, int], float]
+Bonuses = dict[tuple[str, int], float]
 """What is added to the reranker's logit, by a passage's document and end."""
-Timings = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -47,10 +44,12 @@ class Reranking:
     timings: Timings
     bridge: Hit | None = None
     """It goes before each passage, as it will for the generator."""
-    lifts: Lifts = field(default_factory=dict)
+    bonuses: Bonuses = field(default_factory=dict)
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
-        return [replace(hit, score=self._lifted(hit)) for hit in self._top(self._scored(hits), k)]
+        return [
+            replace(hit, score=self._with_bonus(hit)) for hit in self._top(self._scored(hits), k)
+        ]
 
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
@@ -59,7 +58,7 @@ class Reranking:
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
-        log_prior = log_softmax(list(map(self._lifted, hits)), RERANKER_TEMPERATURE)
+        log_prior = log_softmax(list(map(self._with_bonus, hits)), RERANKER_TEMPERATURE)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
     def _read_again(self, hit: Hit) -> Hit:
@@ -87,11 +86,11 @@ class Reranking:
             raise ModelError(f"{self.reranker.name} must give one finite score for each passage.")
         return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
 
-    def _lifted(self, hit: Hit) -> float:
-        return hit.score + self.lifts.get((hit.doc_id, hit.end), 0.0)
+    def _with_bonus(self, hit: Hit) -> float:
+        return hit.score + self.bonuses.get((hit.doc_id, hit.end), 0.0)
 
     def _top(self, hits: list[Hit], k: int) -> list[Hit]:
-        return sorted(hits, key=lambda hit: -self._lifted(hit))[:k]
+        return sorted(hits, key=lambda hit: -self._with_bonus(hit))[:k]
 
 
 def rank_hits(
@@ -112,8 +111,8 @@ def dense_temperature(unit_vectors: bool) -> float:
     return COSINE_TEMPERATURE if unit_vectors else INNER_PRODUCT_TEMPERATURE
 
 
-def lifts(dense: Sequence[Hit], scale: float) -> Lifts:
-    """A trained encoder's say in the reranker's order, which would otherwise undo its learning.
+def encoder_bonuses(dense: Sequence[Hit], scale: float) -> Bonuses:
+    """What a trained encoder adds to each logit, or the reranker would undo what it learnt.
 
     A passage that only BM25 found gets none, like the last that the encoder found.
     """
@@ -150,26 +149,6 @@ def bm25(question: list[str], texts: Sequence[list[str]]) -> list[float]:
         )
         for each, found in zip(texts, counts, strict=True)
     ]
-
-
-def start_span(name: str) -> trace.Span:
-    return trace.get_tracer("rag_opensearch").start_span(f"rag.{name}")
-
-
-@contextmanager
-def stage(timings: Timings, name: str) -> Iterator[None]:
-    """Time a stage, for the answer's `timings` and as an OpenTelemetry span."""
-    began = time.perf_counter()
-    span = start_span(name)
-    try:
-        yield
-    except Exception as error:
-        # Only its kind: the message may quote the question.
-        span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-        raise
-    finally:
-        span.end()
-    timings[name] = timings.get(name, 0.0) + time.perf_counter() - began
 
 
 def nearest_sentence(question: str, text: str) -> tuple[int, int] | None:

@@ -9,18 +9,12 @@ from rag_opensearch.acl import Asker
 from rag_opensearch.errors import InputError, check_choice, check_count, check_text
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
-from rag_opensearch.retrieval.ranking import (
-    RERANK_MARGIN,
-    Reranking,
-    Timings,
-    fuse,
-    log_softmax,
-    stage,
-)
+from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_asker
 from rag_opensearch.text import keywords, names_in, numbers
+from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Request, Retrieval, Retrieved, Turn
 
 CANDIDATES: Final = 20
@@ -58,10 +52,10 @@ class Retriever:
     reranker: Reranker | None
 
     def search(self, request: Request) -> list[Hit]:
-        hits, lifts = self._candidates(request, {})
+        hits, bonuses = self._candidates(request, {})
         if self.reranker is None:
             return hits[: request.k]
-        return Reranking(self.reranker, request.question, {}, lifts=lifts).best(hits, request.k)
+        return Reranking(self.reranker, request.question, {}, bonuses=bonuses).best(hits, request.k)
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
@@ -79,25 +73,25 @@ class Retriever:
         words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
         wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
         source = first.hits[0]
-        found, lifts = self._candidates(wider, timings)
+        found, bonuses = self._candidates(wider, timings)
         hits = [
             hit
             for hit in found
             if (hit.doc_id, hit.end) != (source.doc_id, source.end)
             and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
         ]
-        return replace(self._weighed(request, hits, lifts, timings, bridge), bridge=bridge)
+        return replace(self._weighed(request, hits, bonuses, timings, bridge), bridge=bridge)
 
     def _weighed(
         self,
         request: Request,
         hits: list[Hit],
-        lifts: ranking.Lifts,
+        bonuses: ranking.Bonuses,
         timings: Timings,
         bridge: Hit | None = None,
     ) -> Retrieved:
         if self.reranker is not None:
-            reranking = Reranking(self.reranker, request.question, timings, bridge, lifts)
+            reranking = Reranking(self.reranker, request.question, timings, bridge, bonuses)
             return reranking.judged(hits, request.k)
         hits = hits[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
@@ -107,7 +101,7 @@ class Retriever:
             log_prior = ranking.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)
 
-    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Lifts]:
+    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Bonuses]:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -122,13 +116,13 @@ class Retriever:
                 k=max(request.k + RERANK_MARGIN, CANDIDATES) if hybrid else request.k,
                 filter=request.filter,
             )
-        lifts = {}
+        bonuses = {}
         if self.encoder is not None and self.encoder.weight:
             temperature = ranking.dense_temperature(self.encoder.unit_vectors)
-            lifts = ranking.lifts(found.dense, self.encoder.weight / temperature)
+            bonuses = ranking.encoder_bonuses(found.dense, self.encoder.weight / temperature)
         if not hybrid:
-            return found.dense or found.lexical, lifts
-        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN], lifts
+            return found.dense or found.lexical, bonuses
+        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN], bonuses
 
 
 def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:

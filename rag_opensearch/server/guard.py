@@ -1,31 +1,22 @@
-"""What every request passes before its route: credentials, then the rate, then the body.
-
-The parts that several routes' bodies share are here too.
-"""
+"""What every request passes before its route: credentials, then the rate, then the body."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
 from typing import Annotated, Any, Final, TypeVar
 
 from fastapi import APIRouter, Depends, Request, Response, Security
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.jsonl import parse_json
-from rag_opensearch.generation.verify import check_claim
-from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.server.auth import Caller, Right
 from rag_opensearch.server.problems import Problem, Refusal, refusal_for
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_HEADER_BYTES, is_loopback
-from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
-from rag_opensearch.types import Turn
 
 T = TypeVar("T")
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
@@ -42,7 +33,6 @@ _HEADERS: Final = {
         "img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     ),
 }
-_LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
 
 
 def router(right: Right | None, max_bytes: int = 0) -> APIRouter:
@@ -95,53 +85,6 @@ async def _caller(request: Request) -> Caller:
 
 TheService = Annotated[Service, Depends(_service)]
 TheCaller = Annotated[Caller, Depends(_caller)]
-
-
-class Body(BaseModel):
-    """An unknown key is refused, so a misspelt `filter` or a smuggled `user` is never ignored."""
-
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: object) -> object:
-        # Pydantic's own check builds an error for every unknown key, however many.
-        for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                known = ", ".join(cls.model_fields)
-                raise ValueError(f"The key `{ascii(key[:100])[1:-1]}` is unknown. Use {known}")
-        return given
-
-
-def _checked_by(check: Callable[[str], object]) -> AfterValidator:
-    def validate(text: str) -> str:
-        check(text)
-        return text
-
-    return AfterValidator(validate)
-
-
-QuestionText = Annotated[str, _checked_by(check_question), _LENGTH]
-ClaimText = Annotated[str, _checked_by(check_claim), _LENGTH]
-AnswerText = Annotated[str, _checked_by(partial(check_question, what="answer")), _LENGTH]
-
-
-class EarlierTurn(Body):
-    question: str = Field(max_length=MAX_TURN_LENGTH)
-    answer: Annotated[str, Field(max_length=MAX_TURN_LENGTH)] | None = None
-
-    def turn(self) -> Turn:
-        return Turn(self.question, self.answer)
-
-
-History = Annotated[
-    list[EarlierTurn],
-    Field(
-        max_length=MAX_TURNS,
-        fail_fast=True,
-        description="The turns that the question follows up, the oldest first.",
-    ),
-]
 
 
 class _ReadRequest(Request):

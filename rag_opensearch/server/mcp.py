@@ -17,8 +17,8 @@ from pydantic import Field
 from rag_opensearch.acl import Principal
 from rag_opensearch.rag import Rag
 from rag_opensearch.server.auth import Caller
-from rag_opensearch.server.guard import History
 from rag_opensearch.server.problems import refusal_for
+from rag_opensearch.server.routes import History
 from rag_opensearch.server.telemetry import Audit
 from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.store.filters import translate_filter

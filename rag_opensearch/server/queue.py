@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from rag_opensearch.retrieval.ranking import start_span
 from rag_opensearch.server.problems import Refusal
+from rag_opensearch.tracing import start_span
 
 T = TypeVar("T")
 

@@ -19,7 +19,6 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.generation.pending import Pending
 from rag_opensearch.rag import Rag
-from rag_opensearch.retrieval.ranking import start_span
 from rag_opensearch.server.auth import Authenticator, Caller
 from rag_opensearch.server.calibrations import Calibrations
 from rag_opensearch.server.problems import Refusal, log
@@ -27,6 +26,7 @@ from rag_opensearch.server.queue import Job, RateLimiter, WorkQueue, run_calls
 from rag_opensearch.server.settings import Demo, ServiceSettings
 from rag_opensearch.server.telemetry import STDOUT, Audit, Metrics
 from rag_opensearch.settings import Decoding
+from rag_opensearch.tracing import start_span
 from rag_opensearch.types import (
     Citation,
     DocumentText,

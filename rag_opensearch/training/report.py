@@ -14,7 +14,7 @@ from rag_opensearch.evaluation.metrics import Estimate, exact_match, f1, paired_
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.rag import Rag
-from rag_opensearch.retrieval.ranking import lifts
+from rag_opensearch.retrieval.ranking import encoder_bonuses
 from rag_opensearch.settings import Decoding
 from rag_opensearch.training.data import Candidates, is_relevant, label_of
 from rag_opensearch.types import Filter
@@ -136,10 +136,10 @@ def best_encoder_weight(
         return _USUAL_WEIGHT
     rows = []
     for question, found in candidates:
-        hits, lifted = found.hits[:_RERANKED], lifts(found.dense, 1 / temperature)
+        hits, bonuses = found.hits[:_RERANKED], encoder_bonuses(found.dense, 1 / temperature)
         if any(holding := [is_relevant(hit, question) for hit in hits]):
             logits = reranker.score(question.text, [(hit.context, hit.text) for hit in hits])
-            own = np.array([lifted.get((hit.doc_id, hit.end), 0.0) for hit in hits])
+            own = np.array([bonuses.get((hit.doc_id, hit.end), 0.0) for hit in hits])
             rows.append((logits, own, holding))
 
     def likelihood(weight: float) -> float:

@@ -21,9 +21,10 @@ from rag_opensearch.errors import ConflictError, InputError, check_instance
 from rag_opensearch.evaluation.calibrating import refit, starting_point, written_questions
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.folders import Bundle, check_destination, write_bundle
-from rag_opensearch.models.manifest import EncoderManifest, stored_asker
+from rag_opensearch.models.manifest import EncoderManifest
 from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.models.registry import Models
+from rag_opensearch.models.trained import stored_asker
 from rag_opensearch.operations.index import Index
 from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Training

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Decoding
+from rag_opensearch.generation import marginals
 from rag_opensearch.generation.mixture import rag_sequence, rag_token
 from rag_opensearch.models import Reader, Reading
 from rag_opensearch.models.batching import run, together
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import TokenRules
-from rag_opensearch.models.search import NoAnswerSource, TokenSource
+from rag_opensearch.models.search import NoAnswerConditional, TokenConditional
 
 END, LENGTH = 0, 3
 READ_ALL = {"prior_mass": 1, "stop_early": False}
@@ -50,8 +51,8 @@ class Toy:
 
     def steps(self, algorithm, rules=None, **decoding):
         rules = TokenRules(start=END, end=END, max_tokens=LENGTH, **(rules or {}))
-        sources = [TokenSource(self, (z,), rules) for z in range(len(self.prior))]
-        return algorithm(sources, np.log(self.prior), Decoding(**decoding))
+        conditionals = [TokenConditional(self, (z,), rules) for z in range(len(self.prior))]
+        return algorithm(conditionals, np.log(self.prior), Decoding(**decoding))
 
     def decode(self, algorithm, rules=None, **decoding):
         self.reads.clear()
@@ -175,8 +176,8 @@ def test_each_passage_is_encoded_once(algorithm):
 @pytest.mark.parametrize("algorithm", [rag_sequence, rag_token])
 def test_a_passage_whose_prior_underflows_does_no_harm(algorithm):
     toy, rules = Toy(0), TokenRules(start=END, end=END, max_tokens=LENGTH)
-    sources = [TokenSource(toy, (z,), rules) for z in range(2)]
-    winner = run(algorithm(sources, np.array([0.0, -800.0]), Decoding(**READ_ALL)))[0]
+    conditionals = [TokenConditional(toy, (z,), rules) for z in range(2)]
+    winner = run(algorithm(conditionals, np.array([0.0, -800.0]), Decoding(**READ_ALL)))[0]
     assert winner.reply == greedy(lambda y: toy.next(0, y))
     assert winner.posterior == pytest.approx([1, 0])
 
@@ -196,10 +197,13 @@ def test_searches_run_together_share_passes_and_keep_their_results():
 
 @pytest.mark.parametrize("refusal", [(1,), (1, 2)])
 @pytest.mark.parametrize("seed", range(4))
-def test_a_doubting_source_gives_the_distribution_without_the_refusal(seed, refusal):
+def test_a_prompt_that_may_refuse_gives_the_distribution_without_the_refusal(seed, refusal):
     toy = Toy(seed, passages=1)
     rules = TokenRules(start=END, end=END, max_tokens=LENGTH)
-    plain, doubting = TokenSource(toy, (0,), rules), NoAnswerSource(toy, (0,), rules, refusal)
+    plain, doubting = (
+        TokenConditional(toy, (0,), rules),
+        NoAnswerConditional(toy, (0,), rules, refusal),
+    )
     others = [each for each in toy.answers() if each[: len(refusal)] != refusal]
     run(together([plain.score([refusal, *others]), doubting.score(others)]))
     doubt = np.exp(plain.log_probs(refusal).sum())
@@ -230,11 +234,18 @@ def test_a_readers_texts_are_marginalised_as_tokens_are_and_stop_as_safely():
         prior, rows = np.sort(random.dirichlet([0.5] * 6))[::-1], random.dirichlet([0.5] * 4, 6)
         winners = []
         for decoding in Decoding(**READ_ALL), Decoding(prior_mass=1):
-            source = Generator(Table(rows)).source
-            sources = [source("q", [("", str(z))], "answer", decoding) for z in range(6)]
-            winners.append(run(rag_sequence(sources, np.log(prior), decoding))[0])
+            conditional = Generator(Table(rows)).conditional
+            conditionals = [conditional("q", [("", str(z))], "answer", decoding) for z in range(6)]
+            winners.append(run(rag_sequence(conditionals, np.log(prior), decoding))[0])
         best = max(set(rows.argmax(axis=1)), key=(prior @ rows).__getitem__)
         assert [each.reply for each in winners] == ["abcd"[best]] * 2, seed
         assert winners[0].probability == pytest.approx((prior @ rows)[best])
         read += len(winners[1].posterior)
     assert read < 5 * 150
+
+
+def test_a_token_that_every_passage_rules_out_stays_impossible_in_the_mixture():
+    with np.errstate(divide="ignore"):
+        rows = np.log(np.array([[[0, 0.2, 0.8]], [[0, 1, 0]]], np.float32))
+    mixed = marginals.rag_token_step(np.log([0.75, 0.25]), rows)
+    assert np.exp(mixed[0]) == pytest.approx([0, 0.4, 0.6])

@@ -14,7 +14,7 @@ from rag_opensearch.models.export.generator import export_generator, token_rules
 from rag_opensearch.models.onnx import decoder
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
-from rag_opensearch.models.search import TokenSource
+from rag_opensearch.models.search import TokenConditional
 from tests.support import checkpoints
 from tests.support.checkpoints import BEGIN, END, PAD
 
@@ -79,7 +79,7 @@ class Case:
     def decode(self, algorithm, models, settings, decoding):
         rules = token_rules(hf.GenerationConfig(**settings), models.reference.config)
         prior = self.scores.double().log_softmax(0).tolist()
-        sources = [TokenSource(models.ours, prompt, rules) for prompt in self.prompts]
+        sources = [TokenConditional(models.ours, prompt, rules) for prompt in self.prompts]
         return run(algorithm(sources, np.array(prior), decoding))
 
     def reference(self, kind, models):

@@ -27,7 +27,7 @@ from rag_opensearch.models.onnx.chat import ChatFormat, ChatModel
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.models.registry import Models
-from rag_opensearch.models.search import TokenSource
+from rag_opensearch.models.search import TokenConditional
 from tests.support import chat_checkpoints, checkpoints
 from tests.support.chat_checkpoints import END, END_OF_TEXT
 
@@ -76,7 +76,7 @@ class Pair:
 
     def decoded(self, algorithm, prompts, prior, beams):
         rules = Generator(self.ours).rules(Decoding(beams=beams, max_tokens=LONGEST))
-        sources = [TokenSource(self.ours, prompt, rules) for prompt in prompts]
+        sources = [TokenConditional(self.ours, prompt, rules) for prompt in prompts]
         return run(algorithm(sources, prior, READ_ALL))
 
 

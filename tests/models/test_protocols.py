@@ -16,7 +16,15 @@ from rag_opensearch.errors import (
     UnsuitedGeneratorError,
 )
 from rag_opensearch.generation.pending import Pending
-from rag_opensearch.models import Checker, Encoder, Reader, Reading, Reranker
+from rag_opensearch.models import (
+    Checker,
+    Encoder,
+    Reader,
+    Reading,
+    Reranker,
+    TokenModel,
+    TokenRules,
+)
 from tests.support.endpoint import LEAVE, TWELVE, TWENTY, passages
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
@@ -181,3 +189,53 @@ def test_what_a_reader_cannot_do_is_refused(durations, tmp_path):
 def test_an_object_of_another_kind_is_refused_at_once(role):
     with pytest.raises(InputError, match=rf"`{role}` must be .* has no `"):
         Rag(**{role: Verbatim() if role != "checker" else Overlap()})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda vectors: vectors[:, 1:], "64 finite numbers"),
+        (lambda vectors: vectors[1:], "64 finite numbers"),
+        (lambda vectors: vectors * np.nan, "64 finite numbers"),
+        (lambda vectors: vectors * 7, "not of length 1"),
+    ],
+)
+def test_an_encoders_wrong_vectors_are_named_and_not_stored(
+    opensearch_url, index_name, spoil, cause
+):
+    encoder = Words()
+    encoder.encode_passages = lambda texts: spoil(Words().encode_passages(texts))
+    with Rag(index_name, url=opensearch_url, encoder=encoder) as rag:
+        with pytest.raises(ModelError, match=cause):
+            rag.ingest(DOCUMENTS)
+        assert rag.status(STAFF).documents == 0
+        encoder.encode_passages = lambda texts: Words().encode_passages(texts).tolist()
+        assert rag.ingest(DOCUMENTS).written == 3
+
+
+class Counting(TokenModel):
+    """Says "20" and ends. Its start token can never be generated."""
+
+    name, rules, shift = "counting", TokenRules(start=0, end=1), 0
+
+    def prepare(self, prompt):
+        return prompt
+
+    def encode(self, inputs):
+        return inputs
+
+    def predict(self, queries):
+        rows = [[-math.inf, *((0, -9) if prefix else (-9, 0))] for _, prefix in queries]
+        return [[float(each + self.shift) for each in row] for row in rows]
+
+    def text(self, tokens):
+        return "20" * tokens.count(2)
+
+
+@pytest.mark.parametrize("mode", ["sequence", "token"])
+def test_a_token_model_runs_in_both_modes_and_logits_are_refused(mode):
+    model, found = Counting(), passages((TWENTY, 0.5), (TWELVE, 0.5))
+    assert Rag(generator=model).answer(found, mode=mode, decoding=Decoding(beams=2)).text == "20"
+    model.shift = 5
+    with pytest.raises(ModelError, match="not logits"):
+        Rag(generator=model).answer(found, mode=mode)

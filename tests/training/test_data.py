@@ -9,7 +9,7 @@ from rag_opensearch import UNRESTRICTED, Acl, Hit, Principal, RagError
 from rag_opensearch.acl import UnsurePrincipal
 from rag_opensearch.evaluation import Question
 from rag_opensearch.models.folders import Bundle, write_bundle
-from rag_opensearch.models.manifest import Trained, is_open
+from rag_opensearch.models.trained import Trained, is_open
 from rag_opensearch.training import Training, read_examples
 from rag_opensearch.training.data import Candidates, label_of, split
 

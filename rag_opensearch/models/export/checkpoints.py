@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.manifest import ChatManifest, GeneratorManifest
+from rag_opensearch.models.manifest import ChatManifest, Seq2SeqManifest
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.protocols import TokenModel
 from rag_opensearch.types import Tokens
@@ -117,7 +117,7 @@ def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
 
 def check_generator(
     folder: Path,
-    manifest: GeneratorManifest | ChatManifest,
+    manifest: Seq2SeqManifest | ChatManifest,
     load: Callable[[Path, Runtime], TokenModel],
     prompts: Sequence[Tokens],
     answers: Sequence[Tokens],

@@ -15,7 +15,7 @@ from rag_opensearch.models.export.chat import CHAT_MODEL_TYPES, export_chat
 from rag_opensearch.models.export.checkpoints import PROBE_TOKENS, PROBES, check_generator
 from rag_opensearch.models.export.graphs import recording_ranges
 from rag_opensearch.models.export.seq2seq import T5, Architecture, Bart, write_graphs
-from rag_opensearch.models.manifest import GeneratorManifest
+from rag_opensearch.models.manifest import Seq2SeqManifest
 from rag_opensearch.models.onnx.extractive import export_extractive
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel, prompt_format
 from rag_opensearch.models.protocols import TokenRules
@@ -49,7 +49,7 @@ def export_generator(out: str, name: str) -> None:
 
     architecture: Architecture = _ARCHITECTURES[kind](model)
     checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    manifest = GeneratorManifest(
+    manifest = Seq2SeqManifest(
         name=name,
         graphs=["encoder", "memory", "decoder"],
         max_input_tokens=checkpoints.input_limit(tokenizer, architecture.max_positions),
@@ -68,7 +68,7 @@ def trainable_generator(name: str) -> Any:
     return checkpoints.load_weights(AutoModelForSeq2SeqLM, name)
 
 
-def write_generator(folder: Path, manifest: GeneratorManifest, model: Any) -> None:
+def write_generator(folder: Path, manifest: Seq2SeqManifest, model: Any) -> None:
     """Write the graphs and the manifest into a folder that has the tokenizers."""
     manifest.write(folder)
     architecture: Architecture = _ARCHITECTURES[model.config.model_type](model)
@@ -102,8 +102,8 @@ def token_rules(settings: Any, config: Any) -> TokenRules:
 
 
 def _with_paper_format(
-    manifest: GeneratorManifest, config: Any, question_tokenizer: Any, folder: Path
-) -> GeneratorManifest:
+    manifest: Seq2SeqManifest, config: Any, question_tokenizer: Any, folder: Path
+) -> Seq2SeqManifest:
     checkpoints.save_tokenizer(question_tokenizer, folder / "question.tokenizer.json")
     return replace(
         manifest,

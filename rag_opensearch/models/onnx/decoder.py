@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.batching import run
-from rag_opensearch.models.manifest import Trained
 from rag_opensearch.models.prompts import LABEL_WORDS, PromptFormat
 from rag_opensearch.models.protocols import Checker, Passages, Prompt, Task, TokenizingModel, Traits
-from rag_opensearch.models.search import TokenSource, score_all
+from rag_opensearch.models.search import TokenConditional, score_all
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
@@ -165,9 +165,14 @@ class OnnxGenerator(TokenizingModel, Checker):
             raise InputError(
                 "The claim leaves no room for a passage in the generator's input. Shorten it."
             ) from None
-        sources, labels = [TokenSource(self, each, self.rules) for each in prompts], self.labels()
-        run(score_all(sources, labels))
-        return np.exp([[source.log_probs(label)[-1] for label in labels] for source in sources])
+        conditionals, labels = (
+            [TokenConditional(self, each, self.rules) for each in prompts],
+            self.labels(),
+        )
+        run(score_all(conditionals, labels))
+        return np.exp(
+            [[conditional.log_probs(label)[-1] for label in labels] for conditional in conditionals]
+        )
 
     def labels(self) -> list[Tokens]:
         """How a reply starts, for each label of a claim."""

@@ -12,7 +12,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.models.manifest import GeneratorManifest, Trained, damaged
+from rag_opensearch.models.manifest import Seq2SeqManifest, damaged
 from rag_opensearch.models.onnx.decoder import (
     BLOCK_PASSAGES,
     HIDDEN,
@@ -25,6 +25,7 @@ from rag_opensearch.models.onnx.decoder import (
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.prompts import PromptFormat, instruction
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Prompt, Task, TokenRules, Traits
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
@@ -36,7 +37,7 @@ _PAPER_TASKS: Final = frozenset[Task]({"answer", "sentences"})
 class Seq2SeqModel(OnnxGenerator):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.folder = folder
-        self.manifest = manifest = GeneratorManifest.read(folder)
+        self.manifest = manifest = Seq2SeqManifest.read(folder)
         self.name, self.rules = manifest.name, TokenRules(**manifest.rules)
         # The paper's checkpoints follow no instruction. Flan-T5 stops after a few words.
         self.traits = Traits(
@@ -167,7 +168,7 @@ class PaperFormat(PromptFormat):
         return (self.prefix + context + question).replace("  ", " ")
 
 
-def prompt_format(folder: Path, manifest: GeneratorManifest) -> PromptFormat:
+def prompt_format(folder: Path, manifest: Seq2SeqManifest) -> PromptFormat:
     tokenizer = TextTokenizer(folder / "tokenizer.json")
     limits = manifest.max_input_tokens, manifest.max_positions
     if manifest.paper_format is None:

@@ -14,7 +14,8 @@ from rag_opensearch.evaluation.questions import question_from_row
 from rag_opensearch.formats.parsed import Row
 from rag_opensearch.server import guard
 from rag_opensearch.server.calibrations import CalibrationJob
-from rag_opensearch.server.guard import Body, TheCaller, TheService
+from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.routes import Body
 from rag_opensearch.server.settings import MAX_CALIBRATION_BYTES
 from rag_opensearch.types import Notify
 

@@ -11,7 +11,8 @@ from pydantic import Field, model_validator
 
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
-from rag_opensearch.server.guard import Body, QuestionText, TheCaller, TheService
+from rag_opensearch.server.guard import TheCaller, TheService
+from rag_opensearch.server.routes import Body, QuestionText
 from rag_opensearch.server.service import QueuedQuestion
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
 from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding, Length

@@ -19,18 +19,10 @@ from starlette.types import Receive, Scope, Send
 from rag_opensearch.acl import UnsurePrincipal
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
-from rag_opensearch.server.guard import (
-    AnswerText,
-    Body,
-    ClaimText,
-    History,
-    QuestionText,
-    TheCaller,
-    TheService,
-    unless_left,
-)
+from rag_opensearch.server.guard import TheCaller, TheService, unless_left
 from rag_opensearch.server.problems import refusal_for
 from rag_opensearch.server.queue import Job
+from rag_opensearch.server.routes import AnswerText, Body, ClaimText, History, QuestionText
 from rag_opensearch.server.service import QueuedClaim, QueuedQuestion, Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
 from rag_opensearch.settings import Decoding, Length

@@ -17,8 +17,9 @@ from rag_opensearch.formats.parsed import Row
 from rag_opensearch.ingest.rows import document_from_row
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
-from rag_opensearch.server.guard import Body, TheCaller, TheService
+from rag_opensearch.server.guard import TheCaller, TheService
 from rag_opensearch.server.problems import Refusal
+from rag_opensearch.server.routes import Body
 from rag_opensearch.server.service import Service
 from rag_opensearch.server.settings import MAX_WRITE_BYTES
 from rag_opensearch.types import Document, Failure, IngestReport

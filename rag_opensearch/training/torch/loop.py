@@ -15,8 +15,9 @@ from torch.jit._trace import TracerWarning
 
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.models.manifest import Role, Trained
+from rag_opensearch.models.manifest import Role
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.retrieval.ranking import dense_temperature
 from rag_opensearch.training.data import Examples
 from rag_opensearch.training.report import Check, best_encoder_weight, collapsed

@@ -19,11 +19,11 @@ from rag_opensearch.errors import ModelError
 from rag_opensearch.models.batching import run
 from rag_opensearch.models.export.encoders import load_query_encoder, write_query_encoder
 from rag_opensearch.models.export.generator import trainable_generator, write_generator
-from rag_opensearch.models.manifest import Trained
 from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.models.protocols import TokenModel
-from rag_opensearch.models.search import TokenSource
+from rag_opensearch.models.search import TokenConditional
+from rag_opensearch.models.trained import Trained
 from rag_opensearch.settings import Device, Training
 from rag_opensearch.types import Tokens
 
@@ -113,7 +113,7 @@ class FrozenGenerator:
         return [self._cached(prompt, target) for prompt in prompts]
 
     def _score(self, prompt: Tokens, target: Tokens) -> Tensor:
-        source = TokenSource(self._served, prompt, self._served.rules)
+        source = TokenConditional(self._served, prompt, self._served.rules)
         run(source.score([target]))
         return torch.from_numpy(source.log_probs(target)).float()[None]
 

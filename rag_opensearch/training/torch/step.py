@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from rag_opensearch.evaluation.questions import Question
-from rag_opensearch.models.manifest import is_open
 from rag_opensearch.models.protocols import Reranker
+from rag_opensearch.models.trained import is_open
 from rag_opensearch.retrieval.ranking import rank_prior
 from rag_opensearch.settings import Marginal, Training
 from rag_opensearch.training.data import (
