@@ -113,7 +113,8 @@ def standalone(generator: Generator, question: str, history: Sequence[Turn]) -> 
 def _check_able(generator: Generator) -> None:
     if not generator.can("question"):
         raise UnsuitedGeneratorError(
-            f"{generator.name} cannot write questions. Use an instruction-tuned one."
+            f"{generator.name} cannot write questions. Use an instruction-tuned one, or to "
+            "calibrate, give questions of your own."
         )
 
 

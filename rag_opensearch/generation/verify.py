@@ -133,7 +133,7 @@ def _checked(checker: Checker, claim: str, hits: list[Hit]) -> Steps[NDArray[np.
 
     def check(passages: Passages) -> list[NDArray[np.float64]]:
         scores = np.array(checker.check(claim, passages), np.float64)
-        if scores.shape != (len(passages), len(_LABELS)) or not (scores >= 0).all():
+        if scores.shape != (len(passages), len(_LABELS)) or not _are_probabilities(scores):
             raise ModelError("A checker must give three probabilities for each passage.")
         return list(scores)
 
@@ -191,3 +191,7 @@ def _nearest_sentences(claim: str, hit: Hit) -> list[Hit]:
 
 def _held(hit: Hit) -> set[str]:
     return set(keywords(f"{hit.context} {hit.text}"))
+
+
+def _are_probabilities(rows: NDArray[np.float64]) -> bool:
+    return bool((rows >= 0).all() and (rows.sum(axis=1) < 1.05).all())

@@ -11,6 +11,8 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple, TypeVar
 
+from rag_opensearch.errors import ModelError
+
 T = TypeVar("T")
 Batched = Callable[[Sequence[Any]], Sequence[Any]]
 """Gives a result, or an exception, for each argument."""
@@ -33,6 +35,23 @@ def call(function: Batched, arguments: Iterable[Any], costly: bool = False) -> S
         if isinstance(result, Exception):  # Raised here, it ends no other question.
             raise result
     return results
+
+
+def isolated(function: Batched) -> Batched:
+    """If it raises, try each argument alone: the error may quote one asker's text."""
+
+    def batched(arguments: Sequence[Any]) -> Sequence[Any]:
+        try:
+            results = list(function(arguments))
+            if len(results) != len(arguments):
+                raise ModelError(
+                    f"A model gave {len(results)} results for {len(arguments)} inputs."
+                )
+        except Exception as error:
+            return [error] if len(arguments) == 1 else [batched([one])[0] for one in arguments]
+        return results
+
+    return batched
 
 
 def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:

@@ -1,7 +1,7 @@
 """One interface over readers and token models, so that nothing above `models` asks which it has."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.models.batching import Batched, Steps, call
+from rag_opensearch.models.batching import Batched, Steps, call, isolated
+from rag_opensearch.models.own import CheckedTokenModel
 from rag_opensearch.models.prompts import NO_ANSWER
 from rag_opensearch.models.protocols import (
     Passages,
@@ -21,6 +22,7 @@ from rag_opensearch.models.protocols import (
     TokenModel,
     TokenRules,
     Traits,
+    is_log_probability,
 )
 from rag_opensearch.models.search import Conditional, NoAnswerConditional, TokenConditional
 from rag_opensearch.models.trained import Trained
@@ -29,12 +31,16 @@ from rag_opensearch.types import Baseline, Mode
 
 
 class Generator:
-    def __init__(self, model: Reader | TokenModel) -> None:
+    def __init__(self, model: Reader | TokenModel, own: bool = False) -> None:
+        """`own` marks a user's object, whose results are checked."""
         self.model, self.name = model, model.name
         self.traits: Traits = getattr(model, "traits", Traits())
-        self.trained: Trained | None = getattr(model, "trained", None)
-        self._reader = model if isinstance(model, Reader) else None
+        trained = getattr(model, "trained", None)
+        self.trained = trained if isinstance(trained, Trained) else None
+        self._read = isolated(model.read) if isinstance(model, Reader) else None
         self._tokens = model if isinstance(model, TokenModel) else None
+        if own and self._tokens is not None:
+            self._tokens = cast(TokenModel, CheckedTokenModel(self._tokens))
 
     def can(self, task: Task) -> bool:
         return task in self.traits.tasks
@@ -68,8 +74,9 @@ class Generator:
         prompt = Prompt(question, passages, task, rules.max_tokens, mode, shared)
         # A model that can do both goes token by token only where passages score each other.
         rescored = (task, mode, decoding.rescoring) == ("answer", "sequence", "thorough")
-        if self._tokens is None or (self._reader and mode != "token" and not rescored):
+        if self._read and (self._tokens is None or (mode != "token" and not rescored)):
             return ReaderConditional(self._read, prompt)
+        assert self._tokens is not None
         prepared = self._tokens.prepare(prompt)
         if task == "doubt":
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
@@ -78,23 +85,13 @@ class Generator:
 
     def rules(self, decoding: Decoding) -> TokenRules:
         """The model's settings, with the caller's choices as far as the model allows them."""
-        own = self._tokens.rules if self._tokens else TokenRules(start=0, end=0)
+        own = TokenRules(start=0, end=0) if self._tokens is None else self._tokens.rules
         beams, tokens = decoding.beams or own.beams, decoding.max_tokens or own.max_tokens
         return replace(
             own,
             beams=min(beams, self.traits.max_beams or beams),
             max_tokens=min(tokens, self.traits.max_tokens or tokens),
         )
-
-    def _read(self, prompts: Sequence[Prompt]) -> list[Reading | Exception]:
-        try:
-            readings: list[Reading | Exception] = [*cast(Reader, self._reader).read(prompts)]
-            if [isinstance(r, Reading | Exception) for r in readings] != [True] * len(prompts):
-                raise ModelError(f"{self.name} must return one Reading for each prompt.")
-        except Exception as error:
-            # It may quote one asker's prompt, so find out whose it is.
-            return [error] if len(prompts) == 1 else [self._read([one])[0] for one in prompts]
-        return readings
 
 
 class ReaderConditional(Conditional[str]):
@@ -114,6 +111,8 @@ class ReaderConditional(Conditional[str]):
         for reply in replies:
             if reply not in self._scores:
                 self._scores[reply] = score(reply) if score and reply else -math.inf
+                if not is_log_probability(self._scores[reply]):
+                    raise ModelError("A Reading's `score` must give a log-probability.")
 
     def log_probs(self, reply: str) -> NDArray[np.float64]:
         return np.array([self._scores[reply]], np.float64)
@@ -134,6 +133,8 @@ class ReaderConditional(Conditional[str]):
     def _result(self) -> Steps[Reading]:
         if self._reading is None:
             (self._reading,) = yield from call(self._read, [self._prompt], costly=True)
+            if not isinstance(self._reading, Reading):
+                raise ModelError("A reader must return a Reading for each prompt.")
             # With no answer it still needs a proposal, and one that any real answer outweighs.
             self._scores = dict(self._reading.answers) or {"": math.log(np.finfo(float).tiny)}
             self.vote = self._reading.vote

@@ -7,8 +7,9 @@ from typing import Any, Final
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.models.protocols import Encoder, Passages
+from rag_opensearch.errors import InputError, ModelError, RagError
+from rag_opensearch.models.batching import isolated
+from rag_opensearch.models.protocols import Encoder, Passages, Row, TokenModel, is_log_probability
 
 Name = str | Path | None
 
@@ -67,3 +68,26 @@ class CheckedEncoder:
                 "`unit_vectors` to False."
             )
         return vectors
+
+
+class CheckedTokenModel:
+    """The user's token model. A failure, or a row of logits, ends only its own question."""
+
+    def __init__(self, own: TokenModel) -> None:
+        self._own = own
+        self.encode, self.predict = isolated(own.encode), isolated(self._predict)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
+
+    def _predict(self, queries: Sequence[Any]) -> list[Row | RagError]:
+        return [
+            row if isinstance(row, RagError) else _row(row) for row in self._own.predict(queries)
+        ]
+
+
+def _row(given: Any) -> Row:
+    row: Row = np.asarray(given, np.float32)
+    if row.ndim != 1 or not (is_log_probability(row.max()) and np.exp(row).sum() < 1.01):
+        raise ModelError("A token model must predict rows of log-probabilities, not logits.")
+    return row

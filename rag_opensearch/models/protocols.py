@@ -119,10 +119,17 @@ class Reading:
 
     def __post_init__(self) -> None:
         if not isinstance(self.answers, Mapping) or not all(
-            isinstance(text, str) and -math.inf < log_probability < 1e-3
-            for text, log_probability in self.answers.items()
+            isinstance(text, str) and is_log_probability(value) and value > -math.inf
+            for text, value in self.answers.items()
         ):
             raise ModelError("A Reading maps each answer's text to a finite log-probability.")
+        if self.no_answer is not None and math.isnan(self.no_answer):
+            raise ModelError("A Reading's `no_answer` must be a number.")
+
+
+def is_log_probability(value: Any) -> bool:
+    """Allows -inf and a little rounding, but not NaN."""
+    return isinstance(value, int | float | np.floating) and bool(value < 1e-3)
 
 
 @runtime_checkable

@@ -87,6 +87,8 @@ class Models:
         self.endpoint, self._share_with = endpoint, share_with
         self._own: dict[str, Any] = {r: m for r, m in given.items() if not isinstance(m, Name)}
         if "encoder" in self._own:
+            if "query_encoder" in given:
+                raise InputError("An encoder object encodes questions too. Omit `query_encoder`.")
             self._own["encoder"] = CheckedEncoder(self._own["encoder"])
         self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
         # One each, so that a search does not wait for the generator to be exported.
@@ -150,7 +152,9 @@ class Models:
 
     def generator(self) -> Generator:
         with self._locks["generator"]:
-            self._generator = self._generator or Generator(self._load_generator())
+            self._generator = self._generator or Generator(
+                self._load_generator(), "generator" in self._own
+            )
             return self._generator
 
     def generator_for(self, asker: Asker | None) -> Generator:

@@ -8,7 +8,6 @@ from typing import Any, Final, Generic, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import ModelError
 from rag_opensearch.models.batching import Steps, call, together
 from rag_opensearch.models.protocols import Row, TokenizingModel, TokenModel, TokenRules
 from rag_opensearch.types import Tokens
@@ -16,7 +15,6 @@ from rag_opensearch.types import Tokens
 # These bound the rows of log-probabilities that are in memory at once.
 _SCORED_TOGETHER: Final = 8
 _PREFIXES_AT_ONCE: Final = 48
-_ROUNDING: Final = 0.01
 
 Reply = TypeVar("Reply")
 Predict = Callable[[list[Tokens]], Steps[Sequence[Row]]]
@@ -160,11 +158,7 @@ class TokenConditional(Conditional[Tokens]):
     def _rows(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
         if not self._state:
             self._state = yield from call(self._model.encode, [self._prepared], costly=True)
-        given = yield from call(self._model.predict, [(self._state[0], y) for y in prefixes])
-        rows = list(map(np.asarray, given))
-        if not all(row.ndim == 1 and row.max() < _ROUNDING for row in rows):
-            raise ModelError("A token model must predict rows of log-probabilities, not logits.")
-        return rows
+        return (yield from call(self._model.predict, [(self._state[0], y) for y in prefixes]))
 
     def _note(self, prefix: Tokens, row: Row, tokens: list[int]) -> None:
         self._noted.setdefault(prefix, {}).update(zip(tokens, row[tokens].tolist(), strict=True))

@@ -22,7 +22,7 @@ from rag_opensearch.errors import (
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.models.own import Name
-from rag_opensearch.models.protocols import Encoder
+from rag_opensearch.models.protocols import OWN_ENCODER, Encoder
 from rag_opensearch.models.registry import Models
 from rag_opensearch.operations.reindex import (
     CopyProgress,
@@ -193,6 +193,13 @@ class Index:
         part: Slice | None,
         progress: CopyProgress | None,
     ) -> ReindexReport:
+        old = self.store.require().encoder
+        missing = self.models.loaded_encoder(old.fingerprint) is None
+        if missing and old.fingerprint.startswith(OWN_ENCODER) and not force:
+            raise InputError(
+                f"The new index cannot be compared with the old one without the encoder object "
+                f"{old.name!r}. Pass force=True."
+            )
         judge = None if force else partial(compare, self.store.cluster, self.own_encoder, questions)
         report = reindex(
             self.store, spec, self.own_embedder, judge, swap=swap, part=part, progress=progress

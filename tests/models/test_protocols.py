@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rag_opensearch import Acl, Chunking, Decoding, Document, Principal, Rag, Turn
+from rag_opensearch import UNRESTRICTED, Acl, Chunking, Decoding, Document, Principal, Rag, Turn
 from rag_opensearch.errors import (
     IncompatibleIndexError,
     InputError,
@@ -109,6 +109,12 @@ def test_an_index_needs_the_encoder_object_that_built_it(own, opensearch_url):
             pytest.raises(IncompatibleIndexError, match=cause),
         ):
             other.search(LEAVE, STAFF)
+    with Rag(own.index, url=opensearch_url, encoder=renamed, reranker="none") as other:
+        with pytest.raises(InputError, match="force=True"):
+            other.reindex()
+        assert not other.status(UNRESTRICTED).spares
+        other.reindex(force=True)
+        assert other.search(LEAVE, STAFF)[0].doc_id == "leave"
 
 
 def test_an_own_encoder_measures_chunks_in_words_and_can_be_reindexed(own):
@@ -154,15 +160,20 @@ def test_a_readers_failure_reaches_only_the_asker_whose_passage_it_quotes():
 
 @pytest.mark.parametrize(
     "reading",
-    [lambda _: "20 weeks", lambda _: Reading({"20 weeks": 0.9}), lambda _: Reading({"": math.nan})],
-    ids=["text", "a probability", "nan"],
+    [
+        lambda text: text,
+        lambda text: Reading({text: 0.9}),
+        lambda text: Reading({text: math.nan}),
+        lambda text: Reading({text: -1}, no_answer=math.nan),
+        *(lambda text, v=v: Reading({text: -1}, lambda _: v) for v in (0.01, math.nan, None)),
+    ],
 )
 def test_a_malformed_reading_is_named(reading):
     with pytest.raises(ModelError, match="Reading"):
-        Rag(generator=Scripted(reading)).answer(passages((TWENTY, 1)))
+        Rag(generator=Scripted(reading)).answer(passages((TWENTY, 0.5), (TWELVE, 0.5)))
 
 
-@pytest.mark.parametrize("scores", [[], [math.nan], [[1.0, 2.0]]])
+@pytest.mark.parametrize("scores", [[], [math.nan], [[1.0, 2.0]], [[0.3, 0.5, 0.9]]])
 def test_malformed_scores_are_named(scores):
     reranker, checker = Overlap(), Verbatim()
     reranker.score = checker.check = lambda *_: scores
@@ -239,3 +250,26 @@ def test_a_token_model_runs_in_both_modes_and_logits_are_refused(mode):
     model.shift = 5
     with pytest.raises(ModelError, match="not logits"):
         Rag(generator=model).answer(found, mode=mode)
+
+
+@pytest.mark.parametrize("method", ["prepare", "encode", "predict"])
+def test_a_token_models_failure_reaches_only_the_asker_whose_passage_it_quotes(method):
+    model = Counting()
+    work = getattr(model, method)
+
+    def failing(given):
+        if TWELVE in repr(given):
+            raise InputError(TWELVE)
+        return work(given)
+
+    setattr(model, method, failing)
+    batch = [Pending(passages((text, 1))) for text in (TWENTY, TWELVE, TWENTY)]
+    Rag(generator=model).settle(batch)
+    assert [batch[n].answer.result(0).text for n in (0, 2)] == ["20"] * 2
+    assert str(batch[1].answer.exception(0)) == TWELVE
+
+
+def test_too_few_results_are_named(durations):
+    durations.read, durations.trained = lambda _: [], True
+    with pytest.raises(ModelError, match="0 results for 1"):
+        Rag(generator=durations).answer(passages((TWENTY, 1)))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -151,7 +152,7 @@ def calibrated(rag):
     """What the calibration that wins makes of an answer's signals."""
     fitted = rag.retrieve(QUESTIONS[0].text, READERS["staff"]).calibrations[0]
     signals = {"relevance": 2.0, "log_probability": -0.5, "agreement": 0.8, "unanswerable": -3.0}
-    return asdict(fitted) | {"confidence": fitted.confidence(signals)}
+    return asdict(fitted) | {"confidence": fitted.confidence(defaultdict(float, signals))}
 
 
 def audited(rag, folder):
