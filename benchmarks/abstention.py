@@ -25,6 +25,7 @@ ARGUMENTS = DATA | {
     "--questions": 40,
     "--fit": 0,
     "--profile": "default",
+    "--generator": "",
 }
 REFUSALS = 0.1
 LEAST_CONFIDENCE = 0.05
@@ -56,9 +57,14 @@ class Asking:
         return calibration.answerable.confidence(answer.signals)
 
 
+def models(run: Run) -> dict[str, str | None]:
+    """Signals are computed only for models in `SHIPPED`, so list a new one there before its fit."""
+    return {"profile": run.options.profile, "generator": run.options.generator or None}
+
+
 def askings(run: Run, dataset: str, split: str) -> Iterator[Asking]:
     """An nq question is also asked with its gold passage left out of the search."""
-    rag = run.indexed(dataset, profile=run.options.profile)
+    rag = run.indexed(dataset, **models(run))
     ask = partial(rag.ask, who=ASKER, decoding=Decoding(threshold=0))
     for number, question in enumerate(run.questions(getattr(run.options, dataset), dataset, split)):
         for hidden in (False, True) if dataset == "nq" else (False,):
@@ -150,7 +156,7 @@ def main(run: Run) -> None:
     if options.fit:
         fit(asked)
     elif asked:
-        names = Rag(profile=options.profile).model_names()
+        names = Rag(**models(run)).model_names()
         report(asked, next(each for each in SHIPPED if (each.generator, each.reranker) == names))
     if options.questions and not options.fit:
-        time_checks(run, run.indexed(), run.questions(options.questions))
+        time_checks(run, run.indexed(**models(run)), run.questions(options.questions))

@@ -83,7 +83,8 @@ def _shipped(
     )
 
 
-# Fitted on train splits by `python -m benchmarks abstention DATA --fit 1`, one for each profile.
+# Fitted on train splits by `python -m benchmarks abstention DATA --fit 1`, for each profile
+# and for one extractive reader.
 _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",
@@ -110,5 +111,11 @@ SHIPPED: Final = (
         "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
         (-0.65, 0.03, 0.95, 0.16, -0.49, 0.05),
         (-0.67, 0.12, 0.3, 0.05, -0.5, 0.17),
+    ),
+    _shipped(
+        "distilbert/distilbert-base-cased-distilled-squad",
+        _ENGLISH,
+        (-0.58, 0.17, 0.81, 0.19, 0.02, 0.05),
+        (-0.4, 0.26, 0.03, 0.09, 0.06, 0.28),
     ),
 )

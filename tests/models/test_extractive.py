@@ -1,12 +1,13 @@
 """A real extractive reader, from its name to cited answers."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
-from rag_opensearch import Decoding, Rag
+from rag_opensearch import Decoding, Document, Rag
 from rag_opensearch.models import Prompt
 from tests.support.endpoint import LEAVE, TWELVE, TWENTY, passages
 
@@ -28,6 +29,14 @@ def test_it_answers_cites_and_shows_a_passage_that_disagrees(rag):
     (other,) = answer.alternatives
     assert (other.text, other.citations[0].quote) == ("12 weeks", TWELVE)
     assert rag.answer(passages((TWENTY, 1)), decoding=Decoding(length="sentences")).text == TWENTY
+
+
+def test_its_shipped_calibration_declines_on_a_passage_that_is_barely_relevant(rag):
+    found = rag.rank(LEAVE, [[Document("leave", TWENTY)]])
+    assert rag.answer(found).text == "20 weeks"
+    weak = replace(found, hits=[replace(found.hits[0], score=-1.9)])
+    assert rag.answer(weak).abstained
+    assert rag.answer(weak, decoding=Decoding(calibrated=False)).text == "20 weeks"
 
 
 def test_a_spans_probability_is_the_one_that_transformers_gives(rag):
