@@ -63,10 +63,10 @@ class Encoder:
 @contextmanager
 def stand_ins() -> Iterator[Encoder]:
     encoder = Encoder()
-    tools = Embedder(encoder, lambda _, text: [(0, len(text))])
+    embedder = Embedder(encoder, lambda _, text: [(0, len(text))])
     with (
         patch.object(Index, "encoder", lambda *_: encoder),
-        patch.object(Index, "embedder", lambda *_: tools),
+        patch.object(Index, "embedder", lambda *_: embedder),
         patch.object(
             ParserProcess, "parse", lambda child, path: registry.parse(path, child._options)
         ),

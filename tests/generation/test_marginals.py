@@ -200,18 +200,18 @@ def test_searches_run_together_share_passes_and_keep_their_results():
 def test_a_prompt_that_may_refuse_gives_the_distribution_without_the_refusal(seed, refusal):
     toy = Toy(seed, passages=1)
     rules = TokenRules(start=END, end=END, max_tokens=LENGTH)
-    plain, doubting = (
+    plain, refusing = (
         TokenConditional(toy, (0,), rules),
         NoAnswerConditional(toy, (0,), rules, refusal),
     )
     others = [each for each in toy.answers() if each[: len(refusal)] != refusal]
-    run(together([plain.score([refusal, *others]), doubting.score(others)]))
+    run(together([plain.score([refusal, *others]), refusing.score(others)]))
     doubt = np.exp(plain.log_probs(refusal).sum())
-    assert run(doubting.no_answer()) == pytest.approx(math.log(doubt / (1 - doubt)))
+    assert run(refusing.no_answer()) == pytest.approx(math.log(doubt / (1 - doubt)))
     for each in others:
         given = np.exp(plain.log_probs(each).sum()) / (1 - doubt)
-        assert np.exp(doubting.log_probs(each).sum()) == pytest.approx(given)
-    assert run(doubting.propose())[0] in others
+        assert np.exp(refusing.log_probs(each).sum()) == pytest.approx(given)
+    assert run(refusing.propose())[0] in others
 
 
 class Table(Reader):

@@ -179,7 +179,7 @@ def test_only_one_rollback_is_kept_and_discard_removes_it(corpus):
     kept = corpus.reindex("wide").index
     newest = corpus.reindex("wide", BY_PAIR).index
     assert passages_indices(corpus) == sorted([kept, newest])
-    assert reindex.discard(corpus.store, corpus.tools) == [kept]
+    assert reindex.discard(corpus.store, corpus.embedder) == [kept]
     assert (passages_indices(corpus), corpus.ids()) == ([newest], {"a"})
     corpus.store.drop()
     assert corpus.indices() == []
@@ -300,7 +300,7 @@ def test_discard_spares_an_index_that_was_swapped_in_meanwhile(corpus):
     corpus.reindex(swap=False)
     corpus.before(swaps, corpus.another().reindex)
     with pytest.raises(ConflictError, match="moved or dropped"):
-        reindex.discard(corpus.store, corpus.tools)
+        reindex.discard(corpus.store, corpus.embedder)
     assert (corpus.store.require().encoder.name, corpus.ids()) == ("wide", {"a"})
 
 
@@ -309,10 +309,10 @@ def test_an_ingest_outlasts_the_index_that_it_began_in(corpus):
 
     def documents():
         other.reindex()
-        reindex.discard(other.store, other.tools)
+        reindex.discard(other.store, other.embedder)
         yield doc("a")
 
-    Ingestion(corpus.cluster, corpus.store.require(), corpus.tools).store(documents())
+    Ingestion(corpus.cluster, corpus.store.require(), corpus.embedder).store(documents())
     assert corpus.ids() == {"a"}
 
 
@@ -329,7 +329,7 @@ def test_the_records_replicas_follow_a_swap_and_its_rollback(corpus):
 
 def test_precomputed_vectors_do_not_follow_a_swap_to_another_encoder(corpus):
     corpus.encoders["twin"] = HashEncoder("twin")
-    ingestion = Ingestion(corpus.cluster, corpus.store.require(), corpus.tools)
+    ingestion = Ingestion(corpus.cluster, corpus.store.require(), corpus.embedder)
     corpus.reindex("twin")
     with pytest.raises(IncompatibleIndexError, match="'twin'"):
         ingestion.store([EncodedDocument("a", "leave", acl=PUBLIC, vector=[1.0] * 16)])

@@ -169,7 +169,7 @@ def test_a_source_recreated_empty_hides_its_documents_until_they_return(attached
     report = attached.create_source().sync()
     assert (report.deleted, report.hidden) == (0, 3)
     assert attached.store.counts(UNRESTRICTED).documents == 0
-    findings = examine(attached.store, attached.tools, fix=True).findings
+    findings = examine(attached.store, attached.embedder, fix=True).findings
     assert [each.check for each in findings if each.level == "error" or each.fixed] == []
     assert any("hidden 3 documents" in each.found for each in findings)
     attached.reindex()

@@ -285,7 +285,7 @@ def test_following_outlasts_a_missing_source(attached):
         log.append(value)
         next(steps)()
 
-    sync = Sync(attached.store, attached.tools)
+    sync = Sync(attached.store, attached.embedder)
     sync.follow(0.01, stop, lambda r: then(written, r.written), lambda note: then(notes, note))
     assert (written, len(notes), attached.all_texts()) == ([0, 1, 1], 1, ["leave b"])
 
@@ -363,7 +363,7 @@ def test_a_tenant_that_only_the_mapping_holds_is_refused(opensearch_url, index_n
 def test_following_recovers_when_the_alias_flips_back_during_a_pass(opensearch_url, index_name):
     site = aliased(opensearch_url, index_name).attach()
     site.create_source(f"{site.source}-b").put("a")
-    sync = Sync(site.store, site.tools)
+    sync = Sync(site.store, site.embedder)
     sync.once()
     move_alias(site, "a", "b")
     site.before(writes_to("records"), lambda: move_alias(site, "b", "a"))

@@ -24,7 +24,7 @@ def refused(*calls, where):
 
 
 def verdict(site):
-    diagnosis = examine(site.store, site.tools, fix=True)
+    diagnosis = examine(site.store, site.embedder, fix=True)
     return {each.check: each.level for each in diagnosis.findings}
 
 

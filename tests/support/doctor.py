@@ -68,11 +68,11 @@ class Patient(Site):
     def records(self):
         return self.layout.records.removesuffix("~alias")
 
-    def tools(self, _layout):
+    def embedder(self, _layout):
         return Embedder(self.encoder, split_lines)
 
     def doctor(self, **options):
-        return Report(examine(self.store, self.tools, **options))
+        return Report(examine(self.store, self.embedder, **options))
 
     def killed(self, when, action):
         self.crash_before(when)

@@ -28,7 +28,7 @@ class Corpus(Site):
     def another(self, name=None):
         return type(self)(self.url, name or self.name)
 
-    def tools(self, layout):
+    def embedder(self, layout):
         split = split_lines if layout.chunking == BY_LINE else split_pairs
         return Embedder(self.encoders[layout.encoder.name], split)
 
@@ -40,20 +40,20 @@ class Corpus(Site):
         return sorted(text for call in calls for _, text in call)
 
     def ingest(self, *documents):
-        return Ingestion(self.cluster, self.store.require(), self.tools).store(documents)
+        return Ingestion(self.cluster, self.store.require(), self.embedder).store(documents)
 
     def search(self, *arguments, **options):
         self.encoder = self.encoders[self.store.require().encoder.name]
         return super().search(*arguments, **options)
 
     def reindex(self, encoder="wide", chunking=BY_LINE, settings=None, **options):
-        wish = reindex.IndexSpec(
+        spec = reindex.IndexSpec(
             self.encoders[encoder].identity, chunking, settings or IndexSettings()
         )
-        return reindex.reindex(self.store, wish, self.tools, **options)
+        return reindex.reindex(self.store, spec, self.embedder, **options)
 
     def rollback(self):
-        return reindex.rollback(self.store, self.tools)
+        return reindex.rollback(self.store, self.embedder)
 
     def all_texts(self):
         """Those of every passages index, whatever the records say."""
@@ -92,7 +92,7 @@ class Attached(Corpus):
         self.client.delete(index=index or self.source, id=id, routing=routing)
 
     def sync(self, part=None, **options):
-        return Sync(self.store, self.tools, part).once(**options)
+        return Sync(self.store, self.embedder, part).once(**options)
 
     def lag(self):
         return lag(self.cluster, self.store.require())

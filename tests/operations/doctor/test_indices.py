@@ -130,7 +130,7 @@ class Attached(Patient):
         self.client.index(index=self.source, id=doc_id, body=body, refresh=True)
 
     def sync(self, **options):
-        return Sync(self.store, self.tools).once(**options)
+        return Sync(self.store, self.embedder).once(**options)
 
 
 @pytest.fixture

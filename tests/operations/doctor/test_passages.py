@@ -26,7 +26,7 @@ def spare_of(patient, doc_ids):
         patient.cluster, layout, layout.encoder, layout.chunking, layout.settings
     )
     records = patient.store.writer().records(doc_ids).values()
-    copy_missing(patient.cluster, spare, records, patient.tools)
+    copy_missing(patient.cluster, spare, records, patient.embedder)
     return spare
 
 
