@@ -57,13 +57,16 @@ class Calibration(Logistic):
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
         """Raises `KeyError` or `TypeError` if it is damaged."""
         fields = dict(stored)
-        if fields.pop("format") > FORMAT or set(fields["weights"]) - set(SIGNALS):
+        version, given = fields.pop("format"), fields.pop("answerable", None)
+        signals = [set(each["weights"]) for each in (fields, given) if each]
+        if version > FORMAT or any(each - set(SIGNALS) for each in signals):
             raise IncompatibleIndexError(
                 "A later release fitted the stored calibration. Upgrade rag-opensearch, or remove "
                 "the calibration with that release."
             )
-        given = fields.pop("answerable", None)
-        if not all(set(_FIRST_SIGNALS) <= set(each["weights"]) for each in (fields, given) if each):
+        if version not in range(1, FORMAT + 1):
+            raise KeyError("format")
+        if any(set(_FIRST_SIGNALS) - each for each in signals):
             raise KeyError("weights")
         return cls(**fields, answerable=Logistic(**given) if given else None)
 

@@ -59,11 +59,13 @@ def test_the_temperature_moves_only_on_evidence(first_right, second_right, tempe
 
 def test_a_stored_calibration_is_read_back_and_another_format_is_not():
     assert Calibration.from_stored(TRUTH.stored) == TRUTH
-    for later in {"format": 3}, {"weights": TRUTH.weights | {"length": 1.0}}:
+    more = {"weights": TRUTH.weights | {"length": 1.0}}
+    for later in {"format": 3}, more, {"answerable": TRUTH.stored["answerable"] | more}:
         with pytest.raises(IncompatibleIndexError, match="later release"):
             Calibration.from_stored(TRUTH.stored | later)
-    with pytest.raises(KeyError):
-        Calibration.from_stored(TRUTH.stored | {"weights": {"relevance": 1.0}})
+    for damage in {"format": 0}, {"format": 1.5}, {"weights": {"relevance": 1.0}}:
+        with pytest.raises(KeyError):
+            Calibration.from_stored(TRUTH.stored | damage)
 
 
 def test_a_signal_that_is_added_later_has_no_weight_in_a_stored_calibration(monkeypatch):
