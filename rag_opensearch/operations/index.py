@@ -193,7 +193,7 @@ class Index:
         part: Slice | None,
         progress: CopyProgress | None,
     ) -> ReindexReport:
-        old = self.store.require().encoder
+        old = self.store.known().encoder
         missing = self.models.loaded_encoder(old.fingerprint) is None
         if missing and old.fingerprint.startswith(OWN_ENCODER) and not force:
             raise InputError(

@@ -105,7 +105,8 @@ def export_extractive(folder: Path, name: str, config: Any) -> None:
     manifest = ExtractiveManifest(name=name, graphs=[_GRAPH], max_input_tokens=limit)
     manifest.write(folder)
 
-    inputs = [TextTokenizer(folder / "tokenizer.json").framed(limit, *pair) for pair in pairs]
+    saved = TextTokenizer(folder / "tokenizer.json")
+    inputs = [saved.framed(limit, *pair) for pair in pairs]
     exact, rounded = (
         SequenceModel(folder, manifest, runtime).run(_GRAPH, inputs)
         for runtime in (Runtime("fp32"), Runtime("int8"))
