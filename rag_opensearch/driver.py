@@ -88,7 +88,8 @@ class Driver:
         elif found.bridge:  # The sentence that led to this search is part of the evidence.
             citations = [*answer.citations, found.bridge.citation(0.0)]
             answer = replace(answer, hops=len(answers), citations=citations)
-        answer = replace(answer, rewritten=first.question if first.rewritten else None)
+        rewritten = first.question if first.rewritten else None
+        answer = replace(answer, rewritten=rewritten, related=shape.related(first, answer))
         return _timed(answer, first, time.perf_counter() - began)
 
     def retrieve(self, request: Request) -> Retrieved:

@@ -18,6 +18,7 @@ Mode = Literal["sequence", "token", "fusion"]
 Baseline = Literal["no-retrieval", "top-passage", "one-prompt"]
 Method = Literal[Mode, Baseline, "vote"]
 """`vote`: the generator gives no probabilities, so each passage's answer counts by its prior."""
+Form = Literal["phrase", "verdict", "sentences", "block"]
 Label = Literal["supports", "refutes", "not_enough_information"]
 Filter = Mapping[str, Any]
 Tokens = tuple[int, ...]
@@ -377,6 +378,10 @@ class Answer:
     """The question that was answered, where a follow-up was made to stand alone."""
     hops: int = 1
     """2 if the answer comes from a second search."""
+    form: Form | None = None
+    """What `text` is. A `verdict` starts with "Yes." or "No.", and a `block` has line breaks."""
+    related: list[Hit] = field(default_factory=list)
+    """Up to three passages worth reading, above all after a refusal. They are no citations."""
 
 
 @dataclass(frozen=True)

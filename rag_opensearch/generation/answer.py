@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from rag_opensearch.generation.citations import cite_sentence, cited_hit
+from rag_opensearch.generation.citations import cite_sentence, cited_hit, shares_a_word
 from rag_opensearch.generation.mixture import Candidate, Mixture, likeliest, merged
 from rag_opensearch.models.batching import Steps
+from rag_opensearch.retrieval.ranking import RELEVANCE_FLOOR
 from rag_opensearch.settings import Decoding
 from rag_opensearch.text import contains, keywords, sentence_spans
-from rag_opensearch.types import Alternative, Answer, Citation, Hit, Sentence, Span
+from rag_opensearch.types import Alternative, Answer, Citation, Hit, Retrieved, Sentence, Span
 
 OMISSION: Final = "[…]"
 _MAX_ALTERNATIVES: Final = 5
@@ -19,6 +20,8 @@ _MAX_ALTERNATIVES: Final = 5
 _MIN_SOURCE_POSTERIOR: Final = 0.25
 _MIN_RIVAL_PRIOR: Final = 0.1
 _MAX_SENTENCES: Final = 3
+_MAX_RELATED: Final = 3
+_WORTH_READING: Final = -10.0
 _REFERS_BACK: Final = re.compile(
     r"(It|Its|He|His|She|Her|They|Their|This|These|Such|However|But)\b"
 )
@@ -63,6 +66,7 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         passages=passages,
         spans=mixture.spans(winner),
         probability=winner.probability,
+        form="phrase",
     )
 
 
@@ -97,6 +101,7 @@ def sentences(mixture: Mixture, winner: Candidate, decoding: Decoding) -> Answer
         spans=sources,
         probability=winner.probability,
         sentences=kept,
+        form="sentences",
     )
 
 
@@ -123,7 +128,18 @@ def excerpt(question: str, answer: Answer) -> Answer:
         # Without the mark, a "he" from elsewhere would seem to follow on.
         text = f"{text} {said}".lstrip() if number < len(run) else f"{text} {OMISSION} {said}"
         kept.append(Sentence(len(text) - len(said), len(text), [number]))
-    return replace(answer, text=text, citations=quotes, sentences=kept, spans=[])
+    return replace(answer, text=text, citations=quotes, sentences=kept, spans=[], form="sentences")
+
+
+def related(found: Retrieved, answer: Answer) -> list[Hit]:
+    """The best passages that the answer does not quote, if they are near enough to the question."""
+    floor = _WORTH_READING if answer.abstained else RELEVANCE_FLOOR
+    return [
+        hit
+        for hit in found.hits
+        if not any(map(hit.holds, answer.citations))
+        and (shares_a_word(found.question, hit) if found.relevant is None else hit.score >= floor)
+    ][:_MAX_RELATED]
 
 
 def _with_neighbours(question: str, hit: Hit, quote: Citation) -> list[Hit]:
