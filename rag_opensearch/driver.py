@@ -19,6 +19,7 @@ from rag_opensearch.models.batching import Steps, run, together, until
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Task
 from rag_opensearch.operations.index import Index
+from rag_opensearch.retrieval.hops import hop
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.retrieval.retriever import Retriever
 from rag_opensearch.settings import Decoding
@@ -111,7 +112,7 @@ class Driver:
     def search_again(self, first: Retrieved) -> Retrieved:
         """A second hop, as the same asker and with the same filter."""
         assert first.request is not None
-        return self.index.search(first.request, partial(Retriever.hop, first=first))
+        return self.index.search(first.request, partial(hop, first=first))
 
     def answer_all(
         self,

@@ -1,6 +1,6 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Final
 
 import numpy as np
@@ -13,14 +13,12 @@ from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_asker
-from rag_opensearch.text import keywords, names_in, numbers
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Request, Retrieval, Retrieved, Turn
 
 CANDIDATES: Final = 20
 """How many hits each leg of a hybrid search brings to the fusion, at least."""
 PER_DIRECTION: Final = 20
-_MAX_BRIDGE_CHARACTERS: Final = 400
 
 
 def check_question(question: str, what: str = "question") -> None:
@@ -52,37 +50,16 @@ class Retriever:
     reranker: Reranker | None
 
     def search(self, request: Request) -> list[Hit]:
-        hits, bonuses = self._candidates(request, {})
+        hits, bonuses = self.candidates(request, {})
         if self.reranker is None:
             return hits[: request.k]
         return Reranking(self.reranker, request.question, {}, bonuses=bonuses).best(hits, request.k)
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
-        return self._weighed(request, *self._candidates(request, timings), timings)
+        return self.weighed(request, *self.candidates(request, timings), timings)
 
-    def hop(self, request: Request, first: Retrieved) -> Retrieved:
-        """Other passages than the first search's best, found with its best sentence's words too.
-
-        That sentence changes only the words that are searched for, never the asker or the filter.
-        """
-        timings: Timings = {}
-        bridge = _bridge(first)
-        if bridge is None or not (added := _leads(request.question, bridge)):
-            return Retrieved(request.question, [], [])
-        words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
-        wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
-        source = first.hits[0]
-        found, bonuses = self._candidates(wider, timings)
-        hits = [
-            hit
-            for hit in found
-            if (hit.doc_id, hit.end) != (source.doc_id, source.end)
-            and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
-        ]
-        return replace(self._weighed(request, hits, bonuses, timings, bridge), bridge=bridge)
-
-    def _weighed(
+    def weighed(
         self,
         request: Request,
         hits: list[Hit],
@@ -101,7 +78,7 @@ class Retriever:
             log_prior = ranking.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)
 
-    def _candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Bonuses]:
+    def candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Bonuses]:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -136,18 +113,6 @@ def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:
         if len(found) >= count:
             break
     return list(found.values())[:count]
-
-
-def _bridge(first: Retrieved) -> Hit | None:
-    """The best passage's sentence that shares most with the question, if any shares a word."""
-    if first.hits and (span := ranking.nearest_sentence(first.question, first.hits[0].text)):
-        return first.hits[0].part(span[0], min(span[1], span[0] + _MAX_BRIDGE_CHARACTERS))
-    return None
-
-
-def _leads(question: str, bridge: Hit) -> set[str]:
-    """The names and numbers that the bridge adds. A passage with none of them does not follow."""
-    return (names_in(f"- {bridge.text}") | numbers(bridge.text)) - set(keywords(question))
 
 
 def _check_history(history: object) -> None:
