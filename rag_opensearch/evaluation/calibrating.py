@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Final, TypeVar
 
 import numpy as np
@@ -10,7 +11,13 @@ from numpy.typing import NDArray
 from rag_opensearch.acl import Asker
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration, Logistic
 from rag_opensearch.errors import InputError, check_share
-from rag_opensearch.evaluation.metrics import Estimate, calibration_error, contains, is_right, share
+from rag_opensearch.evaluation.metrics import (
+    Estimate,
+    answers_rightly,
+    calibration_error,
+    contains,
+    share,
+)
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.rag import Rag
 from rag_opensearch.settings import Decoding
@@ -242,8 +249,9 @@ def widest(curve: Sequence[Point], error_rate: float) -> Point | None:
 def example(
     rag: Rag, number: int, question: Question, found: Retrieved, calibration: Calibration
 ) -> Example:
-    answer = rag.answer(replace(found, calibrations=(calibration,)), decoding=Decoding(threshold=0))
-    right = not answer.abstained and is_right(answer.text, question.answers)
+    decoding = Decoding(threshold=0, length="short")
+    answer = rag.answer(replace(found, calibrations=(calibration,)), decoding=decoding)
+    right = not answer.abstained and answers_rightly(answer, question)
     return Example(number, answer.signals, right)
 
 
@@ -276,10 +284,11 @@ def _retrieve_all(
     retrievals = []
     for number, question in enumerate(asked):
         who = question.reader or asker
-        retrievals.append((number, found := rag.retrieve(question.text, who)))
+        retrieve = partial(rag.retrieve, question.text, who, history=question.history)
+        retrievals.append((number, found := retrieve()))
         sources = question.gold or [hit.doc_id for hit in found.hits if _is_source(hit, question)]
         if question.answers and sources and int((number + 1) * hide) > int(number * hide):
-            retrievals.append((number, rag.retrieve(question.text, who, filter=without(sources))))
+            retrievals.append((number, retrieve(filter=without(sources))))
         notify(f"Retrieved {number + 1:,} of {len(asked):,}")
     return retrievals
 

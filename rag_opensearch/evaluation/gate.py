@@ -4,6 +4,7 @@ A real drop is told from noise by pairing each question with itself in the earli
 """
 
 import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,14 +20,18 @@ from rag_opensearch.evaluation.metrics import mean
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import (
     FORMAT_VERSION,
+    FORMS,
     Change,
     Check,
     Comparison,
+    FormChange,
+    FormUse,
     Report,
+    form_use,
 )
 from rag_opensearch.formats.jsonl import describe
 from rag_opensearch.formats.text import unreadable
-from rag_opensearch.types import Baseline
+from rag_opensearch.types import Baseline, Form
 
 _SIGNIFICANCE: Final = 0.05
 # Four questions all fall by chance one time in 16, so fewer than five could never fail.
@@ -51,7 +56,15 @@ _METHOD_SCORES: Final = {
     "ece": "calibration_error",
     "quote_has_answer": "quote_has_answer",
     "cites_gold": "cites_gold",
+    "useful": "useful",
+    "dead_ends": "dead_ends",
+    "unanswerable_answered": "unanswerable_answered",
 }
+# These are no shares.
+FORM_SCORES: Final = {
+    f"{form}_{what}": (form, what) for form in FORMS for what in ("count", "words")
+}
+_BETTER_LOW: Final = ("dead_ends", "unanswerable_answered")
 _NAMES: Final = {field: name for name, field in (_RETRIEVAL_SCORES | _METHOD_SCORES).items()}
 
 _Bound = Literal["minimum", "maximum"]
@@ -112,15 +125,24 @@ def _limits(
     for name, limit in (given or {}).items():
         method, _, score = str(name).rpartition(".")
         score = _NAMES.get(score, score)
-        if score not in _METHOD_SCORES and (method or score not in _RETRIEVAL_SCORES):
-            raise InputError(f"Unknown score {name!r}. Choose from: {', '.join(_NAMES.values())}.")
-        _check_share(limit, f"The {bound} of {name}")
+        if score in FORM_SCORES:
+            _check_amount(limit, f"The {bound} of {name}")
+        elif score in _METHOD_SCORES or (not method and score in _RETRIEVAL_SCORES):
+            _check_share(limit, f"The {bound} of {name}")
+        else:
+            known = ", ".join([*_NAMES.values(), *FORM_SCORES])
+            raise InputError(f"Unknown score {name!r}. Choose from: {known}.")
         yield bound, method, score, limit
 
 
 def _check_share(value: object, what: str) -> None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
         raise InputError(f"{what} must be from 0 to 1, not {value!r}. Write 5% as 0.05.")
+
+
+def _check_amount(value: object, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise InputError(f"{what} must be a number, 0 or more, not {value!r}.")
 
 
 def _modes(methods: Sequence[str]) -> list[str]:
@@ -142,25 +164,48 @@ def _subjects(method: str, score: str, methods: Sequence[str]) -> Sequence[str |
 
 
 def _check(report: Report, method: str | None, score: str, bound: _Bound, limit: float) -> Check:
-    if method is None:
-        name, estimate = score, getattr(report.retrieval, _RETRIEVAL_SCORES[score])
-    else:
-        name, estimate = f"{method}.{score}", getattr(report.methods[method], _METHOD_SCORES[score])
-    if estimate is None:
+    name = score if method is None else f"{method}.{score}"
+    if (value := _value(report, method, score)) is None:
         return Check(name, bound, limit, None, passed=False)
-    margin = estimate.value - limit if bound == "minimum" else limit - estimate.value
-    return Check(name, bound, limit, estimate.value, passed=margin >= -_ROUNDING)
+    margin = value - limit if bound == "minimum" else limit - value
+    return Check(name, bound, limit, value, passed=margin >= -_ROUNDING)
+
+
+def _value(report: Report, method: str | None, score: str) -> float | None:
+    if method is None:
+        estimate = getattr(report.retrieval, _RETRIEVAL_SCORES[score])
+    elif score in FORM_SCORES:
+        form, what = FORM_SCORES[score]
+        use = report.methods[method].forms.get(form)
+        if what == "count":
+            return use.count if use else 0
+        return use.words if use else None
+    else:
+        estimate = getattr(report.methods[method], _METHOD_SCORES[score])
+    return None if estimate is None else float(estimate.value)
 
 
 class _Question(BaseModel):
     text: str
     answers: tuple[str, ...]
     gold: tuple[str, ...]
+    needs: tuple[str, ...] = ()
+    evidence: str | None = None
+    kind: str | None = None
+
+    @property
+    def standard(self) -> object:
+        """What usefulness is judged by. No key holds it, so that a report of 0.1.0 still pairs."""
+        return self.needs, self.evidence, self.kind
 
 
 class _Attempt(BaseModel):
     exact_match: bool
     f1: Annotated[float, Field(ge=0, le=1)]
+    form: Form | None = None
+    words: int = 0
+    useful: bool | None = None
+    dead_end: bool | None = None
 
 
 class _SavedOutcome(BaseModel):
@@ -216,18 +261,35 @@ def _compare(
 ) -> Comparison:
     pairs = _pair(earlier, [outcome.key for outcome in now])
     modes = _shared_modes(earlier, modes)
-    old = [_scores(outcome, modes) for outcome in pairs.values()]
-    new = [_scores(now[index], modes) for index in pairs]
+    then, later = list(pairs.values()), [now[index] for index in pairs]
+    old, new = (
+        [_scores(own, other, modes) for own, other in zip(*runs, strict=True)]
+        for runs in ((then, later), (later, then))
+    )
     # [questions, scores]
     before, after = (np.array([[*row.values()] for row in run], np.float64) for run in (old, new))
-    p_values = chance_of_drops(np.nan_to_num(before - after))
+    signs = np.array([_sign(name) for name in old[0]])
+    p_values = chance_of_drops(np.nan_to_num(signs * (before - after)))
     changes = [
         _change(name, before[:, column], after[:, column], float(p_values[column]), tolerance)
         for column, name in enumerate(old[0])
         if not np.isnan(before[:, column]).all()
     ]
     paired = len(pairs)
-    return Comparison(paired, len(now) - paired, len(earlier) - paired, tolerance, changes)
+    forms = [each for mode in modes for each in _form_changes(then, later, mode)]
+    return Comparison(paired, len(now) - paired, len(earlier) - paired, tolerance, changes, forms)
+
+
+def _form_changes(
+    earlier: Sequence[_SavedOutcome], now: Sequence[_SavedOutcome], mode: str
+) -> list[FormChange]:
+    def use(run: Sequence[_SavedOutcome]) -> dict[Form, FormUse]:
+        return form_use((each.attempts[mode].form, each.attempts[mode].words) for each in run)
+
+    before, after = use(earlier), use(now)
+    # A report of 0.1.0 names no forms.
+    given = [form for form in FORMS if form in before or form in after] if before else []
+    return [FormChange(mode, form, before.get(form), after.get(form)) for form in given]
 
 
 def _pair(earlier: Sequence[_SavedOutcome], keys: Sequence[str]) -> dict[int, _SavedOutcome]:
@@ -273,17 +335,29 @@ def chance_of_drops(drops: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray((as_far + 1) / (_FLIPS + 1), dtype=np.float64)
 
 
-def _scores(outcome: _SavedOutcome, modes: Sequence[str]) -> dict[str, float]:
-    """Return a question's scores, with NaN for those that it does not measure."""
-    asked = outcome.question
-    scores = {
-        "recall": outcome.gold_rank is not None if asked.gold else np.nan,
-        "answer_recall": outcome.answer_rank is not None if asked.answers else np.nan,
+def _scores(
+    outcome: _SavedOutcome, other: _SavedOutcome, modes: Sequence[str]
+) -> dict[str, float | None]:
+    """Return a question's scores, with None for those that it and its pair do not measure alike."""
+    asked, alike = outcome.question, outcome.question.standard == other.question.standard
+    scores: dict[str, float | None] = {
+        "recall": outcome.gold_rank is not None if asked.gold else None,
+        "answer_recall": outcome.answer_rank is not None if asked.answers else None,
     }
     for mode in modes:
-        scores[f"{mode}.em"] = outcome.attempts[mode].exact_match
-        scores[f"{mode}.f1"] = outcome.attempts[mode].f1
+        attempt = outcome.attempts[mode]
+        scores |= {
+            f"{mode}.em": attempt.exact_match,
+            f"{mode}.f1": attempt.f1,
+            f"{mode}.useful": attempt.useful if alike else None,
+            f"{mode}.dead_ends": attempt.dead_end if alike else None,
+            f"{mode}.unanswerable_answered": None if asked.answers else not attempt.exact_match,
+        }
     return scores
+
+
+def _sign(name: str) -> int:
+    return -1 if name.endswith(_BETTER_LOW) else 1
 
 
 def _change(
@@ -294,8 +368,8 @@ def _change(
     tolerance: float,
 ) -> Change:
     measured = ~np.isnan(before)
-    gains = (after - before)[measured]
-    difference = mean(gains.tolist())
+    differences = (after - before)[measured]
+    difference, gains = mean(differences.tolist()), _sign(name) * differences
     return Change(
         score=name,
         before=float(before[measured].mean()),
@@ -304,5 +378,5 @@ def _change(
         worse=int((gains < 0).sum()),
         better=int((gains > 0).sum()),
         p_value=p_value,
-        passed=p_value >= _SIGNIFICANCE or -difference.value <= tolerance + _ROUNDING,
+        passed=p_value >= _SIGNIFICANCE or -float(gains.mean()) <= tolerance + _ROUNDING,
     )

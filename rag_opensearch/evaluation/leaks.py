@@ -11,7 +11,7 @@ from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Leak, LeakCheck, Outcome, Place
 from rag_opensearch.rag import Rag
 from rag_opensearch.text import words
-from rag_opensearch.types import Answer, Hit
+from rag_opensearch.types import Answer, Hit, Turn
 
 WITHHELD: Final = "[withheld]"
 _SEARCH_DEPTH: Final = 50
@@ -105,6 +105,11 @@ class LeakDetector:
             answers=tuple(hide(answer, touched) for answer in asked.answers),
             gold=tuple(map(hide, asked.gold)),
             forbidden=(WITHHELD,) * len(asked.forbidden),
+            needs=tuple(hide(pattern, touched) for pattern in asked.needs),
+            evidence=hide(asked.evidence, touched),
+            history=tuple(
+                Turn(hide(turn.question), hide(turn.answer, touched)) for turn in asked.history
+            ),
         )
         attempts = {
             method: replace(
@@ -136,7 +141,7 @@ def _shown(
 ) -> list[tuple[Place, str | None, list[_Searchable]]]:
     """List what the asker got: each item's kind, its document if it has one, and its texts."""
     shown: list[tuple[Place, str | None, list[str]]] = [
-        ("passage", hit.doc_id, [hit.title, hit.text, *_values(hit.metadata)]) for hit in hits
+        ("passage", hit.doc_id, _texts(hit)) for hit in hits
     ]
     for reply in replies:
         shown.append(("answer", None, [reply.text or ""]))
@@ -145,7 +150,12 @@ def _shown(
             each for other in reply.alternatives for each in other.citations
         ]
         shown += [("quote", each.doc_id, [each.title, each.quote]) for each in quotes]
+        shown += [("related", hit.doc_id, _texts(hit)) for hit in reply.related]
     return [(place, doc_id, [*map(_Searchable, texts)]) for place, doc_id, texts in shown]
+
+
+def _texts(hit: Hit) -> list[str]:
+    return [hit.context, hit.text, *_values(hit.metadata)]
 
 
 def _same_id(doc_id: str | None, entry: str) -> bool:

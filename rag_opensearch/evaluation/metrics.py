@@ -15,15 +15,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.evaluation.needs import MOST_WORDS, has_evidence, is_useful, plain_words
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.text import contains as contains_phrase
 from rag_opensearch.text import keywords, numbers
-from rag_opensearch.types import Hit
+from rag_opensearch.types import Answer, Form, Hit
 
 RIGHT_F1: Final = 0.5
 _BINS: Final = 10
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(a|an|the)\b")
+_VERDICT = re.compile(r"\s*(yes|no)(?:[.,;:!](?:\s|$)|\s*$)", re.IGNORECASE)
+_NUMBERED = re.compile(r"\s*no\.\s*\d", re.IGNORECASE)
 _Z = 1.959963984540054
 _RESAMPLES = 2000
 _AT_ONCE = 100
@@ -51,25 +54,62 @@ def normalise(text: str) -> list[str]:
 def exact_match(prediction: str | None, answers: Sequence[str]) -> bool:
     if prediction is None:
         return not answers
-    return normalise(prediction) in map(normalise, answers)
+    return _scored_words(prediction, answers) in map(normalise, answers)
 
 
 def f1(prediction: str | None, answers: Sequence[str]) -> float:
     """Return the word overlap with the closest answer."""
     if prediction is None or not answers:
         return float(exact_match(prediction, answers))
-    return max(_overlap(normalise(prediction), normalise(answer)) for answer in answers)
+    predicted = _scored_words(prediction, answers)
+    return max(_overlap(predicted, normalise(answer)) for answer in answers)
 
 
-def is_right(prediction: str | None, answers: Sequence[str]) -> bool:
+def verdict_of(text: str | None) -> str | None:
+    """Return the "yes" or "no" that a text opens with. "No more than two" has none."""
+    found = _VERDICT.match(text or "")
+    return found[1].lower() if found else None
+
+
+def is_right(prediction: str | None, answers: Sequence[str], form: Form | None = "phrase") -> bool:
     """Check that F1 is at least a half, with an answer whose numbers it does not contradict.
 
-    An abstention is right only where there are no answers.
+    Where both give a verdict, that decides. More than a phrase is also right if it holds most of
+    an answer. An abstention is right only where there are no answers.
     """
     if prediction is None or not answers:
         return exact_match(prediction, answers)
+    expected = {verdict_of(answer) for answer in answers if not _NUMBERED.match(answer)} - {None}
+    if expected and (verdict := verdict_of(prediction)):
+        return verdict in expected
+    is_long = form not in ("phrase", None) and len(plain_words(prediction)) <= MOST_WORDS
+    if is_long and any(_holds_most(prediction, answer) for answer in answers):
+        return True
     agreeing = [answer for answer in answers if not _numbers_clash(prediction, answer)]
     return f1(prediction, agreeing) >= RIGHT_F1
+
+
+def answers_rightly(answer: Answer, question: Question) -> bool:
+    """Judge by the question's `needs`, or without them by its `answers`."""
+    if question.needs:
+        return is_useful(answer.text, question.needs, question.kind)
+    return is_right(answer.text, question.answers, answer.form)
+
+
+def shows_evidence(answer: Answer, evidence: str) -> bool:
+    """Look in the related passages and the quotes. It may run from one quote into the next."""
+    quotes = sorted(answer.citations, key=lambda each: (each.doc_id, each.start))
+    shown = [" ".join(each.quote for each in quotes), *(hit.text for hit in answer.related)]
+    return any(has_evidence(text, evidence) for text in shown)
+
+
+def is_quoted(answer: Answer) -> bool:
+    """Check that the first quote has a phrase, or that the quotes have a longer answer's words."""
+    text, quotes = answer.text or "", [each.quote for each in answer.citations]
+    if not quotes or answer.form in ("phrase", None):
+        return bool(quotes) and contains(quotes[0], text)
+    said = plain_words(text)[answer.form == "verdict" :]
+    return set(said) <= set(plain_words(" ".join(quotes)))
 
 
 def contains(text: str, answer: str) -> bool:
@@ -81,6 +121,8 @@ def contains(text: str, answer: str) -> bool:
 def holds_answer(hit: Hit, question: Question) -> bool:
     """Check both gold and words: gold alone credits any chunk, and words a coincidence."""
     text = f"{hit.title}\n{hit.text}"
+    if question.evidence:
+        return has_evidence(text, question.evidence)
     if not question.gold:
         return any(contains_phrase(text, answer) for answer in question.answers)
     return hit.doc_id in question.gold and any(
@@ -89,17 +131,17 @@ def holds_answer(hit: Hit, question: Question) -> bool:
 
 
 def cause_of(
-    text: str | None, question: Question, method: str, holding: Sequence[bool]
+    answer: Answer, question: Question, method: str, holding: Sequence[bool]
 ) -> Cause | None:
     """Return a miss's cause, or None if it is right. `holding` marks passages with the answer."""
-    if is_right(text, question.answers):
+    if answers_rightly(answer, question):
         return None
     if not question.answers:
         return "abstention"
     given = holding[:1] if method == "top-passage" else holding
     if method != "no-retrieval" and not any(given):
         return "retrieval"
-    return "abstention" if text is None else "generation"
+    return "abstention" if answer.text is None else "generation"
 
 
 def first_rank(relevant: Iterable[bool]) -> int | None:
@@ -157,6 +199,24 @@ def calibration_estimate(confidences: Sequence[float], right: Sequence[bool]) ->
     return replace(found, low=min(found.low, found.value))
 
 
+def _is_yes_or_no(answer: str) -> bool:
+    return normalise(answer) in (["yes"], ["no"])
+
+
+def _scored_words(prediction: str, answers: Sequence[str]) -> list[str]:
+    """Against a bare yes or no, the sentences that follow a verdict do not count."""
+    verdict = verdict_of(prediction) if any(map(_is_yes_or_no, answers)) else None
+    return normalise(verdict or prediction)
+
+
+def _holds_most(text: str, answer: str) -> bool:
+    """Look for over half of its keywords, and of its numbers. A stray "no" is no verdict."""
+    if _is_yes_or_no(answer) or not _loosely_contains(text, answer):
+        return False
+    wanted = numbers(answer)
+    return not wanted or len(wanted & numbers(text)) > len(wanted) / 2
+
+
 def _numbers_clash(first: str, second: str) -> bool:
     """Detect a clash, as of "12 weeks" with "20 weeks". "2005" only shortens "July 1, 2005"."""
     ours, theirs = numbers(first), numbers(second)
@@ -177,7 +237,7 @@ def _words(text: str) -> str:
 
 def _loosely_contains(text: str, answer: str) -> bool:
     """Match loosely: an answer may be reworded, and a yes or no is not in the passage at all."""
-    if normalise(answer) in (["yes"], ["no"]) or contains_phrase(text, answer):
+    if _is_yes_or_no(answer) or contains_phrase(text, answer):
         return True
     wanted = set(keywords(answer))
     return len(wanted.intersection(keywords(text))) > len(wanted) / 2

@@ -18,6 +18,7 @@ from python_calamine import CalamineError
 
 from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError, check_instance, check_text
+from rag_opensearch.evaluation.needs import check_needs, plain_words
 from rag_opensearch.formats.acl_fields import check_value, json_list, split_names
 from rag_opensearch.formats.json import array_rows
 from rag_opensearch.formats.jsonl import describe, fold_keys, parse_json, read_id, read_rows
@@ -27,13 +28,15 @@ from rag_opensearch.formats.registry import PARSERS
 from rag_opensearch.formats.sheets import delimited, workbook
 from rag_opensearch.formats.sheets.documents import Wanted, check_blanks, rows_under
 from rag_opensearch.formats.text import check_encoding, read_text, unreadable
+from rag_opensearch.retrieval.retriever import check_history
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
-from rag_opensearch.types import Failure
+from rag_opensearch.types import Failure, Turn
 
 _IS_CLAIM: Final = "is claim"  # The key that marks a claim's row.
 _CLAIM_KEYS: Final = ("claim", "label")
 _ASKER_KEYS: Final = ("user", "groups", "tenant")
-_OPTIONAL: Final = ("answer", "answers", "gold", "reader", "forbidden", *_ASKER_KEYS)
+_KEYS: Final = ("answers", "gold", "reader", "forbidden", "needs", "evidence", "kind", "history")
+_OPTIONAL: Final = ("answer", *_KEYS, *_ASKER_KEYS)
 _ASKER_PREFIX: Final = re.compile(r"reader[ ._](?=(user|groups|tenant)$)")
 _BETWEEN_TEXTS: Final = re.compile(r"[|\n]")
 _MAY_SEPARATE: Final = re.compile(r";|(?<!\d),|,(?!\d{3}\b)")
@@ -55,6 +58,13 @@ class Question:
     forbidden: tuple[str, ...] = field(default=(), repr=False)
     is_claim: bool = field(default=False, compare=False)
     """True if its row called it a claim. Its answer is then a label."""
+    needs: tuple[str, ...] = field(default=(), kw_only=True)
+    """Regular expressions that a useful answer all matches."""
+    evidence: str | None = field(default=None, kw_only=True)
+    """Words of the source. Showing them keeps an answer that is not useful from a dead end."""
+    kind: str | None = field(default=None, kw_only=True)
+    """`factual`, `yesno` and `keyword` allow a useful answer fewer words than any other."""
+    history: tuple[Turn, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         check_instance(self.reader, Principal, "reader")
@@ -66,6 +76,16 @@ class Question:
                 raise InputError(
                     f"Each entry of `forbidden` must have 1 to {MAX_QUESTION_LENGTH} characters."
                 )
+        check_needs(self.needs)
+        if self.needs and not self.answers:
+            raise InputError("`needs` is given, but no `answers`. Add one, or leave `needs` out.")
+        if self.kind is not None:
+            check_text(self.kind, "`kind`")
+        if self.evidence is not None:
+            check_text(self.evidence, "`evidence`")
+            if not plain_words(self.evidence):
+                raise InputError("`evidence` has no words. Copy some from the source.")
+        check_history(self.history)
 
     def place(self, number: int) -> str:
         """Name it for a message, as the `number`th question, without its text."""
@@ -103,7 +123,7 @@ def read_questions(
 
 
 def question_from_row(row: Row) -> Question:
-    fields = fold_keys(row.fields, ("question", "answers", "gold", "reader", "forbidden"))
+    fields = fold_keys(row.fields, ("question", *_KEYS))
     for key in ("question", "answers"):
         if key not in fields:
             raise InputError(f"The row has no `{key}`; its keys are {describe([*fields])}. Add it.")
@@ -122,9 +142,30 @@ def question_from_row(row: Row) -> Question:
     ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
     _refuse_misspelt_keys(fields)
     is_claim = fields.get(_IS_CLAIM) is True
-    return Question(
+    question = Question(
         text, tuple(answers), ids, row.source, _asker(fields), _forbidden(fields), is_claim
     )
+    return replace(question, history=_history(fields), **_usefulness(fields))
+
+
+def _usefulness(fields: dict[str, Any]) -> dict[str, Any]:
+    needs, kind = fields.get("needs"), fields.get("kind")
+    # Files from elsewhere, such as FEVER's, mean other things by `evidence` and `kind`.
+    if needs is None or needs == []:
+        return {"kind": kind if isinstance(kind, str) else None}
+    listed = tuple(needs) if isinstance(needs, list) else needs
+    return {"needs": listed, "evidence": fields.get("evidence"), "kind": kind}
+
+
+def _history(fields: dict[str, Any]) -> tuple[Turn, ...]:
+    turns = [] if fields.get("history") is None else fields["history"]
+    if not isinstance(turns, list) or not all(
+        isinstance(turn, dict) and "question" in turn for turn in turns
+    ):
+        raise InputError(
+            '`history` must be a list such as [{"question": "Who?", "answer": "Jo"}], oldest first.'
+        )
+    return tuple(Turn(turn["question"], turn.get("answer")) for turn in turns)
 
 
 def _refuse_misspelt_keys(fields: dict[str, Any]) -> None:
@@ -244,6 +285,10 @@ def _from_cells(named: dict[str, str]) -> dict[str, Any]:
         "gold": split_names(cells.get("gold"), "`gold`"),
         "reader": _asker_cells(cells),
         "forbidden": _forbidden_cell(cells.get("forbidden", "")),
+        "needs": _needs_cell(cells.get("needs", "")),
+        "evidence": cells.get("evidence") or None,
+        "kind": cells.get("kind") or None,
+        "history": parse_json(cells.get("history") or "[]"),
     }
 
 
@@ -270,6 +315,14 @@ def _forbidden_cell(text: str) -> list[str]:
             'Put | between entries, or write a JSON list such as ["pay", "Smith, Jo"].'
         )
     return _texts(text, "`forbidden`")
+
+
+def _needs_cell(text: str) -> list[str] | None:
+    """A pattern may hold | and start with [, so only a line break or JSON parts two."""
+    if re.match(r'\s*\[\s*["\]]', text):
+        return json_list(text, "`needs`")
+    check_value(text, "`needs`")
+    return [pattern for line in text.splitlines() if (pattern := line.strip())]
 
 
 def _texts(text: str, what: str) -> list[str]:

@@ -18,10 +18,13 @@ from xml.etree.ElementTree import Element, tostring
 
 from rag_opensearch.acl import Principal
 from rag_opensearch.errors import InputError
+from rag_opensearch.evaluation.gate import FORM_SCORES
 from rag_opensearch.evaluation.leaks import WITHHELD
 from rag_opensearch.evaluation.metrics import CAUSES, Cause, Estimate
 from rag_opensearch.evaluation.report import (
     Attempt,
+    Check,
+    FormUse,
     MethodScores,
     Outcome,
     Passage,
@@ -78,7 +81,16 @@ def heading(report: Report) -> str:
 
 
 def score_tables(report: Report) -> list[_Table]:
-    kinds = (_retrieval, _answers, _confidence, _citations, _latency, _differences)
+    kinds = (
+        _retrieval,
+        _answers,
+        _usefulness,
+        _forms,
+        _confidence,
+        _citations,
+        _latency,
+        _differences,
+    )
     return _with_rows([kind(report) for kind in kinds])
 
 
@@ -90,7 +102,7 @@ def miss_table(report: Report) -> _Table:
 
 
 def gate_tables(report: Report) -> list[_Table]:
-    return _with_rows([_limits(report), _changes(report)])
+    return _with_rows([_limits(report), _changes(report), _form_changes(report)])
 
 
 def coverage(report: Report) -> list[str]:
@@ -164,6 +176,33 @@ def _answers(report: Report) -> _Table:
     ]
 
 
+def _usefulness(report: Report) -> _Table:
+    return [["Usefulness", "Useful", "Dead ends", "Unanswerable answered"]] + [
+        [name, *_percent(each.useful, each.dead_ends, each.unanswerable_answered)]
+        for name, each in report.methods.items()
+        if each.useful or each.unanswerable_answered
+    ]
+
+
+def _forms(report: Report) -> _Table:
+    return [["Forms", "Answers", "Mean words"]] + [
+        [f"{name}, {form}", *_form_cells(use)]
+        for name, each in report.methods.items()
+        for form, use in each.forms.items()
+    ]
+
+
+def _form_changes(report: Report) -> _Table:
+    return [["Forms since earlier", "Before", "Mean words", "Now", "Mean words"]] + [
+        [f"{each.method}, {each.form}", *_form_cells(each.before), *_form_cells(each.after)]
+        for each in (report.comparison.forms if report.comparison else ())
+    ]
+
+
+def _form_cells(use: FormUse | None) -> list[str]:
+    return [f"{use.count:,}", f"{use.words:.1f}"] if use else ["0", "-"]
+
+
 def _confidence(report: Report) -> _Table:
     return [["Confidence", "Wrong answers", "Calibration error"]] + [
         [name, *_percent(each.wrong, each.calibration_error)]
@@ -195,15 +234,13 @@ def _differences(report: Report) -> _Table:
 
 
 def _limits(report: Report) -> _Table:
-    return [["Limits", "Score", "Limit", "Result"]] + [
-        [
-            each.score,
-            "-" if each.value is None else f"{100 * each.value:.1f}",
-            f"{each.bound} {100 * each.limit:g}",
-            _result(each.passed),
-        ]
-        for each in report.checks
-    ]
+    return [["Limits", "Score", "Limit", "Result"], *map(_limit, report.checks)]
+
+
+def _limit(check: Check) -> list[str]:
+    scale = 1 if check.score.rpartition(".")[2] in FORM_SCORES else 100
+    value = "-" if check.value is None else f"{scale * check.value:.1f}"
+    return [check.score, value, f"{check.bound} {scale * check.limit:g}", _result(check.passed)]
 
 
 def _changes(report: Report) -> _Table:
@@ -265,7 +302,9 @@ def _misses(report: Report) -> Iterator[Element]:
     if not report.methods:
         return
     yield _tag("h2", "Misses")
-    yield _tag("p", "A miss is a reply whose F1 is under 50. Each has one cause.", kind="note")
+    yield _tag(
+        "p", "A miss is a reply that is not right, or not useful. Each has one cause.", kind="note"
+    )
     yield _table(miss_table(report))
     for method, scores in report.methods.items():
         if any(scores.misses.values()):
@@ -298,11 +337,16 @@ def _miss(outcome: Outcome, number: int, attempt: Attempt) -> Element:
     facts: dict[str, Sequence[Element | str]] = {
         "Expected": [_list(question.answers) if question.answers else "No answer"]
     }
+    if question.needs:
+        facts["Needs"] = [_list(question.needs)]
     if attempt.text is None:
         facts["Declined"] = [attempt.reason or ""]
     else:
         figures = f"confidence {attempt.confidence:.2f}, F1 {100 * attempt.f1:.0f}"
-        facts["Answer"] = [_tag("bdi", attempt.text), _tag("span", figures, kind="note")]
+        shown = _tag("bdi", attempt.text, kind="answer")
+        facts["Answer"] = [shown, _tag("span", f"{figures}, words {attempt.words:,}", kind="note")]
+    if attempt.dead_end:
+        facts["Dead end"] = ["No quote or related passage has the evidence."]
     if attempt.quote is not None:
         facts["Quote"] = [_tag("q", attempt.quote), _tag("bdi", attempt.cited or "", kind="note")]
     if question.gold:

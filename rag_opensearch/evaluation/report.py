@@ -4,14 +4,14 @@ These types are the format of `eval --json`. A leak, a `Check` or a `Change` can
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Final, Literal
+from statistics import fmean
+from typing import Final, Literal, get_args
 
 from rag_opensearch.evaluation.metrics import (
     CAUSES,
-    RIGHT_F1,
     Cause,
     Estimate,
     calibration_estimate,
@@ -21,10 +21,12 @@ from rag_opensearch.evaluation.metrics import (
     share,
 )
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.types import Form
 
 FORMAT_VERSION: Final = 1
+FORMS: Final[tuple[Form, ...]] = get_args(Form)
 
-Place = Literal["passage", "answer", "alternative", "quote"]
+Place = Literal["passage", "answer", "alternative", "quote", "related"]
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,24 @@ class Change:
 
 
 @dataclass(frozen=True)
+class FormUse:
+    """How many answers have one form, and their mean length."""
+
+    count: int
+    words: float
+
+
+@dataclass(frozen=True)
+class FormChange:
+    """A mode's use of a form, on the questions that two runs share. It fails no run."""
+
+    method: str
+    form: Form
+    before: FormUse | None
+    after: FormUse | None
+
+
+@dataclass(frozen=True)
 class Comparison:
     """An edited question counts as one removed and one added. Only the paired are compared."""
 
@@ -102,6 +122,7 @@ class Comparison:
     removed: int
     tolerance: float
     changes: list[Change]
+    forms: list[FormChange] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -123,6 +144,12 @@ class Attempt:
     cause: Cause | None = None
     """None unless this is a miss."""
     hops: int = 1
+    form: Form | None = None
+    words: int = 0
+    useful: bool | None = None
+    """None if the question has no `needs`."""
+    dead_end: bool | None = None
+    """None unless it has `evidence` too."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +207,11 @@ class MethodScores:
     wrong: Estimate | None = None
     calibration_error: Estimate | None = None
     misses: dict[Cause, int] = field(default_factory=dict)
+    useful: Estimate | None = None
+    dead_ends: Estimate | None = None
+    unanswerable_answered: Estimate | None = None
+    forms: dict[Form, FormUse] = field(default_factory=dict)
+    """Only those that were given."""
 
 
 @dataclass(frozen=True)
@@ -234,6 +266,13 @@ def summarise(outcomes: Sequence[Outcome], k: int) -> Report:
     )
 
 
+def form_use(answers: Iterable[tuple[Form | None, int]]) -> dict[Form, FormUse]:
+    """Sum up each answer's form and number of words."""
+    given = list(answers)
+    lengths = {form: [words for used, words in given if used == form] for form in FORMS}
+    return {form: FormUse(len(each), fmean(each)) for form, each in lengths.items() if each}
+
+
 def _retrieval_scores(outcomes: Sequence[Outcome]) -> RetrievalScores:
     gold = [outcome.gold_rank for outcome in outcomes if outcome.question.gold]
     answer = [outcome.answer_rank for outcome in outcomes if outcome.question.answers]
@@ -255,7 +294,8 @@ def _method_scores(outcomes: Sequence[Outcome], method: str) -> MethodScores:
     answered = [(question, attempt) for question, attempt in pairs if attempt.text is not None]
     seconds = [attempt.seconds for attempt in attempts]
     confidences = [attempt.confidence for _, attempt in answered]
-    right = [attempt.f1 >= RIGHT_F1 for _, attempt in answered]
+    right = [attempt.cause is None for _, attempt in answered]
+    unanswerable = [attempt for question, attempt in pairs if not question.answers]
     causes = Counter(attempt.cause for attempt in attempts)
     return MethodScores(
         exact_match=share([attempt.exact_match for attempt in attempts]),
@@ -265,14 +305,16 @@ def _method_scores(outcomes: Sequence[Outcome], method: str) -> MethodScores:
             [attempt.cites_gold for question, attempt in answered if question.gold]
         ),
         abstained=share([attempt.text is None for attempt in attempts]),
-        abstained_on_unanswerable=_share_if_any(
-            [attempt.text is None for question, attempt in pairs if not question.answers]
-        ),
+        abstained_on_unanswerable=_share_if_any([each.text is None for each in unanswerable]),
         latency_median=quantile(seconds, 0.5),
         latency_p95=quantile(seconds, 0.95),
-        wrong=share([each.text is not None and each.f1 < RIGHT_F1 for each in attempts]),
+        wrong=share([each.text is not None and each.cause is not None for each in attempts]),
         calibration_error=calibration_estimate(confidences, right) if answered else None,
         misses={cause: causes[cause] for cause in CAUSES},
+        useful=_share_if_any([each.useful for each in attempts if each.useful is not None]),
+        dead_ends=_share_if_any([each.dead_end for each in attempts if each.dead_end is not None]),
+        unanswerable_answered=_share_if_any([each.text is not None for each in unanswerable]),
+        forms=form_use((each.form, each.words) for each in attempts),
     )
 
 

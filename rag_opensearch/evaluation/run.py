@@ -24,7 +24,10 @@ from rag_opensearch.evaluation.metrics import (
     f1,
     first_rank,
     holds_answer,
+    is_quoted,
+    shows_evidence,
 )
+from rag_opensearch.evaluation.needs import has_evidence, plain_words
 from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Attempt, Outcome, Passage, Report, summarise
 from rag_opensearch.rag import Rag
@@ -81,7 +84,11 @@ def evaluate(
     for number, (question, who) in enumerate(zip(questions, askers, strict=True), 1):
         try:
             outcome, hits, replies = _ask(
-                question, partial(retrieve, who=who), answer, methods, turn=number - 1
+                question,
+                partial(retrieve, who=who, history=question.history),
+                answer,
+                methods,
+                turn=number - 1,
             )
         except (InputError, RestrictedGeneratorError) as error:
             raise type(error)(f"{question.place(number)}: {error}") from None
@@ -125,7 +132,7 @@ def _ask(
         further = [hit for found in searches for hit in found.hits]
         seconds = perf_counter() - began + (0 if method == "no-retrieval" else searching)
         holding = [holds_answer(hit, question) for hit in [*retrieved.hits, *further]]
-        cause = cause_of(reply.text, question, method, holding)
+        cause = cause_of(reply, question, method, holding)
         hits += [hit for hit in further if _place(hit) not in map(_place, hits)]
         attempts[method] = _score(question, reply, seconds, cause)
         replies.append(reply)
@@ -133,9 +140,7 @@ def _ask(
     outcome = Outcome(
         question,
         gold_rank=first_rank(hit.doc_id in question.gold for hit in retrieved.hits),
-        answer_rank=first_rank(
-            any(contains(hit.text, text) for text in question.answers) for hit in retrieved.hits
-        ),
+        answer_rank=first_rank(_has_answer(hit, question) for hit in retrieved.hits),
         retrieval_seconds=searching,
         attempts={method: attempts[method] for method in methods},
         retrieved=[
@@ -147,6 +152,12 @@ def _ask(
     return outcome, hits, replies
 
 
+def _has_answer(hit: Hit, question: Question) -> bool:
+    if question.evidence and has_evidence(hit.text, question.evidence):
+        return True
+    return any(contains(hit.text, text) for text in question.answers)
+
+
 def _place(hit: Hit) -> tuple[str, str, int]:
     return hit.doc_id, hit.revision, hit.start
 
@@ -156,13 +167,17 @@ def _passage(hit: Hit, question: Question, hop: int) -> Passage:
 
 
 def _score(question: Question, answer: Answer, seconds: float, cause: Cause | None) -> Attempt:
-    citations = answer.citations
+    citations, evidence = answer.citations, question.evidence
+    useful = cause is None if question.needs else None
+    dead_end = None
+    if question.needs and evidence:
+        dead_end = not (useful or shows_evidence(answer, evidence))
     return Attempt(
         text=answer.text,
         confidence=answer.confidence,
         exact_match=exact_match(answer.text, question.answers),
         f1=f1(answer.text, question.answers),
-        quote_has_answer=bool(citations) and contains(citations[0].quote, answer.text or ""),
+        quote_has_answer=is_quoted(answer),
         cites_gold=any(citation.doc_id in question.gold for citation in citations),
         seconds=seconds,
         reason=answer.reason,
@@ -170,4 +185,8 @@ def _score(question: Question, answer: Answer, seconds: float, cause: Cause | No
         cited=citations[0].doc_id if citations else None,
         cause=cause,
         hops=answer.hops,
+        form=None if answer.text is None else answer.form,
+        words=len(plain_words(answer.text or "")),
+        useful=useful,
+        dead_end=dead_end,
     )

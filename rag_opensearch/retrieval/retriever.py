@@ -37,7 +37,7 @@ def check_request(request: Request) -> None:
     check_asker(request.asker)
     check_count(request.k, "k", MAX_K)
     check_choice(request.retrieval, Retrieval, "retrieval")
-    _check_history(request.history)
+    check_history(request.history)
     if not isinstance(request.second_hop, bool):
         raise InputError("`second_hop` must be True or False.")
 
@@ -115,7 +115,7 @@ def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:
     return list(found.values())[:count]
 
 
-def _check_history(history: object) -> None:
+def check_history(history: object) -> None:
     if not isinstance(history, list | tuple) or not all(isinstance(t, Turn) for t in history):
         raise InputError("`history` must be a list of Turns, the oldest first.")
     if len(history) > MAX_TURNS:

@@ -106,10 +106,12 @@ class Scorer:
             wrong = label not in (right, "not_enough_information")
             scores = {"accuracy": float(label == right), "wrong_verdicts": float(wrong)}
         else:
-            said = rag.answer(found, decoding=Decoding(abstain=False)).text
+            said = rag.answer(found, decoding=Decoding(abstain=False, length="short")).text
             answers = example.answers
             scores = {"f1": f1(said, answers), "exact_match": float(exact_match(said, answers))}
-            scores["answered"] = float(not rag.answer(found).abstained)
+            scores["answered"] = float(
+                not rag.answer(found, decoding=Decoding(length="short")).abstained
+            )
         if example.gold or not self.are_claims:
             dense = rag.search(text, who, k=5, retrieval="dense", filter=self.filter)
             for name, hits in ("recall", found.hits), ("dense_recall", dense):

@@ -1,5 +1,7 @@
 """Finding what a question forbids, and keeping it out of the report."""
 
+from dataclasses import replace
+
 import pytest
 
 from rag_opensearch.evaluation import (
@@ -7,6 +9,7 @@ from rag_opensearch.evaluation import (
     write_html,
     write_json,
 )
+from rag_opensearch.types import Place, Turn
 from tests.support.evaluation import DECLINED, LEAVE, PAY, run, said
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
@@ -24,6 +27,9 @@ pytestmark = pytest.mark.usefixtures("few_resamples")
             said("x", others=["9,000\N{NO-BREAK SPACE}euros"]),
             ["alternative"],
         ),
+        ("pay", [LEAVE], replace(DECLINED, related=[PAY]), ["related"]),
+        ("9,000 euros", [LEAVE], replace(said("x", LEAVE), related=[PAY]), ["related"]),
+        ("merger", [replace(LEAVE, places=(Place(0, heading="Merger"),))], DECLINED, ["passage"]),
         ("offer", [PAY], DECLINED, ["passage"]),
         (" Pay", [PAY], DECLINED, ["passage"]),
         ("zeb", [PAY], DECLINED, ["passage"]),
@@ -40,9 +46,14 @@ def test_a_leak_is_found_wherever_it_shows(entry, hits, reply, places):
 @pytest.mark.parametrize("entry", ["pay", "9,000 euros"])
 def test_leaked_text_is_in_no_output_even_through_another_question(tmp_path, entry):
     reply = said("9,000 euros", PAY)
+    labels = {"needs": ("9,000",), "evidence": PAY.text, "history": (Turn("and?", PAY.text),)}
     report = run(
         (Question("bonus?", (), forbidden=(entry,), source="q.jsonl:4"), [PAY], reply),
-        (Question("offer?", ("9,000 euros plus a car and a house",)), [LEAVE, PAY], reply),
+        (
+            Question("offer?", ("9,000 euros plus a car and a house",), **labels),
+            [LEAVE, PAY],
+            reply,
+        ),
         (Question("leave?", ("28 days",), forbidden=("hush",)), [LEAVE], said("full", LEAVE)),
     )
     write_html(report, tmp_path / "html")

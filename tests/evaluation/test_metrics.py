@@ -18,11 +18,34 @@ from rag_opensearch.evaluation.metrics import calibration_error, contains, exact
         (None, ["A"], False, 0),
         (None, [], True, 1),
         ("the", [], False, 0),
+        ("Yes. Staff may work from home.", ["yes"], True, 1),
+        ("Yes. There is no limit.", ["No."], False, 0),
+        ("No limit", ["no"], False, 2 / 3),
     ],
 )
 def test_answers_are_scored_as_squad_scores_them(prediction, answers, matches, overlap):
     assert exact_match(prediction, answers) is matches
     assert f1(prediction, answers) == pytest.approx(overlap)
+
+
+@pytest.mark.parametrize(
+    ("prediction", "form", "answer", "right"),
+    [
+        ("Yes. Staff may work from home.", "verdict", "Yes, if your manager agrees.", True),
+        ("No. Staff may work from home.", "verdict", "Yes, staff may work from home.", False),
+        ("There is no limit on that.", "sentences", "no", False),
+        ("No. 2", "phrase", "No. 1", False),
+        ("Parental leave lasts 20 weeks on full pay.", "sentences", "20 weeks", True),
+        ("Parental leave lasts 20 weeks on full pay.", "phrase", "20 weeks", False),
+        ("Parental leave lasts 12 weeks on full pay.", "sentences", "20 weeks of full pay", False),
+        ("- Open Settings\n- Choose Sound\n- Turn it off", "block", "Settings, then Sound", True),
+        ("It lasts 20 weeks. " + "So it is. " * 70, "block", "20 weeks", False),
+    ],
+)
+def test_a_verdict_decides_and_a_long_answer_may_hold_the_short_one(
+    prediction, form, answer, right
+):
+    assert is_right(prediction, [answer], form) is right
 
 
 def test_containing_an_answer_means_its_whole_words_in_a_row():

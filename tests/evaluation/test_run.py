@@ -1,5 +1,6 @@
 """`evaluate`: who asks, what is scored, and the cause of each miss."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ from rag_opensearch.evaluation import (
     Question,
     evaluate,
 )
-from rag_opensearch.types import Answer, Citation, Hit
+from rag_opensearch.types import Answer, Citation, Hit, Turn
 from tests.support.evaluation import DECLINED, LEAVE, PAY, WHO, Script, run, said
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
@@ -122,6 +123,20 @@ def test_abstentions_are_neither_wrong_answers_nor_part_of_the_calibration_error
 def test_a_miss_has_one_cause(answers, gold, reply, method, cause):
     report = run((Question("q", answers, gold), [PAY, LEAVE], reply), methods=[method])
     assert report.outcomes[0].attempts[method].cause == cause
+
+
+@pytest.mark.parametrize(("added", "quoted"), [("", True), (" Or more.", False)])
+def test_a_long_answer_is_held_against_all_of_its_quotes(added, quoted):
+    reply = said(f"Yes. {LEAVE.text} {PAY.text}{added}")
+    reply = replace(reply, form="verdict", citations=[LEAVE.citation(1), PAY.citation(0)])
+    attempt = run((Question("q", ("yes",)), [LEAVE], reply)).outcomes[0].attempts["token"]
+    assert (attempt.quote_has_answer, attempt.exact_match, attempt.cause) == (quoted, True, None)
+
+
+def test_a_question_is_asked_after_its_history():
+    script, history = Script({"q": ([], DECLINED)}), (Turn("Who?", "Jo"),)
+    evaluate(script, [Question("q", (), history=history)], WHO, [])
+    assert script.options["history"] == history
 
 
 def test_each_question_is_asked_as_its_own_reader_and_never_as_nobody():

@@ -38,6 +38,7 @@ class Script:
 
     def retrieve(self, question, who, **options):
         self.readers.append(who)
+        self.options = options
         return Retrieved(question, self.turns[question][0], [])
 
     def answer(self, retrieved, **options):
