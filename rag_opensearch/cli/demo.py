@@ -36,6 +36,8 @@ _PAGE_USERS = [*_ASKERS, Principal("engineer", ["staff", "engineering"]), Princi
 _PAGE_QUESTIONS = [
     QUESTION,
     "How long is parental leave?",
+    "Can I work from another country?",
+    "How do I claim expenses?",
     "How soon must an alert be acknowledged?",
 ]
 _ARTICLES = "rag-opensearch-demo-articles"

@@ -329,9 +329,9 @@ class HistoryOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerOptions:
-    length: Annotated[Length, Option(help="A few words, or sentences that are each cited.")] = (
-        Decoding.length
-    )
+    length: Annotated[
+        Length, Option(help="What the question needs, a few words, or cited sentences.")
+    ] = Decoding.length
     second_hop: Annotated[
         bool, Option("--second-hop", help="Search again if no passage has an answer.")
     ] = False

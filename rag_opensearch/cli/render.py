@@ -1,5 +1,6 @@
 """The commands' results as plain text. `--json` prints the objects themselves instead."""
 
+import re
 import textwrap
 import time
 from collections import Counter
@@ -16,7 +17,6 @@ from rag_opensearch.types import (
     EncoderIdentity,
     Hit,
     IngestReport,
-    Sentence,
     Verdict,
     WrittenQuestion,
 )
@@ -35,6 +35,11 @@ _DOCTOR_WIDTH: Final = 100
 _DOCTOR_INDENT: Final = 32
 _CURVE_ROWS: Final = 12
 _BAR_WIDTH: Final = 50
+_TEXT_WIDTH: Final = 96
+_INDENT: Final = "    "
+_OPENING_LENGTH: Final = 170
+_LINK_TARGET: Final = re.compile(r"(?<=\])\((?:[^()]|\([^()]*\))*\)")
+_LIST_MARK: Final = re.compile(r" *(?:(?:[-*+•]|\d+[.)]) +)?")
 _VERDICT_HEADLINES: Final = {
     "supports": "Supported.",
     "refutes": "Refuted.",
@@ -64,9 +69,11 @@ def hits(found: Sequence[Hit]) -> str:
 def answer(reply: Answer) -> str:
     lines = [] if reply.rewritten is None else [f"Taken as: {one_line(reply.rewritten)}", ""]
     if reply.text is None:
-        return "\n".join([*lines, f"No answer. {reply.reason}"])
-    lines += [_with_markers(reply.text, each) for each in reply.sentences] or [one_line(reply.text)]
-    lines += ["", _quotes(reply.citations, bridged=reply.hops > 1)] if reply.citations else []
+        return "\n".join([*lines, f"No answer. {reply.reason}", *_related(reply.related)])
+    lines.append(_block(_with_markers(reply)) if reply.sentences else one_line(reply.text))
+    if reply.citations:
+        said = reply.text if reply.sentences else ""
+        lines += ["", _quotes(reply.citations, bridged=reply.hops > 1, said=said)]
     for other in reply.alternatives:
         for citation in other.citations[:1]:
             lines += ["", f"Also found: {one_line(other.text)}, in {_place(citation)}"]
@@ -78,7 +85,7 @@ def answer(reply: Answer) -> str:
     if reply.alternatives:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
         lines.append(f"Alternatives: {'; '.join(others)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_related(reply.related)])
 
 
 def question(written: WrittenQuestion) -> str:
@@ -330,20 +337,46 @@ def training(report: "TrainingReport") -> str:
     return "\n".join([*lines, f"Wrote {report.out}.{advice}"])
 
 
-def _quotes(citations: Sequence[Citation], first: int = 1, *, bridged: bool = False) -> str:
-    """Number the quotes from `first`. If `bridged`, the last one led to a second search."""
+def _quotes(
+    citations: Sequence[Citation], first: int = 1, *, bridged: bool = False, said: str = ""
+) -> str:
+    """Number the quotes from `first`. If `bridged`, the last one led to a second search.
+
+    Of a quote that the answer has `said` in full, only the place is given.
+    """
     roles = [f"posterior {citation.posterior:.2f}" for citation in citations]
     if bridged:
         roles[-1] = "which led to a second search"
-    return "\n".join(
-        f"[{number}] {_place(citation)}, {role}\n" + _indented(f'"{citation.quote}"')
-        for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first)
-    )
+    lines = []
+    for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first):
+        lines.append(f"[{number}] {_place(citation)}, {role}")
+        if not said or _words(citation.quote) not in _words(said):
+            lines.append(_indented(f'"{citation.quote}"'))
+    return "\n".join(lines)
 
 
-def _with_markers(text: str, sentence: Sentence) -> str:
-    markers = "".join(f"[{index + 1}]" for index in sentence.citations) or "[no source]"
-    return f"{one_line(text[sentence.start : sentence.end])} {markers}"
+def _words(text: str) -> str:
+    """A long answer leaves out its source's link targets and bold marks."""
+    return " ".join(["", *re.findall(r"[^\W_]+", _LINK_TARGET.sub("", text)), ""])
+
+
+def _with_markers(reply: Answer) -> str:
+    text, pieces, done = reply.text or "", [], 0
+    for each in reply.sentences:
+        markers = "".join(f"[{index + 1}]" for index in each.citations) or "[no source]"
+        pieces.append(f"{text[done : each.end]} {markers}")
+        done = each.end
+    return "".join([*pieces, text[done:]])
+
+
+def _related(found: Sequence[Hit]) -> list[str]:
+    lines = ["", "Related passages, which are not an answer:"] if found else []
+    for hit in found:
+        opening = one_line(_LINK_TARGET.sub("", hit.text))
+        if len(opening) > _OPENING_LENGTH:
+            opening = textwrap.wrap(opening, _OPENING_LENGTH)[0] + " …"
+        lines += [f"- {_place(hit)}", _indented(opening)]
+    return lines
 
 
 def _place(passage: Hit | Citation) -> str:
@@ -355,7 +388,23 @@ def _place(passage: Hit | Citation) -> str:
 
 
 def _indented(text: str) -> str:
-    return textwrap.indent(textwrap.fill(one_line(text), 92, break_on_hyphens=False), "    ")
+    return _block(one_line(text))
+
+
+def _block(text: str) -> str:
+    """Keep the line breaks. Every line is indented, so that none can pass for one of ours."""
+    lines = []
+    for line in text.expandtabs(4).splitlines():
+        mark = _LIST_MARK.match(line)
+        hanging = " " * min(mark.end() if mark else 0, _TEXT_WIDTH // 4)
+        lines += textwrap.wrap(
+            line,
+            _TEXT_WIDTH,
+            initial_indent=_INDENT,
+            subsequent_indent=_INDENT + hanging,
+            break_on_hyphens=False,
+        ) or [""]
+    return "\n".join(lines)
 
 
 def _hidden_and_held(found: "IndexStatus") -> list[str]:

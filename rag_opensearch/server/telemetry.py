@@ -168,6 +168,12 @@ class Metrics:
                 self._stages.labels(name).observe(seconds)
 
 
+def shown_by(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
+    """List what a reply shows. The quote that led to a second hop is in none of its passages."""
+    related = reply.related if isinstance(reply, Answer) else []
+    return [*(each.hit for each in reply.passages), *reply.citations, *related]
+
+
 def _unwritable() -> Refusal:
     return Refusal(503, "The audit log cannot be written. See the service's log.", retry_after=5)
 

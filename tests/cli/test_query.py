@@ -99,10 +99,18 @@ def test_a_follow_up_is_answered_in_sentences_with_their_markers(handbook):
     after = ("--after", EARLIER, "--answered", EARLIER_ANSWER)
     printed = handbook("ask", FOLLOW_UP, *after, *ONE_FOR_HR, "--length", "sentences").stdout
     assert printed.startswith(f"Taken as: {REWRITTEN}\n\n")
-    assert "9,000 euros. [1]\n" in printed
+    assert "9,000 euros. [1]" in printed
     assert "[1] Pay and offers (pay, " in printed
     uneven = handbook("ask", FOLLOW_UP, *after, "--after", "Why?", *ONE_FOR_HR, status=1)
     assert "one --answered for each --after" in uneven.stderr
+
+
+def test_a_refusal_offers_what_the_user_may_read(handbook):
+    words = ("ask", "How long is parental leave?", *ONE_FOR_STAFF, "--threshold", 1)
+    printed = handbook(*words, "--length", "short").stdout
+    assert printed.startswith("No answer. ")
+    assert "not an answer:\n- Leave (leave, " in printed
+    assert [hit["doc_id"] for hit in handbook.json(*words)["related"]] == ["leave"]
 
 
 def test_a_question_is_written_only_from_what_the_user_may_see(handbook):

@@ -14,6 +14,8 @@ import pytest
 import trustme
 from mcp import Client, StdioServerParameters
 
+from rag_opensearch import Decoding
+
 KEY = "k" * 32
 BONUS = "How large is the signing bonus for a senior engineer?"
 IT_LASTS = "How long does it last?"
@@ -95,10 +97,12 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
         async with Client(server) as client:
             tools = (await client.list_tools()).tools
             assert [tool.name for tool in tools] == ["search", "ask", "verify"]
+            assert tools[1].input_schema["properties"]["length"]["default"] == Decoding.length
             return [
                 await client.call_tool(name, arguments)
                 for name, arguments in [
                     ("ask", {"question": "How long is parental leave?"}),
+                    ("ask", {"question": "Who approves parental leave for a cat?", "k": 1}),
                     ("ask", {"question": BONUS}),
                     ("search", {"question": BONUS, "k": 50}),
                     ("search", {"question": BONUS, "groups": ["hr"]}),
@@ -113,10 +117,16 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
                 ]
             ]
 
-    leave, bonus, found, widened, empty, false, hidden, followed, denied = asyncio.run(converse())
+    leave, near, bonus, found, widened, empty, false, hidden, followed, denied = asyncio.run(
+        converse()
+    )
     quote = leave.structured_content["citations"][0]["quote"]
     assert quote == "Parental leave lasts 20 weeks on full pay."
+    assert leave.structured_content["form"] == "phrase"
+    assert near.structured_content["abstained"]
+    assert [hit["doc_id"] for hit in near.structured_content["related"]] == ["leave"]
     assert bonus.structured_content["abstained"]
+    assert "9,000" not in str(bonus)
     visible = {hit["doc_id"] for hit in found.structured_content["hits"]}
     assert ("leave" in visible, "pay" in visible) == (True, False)
     assert "'groups' is not an argument" in widened.content[0].text
@@ -128,6 +138,7 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
     assert followed.structured_content["rewritten"] == "How long does parental leave last?"
     assert followed.structured_content["sentences"][0]["citations"] == [0]
     assert denied.structured_content["abstained"]
-    first, *_, checked, _, _, _ = map(json.loads, log.read_text().splitlines())
+    first, second, *_, checked, _, _, _ = map(json.loads, log.read_text().splitlines())
+    assert [each["doc_id"] for each in second["shown"]] == ["leave"]
     assert (checked["action"], checked["shown"][0]["doc_id"]) == ("verify", "leave")
     assert (first["via"], first["principal"]["user"]) == ("mcp", "bot")

@@ -57,14 +57,14 @@ def test_a_second_hop_shows_the_quote_that_led_to_it(page):
     expect(page.locator(".passage code")).to_have_text(["marwick"])
 
 
-def test_a_sentences_marker_leads_to_its_quote(page):
+def test_a_sentences_marker_leads_to_its_source(page):
     page.get_by_label("Passages (k)").select_option("1")
     page.get_by_role("radio", name="Sentences").check()
     ask(page, LEAVE)
     expect(page.locator(".answer-text")).to_contain_text("20 weeks on full pay. [1]")
     page.get_by_role("link", name="Quote 1").first.click()
     expect(page.locator("#quote-1")).to_be_focused()
-    expect(page.locator("#quote-1")).to_contain_text("20 weeks")
+    expect(page.locator("#quote-1")).to_contain_text("Leave")
 
 
 def test_markers_spans_and_a_vote_stay_text_and_fit_a_phone(visit, demo_url):

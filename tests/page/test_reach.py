@@ -43,7 +43,7 @@ def test_the_keyboard_reaches_everything_and_shows_where_it_is(page):
     press("Tab", "radio", "Answer")
     press("Tab", "radio", "RAG-Sequence")
     press("ArrowRight", "radio", "RAG-Token")
-    press("Tab", "radio", "A few words")
+    press("Tab", "radio", "Automatic")
     press("Tab", "combobox", "Passages (k)")
     press("Tab", "checkbox", "Search again")
     press("Tab", "button", BONUS)

@@ -51,6 +51,16 @@ def test_a_fact_outside_the_hits_is_not_told(node, articles):
     assert "26 weeks" not in str(reply)
 
 
+@pytest.mark.parametrize("length", ["auto", "short"])
+def test_related_passages_come_from_the_fields_that_the_caller_got(node, articles, length):
+    asked = {"question": "Who approves parental leave for a cat?", "length": length}
+    [near] = node.ask(articles, only("leave"), fields=["body"], **asked)["ext"]["rag"]["related"]
+    assert (near["index"], near["doc_id"], near["field"]) == (articles, "leave", "body")
+    [hit] = hits(node.call("POST", f"{articles}/_search", only("leave")))
+    assert hit["_source"]["body"][near["start"] : near["end"]] == near["text"]
+    assert "26 weeks" not in str(node.ask(articles, only("leave") | {"_source": "title"}, **asked))
+
+
 def test_no_hits_give_an_abstention(node, articles):
     nothing = node.ask(articles, only("absent"))["ext"]["rag"]
     assert (nothing["abstained"], nothing["citations"]) == (True, [])

@@ -15,7 +15,7 @@ INVALID = [
     ({"question": "q", "fields": "body"}, "[fields] must be a list"),
     ({"question": "q", "title_field": 1}, "[title_field] must be a field name"),
     ({"question": "q", "mode": "best"}, "[mode] must be sequence, token or fusion"),
-    ({"question": "q", "length": 3}, "[length] must be short or sentences"),
+    ({"question": "q", "length": 3}, "[length] must be auto, short or sentences"),
     ({"question": "q", "k": 21}, "[k] must be a whole number from 1 to 20"),
     ({"question": "q", "knn": "no"}, "[knn] must be true or false"),
 ]

@@ -85,6 +85,19 @@ def test_a_fact_that_only_a_comment_holds_is_no_answer(api):
     assert "weeks" not in str(found)
 
 
+def test_a_related_passage_names_its_value_and_skips_comments(api):
+    body = f"😀 <!-- Pets get 99 weeks. --> {FACT} Tell your manager."
+    hits = [hit("1", "wiki", "Leave<!-- 99 -->", notes=[None, body])]
+    found = answer(api, hits, "Who approves parental leave for a cat?")
+    (near,) = found["related"]
+    assert found["abstained"]
+    place = [near[name] for name in ("index", "doc_id", "title", "field", "value_index")]
+    assert place == ["wiki", "1", "Leave", "notes", 1]
+    assert body[near["start"] : near["end"]] == near["text"] == f"{FACT} Tell your manager."
+    assert "99 weeks" not in str(found)
+    assert api.audit()[-1]["shown"] == [{"index": "wiki", "doc_id": "1", "revision": None}]
+
+
 def test_a_rival_answers_citation_names_its_hit_too(api):
     hits = [hit("new", body=[FACT]), hit("old", "wiki", notes=["Parental leave lasts 12 weeks."])]
     found = answer(api, hits)

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from rag_opensearch import Principal
+from rag_opensearch import Acl, Decoding, Document, Principal
 from rag_opensearch.errors import InputError
 from rag_opensearch.models import Traits
 from tests.support.harder import (
@@ -69,15 +69,40 @@ def test_an_answer_is_the_librarys_whether_streamed_or_not(api, rag, mode):
     assert [each["hit"] for each in found["passages"]] == [p["hit"] for p in answer["passages"]]
 
 
-def test_a_forbidden_fact_and_an_absent_one_stream_alike(api):
-    def streamed(question):
-        reply = api.client.post("/v1/ask/stream", headers=INTERN, json={"question": question})
-        return [(name, untimed(data)) for name, data in events(reply.text)]
+def test_a_forbidden_fact_and_an_absent_one_stream_alike(api, rag):
+    def told():
+        body = {"question": "How much is the bonus for parental leave?", "threshold": 1}
+        return [(name, untimed(data)) for name, data in streamed(api, INTERN, body)]
 
-    forbidden = streamed(BONUS)
-    assert forbidden == streamed("Who painted the Mona Lisa?")
-    assert forbidden[0] == ("passages", untimed({"passages": []}))
-    assert forbidden[1][1]["abstained"]
+    absent = told()
+    secret = "The bonus for parental leave is 700 euros."
+    rag.ingest([Document("secret", secret, acl=Acl(allow=["group:hr"]))])
+    try:
+        assert told() == absent
+    finally:
+        rag.delete("secret")
+    assert absent[1][1]["abstained"]
+    assert absent[1][1]["related"][0]["doc_id"] == "leave"
+
+
+@pytest.mark.parametrize("path", ["/v1/ask", "/v1/ask/stream"])
+def test_related_passages_are_search_hits_and_are_audited(serve, path):
+    api, body = serve(), {"question": "Is there a crèche during parental leave?", "threshold": 1}
+    reply = api.client.post(path, headers=INTERN, json=body)
+    related = (events(reply.text)[-1][1] if "stream" in path else reply.json())["related"]
+    assert related
+    assert {hit["doc_id"] for hit in related} <= {name for line in shown(api) for name in line}
+    hits = api.post("/v1/search", INTERN, question=body["question"], k=5)["hits"]
+    assert all(hit in hits for hit in related)
+
+
+def test_the_schema_has_the_librarys_length_and_an_answers_form(api):
+    schemas = api.get("/openapi.json")["components"]["schemas"]
+    for name in "Ask", "AnswerFromHits":
+        length = schemas[name]["properties"]["length"]
+        assert (length["default"], len(length["enum"])) == (Decoding.length, 3)
+    assert {"form", "related"} <= schemas["Answer"]["properties"].keys()
+    assert "FieldHit" in schemas["FieldAnswer"]["properties"]["related"]["items"]["$ref"]
 
 
 def test_a_filter_only_narrows(api):

@@ -26,7 +26,7 @@ def test_the_audit_log_has_each_revision_shown_and_no_text(serve, rag):
     api = serve()
     answer = api.post("/v1/ask", RECRUITER, question=BONUS)
     api.client.post("/v1/ask/stream", headers=RECRUITER, json={"question": BONUS})
-    api.post("/v1/ask", INTERN, question=BONUS)
+    refusal = api.post("/v1/ask", INTERN, question=BONUS)
     api.found(back_end('eve"\n{'))
     body = {"doc_id": "absent", "acl": {"allow": ["group:hr"]}}
     request_id = api.client.post("/v1/acl", headers=WRITER, json=body).headers["X-Request-Id"]
@@ -40,7 +40,9 @@ def test_the_audit_log_has_each_revision_shown_and_no_text(serve, rag):
         {"index": rag.index, "doc_id": each["hit"]["doc_id"], "revision": each["hit"]["revision"]}
         for each in answer["passages"]
     ]
-    assert declined["shown"] == []
+    assert [each["doc_id"] for each in declined["shown"]] == [
+        hit["doc_id"] for hit in refusal["related"]
+    ]
     assert (searched["via"], searched["principal"]["user"]) == ("api_key", 'eve"\n{')
     assert (changed["action"], changed["documents"][0]["acl"]["allow"]) == ("acl", ["group:hr"])
     assert not any(text in api.audit_log.read_text() for text in ("bonus", "9,000", "Bearer"))

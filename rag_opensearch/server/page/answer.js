@@ -2,21 +2,22 @@
 
 import { bar, element, isolated, note, percent } from "./elements.js";
 import { badge, passageId, titleOf } from "./passages.js";
-import { placeView } from "./places.js";
-import { holds } from "./ranges.js";
-import { quoteId, wordsView } from "./words.js";
+import { placeView, wholeTextView } from "./places.js";
+import { overlaps } from "./ranges.js";
+import { opening, quoteId, repeats, wordsView } from "./words.js";
 
 export function waitingView(activity, heading = "Answer") {
   return card("waiting", heading, element("p", { class: "activity" }, activity));
 }
 
-export function declinedView({ reason, rewritten, timings }) {
+export function declinedView({ reason, related, rewritten, timings }) {
   return card(
     "declined",
     "No answer",
     rewrittenView(rewritten),
     element("p", { class: "reason", dir: "auto" }, reason),
     note("An answer is given only with a quote to support it. Try other words, or more passages."),
+    relatedView(related),
     timingsView(timings),
   );
 }
@@ -28,12 +29,12 @@ export function answerView(answer) {
     ? "How often answers like this one are right."
     : "How likely the model finds this wording.";
   return card(
-    "answered",
+    answer.sentences.length > 0 ? "answered at-length" : "answered",
     "Answer",
     rewrittenView(answer.rewritten),
     wordsView(answer),
     bar("Confidence", confidence),
-    note(`${meaning} Check that the quote answers your question.`),
+    note(`${meaning} Check that the source answers your question.`),
     voteView(answer),
     quotesView(answer),
     sourcesView(text, spans, passages),
@@ -54,21 +55,38 @@ export function answerView(answer) {
         }),
       ),
     ),
+    relatedView(answer.related),
     timingsView(timings),
   );
 }
 
-export function quotesView({ citations, passages, sentences = [], hops = 1 }) {
+function relatedView(hits) {
+  const views = hits.map((hit) =>
+    element(
+      "li",
+      {},
+      element("h4", {}, isolated(titleOf(hit)), placeView(hit.places[0])),
+      element("p", { class: "opening", dir: "auto" }, opening(hit.text)),
+      wholeTextView(hit, "Read it"),
+    ),
+  );
+  return part("related", "Related passages, not an answer", views);
+}
+
+export function quotesView({ text, citations, passages, sentences = [], hops = 1 }) {
+  const isSaid = ({ quote }) => sentences.length > 0 && repeats(text, quote);
   const views = citations.map((citation, index) => {
     const isBridge = hops > 1 && index === citations.length - 1;
     const view = isBridge ? bridgeView(citation) : citationView(citation, passages);
+    if (isSaid(citation)) view.querySelector("blockquote").remove();
     if (sentences.length > 0) {
       Object.assign(view, { id: quoteId(index), tabIndex: -1 });
       view.prepend(element("span", { class: "marker" }, `[${index + 1}]`));
     }
     return view;
   });
-  return part("citations", views.length === 1 ? "Quote" : "Quotes", views);
+  const noun = citations.every(isSaid) ? "Source" : "Quote";
+  return part("citations", views.length === 1 ? noun : `${noun}s`, views);
 }
 
 export function sourcesView(text, spans, passages) {
@@ -132,12 +150,12 @@ function passageLink(index, source) {
 }
 
 export function citationView(citation, passages) {
-  const index = passages.findIndex(({ hit }) => holds(hit, citation));
+  const index = passages.findIndex(({ hit }) => overlaps(hit, citation));
   return element(
     "li",
     {},
     element("blockquote", { dir: "auto" }, citation.quote),
-    passageLink(index, citation),
+    index < 0 ? isolated(titleOf(citation)) : passageLink(index, citation),
     placeView(citation),
   );
 }

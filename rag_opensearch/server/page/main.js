@@ -53,7 +53,8 @@ async function answerQuestion(text, k, signal) {
   const request = {
     question: text,
     mode: form.elements.mode.value,
-    length: form.elements.extent.value,
+    // Left out, it is the service's default.
+    length: form.elements.extent.value || undefined,
     k,
     history: conversation.historyFor(text),
     second_hop: byId("second-hop").checked,
@@ -103,9 +104,12 @@ function showPassages(passages) {
 
 function showAnswer(answer) {
   if (answer.abstained) {
-    show(`No answer. ${answer.reason}`, declinedView(answer));
+    const { reason, related } = answer;
+    const offer = related.length > 0 ? ` ${counted(related.length, "related passage")}.` : "";
+    show(`No answer. ${reason}${offer}`, declinedView(answer));
   } else {
-    const announcement = `Answer: ${answer.text}. Confidence ${percent(answer.confidence)}.`;
+    const said = answer.text.replace(/\.$/, "");
+    const announcement = `Answer: ${said}. Confidence ${percent(answer.confidence)}.`;
     show(announcement, answerView(answer), passagesView(answer.passages, answer));
   }
 }

@@ -2,7 +2,7 @@
 
 import { bar, counted, element, isolated, note, percent } from "./elements.js";
 import { placeView, wholeTextView } from "./places.js";
-import { holds, merged, wrapRanges } from "./ranges.js";
+import { merged, overlaps, wrapRanges } from "./ranges.js";
 
 export const titleOf = (source) => source.title || source.doc_id;
 
@@ -39,8 +39,8 @@ export function passagesView(passages, answer, noun = "answer") {
 
 function passageView({ hit, prior, posterior }, index, answer) {
   const quotes = (answer?.citations ?? [])
-    .filter((citation) => holds(hit, citation))
-    .map(({ start, end }) => ({ start: start - hit.start, end: end - hit.start }));
+    .filter((citation) => overlaps(hit, citation))
+    .map(({ start, end }) => ({ start: Math.max(start - hit.start, 0), end: end - hit.start }));
   const cited = quotes.length > 0;
   return element(
     "li",

@@ -15,9 +15,9 @@ export function placeView(place = {}) {
 }
 
 /** It is fetched each time it is opened, so a revocation holds. */
-export function wholeTextView(hit) {
+export function wholeTextView(hit, label = "Whole text") {
   const body = element("div");
-  const view = element("details", {}, element("summary", {}, "Whole text"), body);
+  const view = element("details", {}, element("summary", {}, label), body);
   view.addEventListener("toggle", async () => {
     body.replaceChildren();
     if (!view.open) return;

@@ -25,5 +25,5 @@ export function merged(ranges) {
 }
 
 /** One document can give several passages, so its id alone does not place a citation. */
-export const holds = (hit, citation) =>
-  hit.doc_id === citation.doc_id && hit.start <= citation.start && citation.end <= hit.end;
+export const overlaps = (hit, citation) =>
+  hit.doc_id === citation.doc_id && hit.start < citation.end && citation.start < hit.end;

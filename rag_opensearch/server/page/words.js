@@ -1,16 +1,33 @@
-// What the model wrote, with the source of each run of words and the quotes of each sentence.
+// The words of an answer, with the source of each run of words and the quotes of each sentence.
 
 import { element } from "./elements.js";
 import { passageId } from "./passages.js";
 import { wrapRanges } from "./ranges.js";
 
+const LINK_TARGET = /(?<=\])\((?:[^()]|\([^()]*\))*\)/g;
+const OPENING_LENGTH = 170;
+
 export const quoteId = (index) => `quote-${index + 1}`;
 
-export function wordsView({ text, spans, sentences = [] }) {
+const bare = (text) => ` ${text.replace(LINK_TARGET, "").match(/[\p{L}\p{N}]+/gu)?.join(" ")} `;
+
+/** Whether an answer says the whole quote. It leaves out link targets and bold marks. */
+export const repeats = (text, quote) => bare(text).includes(bare(quote));
+
+export function opening(text) {
+  const points = Array.from(text.replace(LINK_TARGET, "").replace(/\s+/g, " "));
+  if (points.length <= OPENING_LENGTH) return points.join("");
+  const space = points.lastIndexOf(" ", OPENING_LENGTH);
+  return `${points.slice(0, space > 0 ? space : OPENING_LENGTH).join("")} …`;
+}
+
+export function wordsView({ text, form, spans, sentences = [] }) {
   const long = sentences.length > 0;
   const pieces = long
     ? wrapRanges(text, sentences, (words, sentence) => sentenceView(words, sentence, spans))
     : wrapRanges(text, spans, spanLink);
+  // No quote covers the yes or no, so it is the first piece.
+  if (form === "verdict") pieces[0] = element("strong", {}, pieces[0]);
   return element("p", { class: long ? "answer-text long" : "answer-text", dir: "auto" }, pieces);
 }
 

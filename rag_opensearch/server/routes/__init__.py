@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from rag_opensearch.generation.verify import check_claim
 from rag_opensearch.retrieval.retriever import check_question
-from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS, Length
 from rag_opensearch.types import Turn
 
 _LENGTH = Field(json_schema_extra={"maxLength": MAX_QUESTION_LENGTH})
@@ -41,6 +41,10 @@ def _checked_by(check: Callable[[str], object]) -> AfterValidator:
 QuestionText = Annotated[str, _checked_by(check_question), _LENGTH]
 ClaimText = Annotated[str, _checked_by(check_claim), _LENGTH]
 AnswerText = Annotated[str, _checked_by(partial(check_question, what="answer")), _LENGTH]
+AnswerLength = Annotated[
+    Length,
+    Field(description="`auto` lets the question decide the form. `short` gives a few words."),
+]
 
 
 class EarlierTurn(Body):

@@ -12,10 +12,11 @@ from pydantic import Field, model_validator
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheCaller, TheService
-from rag_opensearch.server.routes import Body, QuestionText
+from rag_opensearch.server.routes import AnswerLength, Body, QuestionText
 from rag_opensearch.server.service import QueuedQuestion
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
-from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding, Length
+from rag_opensearch.server.telemetry import shown_by
+from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding
 from rag_opensearch.text import shown_spans, without_comments
 from rag_opensearch.types import Alternative, Answer, Citation, Document, Hit, Mode, WeighedPassage
 
@@ -53,7 +54,7 @@ class SearchHit(Body):
 class AnswerFromHits(Body):
     question: QuestionText
     mode: Mode | None = None
-    length: Length = "short"
+    length: AnswerLength = Decoding.length
     k: int = Field(default=5, ge=1, le=MAX_K)
     hits: list[SearchHit] = Field(max_length=MAX_HITS, fail_fast=True)
 
@@ -103,6 +104,7 @@ class FieldAnswer(Answer):
     alternatives: list[FieldAlternative] = field(default_factory=list)  # type: ignore[assignment]
     citations: list[FieldCitation] = field(default_factory=list)  # type: ignore[assignment]
     passages: list[FieldPassage] = field(default_factory=list)  # type: ignore[assignment]
+    related: list[FieldHit] = field(default_factory=list)  # type: ignore[assignment]
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ async def answer_from_hits(
     question = QueuedQuestion(rank, body.mode, Decoding(length=body.length))
     answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
     placed = _placed(answer, values)
-    await service.record_shown("ask", caller, [each.hit for each in placed.passages])
+    await service.record_shown("ask", caller, shown_by(placed))
     return placed
 
 
@@ -222,4 +224,5 @@ def _placed(answer: Answer, values: list[_Value]) -> FieldAnswer:
         passages=[
             FieldPassage(passage(each.hit), each.prior, each.posterior) for each in answer.passages
         ],
+        related=list(map(passage, answer.related)),
     )

@@ -22,14 +22,21 @@ from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.guard import TheCaller, TheService, unless_left
 from rag_opensearch.server.problems import refusal_for
 from rag_opensearch.server.queue import Job
-from rag_opensearch.server.routes import AnswerText, Body, ClaimText, History, QuestionText
+from rag_opensearch.server.routes import (
+    AnswerLength,
+    AnswerText,
+    Body,
+    ClaimText,
+    History,
+    QuestionText,
+)
 from rag_opensearch.server.service import QueuedClaim, QueuedQuestion, Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
-from rag_opensearch.settings import Decoding, Length
+from rag_opensearch.server.telemetry import shown_by
+from rag_opensearch.settings import Decoding
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.types import (
     Answer,
-    Citation,
     DocumentText,
     Hit,
     Mode,
@@ -75,7 +82,7 @@ class Search(_ReadOptions):
 class Ask(_ReadOptions):
     question: QuestionText
     mode: Mode | None = None
-    length: Length = "short"
+    length: AnswerLength = Decoding.length
     threshold: float | None = Field(
         default=None, ge=0, le=1, description="Decline below it. Default: the calibration's."
     )
@@ -150,10 +157,13 @@ class _AnswerStream(EventSourceResponse):
 
 @router.post("/v1/ask")
 async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
-    """A cited answer from the passages that the caller may see, or an abstention."""
+    """A cited answer from the passages that the caller may see, or an abstention.
+
+    `related` has other passages that are worth reading. They are not an answer.
+    """
     job = await _queued(body, caller, service)
     answer: Answer = await asyncio.wrap_future(job.result)
-    await service.record_shown("ask", caller, _sources(answer))
+    await service.record_shown("ask", caller, shown_by(answer))
     return answer
 
 
@@ -182,9 +192,9 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> _Answ
         raise
 
     async def record_the_rest(final: Answer) -> None:
-        """A second hop shows documents that the first event did not."""
+        """A second hop or a related passage shows documents that the first event did not."""
         known = {(each.hit.doc_id, each.hit.revision) for each in passages}
-        if rest := [each for each in _sources(final) if (each.doc_id, each.revision) not in known]:
+        if rest := [each for each in shown_by(final) if (each.doc_id, each.revision) not in known]:
             await service.record_shown("ask", caller, rest)
 
     return _AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
@@ -208,7 +218,7 @@ async def write_question(
     options = await body.options()
     write = partial(service.rag.question_for, body.answer, caller.asker, mode=body.mode, **options)
     written: WrittenQuestion = await asyncio.wrap_future(service.ask(caller, write, body.k).result)
-    await service.record_shown("write-question", caller, _sources(written))
+    await service.record_shown("write-question", caller, shown_by(written))
     return written
 
 
@@ -251,8 +261,3 @@ async def _queued(body: Ask, caller: Caller, service: Service) -> Job[QueuedQues
     )
     decoding = Decoding(length=body.length, threshold=body.threshold)
     return service.ask(caller, QueuedQuestion(retrieve, body.mode, decoding), body.k)
-
-
-def _sources(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
-    """List what a reply shows. The quote that led to a second hop is in none of its passages."""
-    return [*(each.hit for each in reply.passages), *reply.citations]

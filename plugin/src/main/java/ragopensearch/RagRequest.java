@@ -34,7 +34,9 @@ final class RagRequest extends SearchExtBuilder {
     require(
         isAbsentOr("mode", "sequence", "token", "fusion"),
         "[mode] must be sequence, token or fusion");
-    require(isAbsentOr("length", "short", "sentences"), "[length] must be short or sentences");
+    require(
+        isAbsentOr("length", "auto", "short", "sentences"),
+        "[length] must be auto, short or sentences");
     Object k = options.getOrDefault("k", 1);
     require(
         k instanceof Integer && (int) k >= 1 && (int) k <= MAX_K,

@@ -40,6 +40,14 @@ class ExtTest {
   }
 
   @ParameterizedTest
+  @ValueSource(strings = {"auto", "short", "sentences"})
+  void aLengthIsPassedOnAndOtherwiseLeftToTheService(String length) {
+    Map<String, Object> chosen = Map.of("question", "Why?", "length", length);
+    assertEquals(chosen, new RagRequest(chosen).forService());
+    assertFalse(new RagRequest(Map.of("question", "Why?")).forService().containsKey("length"));
+  }
+
+  @ParameterizedTest
   @ValueSource(
       strings = {
         "'k': 0", "'k': 2.5", "'k': '3'", "'k': 4294967297", "'k': null", "'mode': null",
