@@ -9,7 +9,8 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.protocols import Reranker
+from rag_opensearch.models.protocols import Passages, Reranker
+from rag_opensearch.retrieval.planted import without_echoes, without_orders
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Retrieved
@@ -53,12 +54,14 @@ class Reranking:
 
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
-        hits = self._scored(hits)
+        hits = self._scored(without_orders(self.question, hits))
         if all(hit.score < _CONVINCING for hit in hits):
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
-        log_prior = log_softmax(list(map(self._with_bonus, hits)), RERANKER_TEMPERATURE)
+        logits = list(map(self._with_bonus, hits))
+        hits, logits = without_echoes(self.question, hits, logits, self._logits)
+        log_prior = log_softmax(logits, RERANKER_TEMPERATURE)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
     def _read_again(self, hit: Hit) -> Hit:
@@ -78,13 +81,17 @@ class Reranking:
         return next(at for at, _ in sentence_spans(text) if best[0] - at <= _LEAD_IN_CHARACTERS)
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
+        logits = self._logits([(hit.context, hit.text) for hit in hits])
+        return [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
+
+    def _logits(self, passages: Passages) -> list[float]:
         lead = f"{self.bridge.text} " if self.bridge else ""
         with stage(self.timings, "rerank"):
-            passages = [(hit.context, lead + hit.text) for hit in hits]
-            logits = np.asarray(self.reranker.score(self.question, passages) if hits else [], float)
-        if logits.shape != (len(hits),) or not np.isfinite(logits).all():
+            led = [(context, lead + text) for context, text in passages]
+            logits = np.asarray(self.reranker.score(self.question, led) if led else [], float)
+        if logits.shape != (len(led),) or not np.isfinite(logits).all():
             raise ModelError(f"{self.reranker.name} must give one finite score for each passage.")
-        return [replace(hit, score=float(logit)) for hit, logit in zip(hits, logits, strict=True)]
+        return [float(logit) for logit in logits]
 
     def _with_bonus(self, hit: Hit) -> float:
         return hit.score + self.bonuses.get((hit.doc_id, hit.end), 0.0)
@@ -98,7 +105,8 @@ def rank_hits(
 ) -> Retrieved:
     """The best k of hits that come in their search's order, and their prior."""
     if reranker is None:
-        return Retrieved(question, hits[:k], rank_prior(len(hits[:k])), None, timings)
+        hits = without_orders(question, hits)[:k]
+        return Retrieved(question, hits, rank_prior(len(hits)), None, timings)
     return Reranking(reranker, question, timings).judged(hits, k)
 
 

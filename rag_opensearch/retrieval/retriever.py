@@ -9,6 +9,7 @@ from rag_opensearch.acl import Asker
 from rag_opensearch.errors import InputError, check_choice, check_count, check_text
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
+from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
@@ -70,7 +71,7 @@ class Retriever:
         if self.reranker is not None:
             reranking = Reranking(self.reranker, request.question, timings, bridge, bonuses)
             return reranking.judged(hits, request.k)
-        hits = hits[: request.k]
+        hits = without_orders(request.question, hits)[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
             temperature = ranking.dense_temperature(self.encoder.unit_vectors)
             log_prior = log_softmax([hit.score for hit in hits], temperature)
