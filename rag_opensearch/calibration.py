@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from rag_opensearch.errors import IncompatibleIndexError
 
-FORMAT: Final = 2
+FORMAT: Final = 3
 # Word overlap, title match, answer length and the reranker's margin each gained nothing clear.
 SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
 _FIRST_SIGNALS: Final = SIGNALS[:4]
@@ -48,6 +48,8 @@ class Calibration(Logistic):
 
     Format 1 has neither this nor `answerable`, and is served as it was fitted, without them.
     """
+    keeps_doubt: bool = False
+    """A passage counts only as far as the generator finds an answer in it. New in format 3."""
 
     @property
     def stored(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, FORMAT, SIGNALS, Calibration
 from rag_opensearch.errors import IncompatibleIndexError
 from rag_opensearch.evaluation import calibrating
 from rag_opensearch.evaluation.calibrating import Example, Point
@@ -60,7 +60,7 @@ def test_the_temperature_moves_only_on_evidence(first_right, second_right, tempe
 def test_a_stored_calibration_is_read_back_and_another_format_is_not():
     assert Calibration.from_stored(TRUTH.stored) == TRUTH
     more = {"weights": TRUTH.weights | {"length": 1.0}}
-    for later in {"format": 3}, more, {"answerable": TRUTH.stored["answerable"] | more}:
+    for later in {"format": FORMAT + 1}, more, {"answerable": TRUTH.stored["answerable"] | more}:
         with pytest.raises(IncompatibleIndexError, match="later release"):
             Calibration.from_stored(TRUTH.stored | later)
     for damage in {"format": 0}, {"format": 1.5}, {"weights": {"relevance": 1.0}}:
@@ -86,7 +86,8 @@ def test_a_calibration_of_format_1_is_served_as_it_was_fitted_and_written_in_the
         "temperature": 2.0,
     }
     read = Calibration.from_stored(stored)
-    assert read.stored == stored | {"format": 2, "one_pass": False, "answerable": None}
+    unset = {"one_pass": False, "answerable": None, "keeps_doubt": False}
+    assert read.stored == stored | unset | {"format": FORMAT}
 
 
 def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():
