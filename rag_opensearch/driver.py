@@ -19,6 +19,7 @@ from rag_opensearch.models.batching import Steps, run, together, until
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Task
 from rag_opensearch.operations.index import Index
+from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.hops import hop
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.retrieval.retriever import Retriever
@@ -62,7 +63,7 @@ class Driver:
 
         found, answers = first, list[Answer]()
         while True:
-            answer = abstention(NOTHING_RELEVANT)
+            answer, found = abstention(NOTHING_RELEVANT), narrowed(found)
             if plan.is_worth_reading(found):
                 # Read.
                 mixture = Mixture(generator, plan.tempered(found), plan.mode, decoding, plan.task)

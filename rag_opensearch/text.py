@@ -44,6 +44,13 @@ _BLOCK_END = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
+_LINE = re.compile(r"[^\r\n]+")
+# A Markdown table's row, or one that a parser wrote: each cell after its column's name.
+_ROW = re.compile(r"\|.*\||[^:;.]{1,100}: [^;]*+(?:;[^:;]*+)*?; [^:;]{1,100}: .*")
+_SEPARATORS = re.compile(r"\t| \| |[;|](?! )|,(?! |\d{3}(?:[ .)]|,\d{3}))")
+# How the lines of a list may open: "Owner: ", "QAT-4127 ", "Gateway 2.1 ".
+_OPENING = re.compile(r"(?P<key>[A-Z\d][\w ./-]{0,30}: )|(?:[A-Z]\w*+ )?[^\s\d]*+\d\S*+")
+_LONGEST_ROW = 500
 _ITEM_NUMBER = re.compile(r"\s*+\d{1,2}\.[ \t]")
 # The splitter takes quadratic time on some scripts, so it sees this many characters at once.
 _WINDOW = 2000
@@ -87,12 +94,14 @@ def is_negated(text: str) -> bool:
 def sentence_spans(text: str) -> list[tuple[int, int]]:
     """The (start, end) of each sentence in code points, without surrounding white space.
 
-    Together they cover every other character.
+    Together they cover every other character. A table's row is one sentence, unless it is long.
     """
-    blocks = [0, *(match.end() for match in _BLOCK_END.finditer(text)), len(text)]
+    starts, rows = _rows(text)
+    ends = (match.end() for match in _BLOCK_END.finditer(text))
     cuts = [0]
-    for start, end in pairwise(blocks):
-        cuts.extend(_inner_starts(text, start, end))
+    for start, end in pairwise(sorted({0, *ends, *starts, *chain(*rows), len(text)})):
+        if (start, end) not in rows or end - start > _LONGEST_ROW:
+            cuts.extend(_inner_starts(text, start, end))
         cuts.append(end)
     spans = (trim(text, start, end) for start, end in pairwise(cuts))
     return [(start, end) for start, end in spans if start < end]
@@ -118,6 +127,26 @@ def shown_spans(text: str) -> list[tuple[int, int]]:
 
 def without_comments(text: str) -> str:
     return "".join(text[start:end] for start, end in shown_spans(text))
+
+
+def _rows(text: str) -> tuple[set[int], set[tuple[int, int]]]:
+    """The starts of lines that open like the next or the last, and the spans of tables' rows."""
+    starts, rows = set[int](), set[tuple[int, int]]()
+    last: tuple[tuple[int, int], list[str], str] = (0, 0), [], ""
+    for line in _LINE.finditer(text):
+        span = trim(text, *line.span())
+        said = text[span[0] : span[1]]
+        separators, opening = _SEPARATORS.findall(said[:-1]), _OPENING.match(said)
+        shape = (": " if opening["key"] else re.sub(r"[\d.]+", "0", opening[0])) if opening else ""
+        if len(said) <= _LONGEST_ROW and _ROW.fullmatch(said):
+            rows.add(span)
+        if text.count("\n", last[0][1], span[0]) == 1:
+            if separators and separators == last[1]:
+                rows |= {last[0], span}
+            elif shape and shape == last[2]:
+                starts |= {last[0][0], span[0]}
+        last = span, separators, shape
+    return starts, rows
 
 
 def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:

@@ -11,6 +11,7 @@ from typing import Final
 
 from rag_opensearch.errors import InputError, check_count, check_text
 from rag_opensearch.models.protocols import Reranker
+from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, bm25, fuse, rank_hits
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_K
@@ -67,7 +68,10 @@ def shortlist(question: str, results: Sequence[Sequence[Document]], size: int) -
     score_of = {id(hit): score for hit, score in zip(passages, scores, strict=True)}
     by_words = sorted(passages, key=lambda hit: -score_of[id(hit)])
     leaders = [max(hits, key=lambda hit: score_of[id(hit)]) for hits in by_result if hits]
-    return fuse(by_words[:size], leaders[:size])[:size]
+    fused = fuse(by_words[:size], leaders[:size])
+    seen = {(hit.doc_id, hit.start) for hit in fused}
+    rest = [hit for hit in by_words if (hit.doc_id, hit.start) not in seen]
+    return holders_first(question, fused + rest)[:size]
 
 
 def cut(text: str) -> list[tuple[int, int]]:

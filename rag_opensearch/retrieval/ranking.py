@@ -10,6 +10,7 @@ import numpy as np
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.protocols import Passages, Reranker
+from rag_opensearch.retrieval.exact import rescored
 from rag_opensearch.retrieval.planted import without_echoes, without_orders
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.tracing import Timings, stage
@@ -48,15 +49,15 @@ class Reranking:
     bonuses: Bonuses = field(default_factory=dict)
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
-        return [
-            replace(hit, score=self._with_bonus(hit)) for hit in self._top(self._scored(hits), k)
-        ]
+        hits = rescored(self.question, self._scored(hits), RELEVANCE_FLOOR)
+        return [replace(hit, score=self._with_bonus(hit)) for hit in self._top(hits, k)]
 
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
         hits = self._scored(without_orders(self.question, hits))
         if all(hit.score < _CONVINCING for hit in hits):
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
+        hits = rescored(self.question, hits, RELEVANCE_FLOOR)
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
         logits = list(map(self._with_bonus, hits))

@@ -9,6 +9,7 @@ from rag_opensearch.acl import Asker
 from rag_opensearch.errors import InputError, check_choice, check_count, check_text
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
+from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
@@ -100,7 +101,8 @@ class Retriever:
             bonuses = ranking.encoder_bonuses(found.dense, self.encoder.weight / temperature)
         if not hybrid:
             return found.dense or found.lexical, bonuses
-        return fuse(found.dense, found.lexical)[: request.k + RERANK_MARGIN], bonuses
+        fused = holders_first(request.question, fuse(found.dense, found.lexical))
+        return fused[: request.k + RERANK_MARGIN], bonuses
 
 
 def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import Any, Final
 
 import regex  # type: ignore[import-untyped]
@@ -25,6 +25,7 @@ from rag_opensearch.store.records import Record, read_records
 from rag_opensearch.store.security import check_account
 from rag_opensearch.store.source.documents import current_acls
 from rag_opensearch.types import Hit, stored_places
+from rag_opensearch.values import spellings, values_in
 
 # Lucene allows 1,024 clauses. A word takes one for each field, and half are left for the filter.
 _MAX_WORDS: Final = 256
@@ -231,8 +232,21 @@ def _top(query: Query, size: int) -> Query:
 
 
 def _asked_words(question: str) -> dict[str, int]:
-    """Count the question's words, up to the limit on distinct ones."""
-    return dict(islice(Counter(split_words(question)).items(), _MAX_WORDS))
+    """Count the question's words, up to the limit on distinct ones, and add its values' phrases.
+
+    The analyser cuts an identifier or a date into common pieces, but their order is rare.
+    """
+    words = dict(islice(Counter(split_words(question)).items(), _MAX_WORDS))
+    room, seen = _MAX_WITH_HEADINGS - len(words), {word.lower() for word in words}
+    # In turns, so that each value gets its commonest spellings.
+    turns = zip_longest(*map(spellings, values_in(question)), fillvalue="")
+    for pieces in map(split_words, chain.from_iterable(turns)):
+        phrase = " ".join(pieces).lower()
+        if phrase not in seen and 0 < len(pieces) <= room:
+            words[phrase] = 1
+            seen.add(phrase)
+            room -= len(pieces)
+    return words
 
 
 def _statistics_queries(words: Mapping[str, int], visible: Query) -> dict[str, Query]:
