@@ -16,7 +16,7 @@ ARGUMENTS = DATA | {"--questions": 40}
 def main(run: Run) -> None:
     asked, index = run.questions(run.options.questions), run.indexed()
     found = [index.retrieve(each.text, ASKER) for each in asked]
-    decoding = Decoding(abstain=False, calibrated=False)
+    decoding = Decoding(abstain=False, calibrated=False, length="short")
     with llama_server() as url:
         rags = [
             Rag(endpoint=Endpoint(url, MODEL, logprobs=logprobs, concurrency=1))

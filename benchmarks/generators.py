@@ -21,7 +21,7 @@ ARGUMENTS = DATA | {
     "--threads": {"type": int, "help": "as for ask"},
 }
 # Only the default generator has a calibration, and would alone pay for its signals.
-DECODING = Decoding(abstain=False, calibrated=False)
+DECODING = Decoding(abstain=False, calibrated=False, length="short")
 
 
 def answered(rag, mode, retrieved):

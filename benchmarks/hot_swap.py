@@ -1,6 +1,6 @@
 """The paper's index hot-swap: one running `Rag`, two dated corpora, and no training."""
 
-from benchmarks.support.harness import ASKER, DATA, STAFF_ONLY, Run, saved_whole, table
+from benchmarks.support.harness import ASKER, DATA, SHORT, STAFF_ONLY, Run, saved_whole, table
 from rag_opensearch import Document, Rag
 from rag_opensearch.evaluation.metrics import exact_match
 
@@ -44,7 +44,7 @@ def corpus(column: int) -> list[Document]:
 
 def scores(rag: Rag) -> list[int]:
     """How many answers are each year's holder."""
-    answers = rag.ask_many([f"Who is the {office}?" for office in HOLDERS], ASKER)
+    answers = rag.ask_many([f"Who is the {office}?" for office in HOLDERS], ASKER, decoding=SHORT)
     pairs = list(zip(answers, HOLDERS.values(), strict=True))
     return [
         sum(bool(exact_match(answer.text, [names[column]])) for answer, names in pairs)

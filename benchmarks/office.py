@@ -22,6 +22,7 @@ import psutil
 from benchmarks.support.harness import (
     ASKER,
     DATA,
+    SHORT,
     STAFF_ONLY,
     Run,
     log,
@@ -224,7 +225,7 @@ def measure_questions(run: Run, samples: Path) -> None:
 
         def score(label: Labelled) -> dict[str, bool | None]:
             retrieved = rag.retrieve(label.question, ASKER, k=5)
-            answer = rag.answer(retrieved)
+            answer = rag.answer(retrieved, decoding=SHORT)
             results = outcomes(label, retrieved.hits, answer)
             if missed := [name for name, result in results.items() if result is False]:
                 log(f"{label.question} {missed}: {answer.text or answer.reason}")

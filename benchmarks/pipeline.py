@@ -37,7 +37,7 @@ def main(run: Run) -> None:
     models = PROFILES["default"]
     print(f"nq dev, {len(questions)} questions")
     # Declining skips the generator, which would flatter our time.
-    always = Decoding(abstain=False)
+    always = Decoding(abstain=False, length="short")
     settings = {
         "url": run.url,
         "passages": str(run.file("nq")),

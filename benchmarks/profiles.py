@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.support.harness import ASKER, DATA, Run, percent, ratio, table
+from benchmarks.support.harness import ASKER, DATA, SHORT, Run, percent, ratio, table
 from rag_opensearch import Decoding
 
 ARGUMENTS = DATA | {"--nq": 250, "--german": 100, "--timed": 12, "--only": ""}
@@ -18,7 +18,7 @@ def main(run: Run) -> None:
     for dataset, count in ("nq", options.nq), ("xquad-de", options.german):
         for profile in (each for each in SETS[dataset] if count and options.only in ("", each)):
             asked, rag = run.questions(count, dataset), run.indexed(dataset, profile=profile)
-            always = Decoding(abstain=False)
+            always = Decoding(abstain=False, length="short")
             report = run.evaluate((dataset, profile), rag, asked, ["sequence"], decoding=always)
             scores, recall = report.methods["sequence"], report.retrieval.recall_at_k
             figures = map(percent, (scores.exact_match, scores.f1, recall))
@@ -26,7 +26,10 @@ def main(run: Run) -> None:
     table(["Set", "Profile", "Questions", "EM", "F1", "Recall@5"], rows)
     if options.timed:
         asked = run.questions(options.timed)
-        methods = {name: partial(run.indexed(profile=name).ask, who=ASKER) for name in PROFILES}
+        methods = {
+            name: partial(run.indexed(profile=name).ask, who=ASKER, decoding=SHORT)
+            for name in PROFILES
+        }
         _, seconds = run.interleaved("times", methods, [question.text for question in asked])
         rows = [
             [name, f"{np.mean(own):.2f}", ratio(own, seconds["default"])]

@@ -10,7 +10,10 @@ ARGUMENTS = DATA | {"--questions": 488}
 
 def main(run: Run) -> None:
     questions = run.questions(run.options.questions)
-    usual, whole = Decoding(calibrated=False), Decoding(prior_mass=1, calibrated=False)
+    usual, whole = (
+        Decoding(calibrated=False, length="short"),
+        Decoding(prior_mass=1, calibrated=False, length="short"),
+    )
     report = run.evaluate("all", run.indexed(), questions, [*MODES, *BASELINES], decoding=usual)
     fp32 = run.indexed(precision="fp32")
     exact = run.evaluate("exact", fp32, questions, ["sequence"], decoding=whole)

@@ -1,34 +1,17 @@
 """Search by words against a released checkout: what hidden documents move, recall, and time."""
 
-import sys
-from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks.groups import group
-from benchmarks.support.harness import DATA, ROOT, Run, percent, ratio, revision, saved_whole, table
-from benchmarks.support.processes import json_worker
+from benchmarks.support.harness import DATA, ROOT, Run, percent, ratio, saved_whole, table
+from benchmarks.support.processes import Checkout, checkout_worker
 from rag_opensearch.evaluation import Estimate
 from rag_opensearch.store import Cluster
-
-
-class Checkout:
-    """Its `repr` keys the saved results, so they follow the code in it."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
-        if not (self.folder / "rag_opensearch").is_dir():
-            raise ArgumentTypeError(f"{folder} is not a checkout of this project")
-
-    def __repr__(self) -> str:
-        return revision(self.folder)
-
 
 ARGUMENTS = DATA | {
     "released": {"type": Checkout, "help": "a checkout of the release"},
@@ -37,17 +20,11 @@ ARGUMENTS = DATA | {
     "--searches": 200,
     "--parts": "moved,recall,time",
 }
-WORKER = Path(__file__).parent / "support" / "ranking_worker.py"
 RETRIEVALS = ("bm25", "hybrid")
 WARM_UP = 300
 
 Versions = Mapping[str, Callable[..., Any]]
 """Both versions read indices that the release builds, as it cannot read a newer format."""
-
-
-def worker(checkout: Path, url: str) -> AbstractContextManager[Callable[..., Any]]:
-    """Calls the methods of `ranking_worker.py`, in a process that imports this checkout."""
-    return json_worker([sys.executable, WORKER], PYTHONPATH=str(checkout.resolve()), CLUSTER=url)
 
 
 @saved_whole
@@ -119,6 +96,9 @@ def time(run: Run, versions: Versions) -> None:
 
 def main(run: Run) -> None:
     parts = {"moved": moved, "recall": recall, "time": time}
-    with worker(run.options.released.folder, run.url) as old, worker(ROOT, run.url) as new:
+    with (
+        checkout_worker(run.options.released.folder, run.url) as old,
+        checkout_worker(ROOT, run.url) as new,
+    ):
         for name in run.options.parts.split(","):
             parts[name](run, {"released": old, "this": new})

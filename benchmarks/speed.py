@@ -43,13 +43,13 @@ Method = Callable[[Case], str | None]
 
 def ours(default: Rag, fp32: Rag, int8: Rag) -> dict[str, Method]:
     def generate(rag: Rag, mode: str = "sequence", deep: bool = False, **options: object) -> Method:
-        decoding = Decoding(abstain=False, calibrated=False, **options)
+        decoding = Decoding(abstain=False, calibrated=False, length="short", **options)
         return lambda case: (
             rag.answer(case.deep if deep else case.top, mode=mode, decoding=decoding).text
         )
 
     def ask(k: int) -> Method:
-        decoding = Decoding(abstain=False)
+        decoding = Decoding(abstain=False, length="short")
         return lambda case: default.ask(case.top.question, ASKER, k=k, decoding=decoding).text
 
     every_passage = {"prior_mass": 1, "stop_early": False, "rescoring": "fast"}

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.support.harness import ASKER, DATA, Run, log, percent, rate, table
+from benchmarks.support.harness import ASKER, DATA, SHORT, Run, log, percent, rate, table
 from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.calibrating import without
@@ -104,7 +104,7 @@ def declining(run: Run, folder: Path) -> None:
     """With abstention on. Each question is also asked with its gold passage hidden."""
     lines = []
     for name, models in ("Before", None), ("After", folder):
-        ask = partial(opened(run, models=models).ask, who=ASKER)
+        ask = partial(opened(run, models=models).ask, who=ASKER, decoding=SHORT)
         seen = on_dev(run, name, lambda q, ask=ask: (ask(q.text), q.answers))
         hidden = on_dev(
             run,
@@ -151,7 +151,7 @@ def f1s(run: Run, folder: Path, how: Training, k: int) -> list[float]:
     ask = partial(
         opened(run, models=folder).ask,
         who=ASKER,
-        decoding=Decoding(abstain=False),
+        decoding=Decoding(abstain=False, length="short"),
         mode=how.mode,
         retrieval=how.retrieval,
         k=k,

@@ -56,7 +56,11 @@ def main(run: Run) -> None:
         for temperature, mass, (mode, rescoring) in product(TEMPERATURES, MASSES, METHODS):
             weighed = replace(retrieved, log_prior=log_softmax(logits, temperature))
             decoding = Decoding(
-                prior_mass=mass, rescoring=rescoring, abstain=False, calibrated=False
+                prior_mass=mass,
+                rescoring=rescoring,
+                abstain=False,
+                calibrated=False,
+                length="short",
             )
             answer = answering.answer(weighed, mode=mode, decoding=decoding)
             right = exact_match(answer.text, question.answers)

@@ -29,7 +29,7 @@ def main(run: Run) -> None:
         return rag.question_for(question.answers[0], ASKER, mode=mode).text
 
     def reply(text: str) -> str | None:
-        return rag.ask(text, ASKER, decoding=Decoding(abstain=False)).text
+        return rag.ask(text, ASKER, decoding=Decoding(abstain=False, length="short")).text
 
     written = {
         mode: {q: run.saved((mode, n), write, mode, q) for n, q in enumerate(asked)}

@@ -8,9 +8,12 @@ from functools import partial
 
 import pytest
 
+from benchmarks import answers
 from benchmarks.__main__ import NAMES, main
 from benchmarks.support import harness
-from benchmarks.support.harness import ROOT, URL, Run, parse, revision
+from benchmarks.support.harness import ROOT, SHOW, URL, Run, parse, revision
+from rag_opensearch.evaluation import Question
+from tests.support.evaluation import DECLINED, LEAVE, PAY, run, said
 
 RELEASE = "2aeb131"
 
@@ -19,7 +22,7 @@ RELEASE = "2aeb131"
 def start(tmp_path):
     def started(*words):
         words = [*words, "--results", str(tmp_path)]
-        return Run("trial", parse("trial", "A trial.", URL | {"--size": 1}, words))
+        return Run("trial", parse("trial", "A trial.", URL | SHOW | {"--size": 1}, words))
 
     return started
 
@@ -83,6 +86,7 @@ def test_interleaved_timings_resume_by_whole_cases(start):
 def test_other_options_settings_or_code_start_again(start, monkeypatch):
     assert start().saved("key", str, "first") == "first"
     assert start("--size", "1").saved("key", str, "again") == "first"
+    assert start("--show").saved("key", str, "shown") == "first"
     assert start("--size", "2").saved("key", str, "option") == "option"
     assert start("--fresh").saved("key", str, "fresh") == "fresh"
     assert start().saved("key", str, "again") == "fresh"
@@ -103,10 +107,10 @@ def test_the_revision_follows_the_code_and_not_the_docs(tmp_path):
 
 
 def test_two_measurements_cannot_share_a_key(start):
-    run = start()
-    run.saved("key", int)
+    started = start()
+    started.saved("key", int)
     with pytest.raises(ValueError, match="Two measurements"):
-        run.saved("key", float)
+        started.saved("key", float)
 
 
 def test_a_password_in_the_url_is_neither_shown_nor_saved(start, tmp_path):
@@ -116,13 +120,31 @@ def test_a_password_in_the_url_is_neither_shown_nor_saved(start, tmp_path):
     assert b"hunter2" not in bytes(file) + file.read_bytes()
 
 
-def test_the_ranking_worker_starts_with_the_release(tmp_path):
+@pytest.mark.parametrize(
+    ("reply", "mark"),
+    [
+        (said(f"Yes. {LEAVE.text}", LEAVE), answers.RIGHT),
+        (said(f"No. {LEAVE.text}", LEAVE), answers.WRONG),
+        (said(LEAVE.text, LEAVE), answers.RULE),
+        (said(LEAVE.text, PAY), answers.OTHER),
+        (said("Parental leave lasts 20 weeks.", LEAVE), answers.OTHER),
+        (said(LEAVE.text + " And so on." * 25, LEAVE), answers.OTHER),
+        (DECLINED, answers.DECLINED),
+    ],
+)
+def test_a_rule_counts_only_if_it_is_cited_nearly_whole_and_short(reply, mark):
+    question = Question("Is it paid?", ("yes",), ("leave",))
+    attempt = run((question, [LEAVE], reply)).outcomes[0].attempts["token"]
+    assert answers.judged(question, attempt, LEAVE.text) == mark
+
+
+def test_the_checkout_worker_starts_with_the_release(tmp_path):
     command = ["git", "archive", "--output", tmp_path / "release.zip", RELEASE, "rag_opensearch"]
     if not (ROOT / ".git").exists() or subprocess.run(command, cwd=ROOT).returncode:
         pytest.skip("This checkout lacks the release's commit.")
     for checkout in tmp_path / "release.zip", ROOT:
         subprocess.run(
-            [sys.executable, "-c", "import ranking_worker"],
+            [sys.executable, "-c", "import checkout_worker"],
             cwd=ROOT / "benchmarks" / "support",
             env=os.environ | {"PYTHONPATH": str(checkout)},
             check=True,

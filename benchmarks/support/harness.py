@@ -18,7 +18,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import rag_opensearch
-from rag_opensearch import Acl, Document, Principal, Rag, local, read_documents
+from benchmarks.support.pages import markdown_pages
+from rag_opensearch import Acl, Decoding, Document, Principal, Rag, local, read_documents
 from rag_opensearch.evaluation import Estimate, Question, Report, evaluate, read_questions
 from rag_opensearch.evaluation.metrics import exact_match, paired_difference, share
 from rag_opensearch.evaluation.report import summarise
@@ -32,10 +33,13 @@ CODE = ("rag_opensearch", "benchmarks", "mappings", "plugin/src", "tests/support
 """The folders whose files decide a result."""
 ASKER = Principal("reader", ["staff"])
 STAFF_ONLY = Acl(allow=["group:staff"])
+SHORT = Decoding(length="short")
+"""For what is scored against a phrase."""
 QUESTIONS_A_SAVE = QUERIES_A_TURN = 10
 
 URL = {"--url": {"help": "the cluster; default: the local node"}}
 DATA = {"data": {"type": Path, "help": "the folder of data sets"}} | URL
+SHOW = {"--show": {"action": "store_true", "help": "print each answer, also from saved results"}}
 _SAVING = {
     "--results": {
         "type": Path,
@@ -140,7 +144,7 @@ class Run(Results):
         chosen = {
             option: value.resolve() if isinstance(value, Path) else value
             for option, value in vars(options).items()
-            if f"--{option}" not in _SAVING
+            if f"--{option}" not in _SAVING | SHOW
         }
         settings = sorted(each for each in os.environ.items() if "RAG_OPENSEARCH_" in each[0])
         # Only as a digest: a URL or a setting may hold a password.
@@ -159,6 +163,8 @@ class Run(Results):
         return self.options.data / dataset / f"{name}.jsonl.gz"
 
     def documents(self, dataset: str, acl: Acl = STAFF_ONLY) -> Iterator[Document]:
+        if dataset == "handbook":
+            return iter(markdown_pages(self.file(dataset), acl))
         return read_documents([self.file(dataset)], acl)
 
     def questions(
@@ -168,8 +174,9 @@ class Run(Results):
 
     def indexed(self, dataset: str = "nq", **settings: Any) -> Rag:
         """The data set's passages, in an index that is kept for the next benchmark."""
+        name = f"{dataset}-pages" if dataset == "handbook" else dataset
         # The other profiles share an encoder, and so an index.
-        name = f"{dataset}-multilingual" if settings.get("profile") == "multilingual" else dataset
+        name += "-multilingual" if settings.get("profile") == "multilingual" else ""
         rag = Rag(f"benchmark-{name}", url=self.url, notify=log, **settings)
         rag.ingest(self.documents(dataset))
         return rag

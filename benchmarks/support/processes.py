@@ -5,21 +5,38 @@ import os
 import secrets
 import subprocess
 import sys
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
+
+from benchmarks.support.harness import revision
 
 API_KEY, PLUGIN_SECRET, JWT_SECRET = (secrets.token_hex(32) for _ in range(3))
 ISSUER = AUDIENCE = "benchmark"
+WORKER = Path(__file__).with_name("checkout_worker.py")
 
 
 @dataclass(frozen=True)
 class Running:
     url: str
     pid: int
+
+
+class Checkout:
+    """Its `repr` keys the saved results, so they follow the code in it."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / "rag_opensearch").is_dir():
+            raise ArgumentTypeError(f"{folder} is not a checkout of this project")
+
+    def __repr__(self) -> str:
+        return revision(self.folder)
 
 
 def as_user(user: str) -> dict[str, str]:
@@ -67,6 +84,11 @@ def json_worker(command: Sequence[Any], **variables: str) -> Iterator[Callable[.
             return json.loads(reply)
 
         yield call
+
+
+def checkout_worker(checkout: Path, url: str) -> AbstractContextManager[Callable[..., Any]]:
+    """Calls the methods of `checkout_worker.py`, in a process that imports this checkout."""
+    return json_worker([sys.executable, WORKER], PYTHONPATH=str(checkout.resolve()), CLUSTER=url)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,6 +1,6 @@
-"""Runs the `ranking` benchmark's calls, one JSON line each, with the rag_opensearch of PYTHONPATH.
+"""Runs a benchmark's calls, one JSON line each, with the rag_opensearch of PYTHONPATH.
 
-That may be the release, so this file and `synthetic.py` import only names that the release has too.
+That may be the release, so this file and its helpers import only names that the release has too.
 """
 
 import json
@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import islice
 
+from pages import markdown_pages
 from synthetic import Space, whole_text
 
 from rag_opensearch import UNRESTRICTED, Acl, Principal, Rag, read_documents
@@ -43,6 +44,9 @@ class Worker:
         rows = read_documents([file], Acl(allow=[f"group:{group}"]))
         self.rag(index).ingest(each for each in rows if ids is None or each.id in ids)
 
+    def ingest_pages(self, index: str, file: str, group: str) -> None:
+        self.rag(index).ingest(markdown_pages(file, Acl(allow=[f"group:{group}"])))
+
     def fill(self, index: str, file: str, count: int) -> None:
         """Each row is one passage, and every tenth is hidden from the asker."""
         self.rag(index).ingest([])  # Creates the index.
@@ -68,6 +72,12 @@ class Worker:
         found = evaluate(rag, read_questions(file, count), ASKER, [], retrieval=retrieval)
         scores = found.retrieval
         return [*map(asdict, (scores.recall_at_1, scores.recall_at_k, scores.mrr))]
+
+    def ask(self, index: str, question: str) -> tuple[float, bool]:
+        """The seconds, and whether it was answered."""
+        rag, began = self.rag(index), time.perf_counter()
+        answer = rag.ask(question, ASKER)
+        return time.perf_counter() - began, not answer.abstained
 
     def whole(self, index: str, question: str, groups: Sequence[str], _seed: int) -> float:
         rag, who = self.rag(index), Principal("reader", groups)
