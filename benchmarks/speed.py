@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.support.harness import ASKER, DATA, Run, log
 from rag_opensearch import Decoding, Rag
-from rag_opensearch.generation.citations import respelled
+from rag_opensearch.generation.spelling import respelled
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel

@@ -107,19 +107,18 @@ def spell(date: Date) -> Iterator[str]:
     nth = f"{day}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10 * (day // 10 != 1), 'th') }"
     if year:
         yield from (f"{year}-{month:02}-{day:02}", f"{day:02}.{month:02}.{year}")
+        yield f"{day}-{names[1]}-{year % 100:02}"
         yield from (f"{day}.{month}.{year}", f"{year}{month:02}{day:02}", f"{year}/{month}/{day}")
     for d, m in (f"{day:02}", f"{month:02}"), (f"{day}", f"{month}"):
         for end in (tail, f" {year % 100:02}") if year else ("",):
             yield from (f"{d}/{m}{end}", f"{m}/{d}{end}")
     for name in names:
         for d in f"{day}", f"{day:02}", nth:
-            yield from (f"{d} {name}", f"{name} {d}")
-    yield f"{nth} of {names[0]}"
-    yield f"{month}月{day}日"
-    if year:
-        yield from (f"{day} {names[0]}{tail}", f"{names[0]} {day}{tail}")
-        # A search engine takes the day and the hour of a timestamp for one word.
-        yield from (f"{month:02}-{day:02}T{hour:02}" for hour in range(24))
+            yield from (f"{d} {name}{tail}", f"{name} {d}{tail}")
+    yield f"{nth} of {names[0]}{tail}"
+    yield f"{year}年{month}月{day}日" if year else f"{month}月{day}日"
+    # A search engine takes the day and the hour of a timestamp for one word.
+    yield from (f"{tail} {month:02}-{day:02}T{hour:02}".lstrip() for hour in range(24))
 
 
 def _readings(parts: dict[str, str | None]) -> tuple[Date, ...]:

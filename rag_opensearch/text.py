@@ -23,6 +23,8 @@ _WORD: Final = re.compile(
     """,
     re.VERBOSE,
 )
+# In a row of CSV, this comma separates no thousands.
+_AFTER_DATE: Final = re.compile(r",(?:(?<=\d{4},)|(?<=[-/]\d\d[-/]\d\d,))")
 _NUMBER_WORDS: Final = "zero one two three four five six seven eight nine ten eleven twelve"
 _SPELLINGS: Final = {
     **{word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())},
@@ -46,7 +48,13 @@ _BLOCK_END = re.compile(
 )
 _LINE = re.compile(r"[^\r\n]+")
 # A Markdown table's row, or one that a parser wrote: each cell after its column's name.
-_ROW = re.compile(r"\|.*\||[^:;.]{1,100}: [^;]*+(?:;[^:;]*+)*?; [^:;]{1,100}: .*")
+_ROW = re.compile(
+    r"""\| .* \| $
+      | (?: [^:;]{1,100} ; [ ] )? [^:;]{1,100} : [ ] .*? ; [ ] [^:;]{1,100} : [ ]
+      | [^;]{1,60} (?: ; [ ] [^;]{1,60} )++ (?<! [.,:;] ) $    # or no names, and short cells
+    """,
+    re.VERBOSE,
+)
 _SEPARATORS = re.compile(r"\t| \| |[;|](?! )|,(?! |\d{3}(?:[ .)]|,\d{3}))")
 # How the lines of a list may open: "Owner: ", "QAT-4127 ", "Gateway 2.1 ".
 _OPENING = re.compile(r"(?P<key>[A-Z\d][\w ./-]{0,30}: )|(?:[A-Z]\w*+ )?[^\s\d]*+\d\S*+")
@@ -64,6 +72,7 @@ def words(text: str) -> list[str]:
     letters = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
     accents = [letter for letter in set(letters) if unicodedata.combining(letter)]
     plain = letters.translate(dict.fromkeys(map(ord, accents)))
+    plain = _AFTER_DATE.sub(" ", plain)
     found = _WORD.findall(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", plain))
     return [_SPELLINGS.get(word, word) for word in found]
 
@@ -107,6 +116,11 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
     return [(start, end) for start, end in spans if start < end]
 
 
+def row_spans(text: str) -> list[tuple[int, int]]:
+    """The lines that are rows of a table."""
+    return sorted(_rows(text)[1])
+
+
 def trim(text: str, start: int, end: int) -> tuple[int, int]:
     """The span without the white space at its ends."""
     rest = text[start:end].lstrip()
@@ -138,7 +152,7 @@ def _rows(text: str) -> tuple[set[int], set[tuple[int, int]]]:
         said = text[span[0] : span[1]]
         separators, opening = _SEPARATORS.findall(said[:-1]), _OPENING.match(said)
         shape = (": " if opening["key"] else re.sub(r"[\d.]+", "0", opening[0])) if opening else ""
-        if len(said) <= _LONGEST_ROW and _ROW.fullmatch(said):
+        if _ROW.match(said) and (said[0] == "|" or _is_paragraph(text, *span)):
             rows.add(span)
         if text.count("\n", last[0][1], span[0]) == 1:
             if separators and separators == last[1]:
@@ -147,6 +161,11 @@ def _rows(text: str) -> tuple[set[int], set[tuple[int, int]]]:
                 starts |= {last[0][0], span[0]}
         last = span, separators, shape
     return starts, rows
+
+
+def _is_paragraph(text: str, start: int, end: int) -> bool:
+    before, after = text[max(start - 4, 0) : start], text[end : end + 4]
+    return all(not side.strip() or side.count("\n") > 1 for side in (before, after))
 
 
 def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:

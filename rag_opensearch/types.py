@@ -38,7 +38,7 @@ class Place:
     heading: str | None = None
     """The headings that the text stands under, from the outermost."""
     columns: str | None = None
-    """A table's column names, where its rows do not repeat them."""
+    """A table's caption, and its column names where its rows do not repeat them."""
 
     @property
     def section(self) -> tuple[object, ...]:

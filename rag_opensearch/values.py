@@ -19,7 +19,8 @@ Size = tuple[float, ...]
 _ALPHANUMERIC: Final = r"[0-9a-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]"
 _TOKEN: Final = re.compile(
     rf"""{_ALPHANUMERIC}++
-    (?: (?: [-_\u2010-\u2013] | [./](?=\d) | (?<=\d) (?: :(?=\d) | \.(?=x\b) | ,(?=\d{{3}}\b) ) )
+    (?: (?: [-_\u2010-\u2013] | [./](?=\d) | (?<=\d) (?: :(?=\d) | \.(?=x\b) | ,(?=\d{{3}}\b) )
+        | (?<=\d) [ \u00a0\u202f] (?=000\b) )
         {_ALPHANUMERIC}++ )*+""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -30,12 +31,12 @@ _CARDINALS: Final = (
 _IN_WORDS: Final = {word: n for n, word in enumerate(_CARDINALS.split())} | ORDINALS
 _ORDINAL: Final = re.compile(r"\d+(?:st|nd|rd|th)")
 _SCALES: Final = {"k": 3, "thousand": 3, "m": 6, "million": 6, "bn": 9, "billion": 9}
-_NUMBER: Final = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+)(\.\d+)?(?:-?([a-z][a-z-]+|[gkmsx]))?")
+_NUMBER: Final = re.compile(r"(\d{1,3}(?:[, ]\d{3})+|\d+)(\.\d+)?(?:-?([a-z][a-z-]+|[gkmsx]))?")
 _VERSION: Final = re.compile(r"(?:[vV](?=\d)|(?=\d+\.))(\d+(?:\.\d+)*)(\.x)?(?:-[a-z]{5,})?")
 _YEAR: Final = re.compile(r"(?:FY-?)?((?:1\d|20)\d\d)|FY?(\d\d)")
 _DECADE: Final = re.compile(r"((?:1\d|20)\d0)['\u2019]?s\b")
 _RANGE: Final = re.compile(r"((?:1\d|20)\d\d|[1-9]\d{0,2}|0)[-/\u2010-\u2013](\d{1,4})")
-_TIME: Final = re.compile(r"T?([01]?\d|2[0-3])(?::([0-5]\d)(?::00)?|(?=\s?[ap]\.?m\b))", re.I)
+_TIME: Final = re.compile(r"T?([01]?\d|2[0-3])(?::([0-5]\d)(?::00)?Z?|(?=\s?[ap]\.?m\b))", re.I)
 _HALF_DAY: Final = re.compile(r"\s?([ap])\.?m\b", re.IGNORECASE)
 _MEASURE: Final = re.compile(
     r"%|°|percent|(?:second|minute|hour|day|week|month|year|time|mile|metre|meter|litre|liter|inch"
@@ -263,7 +264,9 @@ def _clock(text: str, token: re.Match[str]) -> str | None:
 
 
 def _number(value: Value, number: re.Match[str]) -> Value:
-    key = f"{Decimal(number[1].replace(',', '') + (number[2] or '')).normalize():f}"
+    key = (
+        f"{Decimal(number[1].replace(',', '').replace(' ', '') + (number[2] or '')).normalize():f}"
+    )
     if number[3] and not _ORDINAL.fullmatch(number[0]):
         value = replace(value, unit=number[3].partition("-")[0].removesuffix("s"))
     return replace(value, key=key)

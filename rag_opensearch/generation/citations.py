@@ -12,12 +12,11 @@ from itertools import pairwise
 from typing import Final
 
 from rag_opensearch.text import contains, is_negated, keywords, names_in, sentence_spans, words
-from rag_opensearch.types import UNKNOWN_TEXT, Citation, Hit, WeighedPassage
+from rag_opensearch.types import Citation, Hit, WeighedPassage
 
 _MAX_CITATIONS: Final = 3
 # A further passage is cited only if the generator made real use of it.
 _MIN_POSTERIOR: Final = 0.05
-_MAX_UNKNOWN: Final = 8
 _VERDICTS: Final = {"yes": True, "true": True, "no": False, "false": False}
 # The comma of "March 5, 2020" separates nothing.
 _LIST_SEPARATOR: Final = re.compile(r",\s(?!\d)|[;.]\s|\band\b")
@@ -92,17 +91,6 @@ def cited_hit(passages: Sequence[WeighedPassage], citations: Sequence[Citation])
 
 def shares_a_word(question: str, hit: Hit) -> bool:
     return not set(keywords(question)).isdisjoint(keywords(f"{hit.context} {hit.text}"))
-
-
-def respelled(answer: str, hits: Sequence[Hit]) -> str:
-    """Take from a passage the characters that the generator's vocabulary cannot spell."""
-    parts = [part.strip() for part in answer.split(UNKNOWN_TEXT)]
-    if not 1 < len(parts) <= _MAX_UNKNOWN or not any(parts):
-        return answer
-    gap = r"\s?[^\s,.;:()]{1,4}?\s?"
-    pattern = re.compile(rf"(?<!\w){gap.join(map(re.escape, parts))}(?!\w)", re.IGNORECASE)
-    found = next(filter(None, (pattern.search(hit.text) for hit in hits)), None)
-    return found[0].strip() if found else answer
 
 
 def _sentences(hit: Hit, posterior: float) -> list[_Quote]:

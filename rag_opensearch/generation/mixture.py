@@ -12,8 +12,10 @@ from typing import Any, Final, cast
 import numpy as np
 
 from rag_opensearch.generation import marginals
-from rag_opensearch.generation.citations import cite, respelled, shares_a_word
+from rag_opensearch.generation.citations import cite, shares_a_word
 from rag_opensearch.generation.marginals import Array
+from rag_opensearch.generation.rows import named_rows
+from rag_opensearch.generation.spelling import respelled
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Row, Task
@@ -24,6 +26,7 @@ from rag_opensearch.models.search import (
     constrained,
     score_all,
 )
+from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import Decoding
 from rag_opensearch.text import words
 from rag_opensearch.types import (
@@ -118,7 +121,8 @@ class Mixture:
         return odds or 0.0
 
     def text(self, candidate: Candidate) -> str:
-        return respelled(self.conditionals[0].text(candidate.reply), self.retrieved.hits)
+        found = self.retrieved
+        return respelled(self.conditionals[0].text(candidate.reply), found.hits, found.question)
 
     def weighed(self, candidate: Candidate) -> list[WeighedPassage]:
         """Each passage's prior and posterior. Passages that share one prompt share its weight."""
@@ -166,8 +170,11 @@ class Mixture:
         self, hits: list[Hit], task: Task, decoding: Decoding, mode: Mode | Baseline
     ) -> Conditional[Any]:
         bridge = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
-        passages = [(hit.context, hit.text) for hit in (*bridge, *hits)]
         question = self.retrieved.question
+        passages = [
+            (hit.context, as_chosen(question, named_rows(question, hit.text)))
+            for hit in (*bridge, *hits)
+        ]
         return self.generator.conditional(question, passages, task, decoding, mode, len(bridge))
 
 

@@ -10,17 +10,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Final
 
 from rag_opensearch.text import keywords, sentence_spans
-from rag_opensearch.types import Hit, Place, Retrieved
+from rag_opensearch.types import HEADING_SEPARATOR, Hit, Place, Retrieved
 from rag_opensearch.values import Value, is_like, is_same, is_within, settled, values_in
 
 _MAX_VALUES: Final = 8
 _ASKER: Final = re.compile(
     r"(?<!War )\b(?:I|[Ii]'?m|i|[Mm]y|[Ww]e|[Oo]ur|(?<!ell )(?<!how )(?<!ive )me)\b(?![-.]\w)"
 )
+_SUPPOSED: Final = re.compile(r"\b(?:if|(?:some|any)(?:one|body)|(?:[a-z]{4,}) who)\b", re.I)
 _CLAUSE: Final = re.compile(
     r"[.?!;]\s|,\s(?!\d{4})|\s(?=(?:if|when|because|since) (?:i|we)\b)", re.I
 )
@@ -30,6 +31,7 @@ _AUXILIARY: Final = (
 )
 _YES_OR_NO: Final = re.compile(rf"(?:^|[.?!;,]\s){_AUXILIARY}(?:n't)?\s(?!\d|you\b)", re.I)
 _ASKS: Final = re.compile(rf"\W*(?!when (?:i|we)\b)(?:{_WH}|{_AUXILIARY}\b)", re.IGNORECASE)
+_PAST: Final = re.compile(r"\b(?:was|were|did)\b", re.IGNORECASE)
 _RULE: Final = re.compile(r"\|?[ :]*-{3,}[-|: ]*")
 _PARAGRAPH_BREAK: Final = re.compile(r"\n\s*\n")
 
@@ -132,21 +134,37 @@ def narrowed(found: Retrieved) -> Retrieved:
     if not parts or named - stated or not (judged[0].parts or stated):
         return replace(found, relevant=False)
     total = math.log(math.fsum(math.exp(log - parts[0][1]) for _, log in parts)) + parts[0][1]
-    return replace(
-        found, hits=[hit for hit, _ in parts], log_prior=[log - total for _, log in parts]
-    )
+    hits, log_priors = [hit for hit, _ in parts], [log - total for _, log in parts]
+    return replace(found, question=as_spelt(found.question, hits), hits=hits, log_prior=log_priors)
+
+
+def as_spelt(question: str, hits: Sequence[Hit]) -> str:
+    """The question with each day as the passages write it. No model knows 3/17/25 for 17 March."""
+    days = [value for value in values_in(question) if value.dates and value.dates[0].day]
+    if not days:
+        return question
+    headings, passages = _read(hits)
+    found = [*chain(*headings), *(v for own in passages for each in own for v in each.values)]
+    for day in reversed(days[:_MAX_VALUES]):
+        same = {each.text for each in found if is_same(day, each)}
+        # It must still be the same day when it is read alone.
+        if len(same) == 1 and is_same(day, (values_in(text := same.pop()) or [day])[0]):
+            question = question[: day.start] + text + question[day.end :]
+    return question
 
 
 def _need(question: str, value: Value, first: bool) -> Need | None:
     """None for a value that only describes the asker, sets a limit or is itself in question."""
     if value.reach:
         return None
-    personal, yes_or_no = _ASKER.search(question), _YES_OR_NO.search(question)
+    personal = _ASKER.search(question) or _SUPPOSED.search(question, 0, value.start)
+    yes_or_no = _YES_OR_NO.search(question)
     distinct = value.kind == "version" or _is_identifier(value)
     if not personal and not yes_or_no:
         if distinct or (value.dates and value.dates[0].day):
             return Need.STATED
-        return Need.LISTED if value.kind == "time" or value.text.isalpha() else Need.UNRIVALLED
+        loose = value.kind == "time" or value.text.isalpha() or value.unit == "$"
+        return Need.LISTED if loose else Need.UNRIVALLED
     if value.kind == "number" and (value.is_amount or not value.label):
         return None
     if yes_or_no and not first and not value.dates:
@@ -155,6 +173,9 @@ def _need(question: str, value: Value, first: bool) -> Need | None:
         return Need.UNRIVALLED if personal else Need.STATED
     if distinct:
         return Need.LISTED if personal else Need.UNRIVALLED
+    # "Is the office closed on 24 December?" is answered by the list of the days when it is.
+    if yes_or_no and value.dates and not value.dates[0].year and not _PAST.search(question):
+        return Need.ROW
     clause = _CLAUSE.split(question[: value.start])[-1]
     return Need.LISTED if _ASKS.match(clause) and not (personal and yes_or_no) else Need.ROW
 
@@ -204,12 +225,14 @@ def _judge(
     acted = False
     for each in asked:
         says = [[_says(each.values, one.values) for one in sentences] for sentences in passages]
-        above = [_says(each.values, heading) for heading in headings]
+        above = [_heading_says(each.values, heading) for heading in headings]
         listed = _only_lists(says, passages, each.need)
         if each.need == Need.UNRIVALLED and not each.values[0].dates:
             # Prose moves freely between years and figures, so only a list of them is cut.
             says = [
-                only if max([heading, *row]) > _Says.NOTHING else row
+                [max(pair) for pair in zip(only, row, strict=True)]
+                if max([heading, *row]) > _Says.NOTHING
+                else row
                 for only, row, heading in zip(listed, says, above, strict=True)
             ]
         elif each.need < Need.UNRIVALLED:
@@ -218,6 +241,7 @@ def _judge(
             if not any(_Says.OTHER in row for row in says):
                 continue
         acted = True
+        says, above = _without_summaries(says, above, listed)
         if words is not None:
             says = _without_mentions(says, above, passages, words)
         for at, sentences in enumerate(passages):
@@ -250,7 +274,7 @@ def _judge(
 def _read(hits: Sequence[Hit]) -> tuple[list[list[Value]], list[list[_Sentence]]]:
     """Each hit's headings and sentences, with their dates read as the document writes them."""
     headings = [values_in(hit.context) for hit in hits]
-    passages = [_sentences(hit.text, hit.place.columns or "") for hit in hits]
+    passages = [_sentences(hit.text, _column_names(hit.place)) for hit in hits]
     around: dict[str, list[Value]] = {}
     for hit, heading, sentences in zip(hits, headings, passages, strict=True):
         around.setdefault(hit.doc_id, []).extend(
@@ -267,6 +291,10 @@ def _read(hits: Sequence[Hit]) -> tuple[list[list[Value]], list[list[_Sentence]]
             for hit, own in zip(hits, passages, strict=True)
         ],
     )
+
+
+def _column_names(place: Place) -> str:
+    return (place.columns or "").split(HEADING_SEPARATOR)[-1]
 
 
 @lru_cache(maxsize=256)
@@ -313,6 +341,27 @@ def _says(asked: Sequence[Value], found: Sequence[Value]) -> _Says:
     return max(said) if max(said) > _Says.NOTHING else min(said)
 
 
+def _heading_says(asked: Sequence[Value], found: Sequence[Value]) -> _Says:
+    """A heading that names several, or a limit, does not make every row one of the value's."""
+    said = _says(asked, found)
+    like = [each for each in found if any(is_like(value, each) for value in asked)]
+    alone = all(not each.reach and any(is_same(v, each) for v in asked) for each in like)
+    return said if alone else min(said, _Says.RANGE)
+
+
+def _without_summaries(
+    says: list[list[_Says]], above: Sequence[_Says], listed: list[list[_Says]]
+) -> tuple[list[list[_Says]], list[_Says]]:
+    """Over a list of days, "1 to 31 March" does not stand in for a day that the list lacks."""
+    rows, headings = [], []
+    for row, heading, only in zip(says, above, listed, strict=True):
+        is_list = _Says.OTHER in only
+        pairs = zip(row, only, strict=True)
+        rows.append([own if is_list and said == _Says.RANGE else said for said, own in pairs])
+        headings.append(_Says.NOTHING if is_list and heading == _Says.RANGE else heading)
+    return rows, headings
+
+
 def _singles_out(asked: Wanted, heading: Sequence[Value], sentences: Sequence[_Sentence]) -> bool:
     """Whether it has the value itself, and a number as what the question calls it."""
     found = [*heading, *(value for each in sentences for value in each.values)]
@@ -341,7 +390,10 @@ def _only_lists(
     if need == Need.ROW and all(says[at][number] == _Says.OTHER for at, number in listed):
         listed = set()
     return [
-        [said if (at, n) in listed else max(said, _Says.NOTHING) for n, said in enumerate(row)]
+        [
+            said if (at, n) in listed or said > _Says.RANGE else _Says.NOTHING
+            for n, said in enumerate(row)
+        ]
         for at, row in enumerate(says)
     ]
 
@@ -402,7 +454,7 @@ def _runs(hit: Hit, sentences: Sequence[_Sentence], keep: Sequence[bool]) -> Ite
         run = [sentence for _, sentence in group]
         if wanted:
             part = hit.part(run[0].start, run[-1].end)
-            if run[0].header and not part.place.columns:
-                first = replace(part.place if part.places else Place(0), columns=run[0].header)
-                part = replace(part, places=(first, *part.places[1:]))
+            if run[0].header not in _column_names(place := part.place):
+                columns = HEADING_SEPARATOR.join(filter(None, [place.columns, run[0].header]))
+                part = replace(part, places=(replace(place, columns=columns), *part.places[1:]))
             yield part

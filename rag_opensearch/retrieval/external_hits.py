@@ -7,6 +7,7 @@ this counts bytes, which are near enough in most scripts.
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Final
 
 from rag_opensearch.errors import InputError, check_count, check_text
@@ -15,6 +16,7 @@ from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, bm25, fuse, rank_hits
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.settings import MAX_K
+from rag_opensearch.tables import later_tables, with_captions
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Document, Hit, Retrieved
@@ -97,7 +99,10 @@ def _fits(text: str, start: int, end: int) -> bool:
 
 
 def _passages(part: Document) -> list[Hit]:
+    text, places = part.text, with_captions(part.text, ())
+    whole = Hit(part.id, "", part.title, text, 0, len(text), 0.0, dict(part.metadata), places)
     return [
-        Hit(part.id, "", part.title, part.text[start:end], start, end, 0.0, dict(part.metadata))
-        for start, end in cut(part.text)
+        whole.part(begin + start, begin + end)
+        for begin, stop in pairwise([0, *later_tables(places), len(text)])
+        for start, end in cut(text[begin:stop])
     ]

@@ -10,7 +10,8 @@ import numpy as np
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.protocols import Passages, Reranker
-from rag_opensearch.retrieval.exact import rescored
+from rag_opensearch.retrieval.checkboxes import as_chosen
+from rag_opensearch.retrieval.exact import as_spelt, rescored
 from rag_opensearch.retrieval.planted import without_echoes, without_orders
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.tracing import Timings, stage
@@ -82,7 +83,8 @@ class Reranking:
         return next(at for at, _ in sentence_spans(text) if best[0] - at <= _LEAD_IN_CHARACTERS)
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
-        logits = self._logits([(hit.context, hit.text) for hit in hits])
+        asked = replace(self, question=as_spelt(self.question, hits))
+        logits = asked._logits([(hit.context, as_chosen(self.question, hit.text)) for hit in hits])
         return [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
 
     def _logits(self, passages: Passages) -> list[float]:

@@ -32,6 +32,8 @@ _MAX_WORDS: Final = 256
 _MAX_WITH_HEADINGS: Final = 170
 # Tuned on the train questions of seven sets.
 _FIELD_WEIGHTS: Final = {"text": 1.0, "title": 1.3, "heading": 1.0}
+# A whole value must outweigh its pieces in another order or spelling.
+_VALUE_WEIGHT: Final = 2
 _TIE_BREAKER: Final = 0.5
 _BM25_B: Final = 0.4
 # BM25's discount for length where a word occurs once. No script can read a length in words.
@@ -243,7 +245,7 @@ def _asked_words(question: str) -> dict[str, int]:
     for pieces in map(split_words, chain.from_iterable(turns)):
         phrase = " ".join(pieces).lower()
         if phrase not in seen and 0 < len(pieces) <= room:
-            words[phrase] = 1
+            words[phrase] = _VALUE_WEIGHT
             seen.add(phrase)
             room -= len(pieces)
     return words

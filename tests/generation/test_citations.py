@@ -3,8 +3,7 @@
 import pytest
 
 from rag_opensearch import Hit
-from rag_opensearch.generation.citations import cite, respelled
-from rag_opensearch.types import UNKNOWN_TEXT
+from rag_opensearch.generation.citations import cite
 
 
 def hit(text, doc_id="d", start=0, title=""):
@@ -114,18 +113,3 @@ def test_an_answer_that_is_the_title_quotes_the_sentence_on_the_question():
     passage = hit("It is old. It rises in the Black Forest.", title="Danube")
     (citation,) = cite("Which river rises in the Black Forest?", "Danube", [(passage, 1.0)])
     assert citation.quote == "It rises in the Black Forest."
-
-
-@pytest.mark.parametrize(
-    ("generated", "expected"),
-    [
-        ("Maria Sk?odowska", "Maria Skłodowska"),
-        ("?ód?", "Łódź"),
-        ("Lech Wa?sa", "Lech Wa?sa"),
-        ("?", "?"),
-    ],
-)
-def test_letters_that_the_generator_lacks_come_from_the_passage(generated, expected):
-    passages = [hit("Maria Skłodowska never lived in Łódź.")]
-    generated, expected = (text.replace("?", UNKNOWN_TEXT) for text in (generated, expected))
-    assert respelled(generated, passages) == expected

@@ -1,6 +1,7 @@
 import math
 import random
 from collections import Counter
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
@@ -109,15 +110,35 @@ def test_words_are_cut_where_the_analyser_cuts_them(corpus):
     assert words == [token["token"] for token in tokens]
 
 
+def test_a_value_is_found_among_thousands_of_like_rows(site):
+    days = [date(2020, 1, 1) + timedelta(n) for n in range(2000)]
+    spelt = ["%Y-%m-%d", "%d.%m.%Y", "%B %d, %Y", "%Y-%m-%dT09:30", "%d/%m/%Y"]
+    rows = [
+        f"Ticket: {'QX'[n % 2]}AT-{n // 2}; Version: v{n // 100}.{n % 100}; {day:{spelt[n % 5]}}"
+        for n, day in enumerate(days)
+    ]
+    site.ingest(doc("log", "\n".join(rows)))
+    asked = {"Who has XAT-12?": 25, "What is in version 12.10?": 1210, "Who has qat999?": 1998}
+    asked |= {f"What came in on {days[n]:%d %b %Y}?": n for n in range(1175, 1180)}
+    for question, row in asked.items():
+        assert site.search(ANN, question).lexical[0].text == rows[row]
+
+
 def test_one_shared_word_finds_a_passage_in_any_script(site):
     site.ingest(*(doc(word, text) for word, text in LANGUAGES.items()))
     for word in LANGUAGES:
         assert site.search(ANN, f"absent-{word}?").lexical[0].doc_id == word
 
 
-@pytest.mark.parametrize("count", [170, 1995], ids=["with headings", "without"])
-def test_the_longest_question_fits_beside_the_widest_filter_and_many_groups(site, count):
-    many = "".join(chr(0x4E00 + n) for n in range(count))
+@pytest.mark.parametrize(
+    "many",
+    [
+        *("".join(chr(0x4E00 + n) for n in range(count)) for count in (170, 1995)),
+        " ".join(f"2025-{month:02}-{day}" for month in range(1, 13) for day in range(13, 28)),
+    ],
+    ids=["with headings", "without", "dates"],
+)
+def test_the_longest_question_fits_beside_the_widest_filter_and_many_groups(site, many):
     site.ingest(doc("a", many, title=many, places=[Place(0, heading=many)], metadata={"a": "z"}))
     words = [{"match": {"title": f"w{n}"}} for n in range(49)]
     ranges = [{"range": {"metadata.a.keyword": {"gt": str(n)}}} for n in range(100)]
