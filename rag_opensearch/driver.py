@@ -20,6 +20,7 @@ from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Task
 from rag_opensearch.operations.index import Index
 from rag_opensearch.retrieval.exact import narrowed
+from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.retrieval.retriever import Retriever
@@ -97,11 +98,16 @@ class Driver:
     def retrieve(self, request: Request) -> Retrieved:
         """The passages that the asker may see, with their prior."""
         models, asked, timings = self.index.models, request.question, Timings()
+        search: Callable[[Retriever, Request], Retrieved] = Retriever.retrieve
         if request.history:
             with stage(timings, "rewrite"):
-                alone = standalone(models.generator_for(request.asker), asked, request.history)
-            request = replace(request, question=alone, history=())
-        found = self.index.search(request, Retriever.retrieve)
+                written = standalone(models.generator_for(request.asker), asked, request.history)
+            if written:
+                request = replace(request, question=written)
+            else:
+                search = follow_up
+        found = self.index.search(request, search)
+        request = replace(request, question=found.question, history=())
         return replace(
             found,
             timings=timings | found.timings,

@@ -1,4 +1,4 @@
-"""Follow-ups, a second hop, fusion, sentences and written questions, each within permissions."""
+"""A history, a second hop, fusion, sentences and written questions, each within permissions."""
 
 import pickle
 import uuid
@@ -54,27 +54,6 @@ def test_fusion_reads_every_visible_passage_and_no_other(rag):
     assert (answer.text, answer.citations[0].doc_id) == ("9,000 euros", "hr-bonus")
     assert (len(answer.passages), answer.unread_mass) == (5, 0)
     assert rag.ask(BONUS, STAFF, mode="fusion").abstained
-
-
-@pytest.mark.parametrize(
-    ("before", "follow_up", "text"),
-    [
-        (Turn("What is parental leave?"), "How long is it?", "26 weeks"),
-        (Turn(LEAVE, "26 weeks"), "And sick leave?", "10 days"),
-        (Turn("Who is the head of payroll?", "Ingrid Solheim"), "Where was she born?", "Bergen"),
-    ],
-)
-def test_a_follow_up_is_made_to_stand_alone(rag, before, follow_up, text):
-    answer = rag.ask(follow_up, HR, history=[before])
-    assert answer.text == text
-    assert rag.ask(answer.rewritten, HR).text == text
-
-
-@pytest.mark.parametrize(
-    "question", [BONUS, "How long does it take to get a refund?", "And who is the head of payroll?"]
-)
-def test_a_whole_question_is_left_as_it_was_asked(rag, question):
-    assert rag.retrieve(question, HR, history=[Turn(LEAVE, "26 weeks")]).question == question
 
 
 def test_a_conversation_is_no_source_and_no_permission(rag):

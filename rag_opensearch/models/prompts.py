@@ -24,25 +24,6 @@ CANNOT_CHECK: Final = (
     "This generator does not follow instructions, so it cannot check a claim. "
     "Use an instruction-tuned one, such as google/flan-t5-base."
 )
-_REWRITINGS: Final = """\
-Rewrite the follow-up as a standalone question.
-
-Question: Who painted the Night Watch?
-Answer: Rembrandt
-Follow-up: When did he die?
-Standalone: When did Rembrandt die?
-
-Question: What is the capital of Peru?
-Answer: Lima
-Follow-up: And Chile?
-Standalone: What is the capital of Chile?
-
-Question: When did the Kiel Canal open?
-Answer: 1895
-Follow-up: How long is it?
-Standalone: How long is the Kiel Canal?
-
-"""
 
 
 def instruction(task: Task, question: str, passages: Passages) -> str:
@@ -76,8 +57,7 @@ def instruction(task: Task, question: str, passages: Passages) -> str:
             article = "\n\n".join(f"{title}\n{text}" for title, text in passages)
             return f'{article}\n\nWrite a question about this text whose answer is "{question}".'
         case "rewrite":
-            turns = "".join(f"Question: {asked(q)}\nAnswer: {reply}\n" for q, reply in passages)
-            return f"{_REWRITINGS}{turns}Follow-up: {asked(question)}\nStandalone:"
+            return request(task, question, passages)
 
 
 def asked(question: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rag_opensearch import UNRESTRICTED, Acl, Chunking, Decoding, Document, Principal, Rag, Turn
+from rag_opensearch import UNRESTRICTED, Acl, Chunking, Decoding, Document, Principal, Rag
 from rag_opensearch.errors import (
     IncompatibleIndexError,
     InputError,
@@ -190,8 +190,6 @@ def test_what_a_reader_cannot_do_is_refused(durations, tmp_path):
             rag.answer(found, mode=mode)
     with pytest.raises(UnsuitedGeneratorError):
         rag.judge(found)
-    with pytest.raises(InputError, match="cannot rewrite"):
-        rag.ask("How long is it?", STAFF, history=[Turn(LEAVE)])
     with pytest.raises(InputError, match="cannot be exported"):
         rag.export(tmp_path / "models")
 

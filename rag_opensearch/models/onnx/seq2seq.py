@@ -41,7 +41,7 @@ class Seq2SeqModel(OnnxGenerator):
         self.name, self.rules = manifest.name, TokenRules(**manifest.rules)
         # The paper's checkpoints follow no instruction. Flan-T5 stops after a few words.
         self.traits = Traits(
-            tasks=_PAPER_TASKS if manifest.paper_format else ALL_TASKS - {"sentences"},
+            tasks=_PAPER_TASKS if manifest.paper_format else ALL_TASKS - {"sentences", "rewrite"},
             mode=manifest.mode,
             fuses=True,
             answers_while_doubting=not manifest.paper_format,

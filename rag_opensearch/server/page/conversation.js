@@ -2,7 +2,7 @@
 
 import { byId } from "./elements.js";
 
-// The service reads no more than these.
+// A follow-up is kept as it was answered, with its subject, so these are enough.
 const TURNS_KEPT = 2;
 
 const box = byId("follow-up");

@@ -208,7 +208,7 @@ def test_a_calibration_weighs_the_servers_doubt(way_out, abstained):
 
 @pytest.mark.parametrize("prefill", [False, True])
 @pytest.mark.parametrize(
-    ("said", "asked"), [("How long is parental leave?",) * 2, ("Nonsense", "How long is it?")]
+    ("said", "asked"), [("How long is parental leave?",) * 2, ("Nonsense", None)]
 )
 def test_a_follow_up_takes_a_faithful_rewriting_or_none(prefill, said, asked):
     def reply(request):
