@@ -108,7 +108,7 @@ class Rag:
         query_encoder: Name = None,
         reranker: Name | Reranker = None,
         generator: Name | Reader | TokenModel = None,
-        checker: Checker | None = None,
+        checker: Name | Checker = None,
         endpoint: Endpoint | None = None,
         models: Name = None,
         share_with: Acl | None = None,
@@ -547,6 +547,7 @@ class Rag:
         """
         self.handle.models.reranker()
         self.handle.models.generator()
+        self.handle.models.checker()
         if encoder and (layout := self.handle.store.layout()):
             self.handle.encoder(layout)
 

@@ -66,6 +66,8 @@ _MALFORMED: Final = (
 )
 
 NO_RERANKER: Final = "none"
+NO_CHECKER: Final = "none"
+"""The generator checks in its place, if it can."""
 
 
 def cache_folder() -> Path:
@@ -433,6 +435,7 @@ class Defaults:
     encoder: str
     reranker: str
     generator: str
+    checker: str = NO_CHECKER
     retrieval: Retrieval = "hybrid"
     chunking: Chunking = field(default_factory=Chunking)
     generator_encodes_questions: bool = False
@@ -443,6 +446,7 @@ _DEFAULT: Final = Defaults(
     encoder="intfloat/e5-small-v2",
     reranker="cross-encoder/ms-marco-MiniLM-L6-v2",
     generator="google/flan-t5-base",
+    checker="MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli",
 )
 
 PROFILES: Final[dict[Profile, Defaults]] = {
@@ -453,6 +457,7 @@ PROFILES: Final[dict[Profile, Defaults]] = {
         _DEFAULT,
         encoder="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         reranker="cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
+        checker=NO_CHECKER,  # The default one reads only English.
     ),
     "paper": Defaults(
         encoder="facebook/dpr-ctx_encoder-single-nq-base",

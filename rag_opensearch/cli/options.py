@@ -123,6 +123,10 @@ class Setup(_EndpointOptions):
         str | None, Option(metavar="MODEL", help="A model's name or folder, or `none`.")
     ] = None
     generator: _Model = None
+    checker: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="An inference model, or `none` to check with the generator."),
+    ] = None
     models: Annotated[
         Path | None, Option(metavar="DIR", help="A folder that `export` or `train` wrote.")
     ] = None
@@ -154,6 +158,7 @@ class Setup(_EndpointOptions):
             query_encoder=self.query_encoder,
             reranker=self.reranker,
             generator=self.generator,
+            checker=self.checker,
             endpoint=self.chosen_endpoint(self.generator),
             models=self.models,
             share_with=self._shared_with(),

@@ -62,7 +62,9 @@ def check_claim(claim: str) -> None:
         raise InputError("The claim is empty. State something.")
 
 
-def verify(checker: Checker, retrieved: Retrieved) -> Steps[Verdict]:
+def verify(checker: Checker | None, retrieved: Retrieved) -> Steps[Verdict]:
+    if checker is None:
+        raise UnsuitedGeneratorError(CANNOT_CHECK)
     claim = retrieved.question
     order = np.argsort(np.negative(retrieved.log_prior), kind="stable")
     hits, prior = [retrieved.hits[z] for z in order], np.exp(retrieved.log_prior)[order]

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from filelock import FileLock
 
@@ -20,12 +20,18 @@ from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models.manifest import FORMAT, MANIFEST, Role, check_format
 from rag_opensearch.models.worker import run_in_child
-from rag_opensearch.settings import NO_RERANKER, Profile, cache_folder
+from rag_opensearch.settings import NO_CHECKER, NO_RERANKER, Profile, cache_folder
 from rag_opensearch.types import Notify
 
 # Raise it when exports must be made again. A new format alone needs none.
 _CACHE_VERSION: Final = 1
 _INDEX: Final = "rag-models.json"
+
+
+def is_folder(name: str) -> bool:
+    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
+        return bool(name) and Path(name).expanduser().is_dir()
+    return False
 
 
 def is_exported(name: str) -> bool:
@@ -63,16 +69,15 @@ def _export(role: Role, names: dict[str, str], folder: Path) -> None:
     with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as work:
         built = Path(work, "model")
         built.mkdir()
-        module = "generator" if role == "generator" else "encoders"
+        module = role if role in ("generator", "checker") else "encoders"
         function = f"rag_opensearch.models.export.{module}:export_{role}"
         run_in_child(function, f"export the {role} {names['name']}", out=str(built), **names)
         built.rename(folder)
 
 
 def _located(name: str) -> str:
-    with suppress(OSError, RuntimeError):  # Too long for a path, or an unknown ~user.
-        if name and (path := Path(name).expanduser()).is_dir():
-            return str(path.resolve())
+    if is_folder(name):
+        return str(Path(name).expanduser().resolve())
     if not re.fullmatch(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", name):
         raise ModelError(f"{name!r} is neither a folder nor a model name such as owner/model.")
     return name
@@ -111,7 +116,7 @@ def read_bundle(folder: Path) -> tuple[Bundle, dict[str, str]]:
         calibration = fields["calibration"] and Calibration.from_stored(fields["calibration"])
         bundle = Bundle(fields["profile"], calibration or None, fields["training"])
         names = {role: str(folder / role) for role in fields["roles"]}
-        return bundle, {"reranker": NO_RERANKER, **names}
+        return bundle, {"reranker": NO_RERANKER, "checker": NO_CHECKER, **names}
     except (OSError, ValueError, KeyError, TypeError):
         raise ModelError(
             f"{folder} has no readable {_INDEX}. Name a folder that `export` or `train` wrote."
@@ -124,7 +129,7 @@ def check_destination(out: Path, training: bool = False) -> None:
         return
     if out.is_dir():
         held = {entry.name for entry in out.iterdir()}
-        if not held or (_INDEX in held and held <= {_INDEX, "encoder", "reranker", "generator"}):
+        if not held or (_INDEX in held and held <= {_INDEX, *get_args(Role)}):
             if held and not training and _is_trained(out):
                 raise InputError(f"{out} holds trained models. Delete it, or choose another.")
             return

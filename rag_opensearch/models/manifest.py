@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Final, Literal, Self
 from rag_opensearch.errors import ModelError
 from rag_opensearch.types import Mode
 
-FORMAT: Final = 4
-"""Of a model's folder, and of a bundle of them."""
+FORMAT: Final = 5
+"""Of a model's folder, and of a bundle of them. 5 added the checker."""
 MANIFEST: Final = "rag-model.json"
 
-Role = Literal["encoder", "reranker", "generator"]
+Role = Literal["encoder", "reranker", "generator", "checker"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +68,14 @@ class RerankerManifest(Manifest):
 
 
 @dataclass(frozen=True, kw_only=True)
+class CheckerManifest(Manifest):
+    """Its graph gives the logits of entailment, contradiction and neutral, in that order."""
+
+    role: ClassVar[Role] = "checker"
+    kind: ClassVar[str] = "inference"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Seq2SeqManifest(Manifest):
     role: ClassVar[Role] = "generator"
     kind: ClassVar[str] = "seq2seq"
@@ -106,7 +114,7 @@ def read_manifest(folder: Path, role: Role) -> dict[str, Any]:
         version = fields.pop("format")
         check_format(version, folder)
         # Format 1 was a plain model, 2 a chat model and 3 a trained one.
-        if version < FORMAT:
+        if version < 4:
             fields["kind"] = "chat" if version == 2 else {"generator": "seq2seq"}.get(role, role)
         if version < 3:
             fields.setdefault("trained", False)

@@ -24,7 +24,7 @@ _MEMBERS: Final = {
 
 def check_given(role: str, model: object) -> None:
     """Refuse an argument of `Rag` that is neither a name nor an object of the role's protocol."""
-    if isinstance(model, Name) and role != "checker":
+    if isinstance(model, Name):
         return
     protocol = role.title()
     if role == "generator":
@@ -32,10 +32,9 @@ def check_given(role: str, model: object) -> None:
     if protocol not in _MEMBERS:
         raise InputError(f"`{role}` must be a name or a folder, not {type(model).__name__}.")
     if missing := [name for name in _MEMBERS[protocol] if not hasattr(model, name)]:
-        choices = "" if role == "checker" else "a name or a folder, or "
         raise InputError(
-            f"`{role}` must be {choices}a subclass of rag_opensearch.models.{protocol}. "
-            f"This {type(model).__name__} has no `{missing[0]}`."
+            f"`{role}` must be a name or a folder, or a subclass of "
+            f"rag_opensearch.models.{protocol}. This {type(model).__name__} has no `{missing[0]}`."
         )
 
 

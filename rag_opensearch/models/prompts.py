@@ -22,7 +22,7 @@ LABEL_WORDS: Final = ("Yes", "No", "It")
 """How a reply to the task `claim` starts, for supports, refutes and neither."""
 CANNOT_CHECK: Final = (
     "This generator does not follow instructions, so it cannot check a claim. "
-    "Use an instruction-tuned one, such as google/flan-t5-base."
+    "Name a checker, or use an instruction-tuned generator such as google/flan-t5-base."
 )
 
 

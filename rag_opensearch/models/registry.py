@@ -1,10 +1,12 @@
 """Which models one `Rag` uses. Each is exported and loaded when it is first needed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Lock
-from typing import Any, Final, get_args
+from typing import Any, Final, cast, get_args
+
+from numpy.typing import ArrayLike
 
 from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.calibration import SHIPPED, Calibration
@@ -13,7 +15,6 @@ from rag_opensearch.errors import (
     InputError,
     ModelError,
     RestrictedGeneratorError,
-    UnsuitedGeneratorError,
     check_choice,
     check_instance,
 )
@@ -22,6 +23,7 @@ from rag_opensearch.models.folders import (
     check_destination,
     exported,
     is_exported,
+    is_folder,
     read_bundle,
     write_bundle,
 )
@@ -29,21 +31,21 @@ from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.manifest import EncoderManifest, Role, read_manifest
 from rag_opensearch.models.onnx.chat import ChatModel
 from rag_opensearch.models.onnx.decoder import OnnxGenerator
-from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker
+from rag_opensearch.models.onnx.encoders import OnnxChecker, OnnxEncoder, OnnxReranker
 from rag_opensearch.models.onnx.extractive import ExtractiveReader
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.models.own import CheckedEncoder, Name, check_given
-from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import (
     OWN_ENCODER,
     Checker,
     Encoder,
+    Passages,
     Reader,
     Reranker,
     TokenModel,
 )
-from rag_opensearch.settings import NO_RERANKER, PROFILES, Endpoint, Profile
+from rag_opensearch.settings import NO_CHECKER, NO_RERANKER, PROFILES, Endpoint, Profile
 from rag_opensearch.types import EncoderIdentity
 
 GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
@@ -54,6 +56,17 @@ GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
 """The back end for each `kind` of exported generator."""
 KEPT_ENCODERS: Final = 2
 """The one that serves, and the one that a swap or a rollback will call for."""
+
+
+@dataclass(frozen=True)
+class _Deferred:
+    load: Callable[[], Checker]
+
+    def check(self, claim: str, passages: Passages) -> ArrayLike:
+        return self.load().check(claim, passages)
+
+    def fits(self, claim: str, passage: tuple[str, str]) -> bool:
+        return self.load().fits(claim, passage)
 
 
 class Models:
@@ -91,11 +104,15 @@ class Models:
                 raise InputError("An encoder object encodes questions too. Omit `query_encoder`.")
             self._own["encoder"] = CheckedEncoder(self._own["encoder"])
         self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
+        # Whoever brings a generator may have no network, or have trained it to check claims.
+        if endpoint or "generator" in self._own or is_folder(self._name("generator")):
+            self._names.setdefault("checker", NO_CHECKER)
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
         self._encoders: dict[Path, Encoder] = {}
         self._reranker: Reranker | None = self._own.get("reranker")
         self._generator: Generator | None = None
+        self._checker: Checker | None = self._own.get("checker")
 
     @property
     def encoder_is_chosen(self) -> bool:
@@ -167,15 +184,19 @@ class Models:
             )
         return generator
 
-    def checker_for(self, asker: Asker | None) -> Checker:
-        """The user's own checker, or else the generator."""
-        if (own := self._own.get("checker")) is not None:
-            checker: Checker = own
-            return checker
+    def checker(self) -> Checker | None:
+        with self._locks["checker"]:
+            if self._checker is None and self._name("checker") != NO_CHECKER:
+                self._checker = OnnxChecker(self._folder("checker"), self.runtime)
+            return self._checker
+
+    def checker_for(self, asker: Asker | None) -> Checker | None:
+        """The checker, which loads when it is first asked. Or else the generator, if it can."""
+        if "checker" in self._own or self._name("checker") != NO_CHECKER:
+            return _Deferred(lambda: cast(Checker, self.checker()))
         generator = self.generator_for(asker)
-        if not (generator.can("claim") and isinstance(generator.model, Checker)):
-            raise UnsuitedGeneratorError(CANNOT_CHECK)
-        return generator.model
+        checks = generator.can("claim") and isinstance(generator.model, Checker)
+        return cast(Checker, generator.model) if checks else None
 
     def calibrations(self, of_index: Calibration | None = None) -> tuple[Calibration, ...]:
         """The calibrations that suit the reranker, in order of precedence."""
@@ -183,8 +204,9 @@ class Models:
         return tuple(each for each in known if each and each.reranker == reranker)
 
     def replaced(self, folders: Mapping[Role, Path], calibration: Calibration | None) -> "Models":
-        """The same models, but for those in these exported folders."""
-        given = self._names | self._own | {role: str(folder) for role, folder in folders.items()}
+        """The same models, but for those in these exported folders, and a checker that is not."""
+        exports = {role: str(folder) for role, folder in folders.items()}
+        given = self._names | {"checker": NO_CHECKER} | self._own | exports
         given.pop("query_encoder", None)
         other = Models(self.runtime, self.bundle.profile, None, None, self._share_with, **given)
         other.bundle = replace(other.bundle, calibration=calibration)
@@ -218,6 +240,8 @@ class Models:
             folders["reranker"] = self._folder("reranker")
         if self.endpoint is None:
             folders["generator"] = self._folder("generator")
+        if "checker" not in self._own and self._name("checker") != NO_CHECKER:
+            folders["checker"] = self._folder("checker")
         return folders
 
     def _refuse_own(self, action: str) -> None:

@@ -114,6 +114,8 @@ def train(
     with work_folder(folder, job.key, restart) as work:
         result = learn(job, work, tell)
         folders = job.models.folders(job.encoder.folder) | result.folders
+        if data.are_claims and "generator" in result.folders:
+            folders.pop("checker", None)  # The generator has learnt to be it.
         uncalibrated = rag.with_models(job.models.replaced(folders, None))
         calibration = _calibration(job, rag, uncalibrated, tell)
         trained = rag.with_models(job.models.replaced(folders, calibration))

@@ -94,7 +94,7 @@ def test_a_truncated_file_gives_a_clear_error(reranker_copy, file):
 def test_a_later_format_and_another_role_are_refused(reranker_copy):
     with pytest.raises(RagError, match="holds the reranker"):
         Seq2SeqModel(reranker_copy, Runtime("fp32"))
-    edit(reranker_copy, format=5)
+    edit(reranker_copy, format=6)
     with pytest.raises(RagError, match="Upgrade"):
         OnnxReranker(reranker_copy, Runtime("fp32"))
 

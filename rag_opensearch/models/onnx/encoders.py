@@ -1,4 +1,4 @@
-"""The encoder and the reranker: models that give one result for each token sequence."""
+"""The encoder, reranker and checker: models that give one result for each token sequence."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
-from rag_opensearch.models.manifest import EncoderManifest, Manifest, RerankerManifest
+from rag_opensearch.errors import InputError
+from rag_opensearch.models.manifest import (
+    CheckerManifest,
+    EncoderManifest,
+    Manifest,
+    RerankerManifest,
+)
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.protocols import Passages
 from rag_opensearch.types import EncoderIdentity
@@ -80,6 +86,43 @@ class OnnxReranker:
             for title, text in passages
         ]
         return np.array(self.model.run("score", pairs), np.float32)
+
+
+class OnnxChecker:
+    """An inference model. The passage is its premise, and the claim its hypothesis."""
+
+    def __init__(self, folder: Path, runtime: Runtime) -> None:
+        self.manifest = CheckerManifest.read(folder)
+        self.name = self.manifest.name
+        self.model = SequenceModel(folder, self.manifest, runtime)
+        self.tokenizer = TextTokenizer(folder / "tokenizer.json")
+
+    def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
+        hypothesis = self.tokenizer.pieces(claim)
+        if (room := self._room(claim)) < self.manifest.max_input_tokens // 4:
+            raise InputError(
+                "The claim leaves no room for a passage in the checker's input. Shorten it."
+            )
+        premises = (self.tokenizer.pieces(self._premise(*each), room) for each in passages)
+        pairs = [self.tokenizer.raw.post_process(premise, hypothesis) for premise in premises]
+        logits = np.array(self.model.run("labels", pairs), np.float64).reshape(-1, 3)
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
+        return probabilities
+
+    def fits(self, claim: str, passage: tuple[str, str]) -> bool:
+        return len(self.tokenizer.pieces(self._premise(*passage))) <= self._room(claim)
+
+    def _room(self, claim: str) -> int:
+        framing: int = self.tokenizer.raw.num_special_tokens_to_add(True)
+        return self.manifest.max_input_tokens - framing - len(self.tokenizer.pieces(claim))
+
+    def _premise(self, title: str, text: str) -> str:
+        return premise(self.tokenizer.clipped(title, self.manifest.max_input_tokens // 8), text)
+
+
+def premise(title: str, text: str) -> str:
+    return f"{title}: {text}" if title else text
 
 
 def titled(title: str, text: str) -> str:

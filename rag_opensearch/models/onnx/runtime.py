@@ -38,6 +38,8 @@ MAX_DRIFT: Final[dict[Role, float]] = {
     "reranker": 0.5,
     # The mean total variation distance between next-token distributions.
     "generator": 0.05,
+    # The same, between the distributions over the three labels.
+    "checker": 0.05,
 }
 # int8 costs a little accuracy, so it has to win clearly.
 _MIN_SPEED_UP: Final = 1.1

@@ -68,7 +68,7 @@ def test_an_export_holds_no_generator_and_nothing_of_the_endpoint(tmp_path):
         out = rag_at(mock.url, api_key=KEY).export(tmp_path / "models")
     index = json.loads((out / "rag-models.json").read_text())
     assert index == {
-        "format": 4,
+        "format": 5,
         "profile": "default",
         "roles": ["encoder"],
         "calibration": None,
