@@ -1,0 +1,115 @@
+"""Checks an answer's meaning: the verdict on a yes-or-no question, and what a phrase is about.
+
+With no checker, or one that cannot judge this question, there is no verdict and no objection.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rag_opensearch.errors import InputError, UnsuitedGeneratorError
+from rag_opensearch.generation.checking import (
+    REFUTES,
+    SUPPORTS,
+    are_comparable,
+    checked,
+    nearest_sentences,
+    values_allow,
+)
+from rag_opensearch.generation.wording import affirmed, answered
+from rag_opensearch.models.batching import Steps
+from rag_opensearch.models.protocols import Checker
+from rag_opensearch.text import keywords, sentence_spans
+from rag_opensearch.types import Citation, Hit
+
+BORNE_OUT: Final = 0.15
+"""Below this, `bears_out` is mostly right that the phrase answers something else."""
+_LIKELY: Final = 0.5
+_EARLIER_SENTENCES: Final = 2
+_SURE: Final = 0.98
+# Even a rule without conditions seldom says "always", but one with them is far below this.
+_UNCONDITIONAL: Final = 0.1
+# Inference models read "you may, if" as "you may", and do not look a case up in a list.
+_CONDITION: Final = re.compile(r"\b(if|provided that|as long as|subject to)\b", re.IGNORECASE)
+_CASES: Final = re.compile(r"\b(unless|except|depend(s|ing)?)\b|:\s*\n", re.IGNORECASE)
+_ALTERNATIVES: Final = re.compile(r"\bor\b(?! not\b)", re.IGNORECASE)
+
+
+def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool | None]:
+    """Yes or no. None where it depends, a value is not settled, or the checker is unsure."""
+    if not (reworded := affirmed(question)):
+        return None
+    told, statement = reworded
+    if _CASES.search(evidence.text) or _ALTERNATIVES.search(statement):
+        return None
+    if not are_comparable(told, statement, evidence):
+        return None
+    may_affirm, may_deny = values_allow(statement, evidence)
+    may_affirm &= not _CONDITION.search(evidence.text)
+    if not (may_affirm or may_deny):
+        return None
+    premise = evidence.context, f"{evidence.text} {told}".rstrip()
+    labels = yield from _judged(checker, statement, premise)
+    if labels is None:
+        return None
+    if may_deny and labels[REFUTES] >= _SURE:
+        return False
+    if may_affirm and labels[SUPPORTS] >= _SURE:
+        always = yield from _judged(checker, f"{statement[:-1]}, no matter what.", premise)
+        if always is not None and always[SUPPORTS] >= _UNCONDITIONAL:
+            return True
+    return None
+
+
+def cite_verdict(
+    checker: Checker | None, question: str, said: bool, passages: Sequence[tuple[Hit, float]]
+) -> Steps[list[Citation]]:
+    """The quote for a generator's bare "yes" or "no", if the checker comes to the same verdict."""
+    if not passages:
+        return []
+    hit, posterior = max(passages, key=lambda passage: passage[1])
+    for nearest in nearest_sentences(question, hit)[:1]:
+        # The next sentence may hold a condition.
+        start = nearest.start - hit.start
+        ends = [end for _, end in sentence_spans(hit.text) if end > start]
+        evidence = hit.part(start, ends[:2][-1])
+        if (yield from verdict(checker, question, evidence)) is said:
+            return [evidence.citation(posterior)]
+    return []
+
+
+def bears_out(
+    checker: Checker | None, question: str, phrase: str, quote: Hit, passage: Hit | None = None
+) -> Steps[float]:
+    """The probability that the quote gives this phrase for what was asked, and not for its like.
+
+    `passage` is where the quote stands, which may say what its "it" is.
+    """
+    if set(keywords(question)) <= set(keywords(f"{quote.context} {quote.text}")):
+        return 1.0
+    passage, statement, best = passage or quote, answered(question, phrase), 0.0
+    start, end = quote.start - passage.start, quote.end - passage.start
+    earlier = [at for at, _ in sentence_spans(passage.text) if at < start][-_EARLIER_SENTENCES:]
+    for at in [start, *earlier[:1]]:
+        labels = yield from _judged(checker, statement, (quote.context, passage.text[at:end]))
+        if labels is None:
+            return 1.0
+        if (best := max(best, float(labels[SUPPORTS]))) >= _LIKELY:
+            break
+    return best
+
+
+def _judged(
+    checker: Checker | None, statement: str, premise: tuple[str, str]
+) -> Steps[NDArray[np.float64] | None]:
+    # What is cut from a long premise may be its condition.
+    if checker is None or not checker.fits(statement, premise):
+        return None
+    try:
+        labels: NDArray[np.float64] = (yield from checked(checker, statement, [premise]))[0]
+    except (InputError, UnsuitedGeneratorError):
+        return None
+    return labels
