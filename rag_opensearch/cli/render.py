@@ -264,6 +264,14 @@ def evaluation(found: "Report") -> str:
 
 
 def calibration(report: "CalibrationReport") -> str:
+    stored = "Stored in the index." if report.saved else "Nothing was stored."
+    if report.model_labelled:
+        found = "declined too many, so it now declines less" if report.changed else "stays as it is"
+        return (
+            f"On {report.questions:,} model-labelled questions, the calibration {found}.\n"
+            "Written questions can only loosen it. To choose an error rate, give your own.\n"
+            f"{stored}"
+        )
     fitted, curve, risk = report.calibration, report.curve, report.risk
     spread = {curve[(len(curve) * step - 1) // _CURVE_ROWS] for step in range(1, _CURVE_ROWS + 1)}
     rows = [
@@ -277,9 +285,8 @@ def calibration(report: "CalibrationReport") -> str:
         for point in curve
         if point in spread or point.threshold == fitted.threshold
     ]
-    kind = "model-labelled questions" if report.model_labelled else "questions"
     lines = [
-        f"{report.questions:,} {kind}, and {report.hidden:,} of them again with no source.",
+        f"{report.questions:,} questions, and {report.hidden:,} of them again with no source.",
         "",
         _table([["Threshold", "Answered", "Of those, wrong", ""], *rows]),
         "",
@@ -288,10 +295,7 @@ def calibration(report: "CalibrationReport") -> str:
     ]
     if risk:
         lines.append(f"Wrong answers: {risk.value:.0%} ({risk.low:.0%} to {risk.high:.0%}).")
-    if report.model_labelled:
-        lines.append("The generator wrote these questions, so real ones will be harder.")
-    lines.append("Stored in the index." if report.saved else "Nothing was stored.")
-    return "\n".join(lines)
+    return "\n".join([*lines, stored])
 
 
 def training(report: "TrainingReport") -> str:

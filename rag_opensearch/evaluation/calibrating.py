@@ -31,7 +31,7 @@ _NEWTON_STEPS: Final = 50
 MIN_ANSWERS: Final = 20
 _MIN_KEPT: Final = 10
 _REFIT_HIDDEN: Final = 0.5
-_REFIT_REFUSALS: Final = 0.1
+_REFUSALS: Final = 0.1
 
 _Numbers = NDArray[np.float64]
 _Priors = Sequence[tuple[Sequence[float], Sequence[bool]]]
@@ -74,6 +74,8 @@ class CalibrationReport:
     risk: Estimate | None
     calibration_error: float
     curve: list[Point]
+    changed: bool = True
+    """False if written questions gave no reason to change the present calibration."""
 
 
 def calibrate(
@@ -89,45 +91,74 @@ def calibrate(
 ) -> CalibrationReport:
     """Fit so that at most `error_rate` of the answers given are wrong, and store it in the index.
 
-    Without `questions`, up to `count` are written from the passages. The share `hide` of the
-    answerable ones is also asked without their documents, as by a user who may not see those.
+    The share `hide` of the answerable questions is also asked without their documents, as by a
+    user who may not see those. Without `questions`, up to `count` are written from the passages.
+    Those fit nothing: they can only make the present calibration decline less.
     """
     check_share(error_rate, "The error rate")
     check_share(hide, "The share to hide")
     notify = progress or (lambda _message: None)
+    present = None
     if questions is None:
+        present = _present(rag)
         notify("Writing questions")
     asked = written_questions(rag, reader, count, notify) if questions is None else list(questions)
     if not all(isinstance(question, Question) for question in asked):
         raise InputError("`calibrate` takes Questions. Read a file with `read_questions`.")
     _check_enough(len(asked), "questions")
     retrievals = _retrieve_all(rag, asked, reader, hide, notify)
-    start = starting_point(rag, _temperature(retrievals, asked))
+    start = present or starting_point(rag, _temperature(retrievals, asked))
     examples = _examples(rag, retrievals, asked, start, notify)
-    _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
-
-    confidences = held_out(examples, start)
-    right = [each.right for each in examples]
-    curve = risk_coverage(confidences, right)
-    point = _choose_point(curve, error_rate, len(examples))
-    fitted = replace(fit_weights(examples, start), threshold=point.threshold)
-    if save:
+    if present:
+        examples = _leading_back(examples)
+        fitted = loosened(present, examples)
+        confidences = np.array([fitted.confidence(e.signals) if e.signals else 0 for e in examples])
+    else:
+        _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
+        confidences = held_out(examples, start)
+        threshold = _choose_threshold(confidences, examples, error_rate)
+        fitted = replace(fit_weights(examples, start), threshold=threshold)
+    changed = fitted != present
+    if save and changed:
         rag.set_calibration(fitted)
+
+    right = [each.right for each in examples]
     given = [(c, r) for c, r in zip(confidences.tolist(), right, strict=True) if c > 0]
+    gate = fitted.answerable
+    wrong = [
+        not each.right
+        for each, confidence in zip(examples, confidences.tolist(), strict=True)
+        if each.signals and confidence >= fitted.threshold
+        if gate is None or gate.accepts(each.signals)
+    ]
+    distinct = len({each.question for each in examples})
     return CalibrationReport(
         fitted,
-        saved=save,
+        saved=save and changed,
         model_labelled=questions is None,
-        questions=len(asked),
-        hidden=len(retrievals) - len(asked),
+        questions=distinct,
+        hidden=len(examples) - distinct,
         error_rate=error_rate,
-        coverage=point.coverage,
-        risk=share(
-            [not is_correct for confidence, is_correct in given if confidence >= point.threshold]
-        ),
+        coverage=len(wrong) / len(examples),
+        risk=share(wrong) if wrong else None,
         calibration_error=calibration_error([c for c, _ in given], [r for _, r in given]),
-        curve=curve,
+        curve=risk_coverage(confidences, right),
+        changed=changed,
     )
+
+
+def loosened(present: Calibration, examples: Sequence[Example]) -> Calibration:
+    """Lower the gate if it declines over a tenth of the written questions that it should answer.
+
+    They echo their passages, so real ones score lower still. For the same reason they cannot show
+    that a higher threshold, other weights or another temperature would suit real ones.
+    """
+    right = [each.signals for each in examples if each.right]
+    if (gate := present.answerable) is None or len(right) < MIN_ANSWERS:
+        return present
+    due = sorted(map(gate.confidence, right))
+    threshold = min(gate.threshold, due[int(_REFUSALS * len(due))])
+    return replace(present, answerable=replace(gate, threshold=threshold))
 
 
 def refit(
@@ -154,7 +185,7 @@ def refit(
     due = sorted(chance for chance, each in chances if each.right and each.signals)
     if len(due) < MIN_ANSWERS:
         return fitted
-    gate = replace(gate, threshold=due[int(_REFIT_REFUSALS * len(due))])
+    gate = replace(gate, threshold=due[int(_REFUSALS * len(due))])
     return replace(fitted, answerable=fit_weights(answerable, gate))
 
 
@@ -259,6 +290,28 @@ def without(doc_ids: Sequence[str]) -> Filter:
     return {"bool": {"must_not": {"terms": {"doc_id": list(doc_ids)}}}}
 
 
+def _present(rag: Rag) -> Calibration:
+    generator, _ = rag.model_names()
+    known = rag.handle.models.calibrations(rag.handle.store.require().calibration)
+    if (present := next((each for each in known if each.generator == generator), None)) is None:
+        raise InputError(
+            "These models have no calibration yet, and written questions are too unlike real ones "
+            f"to make one. Give a file of at least {MIN_ANSWERS} questions of your own."
+        )
+    return present
+
+
+def _leading_back(examples: Sequence[Example]) -> list[Example]:
+    """Keep the written questions that get their own answer. Most of the others make no sense."""
+    with_source = {each.question: each for each in reversed(examples)}
+    sound = {number for number, each in with_source.items() if each.right}
+    if not sound:
+        raise InputError(
+            "No written question leads back to its answer. Give questions of your own."
+        )
+    return [each for each in examples if each.question in sound]
+
+
 def _temperature(retrievals: _Retrievals, asked: Sequence[Question]) -> float:
     return best_temperature(
         [
@@ -307,13 +360,16 @@ def _check_enough(count: int, what: str) -> None:
         )
 
 
-def _choose_point(curve: Sequence[Point], error_rate: float, examples: int) -> Point:
-    """Choose the threshold, ignoring the curve's top, which meets any error rate by luck."""
-    usable = [point for point in curve if round(point.coverage * examples) >= _MIN_KEPT]
+def _choose_threshold(
+    confidences: _Numbers, examples: Sequence[Example], error_rate: float
+) -> float:
+    """Ignore the curve's top, which meets any error rate by luck."""
+    curve = risk_coverage(confidences, [each.right for each in examples])
+    usable = [point for point in curve if round(point.coverage * len(examples)) >= _MIN_KEPT]
     if (point := widest(usable, error_rate)) is None:
         raise InputError(
             f"No threshold keeps the wrong answers within {error_rate:.0%}: the lowest rate on "
             f"these questions is {min(each.risk for each in usable):.0%}. Nothing was changed. "
             "Allow a higher --error-rate, or check the questions' answers with `eval`."
         )
-    return point
+    return point.threshold

@@ -116,7 +116,7 @@ class Calibrations:
     def _finish(self, report: CalibrationReport, save: bool) -> None:
         with self._lock:
             self._check_not_cancelled()
-            if save:
+            if save := save and report.changed:
                 self._audit.check()
                 self._rag.set_calibration(report.calibration)
             self._update(state="done", report=replace(report, saved=save))

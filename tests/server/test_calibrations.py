@@ -2,10 +2,12 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from rag_opensearch import Acl, Document, Principal, Rag
+from rag_opensearch.calibration import DEFAULT_CALIBRATION
 from rag_opensearch.server.queue import WorkQueue
 from tests.support.service import INTERN, LEAVE, WRITER, eventually, token
 
@@ -90,6 +92,11 @@ def test_it_waits_for_a_question_runs_alone_and_stores_nothing_if_cancelled(
 
 def test_without_questions_it_writes_some_in_steps(serve, small):
     api = serve(small)
+    start(api, questions=None)
+    assert "no calibration yet" in ended(api)["error"]["message"]
+
+    generator, reranker = small.model_names()
+    small.set_calibration(replace(DEFAULT_CALIBRATION, generator=generator, reranker=reranker))
     start(api, questions=None, limit=20)
     assert "at least 20 questions" in ended(api)["error"]["message"]
     assert job(api)["progress"].endswith("of up to 20 questions")

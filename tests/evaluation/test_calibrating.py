@@ -1,0 +1,69 @@
+"""`calibrate` without labels, which may loosen a calibration and never tightens one."""
+
+from dataclasses import replace
+
+import pytest
+
+from rag_opensearch import Acl, Document, Principal, Rag
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Logistic
+from rag_opensearch.cli import render
+from rag_opensearch.evaluation import calibrate
+from rag_opensearch.evaluation.calibrating import Example, loosened
+
+GATE = Logistic(weights={"relevance": 1.0}, bias=0.0, threshold=0.5)
+GATED = replace(DEFAULT_CALIBRATION, answerable=GATE)
+
+
+def scoring(relevances, right=True):
+    signals = ({**dict.fromkeys(SIGNALS, 0.0), "relevance": each} for each in relevances)
+    return [Example(number, each, right) for number, each in enumerate(signals)]
+
+
+def test_easy_questions_and_wrong_answers_raise_no_threshold():
+    assert loosened(GATED, scoring(range(5, 25)) + scoring([-9, 9] * 20, right=False)) == GATED
+
+
+def test_a_gate_is_lowered_until_it_declines_a_tenth():
+    examples = scoring(range(-10, 10))
+    gate = loosened(GATED, examples).answerable
+    assert [gate.accepts(each.signals) for each in examples] == [False] * 2 + [True] * 18
+    assert loosened(GATED, examples[:19]) == GATED
+
+
+def test_a_fit_to_the_users_own_questions_is_kept():
+    own = replace(GATED, answerable=None, threshold=0.9)
+    assert loosened(own, scoring(range(-10, 10))) == own
+
+
+@pytest.fixture
+def rooms(opensearch_url, index_name):
+    texts = [f"the team of {name} meets in room {n}." for n, name in enumerate(NAMES.split(), 101)]
+    with Rag(index_name, url=opensearch_url, profile="fast") as rag:
+        rag.ingest(Document(text, text, acl=Acl(public=True)) for text in texts)
+        yield rag
+
+
+NAMES = """sales design legal finance support research security catering payroll marketing shipping
+    training testing planning printing buying editing cleaning gardening hiring billing travel
+    storage quality safety events media transport repairs audit"""
+
+
+def test_written_questions_are_stored_only_where_they_loosen(rooms, monkeypatch):
+    monkeypatch.setattr("rag_opensearch.evaluation.calibrating.MIN_ANSWERS", 3)
+    who = Principal("u1")
+
+    def present():
+        known = rooms.retrieve("Which room?", who).calibrations
+        return next(each for each in known if each.generator == rooms.model_names()[0])
+
+    shipped = present()
+    rooms.set_calibration(replace(shipped, answerable=replace(shipped.answerable, threshold=1.0)))
+    report = calibrate(rooms, None, who, hide=0)
+    assert (report.saved, report.calibration) == (True, present())
+    assert replace(present(), answerable=shipped.answerable) == shipped
+    assert report.coverage >= 0.9
+    assert "declines less" in render.calibration(report)
+
+    rooms.set_calibration(loose := replace(shipped, answerable=replace(GATE, threshold=0.0)))
+    report = calibrate(rooms, None, who, hide=0)
+    assert (report.saved, report.changed, present()) == (False, False, loose)
