@@ -10,6 +10,7 @@ from typing import Any, Final, TypeVar, get_args
 
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.generation import answer as shape
+from rag_opensearch.generation.chains import Chain, is_nested
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, abstention, checked
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.pending import Pending
@@ -32,7 +33,7 @@ _SENTENCES_TOKENS: Final = 128
 
 Result = TypeVar("Result", Answer, Verdict)
 OnSearch = Callable[[Retrieved], object]
-"""Called with a second hop's passages, since an abstention carries none."""
+"""Called with each further search's passages, since an abstention carries none."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,13 @@ class Driver:
             began = time.perf_counter()
             return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
 
+        decoding = decoding or Decoding()
+        may_hop = first.request and decoding.max_hops > 1 and mode not in get_args(Baseline)
+        if may_hop and is_nested(first.question):
+            return (yield from self._hop_by_hop(first, mode, decoding, on_search))
+
         generator = self.index.models.generator_for(first.asker)
-        plan = _plan(generator, first, mode, decoding or Decoding())
+        plan = _plan(generator, first, mode, decoding)
         decoding = plan.decoding
         yield []  # Let the batch's other questions retrieve before timing starts.
         began = time.perf_counter()
@@ -94,6 +100,27 @@ class Driver:
         rewritten = first.question if first.rewritten else None
         answer = replace(answer, rewritten=rewritten, related=shape.related(first, answer))
         return _timed(answer, first, time.perf_counter() - began)
+
+    def _hop_by_hop(
+        self,
+        first: Retrieved,
+        mode: Mode | Baseline | None,
+        decoding: Decoding,
+        on_search: OnSearch | None,
+    ) -> Steps[Answer]:
+        """Each step of a nested question is asked as the same asker and with the same filter."""
+        assert first.request is not None
+        plain = replace(decoding, max_hops=1)
+        direct = yield from self.respond(first, mode, plain, on_search=on_search)
+        began, chain = time.perf_counter(), Chain(first.question, direct, decoding.max_hops)
+        while question := chain.next_question():
+            found = self.retrieve(replace(first.request, question=question, second_hop=False))
+            if on_search:
+                on_search(found)
+            how = replace(plain, length="short") if chain.wants_a_name else plain
+            chain.add((yield from self.respond(found, mode, how)))
+        seconds = direct.timings["generate"] + time.perf_counter() - began
+        return _timed(chain.answer(), first, seconds)
 
     def retrieve(self, request: Request) -> Retrieved:
         """The passages that the asker may see, with their prior."""

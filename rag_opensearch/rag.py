@@ -225,7 +225,7 @@ class Rag:
     ) -> Answer:
         """The second half of `ask`. It does not check permissions again.
 
-        If `retrieve` was given `second_hop`, `on_search` is told what a second search finds.
+        A nested question or `second_hop` searches again, and `on_search` is told what each finds.
         """
         if not isinstance(retrieved, Retrieved):
             raise InputError("`answer` takes what `retrieve` returned. For a question, call `ask`.")

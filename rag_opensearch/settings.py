@@ -27,6 +27,7 @@ MAX_DOCUMENT_LENGTH: Final = 20_000_000
 # The title is copied to every passage.
 MAX_TITLE_LENGTH: Final = 4096
 MAX_BEAMS: Final = 16
+MAX_HOPS: Final = 8
 MAX_ANSWER_TOKENS: Final = 512
 MAX_TIMEOUT: Final = 86_400
 MAX_SHARDS: Final = 1024
@@ -162,8 +163,11 @@ class Decoding:
     """The lowest confidence that is answered. `None` takes the calibration's own, if any."""
     length: Length = "short"
     """A few words, or sentences that are each cited."""
+    max_hops: int = 4
+    """The most plain questions that a nested one is split into. 1 leaves it whole."""
 
     def __post_init__(self) -> None:
+        check_count(self.max_hops, "The number of hops", MAX_HOPS)
         if self.beams is not None:
             check_count(self.beams, "The number of beams", MAX_BEAMS)
         if self.max_tokens is not None:

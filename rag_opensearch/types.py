@@ -375,9 +375,9 @@ class Answer:
     sentences: list[Sentence] = field(default_factory=list)
     """Those of a sentence-length answer."""
     rewritten: str | None = None
-    """The question that was answered, where a follow-up was made to stand alone."""
+    """The question that was answered, where a follow-up or a nested one was made plain."""
     hops: int = 1
-    """2 if the answer comes from a second search."""
+    """How many searches led to the answer. The last `hops - 1` citations link them."""
     form: Form | None = None
     """What `text` is. A `verdict` starts with "Yes." or "No.", and a `block` has line breaks."""
     related: list[Hit] = field(default_factory=list)

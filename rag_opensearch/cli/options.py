@@ -340,6 +340,9 @@ class AnswerOptions:
     second_hop: Annotated[
         bool, Option("--second-hop", help="Search again if no passage has an answer.")
     ] = False
+    max_hops: Annotated[
+        int, Option(help="Split a nested question into at most this many. 1 leaves it whole.")
+    ] = Decoding.max_hops
     beams: Beams = None
     max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
     rescoring: Annotated[Rescoring, Option(help="How RAG-Sequence scores answers.")] = (
@@ -372,4 +375,5 @@ class AnswerOptions:
             calibrated=not self.no_calibration,
             threshold=self.threshold,
             length=self.length,
+            max_hops=self.max_hops,
         )

@@ -73,7 +73,7 @@ def answer(reply: Answer) -> str:
     lines.append(_block(_with_markers(reply)) if reply.sentences else one_line(reply.text))
     if reply.citations:
         said = reply.text if reply.sentences else ""
-        lines += ["", _quotes(reply.citations, bridged=reply.hops > 1, said=said)]
+        lines += ["", _quotes(reply.citations, links=reply.hops - 1, said=said)]
     for other in reply.alternatives:
         for citation in other.citations[:1]:
             lines += ["", f"Also found: {one_line(other.text)}, in {_place(citation)}"]
@@ -342,15 +342,14 @@ def training(report: "TrainingReport") -> str:
 
 
 def _quotes(
-    citations: Sequence[Citation], first: int = 1, *, bridged: bool = False, said: str = ""
+    citations: Sequence[Citation], first: int = 1, *, links: int = 0, said: str = ""
 ) -> str:
-    """Number the quotes from `first`. If `bridged`, the last one led to a second search.
+    """Number the quotes from `first`. The last `links` of them led to a further search.
 
     Of a quote that the answer has `said` in full, only the place is given.
     """
     roles = [f"posterior {citation.posterior:.2f}" for citation in citations]
-    if bridged:
-        roles[-1] = "which led to a second search"
+    roles[len(roles) - links :] = ["which led to a second search"] * links
     lines = []
     for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first):
         lines.append(f"[{number}] {_place(citation)}, {role}")

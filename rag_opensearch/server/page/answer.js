@@ -76,7 +76,7 @@ function relatedView(hits) {
 export function quotesView({ text, citations, passages, sentences = [], hops = 1 }) {
   const isSaid = ({ quote }) => sentences.length > 0 && repeats(text, quote);
   const views = citations.map((citation, index) => {
-    const isBridge = hops > 1 && index === citations.length - 1;
+    const isBridge = index > citations.length - hops;
     const view = isBridge ? bridgeView(citation) : citationView(citation, passages);
     if (isSaid(citation)) view.querySelector("blockquote").remove();
     if (sentences.length > 0) {

@@ -24,7 +24,7 @@ export function passagesView(passages, answer, noun = "answer") {
       element("b", {}, "Posterior"),
       ` is how much the ${noun} rests on it.`,
       answer?.method === "fusion" && " These were read together, so they share both equally.",
-      answer?.hops > 1 && " They are those of the second search.",
+      answer?.hops > 1 && " They are those of the last search.",
       unread.length > 0 &&
         ` The model left ${counted(unread.length, "passage")} unread,` +
           ` with ${percent(unreadMass)} of the prior.`,
