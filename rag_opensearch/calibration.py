@@ -83,8 +83,9 @@ def _shipped(
         return {"bias": bias, "weights": weights, "threshold": rest[-1]}
 
     gate = Logistic(**fields(*answerable))
+    reading: dict[str, Any] = {"one_pass": True, "keeps_doubt": True}
     return Calibration(
-        generator=generator, reranker=reranker, answerable=gate, one_pass=True, **fields(*right)
+        generator=generator, reranker=reranker, answerable=gate, **reading, **fields(*right)
     )
 
 

@@ -73,7 +73,7 @@ class Driver:
             answer, found = abstention(NOTHING_RELEVANT), narrowed(found)
             if plan.is_worth_reading(found):
                 # Read.
-                mixture = Mixture(generator, plan.tempered(found), plan.mode, decoding, plan.task)
+                mixture = plan.mixture(generator, found)
                 candidates = yield from mixture.decode(decoding)
                 # Shape.
                 if plan.task == "sentences":
@@ -200,10 +200,11 @@ class _Plan:
         rejected = self.decoding.abstain and found.relevant is False
         return self.mode == "no-retrieval" or (bool(found.hits) and not rejected)
 
-    def tempered(self, found: Retrieved) -> Retrieved:
-        if self.temperature == 1:
-            return found
-        return replace(found, log_prior=log_softmax(found.log_prior, self.temperature))
+    def mixture(self, generator: Generator, found: Retrieved) -> Mixture:
+        if self.temperature != 1:
+            found = replace(found, log_prior=log_softmax(found.log_prior, self.temperature))
+        keeps_doubt = bool(self.calibration and self.calibration.keeps_doubt)
+        return Mixture(generator, found, self.mode, self.decoding, self.task, keeps_doubt)
 
 
 def _plan(

@@ -62,6 +62,19 @@ def rag_token(log_prior: Array, log_tokens: Array) -> tuple[float, Array]:
     return float((marginals - read).sum() + read), np.exp(joint - marginals)
 
 
+def answered(log_prior: Array, log_answering: Array) -> float:
+    """Not in the paper: the generator may find no answer in a passage, and so overrule the prior.
+
+        p(y|x) = sum_z p(z|x) p(answers | x, z) p(y | x, z, answers) / p(answers | x)
+
+    So either model runs with the first two factors in place of its prior. Those are no larger,
+    so the rule for stopping early holds too. From [Z] for the passages read, this returns the log
+    of the divisor, with which these passages together keep the prior that they had.
+    """
+    read = log_prior[: len(log_answering)]
+    return float(np.logaddexp.reduce(read + log_answering) - np.logaddexp.reduce(read))
+
+
 def classify(prior: Array, likelihood: Array) -> tuple[Array, Array]:
     """A label is an answer of one token, for which the two models are the same (section 2.1).
 

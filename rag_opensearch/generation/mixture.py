@@ -18,6 +18,7 @@ from rag_opensearch.generation.rows import named_rows
 from rag_opensearch.generation.spelling import respelled
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.prompts import NO_ANSWER
 from rag_opensearch.models.protocols import Row, Task
 from rag_opensearch.models.search import (
     Conditional,
@@ -28,7 +29,7 @@ from rag_opensearch.models.search import (
 )
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import words
+from rag_opensearch.text import contains, words
 from rag_opensearch.types import (
     Baseline,
     Citation,
@@ -44,6 +45,8 @@ from rag_opensearch.types import (
 # For each method that has a single prompt, how many passages are in it. None means all.
 _IN_ONE_PROMPT: Final = {"no-retrieval": 0, "top-passage": 1, "one-prompt": None, "fusion": None}
 _ARTICLES: Final = ("a", "an", "the")
+# In log odds. A reader may be certain, and some passage must keep a weight.
+_MAX_DOUBT: Final = 30.0
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,10 @@ class Mixture:
         mode: Mode | Baseline,
         decoding: Decoding,
         task: Task,
+        keeps_doubt: bool = False,
     ) -> None:
         self.generator, self.retrieved, self._mode = generator, retrieved, mode
+        self._keeps_doubt = keeps_doubt
         pairs = zip(retrieved.hits, retrieved.log_prior, strict=True)
         ranked = sorted(pairs, key=lambda pair: -pair[1])
         if mode in _IN_ONE_PROMPT:
@@ -95,7 +100,9 @@ class Mixture:
     def decode(self, decoding: Decoding, count: int | None = None) -> Steps[list[Candidate]]:
         """The answer and then the others, from the first `count` passages."""
         search = rag_token if self._mode == "token" else rag_sequence
-        found = yield from search(self.conditionals[:count], self._log_prior[:count], decoding)
+        found = yield from search(
+            self.conditionals[:count], self._log_prior[:count], decoding, self._keeps_doubt
+        )
         candidates = merged(found, self.text)
         # RAG-Token's search has its own order, which is not that of whole answers' probability.
         return candidates if self._mode == "token" else likeliest(candidates)
@@ -107,7 +114,9 @@ class Mixture:
             conditional = self.conditionals[index]
             reply, *_ = yield from conditional.propose()
             yield from conditional.score([reply])
-            log_probability = float(self._log_prior[index] + conditional.log_probs(reply).sum())
+            (answering,) = yield from _answering([conditional], self._keeps_doubt)
+            log_weight = self._log_prior[index] + answering
+            log_probability = float(log_weight + conditional.log_probs(reply).sum())
             return Candidate(reply, log_probability, np.eye(len(self.conditionals))[index])
 
         return together([alone(index) for index in indices])
@@ -121,8 +130,9 @@ class Mixture:
         return odds or 0.0
 
     def text(self, candidate: Candidate) -> str:
-        found = self.retrieved
-        return respelled(self.conditionals[0].text(candidate.reply), found.hits, found.question)
+        """Empty if the reply only says that there is no answer."""
+        found, said = self.retrieved, self.conditionals[0].text(candidate.reply)
+        return "" if _declines(said, found.hits) else respelled(said, found.hits, found.question)
 
     def weighed(self, candidate: Candidate) -> list[WeighedPassage]:
         """Each passage's prior and posterior. Passages that share one prompt share its weight."""
@@ -179,7 +189,10 @@ class Mixture:
 
 
 def rag_sequence(
-    conditionals: Sequence[Conditional[Any]], log_prior: Array, decoding: Decoding
+    conditionals: Sequence[Conditional[Any]],
+    log_prior: Array,
+    decoding: Decoding,
+    keeps_doubt: bool = False,
 ) -> Steps[list[Candidate]]:
     """Each passage proposes answers, and the pooled candidates are ranked by their marginal."""
     prior, thorough = _kept_prior(log_prior, decoding), decoding.rescoring == "thorough"
@@ -194,11 +207,11 @@ def rag_sequence(
             ]
             for y in answers
         ]
-        return marginals.rag_sequence(log_prior[: len(proposals)], np.array(likelihood))
+        return marginals.rag_sequence(log_weights, np.array(likelihood))
 
     def lead(answers: list[Any], skip: int) -> float:
         ceilings = [z.best_other(answers, skip) if thorough else -np.inf for z in proposals]
-        unproposed = float(prior[: len(proposals)] @ np.exp(ceilings))
+        unproposed = float(np.exp(log_weights) @ np.exp(ceilings))
         winner = answers.index(ranked[0].reply)
         return marginals.lead(np.exp(marginal(answers, skip)[0]), winner, unproposed)
 
@@ -214,8 +227,11 @@ def rag_sequence(
         else:
             yield from together([conditional.score(proposals[conditional]) for conditional in wave])
 
+        answering = yield from _answering(proposals, keeps_doubt)
+        log_weights = log_prior[: len(proposals)] + answering
         skips = conditionals[0].skips(answers)
         scores, posteriors = marginal(answers, skips[0])
+        scores -= marginals.answered(log_prior, answering)
         ranked = likeliest(map(Candidate, answers, scores.tolist(), posteriors))
         least = min(lead(answers, skip) for skip in skips)
         count = marginals.passages_to_read(prior[len(proposals) :], least)
@@ -223,7 +239,10 @@ def rag_sequence(
 
 
 def rag_token(
-    given: Sequence[Conditional[Any]], log_prior: Array, decoding: Decoding
+    given: Sequence[Conditional[Any]],
+    log_prior: Array,
+    decoding: Decoding,
+    keeps_doubt: bool = False,
 ) -> Steps[list[Candidate]]:
     """One search runs over the mixed distribution. Its answer comes first, then the runners-up."""
     conditionals, prior = cast(Sequence[TokenConditional], given), _kept_prior(log_prior, decoding)
@@ -232,6 +251,9 @@ def rag_token(
     lazy = decoding.stop_early and rules.beams == 1
     read = marginals.passages_to_read(prior, 0.0) if lazy else len(prior)
 
+    def answering() -> Steps[Array]:
+        return _answering(conditionals[:read], keeps_doubt)
+
     def predict(prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
         nonlocal read
         rows: list[Sequence[Row]] = []
@@ -239,21 +261,23 @@ def rag_token(
             rows += yield from together(
                 [z.predict(prefixes) for z in conditionals[len(rows) : read]]
             )
+            log_weights = log_prior[:read] + (yield from answering())
             mixed = rows[0]
             if read > 1:
-                mixed = list(marginals.rag_token_step(log_prior[:read], np.array(rows)))
+                mixed = list(marginals.rag_token_step(log_weights, np.array(rows)))
             if read < len(prior):
                 allowed = constrained(mixed[0], prefixes[0], rules)
                 if np.count_nonzero(allowed > -np.inf) > 1:  # A forced token has no rival.
                     lead = marginals.lead(np.exp(allowed), int(allowed.argmax()))
-                    read += marginals.passages_to_read(prior[read:], lead * prior[:read].sum())
+                    lead *= np.exp(log_weights).sum()
+                    read += marginals.passages_to_read(prior[read:], lead)
         return mixed
 
     def candidate(answer: Tokens) -> Candidate:
         log_tokens = np.array(
             [conditional.log_probs(answer) for conditional in conditionals[:read]]
         )
-        log_probability, posteriors = marginals.rag_token(log_prior[:read], log_tokens)
+        log_probability, posteriors = marginals.rag_token(log_shares, log_tokens)
         return Candidate(answer, log_probability, posteriors.mean(axis=1), posteriors)
 
     answers = yield from beam_search(predict, rules)
@@ -264,6 +288,8 @@ def rag_token(
         )
         answers = list(dict.fromkeys([*answers, *(proposed[0] for proposed in own)]))
     yield from score_all(conditionals[:read], answers)
+    chances = yield from answering()
+    log_shares = log_prior[:read] + chances - marginals.answered(log_prior, chances)
     winner, *others = map(candidate, answers)
     return [winner, *(likeliest(others) if rules.beams == 1 else others)]
 
@@ -292,6 +318,23 @@ def _sum(group: Sequence[Candidate]) -> Candidate:
     for each, share in zip(group, np.exp(logs - total), strict=True):
         posterior[: len(each.posterior)] += share * each.posterior
     return replace(group[0], log_probability=total, posterior=posterior)
+
+
+def _answering(read: Iterable[Conditional[Any]], keeps_doubt: bool) -> Steps[Array]:
+    """log p(answers | x, z) for passages that were read. In the paper, every passage answers."""
+    odds = []
+    for conditional in read:
+        found = (yield from conditional.no_answer()) if keeps_doubt else None
+        odds.append(-np.inf if found is None else min(found, _MAX_DOUBT))
+    chances: Array = -np.logaddexp(0, odds)
+    return chances
+
+
+def _declines(reply: str, hits: Iterable[Hit]) -> bool:
+    """A model that is kept from the word's tokens spells it otherwise, or says "unannounced"."""
+    said = words(reply)
+    near = NO_ANSWER in said or (len(said) == 1 and said[0].startswith(NO_ANSWER[:4]))
+    return said == [NO_ANSWER] or (near and not any(contains(hit.text, reply) for hit in hits))
 
 
 def _kept_prior(log_prior: Array, decoding: Decoding) -> Array:

@@ -46,7 +46,7 @@ _MIN_ECHO_SHARE: Final = 0.8
 _ECHO: Final = 2.0
 # Text below this has nothing to do with the question.
 _OFF_TOPIC: Final = -8.0
-_BEHIND: Final = 3.0
+_BEHIND: Final = 2.0
 
 
 def without_orders(question: str, hits: Sequence[Hit]) -> list[Hit]:

@@ -214,6 +214,39 @@ def test_a_prompt_that_may_refuse_gives_the_distribution_without_the_refusal(see
     assert run(refusing.propose())[0] in others
 
 
+def doubting(toy, algorithm, **decoding):
+    rules = TokenRules(start=END, end=END, max_tokens=LENGTH)
+    conditionals = [NoAnswerConditional(toy, (z,), rules, (1,)) for z in range(len(toy.prior))]
+    toy.reads.clear()
+    return run(algorithm(conditionals, np.log(toy.prior), Decoding(**decoding), keeps_doubt=True))
+
+
+@pytest.mark.parametrize("algorithm", [rag_sequence, rag_token])
+@pytest.mark.parametrize("seed", range(5))
+def test_with_the_doubt_kept_a_passage_counts_as_far_as_it_answers(algorithm, seed):
+    toy = Toy(seed, vocabulary=6)
+    answers = np.array([1 - toy.next(z, ())[1] for z in range(3)])
+    weights = toy.prior * answers / (toy.prior @ answers)
+    for candidate in doubting(toy, algorithm, **READ_ALL):
+        given = toy.table(candidate.reply)
+        given[:, 0] /= answers
+        expected = (
+            weights @ given.prod(1) if algorithm is rag_sequence else (weights @ given).prod()
+        )
+        assert candidate.probability == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("algorithm", [rag_sequence, rag_token])
+def test_with_the_doubt_kept_stopping_early_never_changes_the_answer(algorithm):
+    read = 0
+    for seed in range(150):
+        toy = Toy(seed, passages=6, vocabulary=3 + seed % 6, spread=2)
+        expected = doubting(toy, algorithm, **READ_ALL)[0]
+        assert doubting(toy, algorithm, prior_mass=1)[0].reply == expected.reply, seed
+        read += len(toy.reads)
+    assert read < 5 * 150
+
+
 class Table(Reader):
     """Each passage's text is its row of a table of p(y | x, z), over the answers a to d."""
 
