@@ -9,7 +9,7 @@ from rag_opensearch.errors import IncompatibleIndexError
 
 FORMAT: Final = 3
 # Word overlap, title match, answer length and the reranker's margin each gained nothing clear.
-SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable")
+SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable", "off_topic")
 _FIRST_SIGNALS: Final = SIGNALS[:4]
 """Every stored calibration has these."""
 
@@ -50,6 +50,12 @@ class Calibration(Logistic):
     """
     keeps_doubt: bool = False
     """A passage counts only as far as the generator finds an answer in it. New in format 3."""
+    excerpt: Logistic | None = None
+    """For answers in the source's own sentences. Without it, a shipped one serves. Format 3."""
+
+    @property
+    def asks_checker(self) -> bool:
+        return any(each.weights["off_topic"] for each in (self, self.answerable) if each)
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -59,8 +65,9 @@ class Calibration(Logistic):
     def from_stored(cls, stored: Mapping[str, Any]) -> "Calibration":
         """Raises `KeyError` or `TypeError` if it is damaged."""
         fields = dict(stored)
-        version, given = fields.pop("format"), fields.pop("answerable", None)
-        signals = [set(each["weights"]) for each in (fields, given) if each]
+        version = fields.pop("format")
+        parts = {name: fields.pop(name, None) for name in ("answerable", "excerpt")}
+        signals = [set(each["weights"]) for each in (fields, *parts.values()) if each]
         if version > FORMAT or any(each - set(SIGNALS) for each in signals):
             raise IncompatibleIndexError(
                 "A later release fitted the stored calibration. Upgrade rag-opensearch, or remove "
@@ -70,7 +77,8 @@ class Calibration(Logistic):
             raise KeyError("format")
         if any(set(_FIRST_SIGNALS) - each for each in signals):
             raise KeyError("weights")
-        return cls(**fields, answerable=Logistic(**given) if given else None)
+        fields |= {name: Logistic(**part) for name, part in parts.items() if part}
+        return cls(**fields)
 
 
 def _shipped(
@@ -95,8 +103,11 @@ _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",
     _ENGLISH,
-    (-1.31, 0.09, 0.8, 0.79, -0.38, 0.05),
+    (-1.31, 0.09, 0.8, 0.79, -0.38, -0.01, 0.05),
     (-0.82, 0.17, -0.22, -0.11, -0.51, 0.38),
+)
+DEFAULT_EXCERPT: Final = Logistic(
+    bias=1.4, weights={"relevance": 0.32, "unanswerable": -0.8}, threshold=0.5
 )
 SHIPPED: Final = (
     DEFAULT_CALIBRATION,

@@ -6,30 +6,24 @@ from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Final, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
-from rag_opensearch.calibration import Calibration
-from rag_opensearch.generation import answer as shape
+from rag_opensearch.generation.answer import related
 from rag_opensearch.generation.chains import Chain, is_nested
-from rag_opensearch.generation.confidence import NOTHING_RELEVANT, abstention, checked
-from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.pending import Pending
+from rag_opensearch.generation.plan import plan_for
 from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
 from rag_opensearch.models.batching import Steps, run, together, until
-from rag_opensearch.models.generator import Generator
-from rag_opensearch.models.protocols import Task
 from rag_opensearch.operations.index import Index
-from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
-from rag_opensearch.retrieval.ranking import log_softmax
+from rag_opensearch.retrieval.planted import without_orders
+from rag_opensearch.retrieval.ranking import QUOTED
 from rag_opensearch.retrieval.retriever import Retriever
 from rag_opensearch.settings import Decoding
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Answer, Baseline, Mode, Request, Retrieved, Verdict
-
-_SENTENCES_TOKENS: Final = 128
 
 Result = TypeVar("Result", Answer, Verdict)
 OnSearch = Callable[[Retrieved], object]
@@ -58,34 +52,21 @@ class Driver:
             return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
 
         decoding = decoding or Decoding()
-        may_hop = first.request and decoding.max_hops > 1 and mode not in get_args(Baseline)
-        if may_hop and is_nested(first.question):
+        request = None if mode in get_args(Baseline) else first.request
+        if request and decoding.max_hops > 1 and is_nested(first.question):
             return (yield from self._hop_by_hop(first, mode, decoding, on_search))
 
-        generator = self.index.models.generator_for(first.asker)
-        plan = _plan(generator, first, mode, decoding)
-        decoding = plan.decoding
+        plan = plan_for(self.index.models, first, mode, decoding)
+        searches = 2 if request and request.second_hop and plan.kind == "fact" else 1
         yield []  # Let the batch's other questions retrieve before timing starts.
         began = time.perf_counter()
 
         found, answers = first, list[Answer]()
         while True:
-            answer, found = abstention(NOTHING_RELEVANT), narrowed(found)
-            if plan.is_worth_reading(found):
-                # Read.
-                mixture = plan.mixture(generator, found)
-                candidates = yield from mixture.decode(decoding)
-                # Shape.
-                if plan.task == "sentences":
-                    answer = shape.sentences(mixture, candidates[0], decoding)
-                else:
-                    answer = yield from shape.phrase(mixture, candidates, decoding)
-                # Check.
-                answer = yield from checked(mixture, answer, plan.calibration, decoding)
-                if decoding.length == "sentences" and plan.task != "sentences":
-                    answer = shape.excerpt(found.question, answer)
+            # Read, shape and check.
+            answer = yield from plan.answer(found)
             answers.append(answer)
-            if answer.citations or len(answers) == plan.hops:
+            if answer.citations or len(answers) == searches:
                 break
             # Retrieve again.
             found = self.search_again(first)
@@ -98,7 +79,7 @@ class Driver:
             citations = [*answer.citations, found.bridge.citation(0.0)]
             answer = replace(answer, hops=len(answers), citations=citations)
         rewritten = first.question if first.rewritten else None
-        answer = replace(answer, rewritten=rewritten, related=shape.related(first, answer))
+        answer = replace(answer, rewritten=rewritten, related=related(first, answer))
         return _timed(answer, first, time.perf_counter() - began)
 
     def _hop_by_hop(
@@ -135,12 +116,16 @@ class Driver:
                 search = follow_up
         found = self.index.search(request, search)
         request = replace(request, question=found.question, history=())
+        with stage(found.timings, "search"):
+            best = found.hits[:QUOTED]
+            nearby = self.index.store.around(request.asker, best, request.filter) if best else []
         return replace(
             found,
             timings=timings | found.timings,
             calibrations=models.calibrations(self.index.store.known().calibration),
             rewritten=request.question != asked,
             request=request,
+            nearby=without_orders(found.question, nearby),
         )
 
     def search_again(self, first: Retrieved) -> Retrieved:
@@ -182,55 +167,6 @@ class Driver:
     ) -> Verdict:
         verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """The caller's options, resolved for this generator."""
-
-    mode: Mode | Baseline
-    decoding: Decoding
-    task: Task
-    hops: int
-    temperature: float
-    calibration: Calibration | None
-    """None if the confidence is not calibrated."""
-
-    def is_worth_reading(self, found: Retrieved) -> bool:
-        rejected = self.decoding.abstain and found.relevant is False
-        return self.mode == "no-retrieval" or (bool(found.hits) and not rejected)
-
-    def mixture(self, generator: Generator, found: Retrieved) -> Mixture:
-        if self.temperature != 1:
-            found = replace(found, log_prior=log_softmax(found.log_prior, self.temperature))
-        keeps_doubt = bool(self.calibration and self.calibration.keeps_doubt)
-        return Mixture(generator, found, self.mode, self.decoding, self.task, keeps_doubt)
-
-
-def _plan(
-    generator: Generator, found: Retrieved, mode: Mode | Baseline | None, decoding: Decoding
-) -> _Plan:
-    mode = generator.choose_mode(mode)
-    hops = 2 if found.request and found.request.second_hop else 1
-    if mode in get_args(Baseline):
-        decoding, hops = replace(decoding, abstain=False, calibrated=False), 1
-    suited = (each for each in found.calibrations if each.generator == generator.name)
-    calibration = next(suited, None) if decoding.calibrated else None
-    temperature = calibration.temperature if calibration else 1.0
-
-    if decoding.length == "sentences" and generator.can("sentences"):
-        # As in the paper: one passage hardly ever gives another's long answer, so none is rescored.
-        tokens = decoding.max_tokens or _SENTENCES_TOKENS
-        decoding = replace(decoding, max_tokens=tokens, rescoring="fast")
-        # A calibration's weights are fitted on short answers, and say nothing of these.
-        return _Plan(mode, decoding, "sentences", hops, temperature, None)
-    # The prompt must be the one that the calibration was fitted on, or the generator trained on.
-    one_pass = (calibration and calibration.one_pass) or (
-        generator.trained and generator.trained.task == "doubt"
-    )
-    may_decline = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
-    task: Task = "doubt" if may_decline else "answer"
-    return _Plan(mode, decoding, task, hops, temperature, calibration)
 
 
 def _timed(result: Result, before: Retrieved | Answer, generating: float) -> Result:

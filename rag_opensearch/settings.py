@@ -161,8 +161,8 @@ class Decoding:
     """Hear likely passages that lack the answer, and calibrate its confidence if the models can."""
     threshold: float | None = None
     """The lowest confidence that is answered. `None` takes the calibration's own, if any."""
-    length: Length = "short"
-    """A few words, or sentences that are each cited."""
+    length: Length = "auto"
+    """As the question needs; a few words; or sentences that are each cited."""
     max_hops: int = 4
     """The most plain questions that a nested one is split into. 1 leaves it whole."""
 

@@ -65,6 +65,13 @@ _WINDOW = 2000
 
 # The HTML standard's tokenizer: `<!-->` and `<!--->` are whole comments, and `--!>` ends one too.
 COMMENT = re.compile(r"<!--(?:-?>|.*?(?:--!?>|\Z))", re.DOTALL)
+# Markdown's links and bold type. `a[0](x)` and `2**3**4` are neither.
+_LINK = re.compile(
+    r"""(?<![\w\]]) !? \[ ([^\[\]]*+) \]
+        (?: \( (?=[\w{\#/.<]) (?: [^()\n]++ | \( [^()\n]*+ \) )*+ \) | \[ [a-z][\w -]++ \] )""",
+    re.VERBOSE,
+)
+_BOLD = re.compile(r"(?<![\w*])\*\*(?=\S)([^*]++)(?<=\S)\*\*(?![\w*])")
 
 
 def words(text: str) -> list[str]:
@@ -126,6 +133,11 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
     rest = text[start:end].lstrip()
     start = end - len(rest)
     return start, start + len(rest.rstrip())
+
+
+def without_markup(text: str) -> str:
+    """Without the addresses of Markdown's links, which crowd out the words, and its bold marks."""
+    return _BOLD.sub(r"\1", _LINK.sub(r"\1", text))
 
 
 def comment_spans(text: str) -> list[tuple[int, int]]:

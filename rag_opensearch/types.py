@@ -284,11 +284,13 @@ class Retrieved:
     calibrations: tuple[Calibration, ...] = ()
     """Those that suit the reranker. The first that suits the generator too is used."""
     rewritten: bool = False
-    """Whether `question` is a follow-up that was made to stand alone."""
+    """Whether `question` is a follow-up that was made to stand alone, or had a typo."""
     bridge: Hit | None = None
     """In a second hop, the sentence of the first that led here. It is read before each hit."""
     request: Request | None = field(default=None, compare=False, repr=False)
     """What was searched for, and by whom. None if the hits come from the caller's own search."""
+    nearby: Sequence[Hit] = field(default=(), repr=False)
+    """The passages around the best hits, into which a list or a sentence may run on."""
 
     @property
     def asker(self) -> Asker | None:
@@ -375,7 +377,7 @@ class Answer:
     sentences: list[Sentence] = field(default_factory=list)
     """Those of a sentence-length answer."""
     rewritten: str | None = None
-    """The question that was answered, where a follow-up or a nested one was made plain."""
+    """The question that was answered, if it was a follow-up, was nested or had a typo."""
     hops: int = 1
     """How many searches led to the answer. The last `hops - 1` citations link them."""
     form: Form | None = None

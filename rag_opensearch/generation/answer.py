@@ -1,4 +1,4 @@
-"""Shapes the best candidate into a cited answer: a phrase, written sentences or an excerpt."""
+"""Shapes the best candidate into a cited answer: a phrase, or written sentences."""
 
 import math
 import re
@@ -9,22 +9,28 @@ from typing import Final
 from rag_opensearch.generation.citations import cite_sentence, cited_hit, shares_a_word
 from rag_opensearch.generation.mixture import Candidate, Mixture, likeliest, merged
 from rag_opensearch.models.batching import Steps
-from rag_opensearch.retrieval.ranking import RELEVANCE_FLOOR
+from rag_opensearch.retrieval.ranking import UNRELATED
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, keywords, sentence_spans
+from rag_opensearch.text import contains, numbers, sentence_spans, without_markup
 from rag_opensearch.types import Alternative, Answer, Citation, Hit, Retrieved, Sentence, Span
 
-OMISSION: Final = "[…]"
 _MAX_ALTERNATIVES: Final = 5
 # A passage stands behind an alternative only if the generator took it from there.
 _MIN_SOURCE_POSTERIOR: Final = 0.25
 _MIN_RIVAL_PRIOR: Final = 0.1
-_MAX_SENTENCES: Final = 3
 _MAX_RELATED: Final = 3
-_WORTH_READING: Final = -10.0
-_REFERS_BACK: Final = re.compile(
-    r"(It|Its|He|His|She|Her|They|Their|This|These|Such|However|But)\b"
+# In the reranker's logits.
+_RELATED_MARGIN: Final = 8.0
+_SURE: Final = 0.8
+_LIMIT: Final = r"\b(?i:up to|at least|at most|within|(?:not? )?(?:more|less|\w+er) than) "
+_PERIOD: Final = "second|minute|hour|day|night|week|month|quarter|year"
+_UNIT: Final = re.compile(
+    rf" ?(?:%|°[CF]?|[$€£¥](?!\d))| (?:(?:million|billion) )?(?:(?:business|working|calendar) )?"
+    rf"(?:{_PERIOD}|euro|dollar|pound|cent|percent|per cent|degree|mile|foot|feet|inche?|ounce"
+    r"|(?:kilo|centi|milli)?(?:metre|meter|gram|litre|liter)|tonne|knot|volt|watt|character"
+    r"|[kcm]?m|[km]?g|ml|mph|[KMGT]B|[kMG]?Hz|kWh?|[ap]m|EUR|USD|GBP)s?\b"
 )
+_RATE: Final = re.compile(rf" (?:an?|per|each|every) ({_PERIOD}|person|mile|kilomet\w+|trip)\b")
 
 
 def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) -> Steps[Answer]:
@@ -105,63 +111,42 @@ def sentences(mixture: Mixture, winner: Candidate, decoding: Decoding) -> Answer
     )
 
 
-def excerpt(question: str, answer: Answer) -> Answer:
-    """The passages' own sentences around a short answer, for a generator that writes none.
-
-    Made to go on, Flan-T5 garbles its source. So it finds the answer, and the source says it.
-    """
-    if not answer.citations:
+def completed(question: str, answer: Answer) -> Answer:
+    """A figure with its limit, unit and rate as the quote has them: "up to 45 euros a day"."""
+    if not (answer.text and answer.citations and numbers(answer.text)):
         return answer
-    first = answer.citations[0]
-    # Where one quote has the whole answer, the others only say it again.
-    needed = [first] if contains(first.quote, answer.text or "") else answer.citations
-    hit = cited_hit(answer.passages, answer.citations)
-    run = [each.citation(first.posterior) for each in _with_neighbours(question, hit, first)]
-    others = [
-        each
-        for each in needed
-        if not run[0].start <= each.start < run[-1].end or not hit.holds(each)
-    ]
-    text, kept = "", []
-    for number, quote in enumerate(quotes := run + others):
-        said = " ".join(quote.quote.split())
-        # Without the mark, a "he" from elsewhere would seem to follow on.
-        text = f"{text} {said}".lstrip() if number < len(run) else f"{text} {OMISSION} {said}"
-        kept.append(Sentence(len(text) - len(said), len(text), [number]))
-    return replace(answer, text=text, citations=quotes, sentences=kept, spans=[], form="sentences")
+    quote = " ".join(without_markup(answer.citations[0].quote).split())
+    pattern = rf"(?:{_LIMIT})?[$€£¥]?(?<![\w.,])({re.escape(answer.text)})(?![.,]?\w)"
+    if not (found := re.search(pattern, quote)):
+        return answer
+    start, end = found.span()
+    unit = _UNIT.match(quote, end) if numbers(answer.text.split()[-1]) else None
+    if unit and contains(question, unit[0]):  # As in "How many days?"
+        return answer
+    end = unit.end() if unit else end
+    if (rate := _RATE.match(quote, end)) and not contains(question, rate[1]):
+        end = rate.end()
+    shift = found.start(1) - start
+    spans = [replace(e, start=e.start + shift, end=e.end + shift) for e in answer.spans]
+    return replace(answer, text=quote[start:end], spans=spans)
+
+
+def near(found: Retrieved) -> list[Hit]:
+    """The passages that are on the question's subject at all."""
+    if found.relevant is None:
+        return [hit for hit in found.hits if shares_a_word(found.question, hit)]
+    best = max((hit.score for hit in found.hits), default=0.0)
+    return [hit for hit in found.hits if hit.score >= max(UNRELATED, best - _RELATED_MARGIN)]
 
 
 def related(found: Retrieved, answer: Answer) -> list[Hit]:
-    """The best passages that the answer does not quote, if they are near enough to the question."""
-    floor = _WORTH_READING if answer.abstained else RELEVANCE_FLOOR
-    return [
-        hit
-        for hit in found.hits
-        if not any(map(hit.holds, answer.citations))
-        and (shares_a_word(found.question, hit) if found.relevant is None else hit.score >= floor)
-    ][:_MAX_RELATED]
+    """The best passages beside the answer. One that it quotes counts only if it is in doubt."""
 
+    def is_shown(hit: Hit) -> bool:
+        quoted = sum(len(quote.quote) for quote in answer.citations if hit.holds(quote))
+        return quoted > (0 if answer.confidence >= _SURE else len(hit.text) / 2)
 
-def _with_neighbours(question: str, hit: Hit, quote: Citation) -> list[Hit]:
-    """The quote with its neighbours: what its "it" means, what goes on from it, or is on topic."""
-    parts = [hit.part(start, end) for start, end in sentence_spans(hit.text)]
-    quoted = [n for n, each in enumerate(parts) if quote.start <= each.start < quote.end]
-    first, last, asked = quoted[0], quoted[-1], set(keywords(question))
-    refers_back = [bool(_REFERS_BACK.match(each.text)) for each in parts]
-    topical = [_on_topic(asked, each.text) for each in parts]
-    while last - first + 1 < _MAX_SENTENCES:
-        goes_on = last + 1 < len(parts) and (refers_back[last + 1] or topical[last + 1])
-        if first and (refers_back[first] or (topical[first - 1] and not goes_on)):
-            first -= 1
-        elif goes_on:
-            last += 1
-        else:
-            break
-    return parts[first : last + 1]
-
-
-def _on_topic(asked: set[str], sentence: str) -> bool:
-    return 2 * len(asked.intersection(keywords(sentence))) >= len(asked) > 0
+    return [hit for hit in near(found) if not is_shown(hit)][:_MAX_RELATED]
 
 
 def _alternative(mixture: Mixture, other: Candidate, answer: str, own: Hit | None) -> Alternative:

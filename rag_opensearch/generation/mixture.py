@@ -29,7 +29,7 @@ from rag_opensearch.models.search import (
 )
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, words
+from rag_opensearch.text import contains, without_markup, words
 from rag_opensearch.types import (
     Baseline,
     Citation,
@@ -182,7 +182,7 @@ class Mixture:
         bridge = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
         question = self.retrieved.question
         passages = [
-            (hit.context, as_chosen(question, named_rows(question, hit.text)))
+            (hit.context, as_chosen(question, named_rows(question, without_markup(hit.text))))
             for hit in (*bridge, *hits)
         ]
         return self.generator.conditional(question, passages, task, decoding, mode, len(bridge))

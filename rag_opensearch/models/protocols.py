@@ -77,6 +77,10 @@ class Reranker(Protocol):
     def score(self, question: str, passages: Passages) -> ArrayLike:
         """A logit for each passage. Below -2, the passage is taken to be irrelevant."""
 
+    def is_word(self, word: str) -> bool:
+        """Whether its vocabulary has this word whole. Only another can be taken for a typo."""
+        return True
+
 
 @runtime_checkable
 class Checker(Protocol):

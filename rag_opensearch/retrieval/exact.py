@@ -114,8 +114,8 @@ def rescored(question: str, hits: Sequence[Hit], floor: float) -> list[Hit]:
     ]
 
 
-def narrowed(found: Retrieved) -> Retrieved:
-    """Only the rows and sentences that can answer. If a value is absent, nothing is relevant."""
+def narrowed(found: Retrieved) -> Retrieved | None:
+    """Only the rows and sentences that can answer, or None if a value is absent."""
     asked = wanted(found.question)
     if bridge := found.bridge:
         known = values_in(f"{bridge.context}\n{bridge.text}")
@@ -132,9 +132,10 @@ def narrowed(found: Retrieved) -> Retrieved:
     stated = {value for each in judged for value in each.stated}
     # What ranks below a neighbour, and lacks the value too, is further off still.
     if not parts or named - stated or not (judged[0].parts or stated):
-        return replace(found, relevant=False)
+        return None
     total = math.log(math.fsum(math.exp(log - parts[0][1]) for _, log in parts)) + parts[0][1]
     hits, log_priors = [hit for hit, _ in parts], [log - total for _, log in parts]
+    found = replace(found, nearby=found.nearby if hits == found.hits else ())
     return replace(found, question=as_spelt(found.question, hits), hits=hits, log_prior=log_priors)
 
 

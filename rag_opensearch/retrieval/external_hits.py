@@ -6,15 +6,18 @@ this counts bytes, which are near enough in most scripts.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Final
 
 from rag_opensearch.errors import InputError, check_count, check_text
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.exact import holders_first
-from rag_opensearch.retrieval.ranking import RERANK_MARGIN, bm25, fuse, rank_hits
+from rag_opensearch.retrieval.planted import without_orders
+from rag_opensearch.retrieval.ranking import QUOTED, RERANK_MARGIN, bm25, fuse, rank_hits
 from rag_opensearch.retrieval.retriever import check_question
+from rag_opensearch.retrieval.typos import corrected
 from rag_opensearch.settings import MAX_K
 from rag_opensearch.tables import later_tables, with_captions
 from rag_opensearch.text import keywords, sentence_spans
@@ -37,8 +40,13 @@ def rank(
     check_results(results)
     timings: Timings = {}
     with stage(timings, "select"):
-        hits = shortlist(question, results, max(k + RERANK_MARGIN, SHORTLIST))
-    return rank_hits(question, hits, k, reranker, timings)
+        by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
+        hits = shortlist(question, by_result, max(k + RERANK_MARGIN, SHORTLIST))
+        meant = corrected(question, hits, reranker)
+    found = rank_hits(meant, hits, k, reranker, timings)
+    best = found.hits[:QUOTED]
+    nearby = [other for other in chain(*by_result) if any(_is_near(other, hit) for hit in best)]
+    return replace(found, rewritten=meant != question, nearby=without_orders(meant, nearby))
 
 
 def check_results(results: Sequence[Sequence[Document]]) -> None:
@@ -56,12 +64,11 @@ def check_results(results: Sequence[Sequence[Document]]) -> None:
         ids.add(part.id)
 
 
-def shortlist(question: str, results: Sequence[Sequence[Document]], size: int) -> list[Hit]:
+def shortlist(question: str, by_result: Sequence[Sequence[Hit]], size: int) -> list[Hit]:
     """Fuses the passages that share most with the question and the best one of each result.
 
     The second ranking keeps the search's own order, which may know more than shared words.
     """
-    by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
     passages = [hit for hits in by_result for hit in hits]
     of_title = cache(keywords)
     scores = bm25(
@@ -84,6 +91,10 @@ def cut(text: str) -> list[tuple[int, int]]:
             start, _ = spans.pop()
         spans.append((start, end))
     return spans
+
+
+def _is_near(one: Hit, other: Hit) -> bool:
+    return one.doc_id == other.doc_id and abs(one.start - other.start) <= 3 * MAX_BYTES
 
 
 def _units(text: str) -> Iterator[tuple[int, int]]:

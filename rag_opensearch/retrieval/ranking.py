@@ -13,19 +13,23 @@ from rag_opensearch.models.protocols import Passages, Reranker
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.retrieval.exact import as_spelt, rescored
 from rag_opensearch.retrieval.planted import without_echoes, without_orders
-from rag_opensearch.text import keywords, sentence_spans
+from rag_opensearch.text import keywords, sentence_spans, without_markup
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Retrieved
 
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
 RERANKER_TEMPERATURE: Final = 1.0
+QUOTED: Final = 3
+"""How many of the best passages a long answer can start in."""
 # Cosines lie so close together that their plain softmax is nearly flat.
 COSINE_TEMPERATURE: Final = 0.02
 # The paper's prior.
 INNER_PRODUCT_TEMPERATURE: Final = 1.0
 # A question whose best reranker logit is below this has no relevant passage.
 RELEVANCE_FLOOR: Final = -2.0
+# Everyday wording can put the right passage far below that. Text on another subject is below this.
+UNRELATED: Final = -10.5
 # The customary 60 suits long lists. In short ones it lets anything that both searches found
 # bury the other's best hit, such as BM25's exact match of a part number.
 _RANK_CONSTANT: Final = 2
@@ -61,9 +65,9 @@ class Reranking:
         hits = rescored(self.question, hits, RELEVANCE_FLOOR)
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
-        logits = list(map(self._with_bonus, hits))
-        hits, logits = without_echoes(self.question, hits, logits, self._logits)
-        log_prior = log_softmax(logits, RERANKER_TEMPERATURE)
+        scores = list(map(self._with_bonus, hits))
+        hits, scores = without_echoes(self.question, hits, scores, self._logits)
+        log_prior = log_softmax(scores, RERANKER_TEMPERATURE)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
     def _read_again(self, hit: Hit) -> Hit:
@@ -84,23 +88,28 @@ class Reranking:
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
         asked = replace(self, question=as_spelt(self.question, hits))
-        logits = asked._logits([(hit.context, as_chosen(self.question, hit.text)) for hit in hits])
-        return [replace(hit, score=logit) for hit, logit in zip(hits, logits, strict=True)]
+        scores = asked._logits([(hit.context, as_chosen(self.question, hit.text)) for hit in hits])
+        return [replace(hit, score=score) for hit, score in zip(hits, scores, strict=True)]
 
     def _logits(self, passages: Passages) -> list[float]:
         lead = f"{self.bridge.text} " if self.bridge else ""
         with stage(self.timings, "rerank"):
             led = [(context, lead + text) for context, text in passages]
-            logits = np.asarray(self.reranker.score(self.question, led) if led else [], float)
-        if logits.shape != (len(led),) or not np.isfinite(logits).all():
-            raise ModelError(f"{self.reranker.name} must give one finite score for each passage.")
-        return [float(logit) for logit in logits]
+            return logits(self.reranker, self.question, led)
 
     def _with_bonus(self, hit: Hit) -> float:
         return hit.score + self.bonuses.get((hit.doc_id, hit.end), 0.0)
 
     def _top(self, hits: list[Hit], k: int) -> list[Hit]:
         return sorted(hits, key=lambda hit: -self._with_bonus(hit))[:k]
+
+
+def logits(reranker: Reranker, question: str, passages: Passages) -> list[float]:
+    plain = [(context, without_markup(text)) for context, text in passages]
+    scores = np.asarray(reranker.score(question, plain) if plain else [], float)
+    if scores.shape != (len(plain),) or not np.isfinite(scores).all():
+        raise ModelError(f"{reranker.name} must give one finite score for each passage.")
+    return [float(score) for score in scores]
 
 
 def rank_hits(

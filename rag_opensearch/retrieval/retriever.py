@@ -1,6 +1,6 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 import numpy as np
@@ -12,6 +12,7 @@ from rag_opensearch.retrieval import ranking
 from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
+from rag_opensearch.retrieval.typos import corrected
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_asker
@@ -59,7 +60,11 @@ class Retriever:
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
-        return self.weighed(request, *self.candidates(request, timings), timings)
+        hits, bonuses = self.candidates(request, timings)
+        if (meant := corrected(request.question, hits, self.reranker)) != request.question:
+            request = replace(request, question=meant)
+            hits, bonuses = self.candidates(request, timings)
+        return self.weighed(request, hits, bonuses, timings)
 
     def weighed(
         self,

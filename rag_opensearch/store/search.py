@@ -85,6 +85,9 @@ FIELDS: Final = (
 )
 MAX_ROUNDS: Final = 12
 MAX_SIZE: Final = 2000
+# In characters: as far as a list of steps reaches from the passage that has one of them.
+_BEFORE, _AFTER = 2000, 6000
+_MOST_AROUND: Final = 100
 
 RawHit = dict[str, Any]
 Write = tuple[str, str]
@@ -161,6 +164,31 @@ def search(
         f"Could not search {layout.name!r}: too many passages are being rewritten, or wait for an "
         f"unfinished {job}. Try again, or run that {job} again to finish it."
     )
+
+
+def around(
+    cluster: Cluster, layout: Layout, asker: Asker, hits: Sequence[Hit], narrowing: Sequence[Query]
+) -> list[Hit]:
+    """Return the passages near hits that a search has just checked.
+
+    A revision is a hash of the whole text, so these are of the very documents that passed.
+    """
+    near = [
+        {
+            "bool": {
+                "filter": [
+                    {"term": {"doc_id": hit.doc_id}},
+                    {"term": {"revision": hit.revision}},
+                    {"range": {"end": {"gt": hit.start - _BEFORE}}},
+                    {"range": {"start": {"lt": hit.end + _AFTER}}},
+                ]
+            }
+        }
+        for hit in hits
+    ]
+    body = _top(permission_clause(asker, *narrowing, any_of(near)), _MOST_AROUND)
+    reply = _msearch(cluster, layout, {"around": body})["around"]
+    return [_to_hit(hit, 0.0) for hit in reply["hits"]["hits"]]
 
 
 def knn_query(vector: list[float], clause: Query, size: int) -> Query:

@@ -1,9 +1,9 @@
 """`Store`: searching, reading and changing the documents under one index name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,13 +35,14 @@ from rag_opensearch.store.passages import FIELDS, PAGE, join_passages
 from rag_opensearch.store.permissions import check_asker, may_read, permission_clause
 from rag_opensearch.store.reads import IncompleteReplyError, every_hit, search_whole
 from rag_opensearch.store.records import DELETE, Record, read_records
-from rag_opensearch.store.search import Found, IndexMovedError, SearchBy, search
+from rag_opensearch.store.search import Found, IndexMovedError, SearchBy, around, search
 from rag_opensearch.store.security import check_account
 from rag_opensearch.store.source.documents import current_acls
 from rag_opensearch.store.writer import Writer
-from rag_opensearch.types import DocumentText, EncoderIdentity, Filter
+from rag_opensearch.types import DocumentText, EncoderIdentity, Filter, Hit
 
 _READ_ATTEMPTS: Final = 3
+T = TypeVar("T")
 _MAX_CANDIDATES: Final = 2 * MAX_K
 
 
@@ -115,12 +116,23 @@ class Store:
         by = SearchBy(None if vector is None else _numbers(vector, encoder), text, with_vectors)
         narrowing = [] if filter is None else [translate_filter(filter)]
 
+        return self._on_current(
+            lambda layout: search(self.cluster, layout, asker, by, k, narrowing), encoder
+        )
+
+    def around(self, asker: Asker, hits: Sequence[Hit], filter: Filter | None) -> list[Hit]:
+        """Find the passages before and after hits that `search` has just given this asker."""
+        narrowing = [] if filter is None else [translate_filter(filter)]
+        return self._on_current(lambda layout: around(self.cluster, layout, asker, hits, narrowing))
+
+    def _on_current(self, read: Callable[[Layout], T], encoder: EncoderIdentity | None = None) -> T:
+        """Read again if the name has moved to another index."""
         layout = self._known
         if layout is None or encoder not in (None, layout.encoder):
             layout = self.require(encoder)
         for _ in attempts():
             try:
-                return search(self.cluster, layout, asker, by, k, narrowing)
+                return read(layout)
             except IndexMovedError:
                 # The node that searched may have heard of the move before the one asked here.
                 layout = self.require(encoder)
@@ -129,7 +141,7 @@ class Store:
                 tried, layout = layout, self.require(encoder)
                 if layout == tried:
                     raise
-        return search(self.cluster, layout, asker, by, k, narrowing)
+        return read(layout)
 
     def counts(self, asker: Asker) -> Counts:
         """Count what `asker` may see, from the records: a crash can leave extra passages."""

@@ -87,6 +87,9 @@ class OnnxReranker:
         ]
         return np.array(self.model.run("score", pairs), np.float32)
 
+    def is_word(self, word: str) -> bool:
+        return len(self.tokenizer.raw.encode(word, add_special_tokens=False)) == 1
+
 
 class OnnxChecker:
     """An inference model. The passage is its premise, and the claim its hypothesis."""

@@ -1,0 +1,139 @@
+"""An answer in the source's own sentences, rows or steps.
+
+Made to go on, a small generator garbles its source. So models only find the place.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Final
+
+from rag_opensearch.generation.forms import LONG, Kind
+from rag_opensearch.generation.outline import Unit, written
+from rag_opensearch.generation.spans import Spans
+from rag_opensearch.models.protocols import Reranker
+from rag_opensearch.text import contains, numbers
+from rag_opensearch.types import (
+    HEADING_SEPARATOR,
+    Answer,
+    Citation,
+    Form,
+    Hit,
+    Retrieved,
+    Sentence,
+    WeighedPassage,
+)
+
+OMISSION: Final = "[…]"
+_MARKER: Final = re.compile(r"^(?:[-*+•]|\d{1,2}[.)]) ")
+_CONDITION: Final = re.compile(
+    r"\b(?:if|unless|except|provided|only (?:when|for|after)|as long as|depending|otherwise)\b",
+    re.IGNORECASE,
+)
+
+
+def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer | None:
+    """Its confidence is the prior of the passages that it quotes. None if all are only headings."""
+    spans = Spans(found, kind)
+    picked = spans.matching()
+    anchors = dict.fromkeys(picked, 1 / len(picked)) if picked else spans.anchors(reranker)
+    if not (runs := spans.runs(anchors if picked else spans.choose(anchors))):
+        return None
+    shown = {unit: anchors.get(unit, 0.0) for run in runs for unit in run}
+    total = math.fsum(shown.values())
+    passages = [
+        WeighedPassage(
+            hit,
+            math.exp(log_prior),
+            _share(shown, hit) / (total or 1) if _share(anchors, hit) else None,
+        )
+        for hit, log_prior in zip(found.hits, found.log_prior, strict=True)
+    ]
+    answer = Answer(
+        text=None,
+        abstained=False,
+        reason=None,
+        confidence=min(math.fsum(each.prior for each in passages if each.posterior), 1),
+        passages=passages,
+        unread_mass=math.fsum(each.prior for each in passages if each.posterior is None),
+        probability=min(total, 1),
+    )
+    return _with_runs(answer, runs, spans, kind)
+
+
+def around(found: Retrieved, phrase: Answer, reranker: Reranker | None, always: bool) -> Answer:
+    """The sentences that a phrase was taken from, if it would mislead alone, or `always`."""
+    spans, text = Spans(found, "fact"), phrase.text or ""
+    # An answer of several items has a quote for each. Otherwise the others only say it again.
+    needed = [each for each in phrase.citations[:1] if contains(each.quote, text)]
+    units = (unit for each in needed or phrase.citations for unit in spans.within(each))
+    if not (quoted := dict.fromkeys(units, 1.0)):
+        return phrase
+    if len(picked := spans.matching()) > 1 and not quoted.keys().isdisjoint(picked):
+        chosen = dict.fromkeys(picked, 0.0) | quoted
+    elif always:
+        others = spans.anchors(reranker)
+        chosen = spans.choose(others | {unit: 1 + others.get(unit, 0) for unit in quoted}) | quoted
+    elif numbers(text) and any(_CONDITION.search(written(run)) for run in spans.runs(quoted)):
+        chosen = quoted
+    else:
+        return phrase
+    return _with_runs(replace(phrase, spans=[]), spans.runs(chosen), spans, "fact")
+
+
+def evidence(answer: Answer) -> Hit:
+    """What the answer says, as one passage under the headings and with the score of its first."""
+    first = max(answer.passages, key=lambda each: each.posterior or 0.0).hit
+    return replace(first, text=answer.text or "")
+
+
+def with_verdict(answer: Answer, is_so: bool) -> Answer:
+    lead = ("Yes." if is_so else "No.") + ("\n" if answer.form == "block" else " ")
+    moved = [replace(e, start=e.start + len(lead), end=e.end + len(lead)) for e in answer.sentences]
+    return replace(answer, text=f"{lead}{answer.text}", sentences=moved, form="verdict")
+
+
+def _share(chances: Mapping[Unit, float], hit: Hit) -> float:
+    return math.fsum(chance for unit, chance in chances.items() if unit.is_in(hit))
+
+
+def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kind: Kind) -> Answer:
+    """Each run is one of the answer's `sentences`, with a quote from each passage that it is in."""
+    texts = list(map(written, runs))
+    roles = {unit.role for run in runs for unit in run}
+    # Without their headings, a comparison's sides could not be told apart.
+    labelled = kind in LONG and "row" not in roles and len({_label(run[0]) for run in runs}) > 1
+    has_lines = roles != {"text"} and any("\n" in text for text in texts)
+    is_block = labelled or has_lines or not roles.isdisjoint(("row", "code"))
+    text, citations, kept = "", list[Citation](), list[Sentence]()
+    for last, run, said in zip([None, *runs], runs, texts, strict=False):
+        if labelled and (last is None or _label(last[-1]) != _label(run[0])):
+            text = f"{text}\n\n{_label(run[0])}\n".lstrip()
+        elif last and run[0].role in ("row", "header"):
+            text += "\n"
+        elif last:  # Without the mark, a "he" from elsewhere would seem to follow on.
+            text += f"\n{OMISSION}\n" if is_block else f" {OMISSION} "
+        if run[0].role == "row" and not (last and last[-1].place.columns == run[0].place.columns):
+            # Its table starts in a passage that is not at hand.
+            names = filter(None, (run[0].place.columns or "").split(HEADING_SEPARATOR))
+            text += "".join(f"{each}\n" for each in names)
+        said = said if is_block else _MARKER.sub("", said)
+        quotes = [_quote([*part], answer) for _, part in groupby(run, lambda u: id(u.passage))]
+        numbered = range(len(citations), len(citations) + len(quotes))
+        kept.append(Sentence(len(text), len(text) + len(said), [*numbered]))
+        text, citations = text + said, citations + quotes
+    if is_block and runs[-1][0] is not runs[-1][-1] and spans.goes_on(runs[-1][-1]):
+        text += f"\n{OMISSION}"
+    form: Form = "block" if is_block else "sentences"
+    return replace(answer, text=text, citations=citations, sentences=kept, form=form)
+
+
+def _label(unit: Unit) -> str:
+    return unit.headings[-1] if unit.headings else unit.passage.title or unit.passage.doc_id
+
+
+def _quote(units: Sequence[Unit], answer: Answer) -> Citation:
+    shares = [e.posterior or 0.0 for e in answer.passages if any(u.is_in(e.hit) for u in units)]
+    return units[0].passage.part(units[0].start, units[-1].end).citation(min(sum(shares), 1.0))

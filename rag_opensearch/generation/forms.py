@@ -1,0 +1,98 @@
+"""What a question asks for, which decides the form of its answer.
+
+The rules read English. A question in another language asks for a fact, unless it is a few keywords.
+"""
+
+import re
+from typing import Final, Literal
+
+from rag_opensearch.text import words
+
+Kind = Literal["fact", "yes-no", "keywords", "explanation", "steps", "list", "comparison"]
+LONG: Final = frozenset[Kind]({"explanation", "steps", "list", "comparison"})
+
+_MAX_KEYWORDS: Final = 5
+_AUXILIARY: Final = (
+    r"(?:am|is|are|was|were|do|does|did|can|could|may|might|must|shall|should|will|would|has|have"
+    r"|had|(?:is|are|was|were|do|does|did|could|should|would|has|have)n ?t|can ?t|cannot|won ?t)"
+)
+_ASKING: Final = r"(?:wh(?:at|o|om|ose|en|ere|ich|y)s?|hows?)"
+_CLAUSE_END: Final = re.compile(r"[.?!;:,]+(?:\s+|$)|\s[-\u2013\u2014]\s|\n")
+_FILLER: Final = re.compile(r"(?:(?:and|but|so|also|then|ok|okay|well|now|please|hi|hey) )*")
+_OPENS_QUESTION: Final = re.compile(
+    rf"(?:(?:in|on|at|to|from|for|by|with|under|until|since) )?{_ASKING}\b|{_AUXILIARY} "
+)
+_POLITE: Final = re.compile(
+    r"(?:(?:can|could|would|will|do) you (?:please )?(?:tell me|show me|know)|tell me"
+    rf"|i (?:want|need|would like|d like) to know) (?={_ASKING}\b)"
+)
+_COMPARISON: Final = re.compile(
+    r"\b(?:differences?|differs?|different (?:from|to|than)|compares?|comparison|pros and cons)\b"
+)
+_VERSUS: Final = re.compile(r"\b(?:vs|versus)\b")
+_PLURAL: Final = rf"(?!{_AUXILIARY} )\w+[^\Wsu]s"
+_COULD_YOU: Final = r"(?:can|could|would|will) you (?:please )?"
+# The first that matches the start of the question's own clause decides.
+_RULES: Final[tuple[tuple[Kind, str], ...]] = (
+    ("fact", r"how (?:do|would|to) (?:you |i )?(?:say|spell)\b"),
+    ("steps", rf"how (?:{_AUXILIARY}|to|i|we|my|s|you|the)\b|hows?$|hows "),
+    ("steps", rf"what (?:now|next|to do|{_AUXILIARY} (?:i|we) (?:\w+ ){{0,2}}do)\b"),
+    ("steps", r"what(?:s| s| is| are) the (?:\w+ )?(?:process|procedures?|steps|way)\b"),
+    ("steps", rf"{_COULD_YOU}(?:help|show|give|list|provide)\b|(?:is|are) there (?:a|any) ways?\b"),
+    ("explanation", rf"why\b|how come\b|(?:{_COULD_YOU})?(?:explain|describe|tell me)\b"),
+    (
+        "explanation",
+        r"what (?:if|(?:will |would )?happens?|about)\b|what do(?:es)? .* (?:do|mean)$",
+    ),
+    ("explanation", r"what(?:s| s| is) the (?:use|purpose|point|function) of\b"),
+    ("explanation", r"what(?:s| s| is)(?: (?!(?:the|my|our|of|in|on|for|called)\b)\w+){1,5}$"),
+    ("list", r"(?:what|which|who) (?:are|were)\b(?!.* called\b)|list |name (?:all|the)\b"),
+    ("list", rf"(?:what|which) {_AUXILIARY} (?:i|we) (?:need|get|have to|bring|use)\b"),
+    ("list", rf"what(?:s| s| is) the (?:\w+ )?{_PLURAL} (?:of|for)\b"),
+    ("list", r"(?:what|which) (?:kinds|types|sorts)\b|who (?:can|may) "),
+    ("list", rf"(?:what|which) (?!{_AUXILIARY} )(?:\w+ ){{0,3}}{_PLURAL} {_AUXILIARY} "),
+    ("list", rf"what (?!{_AUXILIARY} )(?:\w+ ){{1,3}}(?:can|may) (?:i|we) "),
+    ("list", rf"(?:what|which) (?:{_PLURAL} )(?!(?:an?|the)\b)\w+[^\Wsd] "),
+    ("list", r"which (?:of \w+ )?(?:ones|have|take|need|cost|use|last|do)\b"),
+    ("yes-no", rf"{_AUXILIARY} "),
+)
+_PATTERNS: Final = [(kind, re.compile(rule)) for kind, rule in _RULES]
+_INNER_QUESTION: Final = re.compile(
+    rf"\b(?:(?:how|what) (?:{_AUXILIARY}|to|now)\b|{_AUXILIARY} (?:i|we)\b).*"
+)
+_CHOICE: Final = re.compile(r" or (?!(?:not|more|less|any\w*)\b)")
+_PERSONAL: Final = re.compile(r"\b(?:i|im|my|me|we|our)\b")
+
+
+def kind_of(question: str) -> Kind:
+    clauses = [said for each in _CLAUSE_END.split(question) if (said := _unpadded(each))]
+    whole = " ".join(clauses)
+    # What comes before the last question describes the asker's situation.
+    asking = [clause for clause in clauses if _OPENS_QUESTION.match(clause)][-1:]
+    asking = asking or _INNER_QUESTION.findall(whole)[:1]
+    is_about_a_match = any(clause.startswith(("who", "when", "where")) for clause in asking)
+    if _COMPARISON.search(whole) or (_VERSUS.search(whole) and not is_about_a_match):
+        return "comparison"
+    for clause in asking or clauses:
+        for kind, pattern in _PATTERNS:
+            if pattern.match(clause):
+                return "explanation" if kind == "yes-no" and _CHOICE.search(clause) else kind
+    if re.search(rf"\b{_ASKING}\b", whole):
+        return "fact"
+    has_mark = question.rstrip().endswith(("?", "\uff1f"))
+    if len(whole.split()) <= (2 if has_mark else _MAX_KEYWORDS):
+        return "keywords"
+    # Such as "My screen stays black."
+    return "explanation" if is_personal(question) and not has_mark else "fact"
+
+
+def is_personal(question: str) -> bool:
+    """The asker speaks of their own case."""
+    return _PERSONAL.search(" ".join(words(question))) is not None
+
+
+def _unpadded(clause: str) -> str:
+    said = " ".join(words(clause))
+    for padding in (_FILLER, _POLITE):
+        said = said[found.end() :] if (found := padding.match(said)) else said
+    return said

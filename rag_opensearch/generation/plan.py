@@ -1,0 +1,138 @@
+"""Reads, shapes and checks one search's passages, in the way that suits the question."""
+
+from dataclasses import dataclass, replace
+from typing import Final, get_args
+
+from rag_opensearch.calibration import DEFAULT_EXCERPT, Calibration, Logistic
+from rag_opensearch.generation import answer as shape
+from rag_opensearch.generation import excerpt
+from rag_opensearch.generation.confidence import (
+    NOTHING_RELEVANT,
+    UNSUPPORTED,
+    abstention,
+    checked,
+    checked_excerpt,
+)
+from rag_opensearch.generation.forms import Kind, kind_of
+from rag_opensearch.generation.mixture import Mixture
+from rag_opensearch.generation.statements import verdict
+from rag_opensearch.models.batching import Steps
+from rag_opensearch.models.generator import Generator
+from rag_opensearch.models.protocols import Checker, Reranker, Task
+from rag_opensearch.models.registry import Models
+from rag_opensearch.retrieval.exact import narrowed
+from rag_opensearch.retrieval.ranking import log_softmax
+from rag_opensearch.settings import Decoding
+from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
+
+_SENTENCES_TOKENS: Final = 128
+# A phrase that is less sure is shown in its sentence, so that the asker can judge it.
+_SURE_PHRASE: Final = 0.5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The caller's options, resolved for this question and these models."""
+
+    generator: Generator
+    reranker: Reranker | None
+    checker: Checker | None
+    kind: Kind
+    mode: Mode | Baseline
+    decoding: Decoding
+    task: Task
+    calibration: Calibration | None
+    """None if the confidence is not calibrated."""
+    excerpt_model: Logistic | None
+    """The same for the source's own sentences."""
+
+    def answer(self, found: Retrieved) -> Steps[Answer]:
+        abstain, usable = self.decoding.abstain, narrowed(found)
+        if self.mode != "no-retrieval" and (not found.hits or (abstain and usable is None)):
+            return abstention(NOTHING_RELEVANT)
+        found = usable or found
+        is_doubtful = abstain and found.relevant is False
+        may_quote = (
+            self.decoding.length != "short"
+            and self.task != "sentences"
+            and self.mode not in ("no-retrieval", "one-prompt")
+        )
+        if is_doubtful and not (may_quote and self.excerpt_model and not found.bridge):
+            return abstention(NOTHING_RELEVANT)
+        # A doubtful passage is not cut down to a phrase.
+        if may_quote and (self.kind != "fact" or is_doubtful):
+            return (yield from self._quoted(found))
+        return (yield from self._generated(found))
+
+    def _generated(self, found: Retrieved) -> Steps[Answer]:
+        decoding, calibration = self.decoding, self.calibration
+        if calibration and calibration.temperature != 1:
+            found = replace(found, log_prior=log_softmax(found.log_prior, calibration.temperature))
+        keeps_doubt = bool(calibration and calibration.keeps_doubt)
+        mixture = Mixture(self.generator, found, self.mode, decoding, self.task, keeps_doubt)
+        candidates = yield from mixture.decode(decoding)
+        if self.task == "sentences":
+            # A calibration's weights are fitted on short answers, and say nothing of these.
+            written = shape.sentences(mixture, candidates[0], decoding)
+            return (yield from checked(mixture, written, None, decoding, None))
+        answer = yield from shape.phrase(mixture, candidates, decoding)
+        answer = yield from checked(mixture, answer, calibration, decoding, self.checker)
+        if decoding.length == "short" or answer.abstained:
+            return answer
+        is_unsure = decoding.abstain and calibration and answer.confidence < _SURE_PHRASE
+        always = bool(is_unsure) or decoding.length == "sentences"
+        answer = excerpt.around(found, answer, self.reranker, always)
+        return shape.completed(found.question, answer) if answer.form == "phrase" else answer
+
+    def _quoted(self, found: Retrieved) -> Steps[Answer]:
+        """The source's own sentences, if the generator finds an answer in them."""
+        if self.decoding.abstain and not shape.near(found):
+            return abstention(NOTHING_RELEVANT)
+        if self.mode == "top-passage":
+            found = replace(found, hits=found.hits[:1], log_prior=[0.0])
+        if (answer := excerpt.excerpt(found, self.kind, self.reranker)) is None:
+            return abstention(UNSUPPORTED)
+        answer = replace(answer, method="top-passage" if self.mode == "top-passage" else "sequence")
+        shown = excerpt.evidence(answer)
+        if self.excerpt_model:
+            alone = replace(found, hits=[shown], log_prior=[0.0])
+            mixture = Mixture(self.generator, alone, "sequence", Decoding(), "answer")
+            answer = yield from checked_excerpt(mixture, answer, self.excerpt_model, self.decoding)
+        if self.kind == "yes-no" and self.decoding.length == "auto" and not answer.abstained:
+            is_so = yield from verdict(self.checker, found.question, shown)
+            return answer if is_so is None else excerpt.with_verdict(answer, is_so)
+        return answer
+
+
+def plan_for(
+    models: Models, found: Retrieved, mode: Mode | Baseline | None, decoding: Decoding
+) -> Plan:
+    generator = models.generator_for(found.asker)
+    mode = generator.choose_mode(mode)
+    if mode in get_args(Baseline):
+        decoding = replace(decoding, abstain=False, calibrated=False)
+    suited = [each for each in found.calibrations if each.generator == generator.name]
+    calibration = suited[0] if suited and decoding.calibrated else None
+    excerpt_model = next((each.excerpt for each in suited if each.excerpt), DEFAULT_EXCERPT)
+
+    # The prompt must be the one that the calibration was fitted on, or the generator trained on.
+    one_pass = (calibration and calibration.one_pass) or (
+        generator.trained and generator.trained.task == "doubt"
+    )
+    may_decline = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
+    task: Task = "doubt" if may_decline else "answer"
+    if decoding.length == "sentences" and generator.can("sentences"):
+        # As in the paper: one passage hardly ever gives another's long answer, so none is rescored.
+        task, tokens = "sentences", decoding.max_tokens or _SENTENCES_TOKENS
+        decoding = replace(decoding, max_tokens=tokens, rescoring="fast")
+    return Plan(
+        generator,
+        models.reranker(),
+        models.checker_for(found.asker),
+        "fact" if decoding.length == "short" else kind_of(found.question),
+        mode,
+        decoding,
+        task,
+        calibration,
+        excerpt_model if decoding.calibrated else None,
+    )

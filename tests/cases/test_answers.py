@@ -1,0 +1,219 @@
+"""Each form of answer, from ingest to its text, with the default models."""
+
+import uuid
+
+import pytest
+
+from rag_opensearch import Acl, Decoding, Document, Principal, Rag, read_documents
+from rag_opensearch.cli.demo import HANDBOOK
+from rag_opensearch.settings import Chunking
+
+TASKS = {"Paint": 1, "Plaster": 3, "Wiring": 1, "Tiling": 2, "Cleaning": 1, "Roofing": 5}
+STEPS = [
+    "Open the wall cabinet with the brass key.",
+    "Turn the red valve a quarter to the left, and wait until the hissing has stopped.",
+    "Unscrew the housing and take out the old cartridge.",
+    "Rinse the housing with cold water, and check that its seal is not cracked.",
+    "Push the new cartridge in until it clicks.",
+    "Screw the housing back on, and open the red valve again.",
+]
+PAGES = {
+    "filter.md": "# Kitchen\n\n## Replacing the water filter\n\nTo replace the water filter:\n\n"
+    + "\n".join(f"{n}. {step}" for n, step in enumerate(STEPS, 1))
+    + "\n\n## Coffee\n\nBeans are delivered on Mondays.\n",
+    "plans.md": "# Plans\n\n## Basic plan\n\nThe Basic plan has 5 GB of storage and support by "
+    "email.\n\n## Premium plan\n\nThe Premium plan has 2 TB of storage and support by phone.\n",
+    "apps.md": "# Apps\n\nThese apps must never be installed on a work phone:\n\n- Chatterbox\n"
+    "- FileDrop\n- QuickVPN\n\nAsk the [service desk](https://example.com/desk) about **any other**"
+    " app.\n",
+    "stores.md": "# Snapshots\n\n## Register repository\n\n### Shared file system\n\n1. Mount the "
+    "file system on every node.\n2. Add its path to `path.repo`.\n\n### Amazon S3\n\n1. Install the"
+    " `repository-s3` plugin.\n2. Add your access key to the keystore.\n",
+    "table.md": "# Tasks\n\n| Task | Duration |\n|---|---|\n"
+    + "\n".join(f"| {task} | {days} day{'s' * (days > 1)} |" for task, days in TASKS.items()),
+    "rows.csv": "Task,Duration\n"
+    + "\n".join(f"{task},{days} day{'s' * (days > 1)}" for task, days in TASKS.items()),
+}
+TEXTS = {
+    "prose": " ".join(f"{task} takes {n} day{'s' * (n > 1)}." for task, n in TASKS.items()),
+    "kettle": "A steel kettle with a 2 year warranty.",
+    "sabbatical": "Staff may take a sabbatical. Ten years of service are required first.",
+    "notice": "The notice period is 30 days. However, it is 90 days for managers, unless they are "
+    "on probation.",
+}
+
+
+@pytest.fixture(scope="module")
+def rag(opensearch_url, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url) as rag:
+        for name, text in PAGES.items():
+            (folder / name).write_text(text)
+            rag.ingest_files([folder / name], only(name.partition(".")[0]))
+        rag.ingest(Document(name, text, acl=only(name)) for name, text in TEXTS.items())
+        rag.ingest(read_documents([HANDBOOK]))
+        yield rag
+        rag.drop()
+
+
+def only(group):
+    return Acl(allow=[f"group:{group}"])
+
+
+def ask(rag, groups, question, **options):
+    who = Principal("ann", groups.split())
+    answer = rag.ask(question, who, **options)
+    for quote in answer.citations:
+        assert rag.text(quote.doc_id, who).text[quote.start : quote.end] == quote.quote
+    assert answer.abstained == (answer.form is None) == (not answer.citations)
+    assert len(answer.related) <= 3
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("question", "text"),
+    [
+        ("How long is parental leave?", "20 weeks"),
+        ("How much is repaid for meals on a trip?", "up to 45 euros a day"),
+        ("When was the company founded?", "2014"),
+    ],
+)
+def test_a_fact_is_a_phrase_with_its_unit_and_limit(rag, question, text):
+    answer = ask(rag, "staff", question)
+    assert (answer.text, answer.form) == (text, "phrase")
+
+
+def test_a_fact_keeps_the_condition_that_changes_it(rag):
+    question = "How long is the notice period?"
+    assert ask(rag, "notice", question).text == TEXTS["notice"]
+    assert ask(rag, "notice", question, decoding=Decoding(length="short")).text == "30 days"
+
+
+@pytest.mark.parametrize("group", ["table", "rows", "prose"])
+@pytest.mark.parametrize(
+    "question", ["Which take one day?", "Which tasks take 1 day?", "Which task takes one day?"]
+)
+def test_every_match_is_given_and_no_other(rag, group, question):
+    text = ask(rag, group, question).text
+    assert [task for task in TASKS if task in text] == ["Paint", "Wiring", "Cleaning"]
+
+
+def test_rows_stand_under_their_header(rag):
+    answer = ask(rag, "table", "Which tasks take 1 day?")
+    assert answer.form == "block"
+    assert answer.text.splitlines()[:2] == ["| Task | Duration |", "| Paint | 1 day |"]
+
+
+def test_steps_are_whole_and_on_their_own_lines(rag):
+    answer = ask(rag, "filter", "How do I change the water filter?")
+    assert answer.form == "block"
+    assert answer.text.splitlines()[1:] == [f"{n}. {step}" for n, step in enumerate(STEPS, 1)]
+
+
+def test_steps_run_on_into_passages_that_search_did_not_rank(opensearch_url, index_name):
+    steps = "\n".join(f"{n}. {step}" for n, step in enumerate(STEPS, 1))
+    page = Document("filter", f"To replace the water filter:\n\n{steps}", acl=only("staff"))
+    with Rag(index_name, url=opensearch_url, chunking=Chunking(size=40)) as rag:
+        assert rag.ingest([page]).passages > 2
+        question = "How do I replace the water filter?"
+        assert ask(rag, "staff", question, k=1).text.endswith(steps)
+        # A filter narrows those too.
+        narrow = {"bool": {"must_not": {"match": {"text": "clicks"}}}}
+        assert "clicks" not in ask(rag, "staff", question, k=1, filter=narrow).text
+
+
+def test_an_item_keeps_the_line_that_says_what_it_means(rag):
+    answer = ask(rag, "apps", "Can I install FileDrop on my work phone?")
+    assert "must never be installed" in answer.text
+    assert "FileDrop" in answer.text
+    assert not answer.text.startswith("Yes")
+
+
+def test_markup_is_in_the_quote_and_not_in_the_text(rag):
+    answer = ask(rag, "apps", "Which apps are banned on a work phone?")
+    assert answer.text.endswith("- QuickVPN\nAsk the service desk about any other app.")
+    assert "(https://example.com/desk)" in answer.citations[-1].quote
+
+
+def test_a_comparison_has_both_sides_under_their_names(rag):
+    answer = ask(rag, "plans", "What is the difference between the Basic and Premium plans?")
+    assert all(part in answer.text for part in ("Basic plan\n", "5 GB", "Premium plan\n", "2 TB"))
+
+
+def test_a_heading_is_no_answer(rag):
+    answer = ask(rag, "stores", "How do I register an Azure repository?")
+    assert answer.abstained
+    assert answer.related[0].title == "Snapshots"
+
+
+def test_a_rule_keeps_its_condition(rag):
+    assert ask(rag, "sabbatical", "Can I take a sabbatical?").text == TEXTS["sabbatical"]
+
+
+@pytest.mark.parametrize(
+    ("question", "rule"),
+    [
+        ("Can I work from Spain for two months?", "is limited to 30 days a year"),
+        ("Can I work from home four days a week?", "up to three days a week"),
+    ],
+)
+def test_what_the_rule_forbids_gets_the_rule_and_never_yes(rag, question, rule):
+    text = ask(rag, "staff", question).text
+    assert rule in text
+    assert not text.startswith("Yes")
+
+
+def test_a_verdict_comes_before_the_sentences_that_decide_it(rag):
+    answer = ask(rag, "staff", "Can I work on the water alone?")
+    (said, *_) = answer.sentences
+    assert (answer.form, answer.text[: said.start]) == ("verdict", "No. ")
+    assert answer.text[said.start : said.end].startswith("Nobody works on or beside the water")
+
+
+@pytest.mark.parametrize(
+    ("groups", "question", "related"),
+    [
+        ("kettle", "Is the kettle in stock?", "kettle"),
+        ("staff hr", "How much does a senior engineer earn?", "pay"),
+        ("staff", "How many public holidays are there?", "leave"),
+    ],
+)
+def test_another_attribute_is_declined_with_its_page_to_read(rag, groups, question, related):
+    answer = ask(rag, groups, question)
+    assert answer.abstained
+    assert answer.related[0].doc_id == related
+
+
+@pytest.mark.parametrize(
+    ("question", "part"),
+    [
+        ("How many days of holliday do I get?", "28"),
+        ("meal allowance", "45 euros a day"),
+        ("How do I claim expenses?", "Submit receipts within 30 days"),
+        ("lost labtop", "service desk"),
+    ],
+)
+def test_typos_keywords_and_everyday_wording_are_answered(rag, question, part):
+    assert part in ask(rag, "staff", question).text
+
+
+def test_a_typo_is_corrected_only_from_what_the_asker_may_see(rag):
+    question = "how large is the signing bonnus"
+    assert ask(rag, "staff hr", question).rewritten == "how large is the signing bonus"
+    assert ask(rag, "staff", question).rewritten is None
+
+
+@pytest.mark.parametrize("question", ["signing bonus", "How is the signing bonus paid?"])
+def test_forbidden_looks_the_same_as_absent(rag, question):
+    forbidden = ask(rag, "staff", question)
+    absent = ask(
+        rag, "staff hr", question, filter={"bool": {"must_not": {"ids": {"values": ["pay"]}}}}
+    )
+    assert (forbidden.text, forbidden.reason) == (absent.text, absent.reason)
+    assert [hit.doc_id for hit in forbidden.related] == [hit.doc_id for hit in absent.related]
+    assert ask(rag, "staff hr", question).citations[0].doc_id == "pay"
+
+
+def test_another_subject_has_nothing_related(rag):
+    answer = ask(rag, "staff", "Who painted the Night Watch?")
+    assert (answer.abstained, answer.related) == (True, [])
