@@ -61,6 +61,7 @@ _OR_MORE: Final = re.compile(
 )
 _OR_LESS: Final = re.compile(r"(?: \w+)? (?:or|and) (?:less|fewer|earlier|below|under|lower)\b")
 _THROUGH: Final = re.compile(r"\s?(?:[-\u2013\u2014]|to|through|until|and)\s?\W?")
+_AND: Final = re.compile(r", |,? (?:and|or|&) ")
 _NEAR: Final = 30
 _LEAST: Final[Size] = ()
 _MOST: Final[Size] = (float("inf"),)
@@ -107,7 +108,7 @@ def values_in(text: str) -> list[Value]:
             key = figures if re.fullmatch(r"\d\d?\W\d[\d\W]*", text[start:end]) else ""
             found.append(Value("date", start, end, text[start:end], key, dates=dates))
         done = end
-    return _with_limits(text, found)
+    return _with_limits(text, _with_shared_labels(text, found))
 
 
 def settled(found: Sequence[Value], around: Sequence[Value]) -> list[Value]:
@@ -151,8 +152,10 @@ def is_like(asked: Value, found: Value) -> bool:
         if found.kind != "code":
             return bool(found.label) and found.label == ours[0]
         as_long = len(asked.text) == len(found.text) > 4
-        return as_long or ours[0] == theirs[0] or (ours[1] == theirs[1] and len(asked.text) > 2)
-    if asked.label and asked.label == found.label:
+        renamed = ours[1] == theirs[1] and (len(ours[1]) > 2 or len(ours[0]) == len(theirs[0]))
+        return as_long or ours[0] == theirs[0] or (renamed and len(asked.text) > 2)
+    # Bus 2016 is like bus 2500, but Super Bowl 2016 may be Super Bowl 50.
+    if asked.label and asked.label == found.label and (asked.kind != "year" or len(found.key) > 2):
         return True
     if found.kind == "code":
         last = found.key.rpartition(" ")[2]
@@ -179,15 +182,6 @@ def is_within(asked: Value, found: Value) -> bool:
     if timed and not (size[0] and found.size[0]):  # Without a year, nothing is before or after.
         return asked.kind == found.kind
     return least[: len(size)] <= size and size[: len(most)] <= most
-
-
-def lacking(statement: str, evidence: str) -> list[Value]:
-    """The statement's values that the evidence has in no spelling."""
-    found = values_in(evidence)
-    found = settled(found, found)
-    return [
-        value for value in values_in(statement) if not any(is_same(value, each) for each in found)
-    ]
 
 
 def spellings(value: Value) -> Iterator[str]:
@@ -281,6 +275,16 @@ def _range(value: Value, first: str, last: str) -> list[Value]:
         return []
     reach = (int(first),), (int(last),)
     return [replace(value, kind=kind, key=key, reach=reach) for key in (first, last)]
+
+
+def _with_shared_labels(text: str, found: list[Value]) -> list[Value]:
+    """In "tanks 3, 5 and 7", each is a tank."""
+    for at in range(1, len(found)):
+        last, value = found[at - 1 : at + 1]
+        joined = _AND.fullmatch(text, last.end, value.start)
+        if joined and last.kind == value.kind and not (value.label or value.is_amount):
+            found[at] = replace(value, label=last.label)
+    return found
 
 
 def _with_limits(text: str, found: list[Value]) -> list[Value]:

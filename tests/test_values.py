@@ -3,7 +3,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rag_opensearch.dates import Date, find_dates, spell
-from rag_opensearch.values import lacking, spellings, values_in
+from rag_opensearch.values import is_same, settled, spellings, values_in
+
+
+def lacking(statement, evidence):
+    found = settled(values_in(evidence), values_in(evidence))
+    return [
+        value for value in values_in(statement) if not any(is_same(value, each) for each in found)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from rag_opensearch.types import HEADING_SEPARATOR, Hit, Place, Retrieved
 from rag_opensearch.values import Value, is_like, is_same, is_within, settled, values_in
 
 _MAX_VALUES: Final = 8
+_MAX_HITS: Final = 100
+_MAX_LEADERS: Final = 3
 _ASKER: Final = re.compile(
     r"(?<!War )\b(?:I|[Ii]'?m|i|[Mm]y|[Ww]e|[Oo]ur|(?<!ell )(?<!how )(?<!ive )me)\b(?![-.]\w)"
 )
@@ -97,9 +99,13 @@ def matches(question: str, hits: Sequence[Hit]) -> list[bool | None]:
 
 
 def holders_first(question: str, hits: Sequence[Hit]) -> list[Hit]:
-    """The same order, but that the hits with the question's values lead."""
-    pairs = zip(matches(question, hits), hits, strict=True)
-    return [hit for _, hit in sorted(pairs, key=lambda pair: not pair[0])]
+    """The same order, but that the first few hits with the question's values lead.
+
+    More would crowd out the rest, as many passages have some "season 2".
+    """
+    leaders = [n for n, match in enumerate(matches(question, hits[:_MAX_HITS])) if match]
+    leaders = leaders[:_MAX_LEADERS]
+    return [*(hits[n] for n in leaders), *(hit for n, hit in enumerate(hits) if n not in leaders)]
 
 
 def rescored(question: str, hits: Sequence[Hit], floor: float) -> list[Hit]:
@@ -135,7 +141,10 @@ def narrowed(found: Retrieved) -> Retrieved | None:
         return None
     total = math.log(math.fsum(math.exp(log - parts[0][1]) for _, log in parts)) + parts[0][1]
     hits, log_priors = [hit for hit, _ in parts], [log - total for _, log in parts]
-    found = replace(found, nearby=found.nearby if hits == found.hits else ())
+    # An answer may run on into the passages around these, but not into a neighbour.
+    around = _judge(asked, [*hits, *found.nearby])[len(hits) :] if hits == found.hits else []
+    nearby = [hit for hit, each in zip(found.nearby, around, strict=False) if each.parts == [hit]]
+    found = replace(found, nearby=tuple(nearby))
     return replace(found, question=as_spelt(found.question, hits), hits=hits, log_prior=log_priors)
 
 
@@ -245,8 +254,10 @@ def _judge(
         says, above = _without_summaries(says, above, listed)
         if words is not None:
             says = _without_mentions(says, above, passages, words)
+        subjects = _documents_about(hits, says, above)
         for at, sentences in enumerate(passages):
-            about = _scopes(above[at], says[at], sentences, each.need)
+            may_be_silent = each.need < Need.STATED or hits[at].doc_id in subjects
+            about = _scopes(above[at], says[at], sentences, may_be_silent)
             kept[at] = [old and new for old, new in zip(kept[at], about, strict=True)]
             exact[at] &= _singles_out(each, headings[at], sentences)
     judged = []
@@ -424,13 +435,23 @@ def _without_mentions(
     ]
 
 
+def _documents_about(
+    hits: Sequence[Hit], says: Sequence[Sequence[_Says]], above: Sequence[_Says]
+) -> set[str]:
+    """Those with the value and no neighbour. A manual names its product once, and goes on."""
+    said: dict[str, set[_Says]] = {}
+    for hit, row, heading in zip(hits, says, above, strict=True):
+        said.setdefault(hit.doc_id, set()).update(row, [heading])
+    return {doc_id for doc_id, each in said.items() if each - {_Says.NOTHING} == {_Says.IT}}
+
+
 def _scopes(
-    above: _Says, says: Sequence[_Says], sentences: Sequence[_Sentence], need: Need
+    above: _Says, says: Sequence[_Says], sentences: Sequence[_Sentence], may_be_silent: bool
 ) -> list[bool]:
     """Which sentences may be about the value. One that names none goes on from the one before."""
     best = max(says, default=_Says.NOTHING)
     if best <= _Says.NOTHING:
-        silent = above == _Says.NOTHING and _Says.OTHER not in says and need < Need.STATED
+        silent = above == _Says.NOTHING and _Says.OTHER not in says and may_be_silent
         return [silent or above > _Says.NOTHING] * len(says)
     if above == _Says.OTHER:
         return [said > _Says.NOTHING for said in says]

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -25,8 +26,10 @@ def read(question, *hits):
     """What the generator would read, or None after a refusal."""
     hits = [hit(each) if isinstance(each, str) else each for each in hits]
     found = narrowed(Retrieved(question, hits, [-math.log(len(hits))] * len(hits), True))
+    if found is None:
+        return None
     assert math.fsum(map(math.exp, found.log_prior)) == pytest.approx(1)
-    return [each.text for each in found.hits] if found.relevant else None
+    return [each.text for each in found.hits]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +52,7 @@ def read(question, *hits):
         ("What did we measure on 18 March?", TANKS, None),
         ("What does grade 7 earn?", RATES, ["Grade 7 earns 50 euros."]),
         ("I am in grade 7. What do I earn?", RATES, ["Grade 7 earns 50 euros."]),
+        ("What do grades 6 and 7 earn?", RATES, [RATES.partition(" Grade 8")[0]]),
         ("What does grade 9 earn?", RATES, None),
         ("What does a 5 kg parcel cost?", "A 1 kg parcel is $4. A 2 kg parcel is $6.", None),
         ("Who won in 2016?", "Ann won in 2015.", None),
@@ -101,6 +105,18 @@ def test_a_row_that_refers_to_the_value_is_read_only_if_the_question_is_about_th
     own, other = "QAT-1001 is with Ann.", "QAT-1002 is with Bo, blocked by QAT-1001."
     assert read("Who is QAT-1001 with?", other, own) == [own]
     assert read("What is blocked by QAT-1001?", other, own) == [other, own]
+
+
+def test_a_document_that_names_only_this_value_may_answer_in_another_passage():
+    opening, other = hit("This is the manual of the XR-2000."), hit("It weighs 9 kg.")
+    later = replace(hit("It weighs 3 kg."), doc_id=opening.doc_id)
+    assert read("What does the XR-2000 weigh?", other, later, opening) == [later.text, opening.text]
+
+
+def test_an_answer_cannot_run_on_into_a_neighbour():
+    own, neighbour, more = hit("Grade 7 earns 50."), hit("Grade 8 earns 60."), hit("Pay is weekly.")
+    found = Retrieved("What does grade 7 earn?", [own], [0.0], nearby=(neighbour, more))
+    assert narrowed(found).nearby == (more,)
 
 
 def test_a_row_keeps_its_header():
