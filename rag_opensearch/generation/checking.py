@@ -10,6 +10,7 @@ from rag_opensearch.errors import ModelError, UnsuitedGeneratorError
 from rag_opensearch.models.batching import Steps, call
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker, Passages
+from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Hit
 from rag_opensearch.values import Value, is_like, is_same, is_within, settled, values_in
@@ -25,7 +26,9 @@ def checked(checker: Checker, statement: str, passages: Passages) -> Steps[NDArr
     """p(label | statement, z) as [passages, labels]. A reply that is no label settles nothing."""
 
     def check(some: Passages) -> list[NDArray[np.float64]]:
-        scores = np.array(checker.check(statement, some), np.float64)
+        # Even "not chosen: Cheque" passes for support, so no such option is shown.
+        read = [(context, as_chosen("", text)) for context, text in some]
+        scores = np.array(checker.check(statement, read), np.float64)
         if scores.shape != (len(some), 3) or not _are_probabilities(scores):
             raise ModelError("A checker must give three probabilities for each passage.")
         # The trial tells a generator that never follows from a passage that led it astray.

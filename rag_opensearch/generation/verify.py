@@ -15,6 +15,7 @@ from rag_opensearch.generation import marginals
 from rag_opensearch.models.batching import Steps, call
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker, Passages
+from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import (
@@ -142,7 +143,7 @@ def _checked(checker: Checker, claim: str, hits: list[Hit]) -> Steps[NDArray[np.
     rows: list[NDArray[np.float64]] = []
     for start in range(0, len(hits), _CHECKED_TOGETHER):
         some = hits[start : start + _CHECKED_TOGETHER]
-        rows += yield from call(check, [(hit.context, hit.text) for hit in some])
+        rows += yield from call(check, [(hit.context, as_chosen("", hit.text)) for hit in some])
     scores = np.array(rows)
     # The trial tells a generator that never follows from a passage that led it astray.
     astray = (scores.sum(axis=1) < _FOLLOWING).any()

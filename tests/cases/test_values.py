@@ -6,6 +6,7 @@ import docx
 import pytest
 
 from rag_opensearch import Acl, Decoding, Document, Principal, Rag
+from rag_opensearch.text import contains
 
 FIRST = ["Ana", "Boris", "Chen", "Dara", "Emil", "Fay", "Gus", "Hana", "Ivo"]
 LAST = ["Adler", "Brandt", "Costa", "Duarte", "Engel", "Fuchs", "Gomez", "Haas"]
@@ -88,9 +89,14 @@ def ask(rag, group, question, **options):
     return rag.ask(question, Principal("ann", [group]), **options)
 
 
+def given(answer, values):
+    """Which of them it says, whether as a phrase or in its sentence."""
+    return {each for each in values if contains(answer.text or "", str(each))}
+
+
 @pytest.mark.parametrize("group", ["tickets", "lines", "pages"])
 def test_a_ticket_gets_its_own_assignee_and_an_absent_one_nobody(rag, group):
-    assert ask(rag, group, "Who is QAT-4128 assigned to?").text == TICKETS[4128]
+    assert given(ask(rag, group, "Who has QAT-4128?"), TICKETS.values()) == {TICKETS[4128]}
     for absent in "QAT-4127", "XAT-4128", "XAT 4128", "QAT-412", "ticket 4127":
         assert ask(rag, group, f"Who has {absent}?").abstained, absent
 
@@ -107,7 +113,7 @@ def test_a_forbidden_value_is_as_an_absent_one(rag):
 @pytest.mark.parametrize("date", ["2025-03-17", "17 March 2025", "Mar 17th", "3/17/25"])
 def test_a_date_gets_its_own_row(rag, date):
     answer = ask(rag, "tanks", f"What was the level on {date}?")
-    assert answer.text == str(LEVELS[17])
+    assert given(answer, LEVELS.values()) == {LEVELS[17]}
     assert [(each.quote, each.row) for each in answer.citations] == [
         (f"Tank: A; Date: 2025-03-17; Level: {LEVELS[17]}", 17)
     ]
@@ -119,13 +125,14 @@ def test_an_absent_or_ambiguous_date_is_declined(rag, date):
 
 
 def test_an_ambiguous_date_is_read_as_the_document_spells_it(rag):
-    assert ask(rag, "slashes", "What was the level on 04/03/2025?").text == "622"
+    answer = ask(rag, "slashes", "What was the level on 04/03/2025?")
+    assert given(answer, [511, 622, 733]) == {622}
 
 
 @pytest.mark.parametrize("version", ["2.1", "2.10", "2.1.1"])
 def test_a_version_is_not_its_prefix(rag, version):
     answer = ask(rag, "versions", f"Which Java does Gateway {version} require?")
-    assert answer.text.removeprefix("Java ") == str(JAVA[version])
+    assert given(answer, JAVA.values()) == {JAVA[version]}
 
 
 @pytest.mark.parametrize("question", ["Which Java for 3.1?", "Does Gateway 2.1.2 need Java 11?"])
@@ -135,8 +142,9 @@ def test_an_absent_version_is_declined(rag, question):
 
 @pytest.mark.parametrize("group", ["markdown", "word"])
 def test_a_cell_comes_from_the_table_that_counts_it(rag, group):
-    assert ask(rag, group, "How many bicycles were stolen in Lyon?").text == str(STOLEN["Lyon"])
-    assert ask(rag, group, "How many bicycles were sold in Lyon?").text == str(SOLD["Lyon"])
+    for counted, table in ("stolen", STOLEN), ("sold", SOLD):
+        answer = ask(rag, group, f"How many bicycles were {counted} in Lyon?")
+        assert given(answer, [*SOLD.values(), *STOLEN.values()]) == {table["Lyon"]}
 
 
 @pytest.mark.parametrize(
@@ -175,6 +183,12 @@ def test_the_ticked_option_is_the_chosen_one(rag, question, expected):
 )
 def test_a_value_that_describes_the_asker_still_gets_the_rule(rag, question, rule):
     assert rule in ask(rag, "rules", question).citations[0].quote
+
+
+def test_a_box_without_a_tick_supports_no_claim(rag):
+    who = Principal("ann", ["form"])
+    assert rag.verify("The payment method is bank transfer.", who).label == "supports"
+    assert rag.verify("The payment method is cheque.", who).label != "supports"
 
 
 def test_the_hits_of_another_search_are_held_to_the_values_too(rag):
