@@ -13,7 +13,10 @@ from rag_opensearch.text import contains
 from rag_opensearch.types import Answer
 
 _MAX_CHARACTERS: Final = 300
-_CAPITALISED: Final = r"(?:(?:[A-Z]|Mrs?|St|Dr)\.|[A-ZÀ-Þ][\w-]++(?:['\u2019](?!s\b)\w*+)?)"
+_CAPITALISED: Final = (
+    r"(?!(?:How|What|When|Where|Which|Why)\b)"
+    r"(?:(?:[A-Z]|Mrs?|St|Dr)\.|[A-ZÀ-Þ][\w-]++(?:['\u2019](?!s\b)\w*+)?)"
+)
 _NAME: Final = (
     rf"(?:\d++(?:st|nd|rd|th)? )?{_CAPITALISED}"
     rf"(?:(?: (?:of|the|de|van|von)){{0,2}} (?:{_CAPITALISED}|\d++\b)){{0,9}}+"
@@ -38,7 +41,8 @@ _PHRASE: Final = re.compile(
     rf"|(?<= )(?:the )?{_NAME}['\u2019]s (?:alma mater|[a-z]++(?: of [a-z]++)?)))"
 )
 _OPENING: Final = re.compile(
-    r"(?:(?:who|what|which)(?: \w+){0,3}? ?(?:is|was|are|were|['\u2019]s) )?(?:the name of )?",
+    r"(?:(?:.*(?: and|[.?]) )?(?:who|what|which)(?: \w+){0,3}? ?(?:is|was|are|were|['\u2019]s) )?"
+    r"(?:the name of )?",
     re.IGNORECASE,
 )
 

@@ -83,6 +83,8 @@ def test_a_question_that_was_answered_is_not_split_at_a_mere_phrase(rag):
         "Which city is the capital of Peru?",
         "What is the drug that treats Lyme disease?",
         "How do I open the form that my manager sent?",
+        "How do I tune it, and what is the use of Auto Scan?",
+        "Can I see the channels that are found and How do I sort them?",
         "the town where " * 130,
     ],
 )
