@@ -93,13 +93,13 @@ class Driver:
         assert first.request is not None
         plain = replace(decoding, max_hops=1)
         direct = yield from self.respond(first, mode, plain, on_search=on_search)
-        began, chain = time.perf_counter(), Chain(first.question, direct, decoding.max_hops)
+        began, chain = time.perf_counter(), Chain(first, direct, decoding)
         while question := chain.next_question():
             found = self.retrieve(replace(first.request, question=question, second_hop=False))
             if on_search:
                 on_search(found)
             how = replace(plain, length="short") if chain.wants_a_name else plain
-            chain.add((yield from self.respond(found, mode, how)))
+            chain.add(found, (yield from self.respond(found, mode, how)))
         seconds = direct.timings["generate"] + time.perf_counter() - began
         return _timed(chain.answer(), first, seconds)
 

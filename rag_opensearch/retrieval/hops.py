@@ -1,4 +1,4 @@
-"""A further search, for a question whose answer lies beyond the passage that it names."""
+"""The option `second_hop`: after a refusal, a search that follows the best passage's names."""
 
 from dataclasses import replace
 from typing import Final

@@ -46,9 +46,10 @@ def test_each_link_is_searched_for_reported_and_cited(rag, question, links):
     assert [each.hits[0].doc_id for each in searches] == [*links[::-1], "kelso"]
 
 
-def test_a_forbidden_link_is_as_one_that_is_filtered_out(rag):
+@pytest.mark.parametrize("question", [RIVER, DEEPER])
+def test_a_forbidden_link_is_as_one_that_is_filtered_out(rag, question):
     without = {"bool": {"must_not": {"term": {"doc_id": "hr-born"}}}}
-    forbidden, absent = searched(rag, DEEPER, STAFF), searched(rag, DEEPER, HR, filter=without)
+    forbidden, absent = searched(rag, question, STAFF), searched(rag, question, HR, filter=without)
     for answer, searches in forbidden, absent:
         assert answer.abstained
         assert "hr-born" not in {hit.doc_id for each in searches for hit in each.hits}
@@ -82,9 +83,10 @@ def test_a_question_that_was_answered_is_not_split_at_a_mere_phrase(rag):
         "What is the name of the town where Ilse Marwick was born?",
         "Which city is the capital of Peru?",
         "What is the drug that treats Lyme disease?",
-        "How do I open the form that my manager sent?",
-        "How do I tune it, and what is the use of Auto Scan?",
-        "Can I see the channels that are found and How do I sort them?",
+        "How do I reset the laptop that IT gave me?",
+        "Can I use the card that Visa sent?",
+        "Who tunes it, and what is the use of Auto Scan?",
+        "Who sees the channels that are found and When are they sorted?",
         "the town where " * 130,
     ],
 )
