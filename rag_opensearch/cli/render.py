@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 from rag_opensearch.acl import Acl
 from rag_opensearch.cli.terminal import one_line
 from rag_opensearch.settings import Chunking
+from rag_opensearch.text import without_markup
 from rag_opensearch.types import (
     Answer,
     Citation,
@@ -38,7 +39,6 @@ _BAR_WIDTH: Final = 50
 _TEXT_WIDTH: Final = 96
 _INDENT: Final = "    "
 _OPENING_LENGTH: Final = 170
-_LINK_TARGET: Final = re.compile(r"(?<=\])\((?:[^()]|\([^()]*\))*\)")
 _LIST_MARK: Final = re.compile(r" *(?:(?:[-*+•]|\d+[.)]) +)?")
 _VERDICT_HEADLINES: Final = {
     "supports": "Supported.",
@@ -359,8 +359,9 @@ def _quotes(
 
 
 def _words(text: str) -> str:
-    """A long answer leaves out its source's link targets and bold marks."""
-    return " ".join(["", *re.findall(r"[^\W_]+", _LINK_TARGET.sub("", text)), ""])
+    """A long answer leaves out its source's link targets, bold marks and a lone item's number."""
+    plain = without_markup(text[_list_mark(text) :])
+    return " ".join(["", *re.findall(r"[^\W_]+", plain), ""])
 
 
 def _with_markers(reply: Answer) -> str:
@@ -375,7 +376,7 @@ def _with_markers(reply: Answer) -> str:
 def _related(found: Sequence[Hit]) -> list[str]:
     lines = ["", "Related passages, which are not an answer:"] if found else []
     for hit in found:
-        opening = one_line(_LINK_TARGET.sub("", hit.text))
+        opening = one_line(without_markup(hit.text))
         if len(opening) > _OPENING_LENGTH:
             opening = textwrap.wrap(opening, _OPENING_LENGTH)[0] + " …"
         lines += [f"- {_place(hit)}", _indented(opening)]
@@ -398,8 +399,7 @@ def _block(text: str) -> str:
     """Keep the line breaks. Every line is indented, so that none can pass for one of ours."""
     lines = []
     for line in text.expandtabs(4).splitlines():
-        mark = _LIST_MARK.match(line)
-        hanging = " " * min(mark.end() if mark else 0, _TEXT_WIDTH // 4)
+        hanging = " " * min(_list_mark(line), _TEXT_WIDTH // 4)
         lines += textwrap.wrap(
             line,
             _TEXT_WIDTH,
@@ -408,6 +408,11 @@ def _block(text: str) -> str:
             break_on_hyphens=False,
         ) or [""]
     return "\n".join(lines)
+
+
+def _list_mark(line: str) -> int:
+    """The width of a line's indent and its bullet or number."""
+    return mark.end() if (mark := _LIST_MARK.match(line)) else 0
 
 
 def _hidden_and_held(found: "IndexStatus") -> list[str]:

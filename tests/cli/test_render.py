@@ -55,8 +55,9 @@ def test_a_block_keeps_its_lines_and_is_not_quoted_again():
 
 
 def test_a_verdict_keeps_its_word_and_its_gaps():
-    text = printed("No. Not in May. […] Ask.", *[(s, s) for s in ("Not in May.", "Ask.")])
+    text = printed("No. Not in May. […] Ask.", *[("Not in May.",) * 2, ("Ask.", "2. [Ask][hr].")])
     assert text.startswith("    No. Not in May. [1] […] Ask. [2]\n\n[1] T")
+    assert '"' not in text
 
 
 def test_a_quote_that_says_more_than_the_answer_is_printed():

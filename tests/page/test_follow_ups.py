@@ -61,7 +61,7 @@ def test_a_sentences_marker_leads_to_its_source(page):
     page.get_by_label("Passages (k)").select_option("1")
     page.get_by_role("radio", name="Sentences").check()
     ask(page, LEAVE)
-    expect(page.locator(".answer-text")).to_contain_text("20 weeks on full pay. [1]")
+    expect(page.locator(".answer-text")).to_contain_text("20 weeks on full pay.")
     page.get_by_role("link", name="Quote 1").first.click()
     expect(page.locator("#quote-1")).to_be_focused()
     expect(page.locator("#quote-1")).to_contain_text("Leave")

@@ -18,6 +18,16 @@ def test_the_length_is_the_services_unless_one_is_chosen(page):
     assert chosen.value.post_data_json["length"] == "short"
 
 
+def test_the_mode_is_the_generators_unless_one_is_chosen(page):
+    with page.expect_request(STREAM) as usual:
+        answer_with(page, "Two", method="fusion")
+    expect(page.get_by_role("radio", name="Fusion")).to_be_checked()
+    with page.expect_request(STREAM) as chosen:
+        page.get_by_role("radio", name="RAG-Sequence").click()
+    assert "mode" not in usual.value.post_data_json
+    assert chosen.value.post_data_json["mode"] == "sequence"
+
+
 def test_a_block_keeps_its_lines_as_text_and_is_not_quoted_again(page):
     steps = f"To claim:\n1. Open the form.\n  - {MARKUP}\n2. Sign."
     quote = steps.replace("form", "[form](/a_(b))").replace("Sign", "**Sign**")
@@ -36,6 +46,14 @@ def test_a_verdict_stands_out_and_a_quote_that_says_more_is_shown(page):
     answer_with(page, "Yes. It is paid.", form="verdict", passages=[source], **cited)
     expect(page.locator(".answer-text strong")).to_have_text("Yes.")
     expect(page.locator("blockquote")).to_have_text(quote)
+
+
+def test_a_source_beyond_the_passages_opens_by_itself(page):
+    quote = citation(passage("leave", "2. [Ask][hr]."), "2. [Ask][hr].")
+    answer_with(page, "Ask.", citations=[quote], sentences=[Sentence(0, 4, [0])])
+    expect(page.locator("#quote-1")).to_have_text("[1]LeaveWhole text")
+    page.get_by_text("Whole text").click()
+    expect(page.locator("#quote-1 .whole")).to_contain_text("Parental leave")
 
 
 def test_a_refusal_offers_a_related_passage_that_opens(page):

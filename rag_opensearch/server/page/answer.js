@@ -157,6 +157,8 @@ export function citationView(citation, passages) {
     element("blockquote", { dir: "auto" }, citation.quote),
     index < 0 ? isolated(titleOf(citation)) : passageLink(index, citation),
     placeView(citation),
+    // A list may run on beyond the passages that were found.
+    index < 0 && wholeTextView(citation),
   );
 }
 

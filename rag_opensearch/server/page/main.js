@@ -23,6 +23,8 @@ const result = byId("result");
 const task = () => TASKS[form.elements.task.value];
 
 let asking = null;
+// Until the reader picks a mode it is the generator's own, which a trained one learnt in.
+let chosenMode;
 
 /** Stop the request under way and remove all that it, or an earlier one, showed. */
 function clear() {
@@ -52,7 +54,7 @@ async function ask() {
 async function answerQuestion(text, k, signal) {
   const request = {
     question: text,
-    mode: form.elements.mode.value,
+    mode: chosenMode,
     // Left out, it is the service's default.
     length: form.elements.extent.value || undefined,
     k,
@@ -62,6 +64,7 @@ async function answerQuestion(text, k, signal) {
   show("Searching.", waitingView("Searching…"));
   const answer = await service.ask(request, identity.credentials(), signal, showPassages);
   if (signal.aborted) return;
+  showMode(answer);
   showAnswer(answer);
   conversation.remember(request, answer);
 }
@@ -74,9 +77,11 @@ async function checkClaim(claim, k, signal) {
 
 async function writeQuestion(answer, k, signal) {
   show("Writing.", waitingView("Writing…", "Written question"));
-  const request = { answer, mode: form.elements.mode.value, k };
+  const request = { answer, mode: chosenMode, k };
   const written = await service.post("v1/write-question", request, identity.credentials(), signal);
-  if (!signal.aborted) show(written.text ?? "No question.", ...questionViews(written));
+  if (signal.aborted) return;
+  showMode(written);
+  show(written.text ?? "No question.", ...questionViews(written));
 }
 
 /** A question is no claim, so the text waits to be edited and is not sent again. */
@@ -100,6 +105,11 @@ function showPassages(passages) {
   if (passages.length === 0) return;
   const activity = `Reading ${counted(passages.length, "passage")}…`;
   show(activity, waitingView(activity), passagesView(passages));
+}
+
+/** The source's own sentences come from no mode, and nor does a vote. */
+function showMode({ method, sentences = [] }) {
+  if (!chosenMode && sentences.length === 0) form.elements.mode.value = method;
 }
 
 function showAnswer(answer) {
@@ -185,6 +195,7 @@ form.addEventListener("submit", (event) => {
 });
 
 byId("options").addEventListener("change", ({ target }) => {
+  if (target.name === "mode") chosenMode = target.value;
   if (target.name === "task") switchTask();
   else askAgain();
 });

@@ -4,18 +4,24 @@ import { element } from "./elements.js";
 import { passageId } from "./passages.js";
 import { wrapRanges } from "./ranges.js";
 
-const LINK_TARGET = /(?<=\])\((?:[^()]|\([^()]*\))*\)/g;
+const LINK = /(?<![\w\]])!?\[([^[\]]*)\](?:\((?:[^()\n]|\([^()\n]*\))*\)|\[[a-z][\w -]+\])/g;
+const BOLD = /(?<![\w*])\*\*([^*]+)\*\*(?![\w*])/g;
 const OPENING_LENGTH = 170;
 
 export const quoteId = (index) => `quote-${index + 1}`;
 
-const bare = (text) => ` ${text.replace(LINK_TARGET, "").match(/[\p{L}\p{N}]+/gu)?.join(" ")} `;
+const withoutMarkup = (text) => text.replace(LINK, "$1").replace(BOLD, "$1");
 
-/** Whether an answer says the whole quote. It leaves out link targets and bold marks. */
+function bare(text) {
+  const plain = withoutMarkup(text).replace(/^\d+[.)] /, "");
+  return ` ${plain.match(/[\p{L}\p{N}]+/gu)?.join(" ")} `;
+}
+
+/** Whether an answer says the whole quote. It leaves out markup and a lone item's number. */
 export const repeats = (text, quote) => bare(text).includes(bare(quote));
 
 export function opening(text) {
-  const points = Array.from(text.replace(LINK_TARGET, "").replace(/\s+/g, " "));
+  const points = Array.from(withoutMarkup(text).replace(/\s+/g, " "));
   if (points.length <= OPENING_LENGTH) return points.join("");
   const space = points.lastIndexOf(" ", OPENING_LENGTH);
   return `${points.slice(0, space > 0 ? space : OPENING_LENGTH).join("")} …`;
