@@ -1,4 +1,4 @@
-"""What `train` gains on dev with flan-t5-small: in full, by distillation, and in the ablation."""
+"""What `train` gains on dev with flan-t5-small: in full, by distillation, fused, and ablated."""
 
 import resource
 import shutil
@@ -14,6 +14,7 @@ from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.calibrating import without
 from rag_opensearch.evaluation.metrics import (
     calibration_error,
+    exact_match,
     f1,
     is_right,
     mean,
@@ -25,7 +26,16 @@ from rag_opensearch.training.report import Scorer, Scores, changes
 ARGUMENTS = DATA | {
     "--set": "covidqa",
     "--part": {
-        "choices": ["both", "encoder", "declining", "distil", "claims", "sequence", "token"],
+        "choices": [
+            "both",
+            "encoder",
+            "declining",
+            "distil",
+            "claims",
+            "sequence",
+            "token",
+            "fusion",
+        ],
         "default": "both",
     },
     "--work": "trained",
@@ -42,6 +52,7 @@ ABLATIONS = {
     "Learned": replace(USUAL, retrieval="dense"),
 }
 KS = (1, 2, 5, 10)
+ALWAYS_SHORT = Decoding(abstain=False, length="short")
 
 
 def opened(run: Run, **models: object) -> Rag:
@@ -151,7 +162,7 @@ def f1s(run: Run, folder: Path, how: Training, k: int) -> list[float]:
     ask = partial(
         opened(run, models=folder).ask,
         who=ASKER,
-        decoding=Decoding(abstain=False, length="short"),
+        decoding=ALWAYS_SHORT,
         mode=how.mode,
         retrieval=how.retrieval,
         k=k,
@@ -177,6 +188,38 @@ def ablation(run: Run, mode: str) -> None:
     )
 
 
+def fusion(run: Run) -> None:
+    """Fusion-in-Decoder against RAG-Sequence. The search is frozen, so all read the same hits."""
+    start, readers = opened(run), {}
+    for mode in "sequence", "fusion":
+        how = replace(USUAL, mode=mode, learn="generator", epochs=run.options.epochs)
+        folder = trained(run, f"generator-{mode}", run.options.examples, how)
+        readers[f"{mode}, untrained"] = partial(start.answer, mode=mode)
+        readers[f"{mode}, trained"] = opened(run, models=folder).answer
+
+    def answers(question: Question) -> dict[str, tuple[float, float]]:
+        found = start.retrieve(question.text, ASKER, k=USUAL.k)
+        said = {name: read(found, decoding=ALWAYS_SHORT).text for name, read in readers.items()}
+        right = question.answers
+        return {n: (f1(text, right), float(exact_match(text, right))) for n, text in said.items()}
+
+    scores = on_dev(run, "answers", answers)
+    by_reader = {name: [each[name][0] for each in scores] for name in readers}
+    table(
+        [f"{len(scores)} questions", "F1", "EM", "F1 less untrained", "F1 less trained sequence"],
+        [
+            [
+                name,
+                percent(mean(own)),
+                rate([bool(each[name][1]) for each in scores]),
+                percent(paired_difference(own, by_reader[f"{name.partition(',')[0]}, untrained"])),
+                percent(paired_difference(own, by_reader["sequence, trained"])),
+            ]
+            for name, own in by_reader.items()
+        ],
+    )
+
+
 def main(run: Run) -> None:
     options = run.options
     run.indexed(options.set, profile="fast").close()
@@ -194,5 +237,7 @@ def main(run: Run) -> None:
             compare(run, trained(run, "distil", 64, Training(objective="distil")))
         case "claims":
             claims(run)
+        case "fusion":
+            fusion(run)
         case "sequence" | "token":
             ablation(run, options.part)

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from rag_opensearch.acl import check_name
 from rag_opensearch.errors import InputError, check_choice, check_count, check_share
-from rag_opensearch.types import Retrieval
+from rag_opensearch.types import Mode, Retrieval
 
 DEFAULT_INDEX: Final = "rag"
 DEFAULT_SERVICE_PORT: Final = 8250
@@ -44,7 +44,6 @@ Rescoring = Literal["thorough", "fast"]
 Engine = Literal["lucene", "faiss"]
 Quantisation = Literal["none", "scalar"]
 Learner = Literal["both", "encoder", "generator"]
-Marginal = Literal["sequence", "token"]
 Objective = Literal["marginal", "distil"]
 
 # The roles that the fields of an attached index can have.
@@ -238,9 +237,9 @@ class Training:
     """How `train` learns."""
 
     learn: Learner | None = None
-    """Default: both, but the encoder alone in distillation and the generator alone with BM25."""
+    """Default: both. Distillation trains the encoder alone, and BM25 and fusion the generator."""
     objective: Objective = "marginal"
-    mode: Marginal = "sequence"
+    mode: Mode = "sequence"
     retrieval: Retrieval | None = None
     """Default: the profile's."""
     k: int = 5
@@ -266,7 +265,7 @@ class Training:
 
     def __post_init__(self) -> None:
         check_choice(self.objective, Objective, "objective")
-        check_choice(self.mode, Marginal, "mode")
+        check_choice(self.mode, Mode, "mode")
         if self.learn is not None:
             check_choice(self.learn, Learner, "model to learn")
         if self.retrieval is not None:
@@ -292,7 +291,9 @@ class Training:
 
     @property
     def learns_encoder(self) -> bool:
-        return self.learn != "generator" and (self.learn is not None or self.retrieval != "bm25")
+        if self.learn is None:
+            return self.retrieval != "bm25" and self.mode != "fusion"
+        return self.learn != "generator"
 
     @property
     def learns_generator(self) -> bool:
@@ -301,6 +302,11 @@ class Training:
     def _check_learners(self) -> None:
         if self.retrieval == "bm25" and (self.learns_encoder or self.objective == "distil"):
             raise InputError("BM25 has no encoder to train. Use dense or hybrid retrieval.")
+        if self.mode == "fusion" and (self.learns_encoder or self.objective == "distil"):
+            raise InputError(
+                "Fusion-in-Decoder has no prior for the encoder to learn. Learn the generator "
+                "alone, or use the mode sequence or token."
+            )
         if self.objective == "distil" and self.learns_generator:
             raise InputError("Distillation keeps the generator frozen. Learn the encoder alone.")
         if self.objective == "distil" and self.k < 2:

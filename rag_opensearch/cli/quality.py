@@ -18,7 +18,8 @@ from rag_opensearch.cli.options import (
 )
 from rag_opensearch.cli.terminal import notify, one_line, progress, show
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import Learner, Marginal, Objective, Training
+from rag_opensearch.settings import Learner, Objective, Training
+from rag_opensearch.types import Mode
 
 if TYPE_CHECKING:
     from rag_opensearch.evaluation import Gate
@@ -60,7 +61,9 @@ class _TrainingOptions:
     objective: Annotated[
         Objective, Option(help="The paper's loss, or distillation from a frozen generator.")
     ] = Training.objective
-    mode: Annotated[Marginal, Option(help="RAG-Sequence or RAG-Token.")] = Training.mode
+    mode: Annotated[Mode, Option(help="RAG-Sequence, RAG-Token or Fusion-in-Decoder.")] = (
+        Training.mode
+    )
     k: Annotated[int, Option("-k", "--k", help="Passages read for each example.")] = Training.k
     candidates: Annotated[int, Option(help="Passages that each search brings to the prior.")] = (
         Training.candidates

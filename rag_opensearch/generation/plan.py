@@ -119,7 +119,8 @@ def plan_for(
     one_pass = (calibration and calibration.one_pass) or (
         generator.trained and generator.trained.task == "doubt"
     )
-    may_decline = one_pass and generator.traits.answers_while_doubting and mode != "fusion"
+    untaught = mode == "fusion" and generator.traits.mode != mode
+    may_decline = one_pass and generator.traits.answers_while_doubting and not untaught
     task: Task = "doubt" if may_decline else "answer"
     if decoding.length == "sentences" and generator.can("sentences"):
         # As in the paper: one passage hardly ever gives another's long answer, so none is rescored.

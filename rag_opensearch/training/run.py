@@ -168,6 +168,8 @@ def prepare(
         )
     if examples.are_claims and "claim" not in generator.traits.tasks:
         raise InputError("Claims need a generator that follows instructions, such as Flan-T5.")
+    if examples.are_claims and options.mode == "fusion":
+        raise InputError("`verify` reads one passage at a time. Train claims in another mode.")
     tokens = ExampleTokens(generator, examples.are_claims)
     tokens.check([*examples.training, *examples.validation])
     count = max(options.candidates, options.k)

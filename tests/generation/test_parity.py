@@ -14,7 +14,9 @@ from rag_opensearch.models.export.generator import export_generator, token_rules
 from rag_opensearch.models.onnx import decoder
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.protocols import Prompt
 from rag_opensearch.models.search import TokenConditional
+from rag_opensearch.training.torch.models import fused
 from tests.support import checkpoints
 from tests.support.checkpoints import BEGIN, END, PAD
 
@@ -165,3 +167,24 @@ def test_a_cache_that_forgets_and_refills_gives_the_same_scores(bart, monkeypatc
     monkeypatch.setattr(decoder, "_MIN_SLOT_LIMIT", 1)
     check_sequence(bart, BASE | SETTINGS["beams"], Case(0))
     check_token(bart, BASE | SETTINGS["beams"], Case(0))
+
+
+def assert_fusion_serves_what_it_learns(models):
+    ours, question, target = models.ours, "Who?", (BEGIN, 70, 9, 200, END)
+    passages = [("Ana", "She keeps the keys."), ("", "No."), ("Bo", "He locks up at nine. " * 4)]
+    prompt = ours.prepare(Prompt(question, passages, "doubt", 9, "fusion"))
+    served = TokenConditional(ours, prompt, ours.rules)
+    run(served.score([target]))
+    apart = [ours.prompt(question, [each], "doubt") for each in passages]
+    with torch.no_grad():
+        (learnt,), (fewer,) = (fused(models.reference, p, target) for p in (apart, apart[:2]))
+    assert served.log_probs(target) == pytest.approx(learnt.numpy(), abs=TOLERANCE)
+    assert served.log_probs(target) != pytest.approx(fewer.numpy(), abs=TOLERANCE)
+
+
+def test_bart_fuses_as_in_training(bart):
+    assert_fusion_serves_what_it_learns(bart)
+
+
+def test_t5_fuses_as_in_training(t5):
+    assert_fusion_serves_what_it_learns(t5)

@@ -125,9 +125,14 @@ class LearningGenerator(Learner):
         super().__init__(trainable_generator(served.name), options.lora, rate, device)
 
     def log_probs(self, prompts: Sequence[Tokens], target: Tokens) -> list[Tensor]:
-        """On a CPU each passage is a group: none is padded, and most need no backward pass."""
+        """On a CPU each passage is a group: none is padded, and most need no backward pass.
+
+        Fused passages give one row between them.
+        """
         groups = [prompts] if self.device == "cuda" else [[prompt] for prompt in prompts]
         with torch.autocast(self.device, torch.bfloat16, self._options.bf16):
+            if self._options.mode == "fusion":
+                return [fused(self.model, prompts, target)]
             return [teacher_forced(self.model, group, target) for group in groups]
 
     def export(self, folder: Path, name: str, trained: Trained, longest: int) -> None:
@@ -148,14 +153,25 @@ class LearningGenerator(Learner):
 def teacher_forced(model: Any, prompts: Sequence[Tokens], target: Tokens) -> Tensor:
     """The target's log-probabilities after each prompt, as [prompts, tokens]."""
     rows = [torch.tensor(prompt, device=model.device) for prompt in prompts]
+    mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True)
+    ids = pad_sequence(rows, batch_first=True)
+    return _decoded(model, target, len(rows), input_ids=ids, attention_mask=mask)
+
+
+def fused(model: Any, prompts: Sequence[Tokens], target: Tokens) -> Tensor:
+    """Fusion-in-Decoder (Izacard and Grave 2021), as [1, tokens].
+
+    Each prompt is encoded alone, and the decoder attends to all of them.
+    """
+    encode = model.get_encoder()
+    states = [encode(torch.tensor([prompt], device=model.device))[0] for prompt in prompts]
+    return _decoded(model, target, 1, encoder_outputs=(torch.cat(states, 1),))
+
+
+def _decoded(model: Any, target: Tokens, rows: int, **encoder: Any) -> Tensor:
     start = model.config.decoder_start_token_id
-    fed = torch.tensor([[start, *target]] * len(rows), device=model.device)
-    logits: Tensor = model(
-        input_ids=pad_sequence(rows, batch_first=True),
-        attention_mask=pad_sequence([torch.ones_like(row) for row in rows], batch_first=True),
-        decoder_input_ids=fed[:, :-1],
-        use_cache=False,
-    ).logits
+    fed = torch.tensor([[start, *target]] * rows, device=model.device)
+    logits: Tensor = model(**encoder, decoder_input_ids=fed[:, :-1], use_cache=False).logits
     return logits.float().log_softmax(-1).gather(-1, fed[:, 1:, None])[..., 0].cpu()
 
 

@@ -18,7 +18,7 @@ from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.models.trained import is_open
 from rag_opensearch.retrieval.ranking import rank_prior
-from rag_opensearch.settings import Marginal, Training
+from rag_opensearch.settings import Training
 from rag_opensearch.training.data import (
     Candidates,
     CandidateSearch,
@@ -32,7 +32,7 @@ from rag_opensearch.training.torch.models import (
     LearningEncoder,
     LearningGenerator,
 )
-from rag_opensearch.types import Hit, Tokens
+from rag_opensearch.types import Hit, Mode, Tokens
 
 # A passage whose posterior is below this at every token adds next to nothing to the gradient.
 NEGLIGIBLE: Final = 0.01
@@ -41,8 +41,10 @@ NEGLIGIBLE: Final = 0.01
 _HIDE_FOR_CLAIMS: Final = 2
 
 
-def marginal_loss(log_prior: Tensor, log_probs: Tensor, mode: Marginal) -> Tensor:
-    """-log p(y|x) under RAG-Sequence or RAG-Token (Lewis et al. 2020)."""
+def marginal_loss(log_prior: Tensor, log_probs: Tensor, mode: Mode) -> Tensor:
+    """-log p(y|x) under RAG-Sequence or RAG-Token (Lewis et al. 2020), or of fusion's one row."""
+    if mode == "fusion":
+        return -log_probs.sum()
     if mode == "sequence":
         return -(log_prior + log_probs.sum(1)).logsumexp(0)
     return -(log_prior[:, None] + log_probs).logsumexp(0).sum()
@@ -106,8 +108,10 @@ class TorchRag:
         hide = self.options.hide * (_HIDE_FOR_CLAIMS if self.tokens.are_claims else 1)
         # Where no passage has the answer's words, any of them may have it in others.
         if not example.answers or (holding and random.random() < hide):
-            lacking = (hit for n, hit in enumerate(found.hits) if n not in holding)
-            self._learn_to_decline(example, next(lacking, None))
+            lacking = [hit for n, hit in enumerate(found.hits) if n not in holding]
+            # As many as it answers from, or their number would tell it when to decline.
+            count = self.options.k if self.options.mode == "fusion" else 1
+            self._learn_to_decline(example, lacking[:count])
         if not (example.answers and read):
             return None
         if self.tokens.are_claims and label_of(example) == "not_enough_information":
@@ -140,11 +144,11 @@ class TorchRag:
         holding = found.holding(example.answers)
         return holding, found.to_read(holding, self.options.k)
 
-    def _learn_to_decline(self, example: Question, hit: Hit | None) -> None:
+    def _learn_to_decline(self, example: Question, hits: list[Hit]) -> None:
         """Taught only answers, a generator would forget to say that a passage has none."""
-        if hit and self.options.learns_generator and self.tokens.task != "answer":
+        if hits and self.options.learns_generator and self.tokens.task != "answer":
             backward(
-                lambda rows: -rows.sum(), self._log_probs(example, [hit], self.tokens.no_answer())
+                lambda rows: -rows.sum(), self._log_probs(example, hits, self.tokens.no_answer())
             )
 
     def _log_probs(self, example: Question, hits: list[Hit], target: Tokens) -> list[Tensor]:
