@@ -34,7 +34,7 @@ _NAMES_NOTHING: Final = re.compile(
     rf"(?:{_ARTICLE}|{_AUXILIARY}|{_BE}|{_ASKING}|{_PREPOSITION}|i|me|we|us|you|he|him|his|she|her"
     "|it|its|they|them|their|this|that|these|those|there|and|but|or|so|then|not|no|yes|ok|be|been"
     "|has|have|had|get|got|need|want|know|mean|tell|please|thanks?|any|some|more|else|also|too|just"
-    r"|exactly|happens?)(?:n?['\u2019]\w+)?",
+    r"|exactly|okay|great|hi|hello|sorry|happens?)(?:n?['\u2019]\w+)?",
     re.IGNORECASE,
 )
 _PRONOUN: Final = re.compile(
@@ -68,7 +68,7 @@ def follow_up(retriever: Retriever, request: Request) -> Retrieved:
         timings.update({name: timings.get(name, 0) + took for name, took in found.timings.items()})
         return replace(found, timings=timings)
 
-    turns = _with_a_subject(request.history)
+    turns = [turn for turn in _latest(request.history) if _subject(turn.question)]
     if len(question) > MAX_CHARACTERS or not turns:
         return search(request.question)
 
@@ -84,7 +84,7 @@ def follow_up(retriever: Retriever, request: Request) -> Retrieved:
     # A subject finds its own passage whatever is asked, so the question's words must be there too.
     alone, own = search(request.question), _own(question)
     if ellipsis := _ELLIPSIS.fullmatch(question):
-        tried = map(search, _slotted(ellipsis[1], turns[0].question))
+        tried = map(search, _slotted(ellipsis[1], request.history))
         if fitting := [each for each in tried if _mention(each.hits[:1], own)]:
             return max(fitting, key=_score)
     if (
@@ -105,10 +105,9 @@ def clipped(text: str | None) -> str:
     return " ".join((text or "").split())[:MAX_CHARACTERS]
 
 
-def _with_a_subject(history: Sequence[Turn]) -> list[Turn]:
-    """The turns that name what they are about, the latest first."""
-    turns = (Turn(clipped(t.question), clipped(t.answer)) for t in history[::-1][:_TURNS_READ])
-    return [turn for turn in turns if _subject(turn.question)]
+def _latest(history: Sequence[Turn]) -> list[Turn]:
+    """The latest first."""
+    return [Turn(clipped(t.question), clipped(t.answer)) for t in history[::-1][:_TURNS_READ]]
 
 
 def _topical(text: str) -> list[re.Match[str]]:
@@ -179,9 +178,13 @@ def _joined(question: str, turn: Turn) -> str:
     if pronoun and (name := _name_given(turn, pronoun[0].lower())):
         subject = _Subject(name, True)
     if pronoun and subject.is_noun:
-        noun = subject.text + "'s" * bool(pronoun["owner"])
-        return question[: pronoun.start()] + noun + question[pronoun.end() :]
+        return _in_place(pronoun, subject.text)
     return f"{subject.text[0].upper()}{subject.text[1:]}. {question}"
+
+
+def _in_place(pronoun: re.Match[str], noun: str) -> str:
+    before, after = pronoun.string[: pronoun.start()], pronoun.string[pronoun.end() :]
+    return before + noun + "'s" * bool(pronoun["owner"]) + after
 
 
 def _name_given(turn: Turn, pronoun: str) -> str | None:
@@ -195,8 +198,13 @@ def _name_given(turn: Turn, pronoun: str) -> str | None:
     return next((name for name in new if " " in name), new[0] if new else None)
 
 
-def _slotted(new: str, earlier: str) -> list[str]:
+def _slotted(new: str, history: Sequence[Turn]) -> list[str]:
     """For "What about X?": the earlier question, with X in place of each phrase in turn."""
+    asked = (turn.question for turn in _latest(history))
+    earlier = next((each for each in asked if _topical(each) and not _ELLIPSIS.fullmatch(each)), "")
+    is_adverbial = re.match(rf"(?:{_PREPOSITION}) ", new)
+    if pronoun := _pronoun(earlier):
+        return [] if is_adverbial else [_in_place(pronoun, new)]
     words = _topical(earlier)
     slots: list[tuple[int, int]] = []
     for word in words:
@@ -204,10 +212,10 @@ def _slotted(new: str, earlier: str) -> list[str]:
         slots.append((slots.pop()[0] if joins else word.start(), word.end()))
     if slots and len(words) > 1 and _ends_on_its_verb(earlier, words):
         slots[-1] = slots[-1][0], words[-2].end()
-    if re.match(rf"(?:{_PREPOSITION}) ", new):
+    if is_adverbial:
         lead, _, rest = new.partition(" ")
         same = [(start, end) for start, end in slots if _follows(lead, earlier, start)]
-        if not same:
+        if earlier and not same:
             return [f"{earlier.rstrip('?.! ')} {new}?"]
         slots, new = same, rest
     elif " " not in new and re.search(r"\d", new):

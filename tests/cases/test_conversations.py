@@ -76,6 +76,18 @@ def test_the_wording_can_be_read(rag, earlier, question, taken):
     assert rag.retrieve(question, STAFF, history=[Turn(earlier)]).question == taken
 
 
+@pytest.mark.parametrize(
+    ("between", "taken"),
+    [
+        ("Is it paid?", "Is holiday paid?"),
+        ("And sick leave?", "How long is holiday?"),
+        ("Great, thanks!", "How long is holiday?"),
+    ],
+)
+def test_what_about_repeats_the_last_thing_asked(rag, between, taken):
+    assert rag.retrieve("And holiday?", STAFF, history=[LEAVE, Turn(between)]).question == taken
+
+
 def test_a_pronoun_means_the_latest_subject(rag):
     found = rag.retrieve("Can I carry it over?", STAFF, history=[LEAVE, HOLIDAY])
     assert found.question == "Can I carry days of holiday over?"
