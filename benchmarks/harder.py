@@ -11,7 +11,7 @@ from rag_opensearch.evaluation import Question, calibrating
 from rag_opensearch.evaluation.metrics import answers_rightly, exact_match, f1
 from rag_opensearch.generation.chains import is_nested
 
-ARGUMENTS = DATA | {"--follow-ups": 100, "--subjects": 80, "--hops": 50, "--plain": 400}
+ARGUMENTS = DATA | {"--follow-ups": 100, "--subjects": 80, "--hops": 50, "--plain": 300}
 ARGUMENTS |= {"--fusion": 40}
 SAME_PROMPT = Decoding(abstain=False, calibrated=False, length="short")
 WHOLE = Decoding(max_hops=1)
