@@ -30,8 +30,10 @@ class Remembering(Seq2SeqModel):
     def forget(self) -> None:
         self._contexts: dict[Tokens, Any] = {}
         self._rows: dict[Any, Any] = {}
+        self.prompts: set[Tokens] = set()
 
     def encode(self, prompts: Sequence[Tokens]) -> list[Any]:
+        self.prompts.update(prompts)
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._contexts]
         self._contexts.update(zip(new, super().encode(new), strict=True))
         return [self._contexts[prompt] for prompt in prompts]
