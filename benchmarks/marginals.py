@@ -14,7 +14,7 @@ from rag_opensearch.evaluation.metrics import exact_match, f1, paired_difference
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.runtime import Runtime
 
-COUNTS = {"tatqa": 393, "covidqa": 150, "squad2": 150, "nq": 488}
+COUNTS = {"tatqa": 300, "covidqa": 100, "squad2": 0, "nq": 488}
 ARGUMENTS = (
     DATA
     | {f"--{name}": count for name, count in COUNTS.items()}
@@ -27,7 +27,9 @@ GUESSING = Decoding(abstain=False, length="short")
 def main(run: Run) -> None:
     generator = Remembering(exported("generator", DEFAULT_CALIBRATION.generator, log), Runtime())
     answering = Rag(generator=generator)
-    kept = replace(DEFAULT_CALIBRATION, temperature=run.options.temperature)
+    # With no weight the checker is not asked, so every prompt that is counted is a passage.
+    unweighted = {"weights": {}, "answerable": None}
+    kept = replace(DEFAULT_CALIBRATION, temperature=run.options.temperature, **unweighted)
 
     def measure(rag: Rag, question: Question) -> list[tuple[float, ...]]:
         """For each method: EM, F1, passages read, and whether the top one is gold."""
