@@ -10,8 +10,8 @@ from rag_opensearch.evaluation.metrics import paired_difference
 from rag_opensearch.types import Probabilities
 
 ARGUMENTS = DATA | {"--fever": 355, "--fool": 300, "--hidden": 60, "--threads": 1}
-# The prompt and the thresholds were chosen on this many claims at the end of fool-me-twice.
-TUNED_ON = 120
+# The checker and its thresholds were chosen on this many claims at the end of fool-me-twice.
+TUNED_ON = 200
 
 
 def main(run: Run) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Final
 
-from rag_opensearch.text import contains, is_negated, keywords, names_in, sentence_spans, words
+from rag_opensearch.text import contains, is_negated, keywords, sentence_spans, words
 from rag_opensearch.types import Citation, Hit, WeighedPassage
 
 _MAX_CITATIONS: Final = 3
@@ -54,17 +54,20 @@ class _Quote:
 
 def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> list[Citation]:
     """Quotes for the answer from (passage, posterior) pairs, best first, or none."""
+    if as_verdict(answer) is not None:  # No words bear it out. `statements.cite_verdict` may.
+        return []
     asked = set(keywords(question))
     by_passage = [
         sorted(_sentences(*passage), key=lambda quote: -len(asked & set(keywords(quote.text))))
         for passage in sorted(passages, key=lambda passage: -passage[1])
     ]
-    if (verdict := _VERDICTS.get(" ".join(words(answer)))) is not None:
-        nearest = [quote for quotes in by_passage[:1] for quote in quotes[:1]]
-        found = [quote for quote in nearest if _bears_out(quote, question, verdict)]
-    else:
-        found = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
+    found = _verbatim(answer, by_passage)[:_MAX_CITATIONS] or _reworded(answer, by_passage)
     return [quote.citation() for quote in found]
+
+
+def as_verdict(answer: str) -> bool | None:
+    """None unless it is a bare yes or no."""
+    return _VERDICTS.get(" ".join(words(answer)))
 
 
 def cite_sentence(
@@ -95,19 +98,6 @@ def shares_a_word(question: str, hit: Hit) -> bool:
 
 def _sentences(hit: Hit, posterior: float) -> list[_Quote]:
     return [_Quote(hit, posterior, start, end) for start, end in sentence_spans(hit.text)]
-
-
-def _bears_out(quote: _Quote, question: str, verdict: bool) -> bool:
-    """No passage says "yes" or "no", so the sentence is compared with the question instead."""
-    asked = set(keywords(question))
-    missing = asked - set(quote.keywords)
-    if len(missing) * 2 > len(asked) or not asked:
-        return False
-    same_polarity = is_negated(quote.text) == is_negated(question)
-    if not verdict:
-        return bool(missing) or not same_polarity
-    names = names_in(question)
-    return same_polarity and all(word.isalpha() and word not in names for word in missing)
 
 
 def _verbatim(answer: str, by_passage: list[list[_Quote]]) -> list[_Quote]:

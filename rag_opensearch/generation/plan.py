@@ -6,6 +6,7 @@ from typing import Final, get_args
 from rag_opensearch.calibration import DEFAULT_EXCERPT, Calibration, Logistic
 from rag_opensearch.generation import answer as shape
 from rag_opensearch.generation import excerpt
+from rag_opensearch.generation.citations import as_verdict
 from rag_opensearch.generation.confidence import (
     NOTHING_RELEVANT,
     UNSUPPORTED,
@@ -15,7 +16,7 @@ from rag_opensearch.generation.confidence import (
 )
 from rag_opensearch.generation.forms import Kind, kind_of
 from rag_opensearch.generation.mixture import Mixture
-from rag_opensearch.generation.statements import verdict
+from rag_opensearch.generation.statements import cite_verdict, verdict
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.protocols import Checker, Reranker, Task
@@ -76,6 +77,10 @@ class Plan:
             written = shape.sentences(mixture, candidates[0], decoding)
             return (yield from checked(mixture, written, None, decoding, None))
         answer = yield from shape.phrase(mixture, candidates, decoding)
+        if (said := as_verdict(answer.text or "")) is not None:
+            read = mixture.usable(answer.passages)
+            quotes = yield from cite_verdict(self.checker, found.question, said, read)
+            answer = replace(answer, citations=quotes)
         answer = yield from checked(mixture, answer, calibration, decoding, self.checker)
         if decoding.length == "short" or answer.abstained:
             return answer

@@ -22,6 +22,7 @@ from rag_opensearch.generation.checking import (
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker
+from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Citation, Hit
 
@@ -51,7 +52,7 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     may_affirm &= not _CONDITION.search(evidence.text)
     if not (may_affirm or may_deny):
         return None
-    premise = evidence.context, f"{evidence.text} {told}".rstrip()
+    premise = evidence.context, " ".join([as_chosen("", evidence.text), told]).rstrip()
     labels = yield from _judged(checker, statement, premise)
     if labels is None:
         return None

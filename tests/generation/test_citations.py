@@ -93,20 +93,9 @@ def test_a_list_drawn_from_two_passages_cites_both():
     assert quotes("Bergen and Tromsø", *texts) == list(texts)
 
 
-@pytest.mark.parametrize(
-    ("question", "right", "wrong", "text"),
-    [
-        ("May I bring dogs to the office?", "Yes", None, "Dogs are welcome in the office."),
-        ("Is parental leave 20 weeks?", "True", "no", "Parental leave is 20 weeks."),
-        ("Is parental leave 30 weeks?", "No.", "Yes", "Parental leave is 20 weeks."),
-        ("Is the bonus paid in June?", "no", "yes", "The bonus is paid in March."),
-        ("Are contractors eligible?", "no", "yes", "Contractors aren't eligible."),
-    ],
-)
-def test_a_yes_or_no_is_cited_only_with_a_sentence_that_agrees(question, right, wrong, text):
-    passage = f"Lunch is at noon. {text}"
-    assert quotes(right, passage, question=question) == [text]
-    assert quotes(wrong or "", passage, question=question) == []
+@pytest.mark.parametrize("said", ["No.", "yes", "True"])
+def test_the_word_yes_or_no_in_a_passage_is_no_verdict(said):
+    assert quotes(said, "Yes, it is true that no dogs may come.", question="Is it raining?") == []
 
 
 def test_an_answer_that_is_the_title_quotes_the_sentence_on_the_question():

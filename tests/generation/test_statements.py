@@ -47,6 +47,7 @@ def hit(text, title=""):
         ("Is the kettle in stock?", KETTLE, None),
         ("Can I work from home four days a week?", HOME, False),
         ("Can I work from Spain for two months?", ABROAD, None),
+        ("Is the payment by cheque?", "Payment: ☐ Cheque ☒ Bank transfer", False),
         ("Can I take a sabbatical?", SABBATICAL, None),
         ("does my term just renew by itself", "Term renewals are not automatic.", False),
         ("i make $191,900, can i still get overtime", CAP, False),

@@ -1,4 +1,4 @@
-"""Verdicts from a toy generator, whose opinion of each text is given."""
+"""Verdicts from a toy generator, whose opinion of each text is given, and the default checker."""
 
 import math
 from concurrent.futures import CancelledError
@@ -24,15 +24,21 @@ VOCABULARY = list(dict.fromkeys(WORDS.replace(".", " .").split()))
 YES, NO, UNSURE, ASTRAY = (0.9, 0.05, 0.05), (0.05, 0.9, 0.05), (0.1, 0.1, 0.8), (0.001,) * 3
 NONE = "not_enough_information"
 LIMIT = 100
+HOME = "You may work from home on up to three days a week. Teams meet in the office on Tuesdays."
+HOLIDAY = "Every employee has 28 days of paid holiday a year. Up to five unused days carry over."
+BONUS = "The signing bonus for a senior engineer is 9,000 euros."
 
 
 class Toy(OnnxGenerator):
-    """Replies as the first of its opinions whose text is in the premise."""
+    """Replies as the first of its opinions whose text is in the premise.
+
+    `back` is its reply when the claim is the premise.
+    """
 
     name, rules = "toy", TokenRules(start=3, end=3)
 
-    def __init__(self, tokenizer, opinions, tasks=ALL_TASKS):
-        self.tokenizer, self.opinions, self.prompts = tokenizer, opinions, []
+    def __init__(self, tokenizer, opinions, tasks=ALL_TASKS, back=NO):
+        self.tokenizer, self.opinions, self.prompts = tokenizer, opinions | {CLAIM: back}, []
         self.traits, self.format = Traits(tasks=tasks), InstructionFormat(tokenizer, LIMIT, None)
 
     def judge(self, retrieved, **options):
@@ -87,10 +93,14 @@ def verify(tokenizer):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_verdict_is_the_brute_force_marginal(verify, seed):
     random = np.random.default_rng(seed)
-    texts = [f"Leave lasts {word}." for word in ("Gulls", "nest", "on", "pier")]
+    texts = [f"Leave lasts 20 weeks {word}." for word in ("Gulls", "nest", "on", "pier")]
     prior, table = random.dirichlet([1] * 4), random.dirichlet([0.4] * 3, 4)
     verdict = verify(dict(zip(texts, table, strict=True)), texts, prior)
 
+    weights = [
+        each * (10 if max(row[:2]) >= 0.95 else 1) for each, row in zip(prior, table, strict=True)
+    ]
+    prior = np.divide(weights, sum(weights))
     marginal = [sum(prior[z] * table[z][y] for z in range(4)) for y in range(3)]
     y = marginal.index(max(marginal))
     y = y if table[:, y].max() >= 0.7 else 2
@@ -123,15 +133,41 @@ def test_a_contradiction_is_shown_however_small_its_prior(verify):
     assert [each.posterior is None for each in verdict.passages] == [False, True, False]
 
 
-@pytest.mark.parametrize("relevant", [True, None])
-def test_a_passage_on_another_subject_refutes_nothing(verify, relevant):
-    def checked(claim):
-        return verify({FALSE: NO}, [FALSE], claim=claim, relevant=relevant)
+def test_a_sure_passage_outweighs_likelier_ones_that_leave_the_claim_open(verify):
+    texts, prior = ["Ask about leave.", FALSE], [0.8, 0.2]
+    assert verify({FALSE: (0.01, 0.98, 0.01)}, texts, prior).label == "refutes"
+    assert verify({FALSE: (0.1, 0.8, 0.1)}, texts, prior).label == NONE
 
-    assert checked("Our leave lasts 10 weeks.").label == "refutes"
-    other = checked("Our sabbatical leave lasts 10 weeks.")
-    assert (other.label, other.citations, other.opposing) == (NONE, [], [])
-    assert other.probabilities.refutes < 0.25
+
+def test_a_refutation_must_hold_both_ways(tokenizer):
+    verdict = Toy(tokenizer, {FALSE: NO}, back=(0.01, 0.01, 0.98)).judge(found([FALSE]))
+    assert (verdict.label, verdict.citations, verdict.probabilities.refutes) == (NONE, [], 0)
+
+
+def test_a_passage_without_the_claims_number_does_not_support_it(verify):
+    assert verify({FALSE: YES}, [FALSE]).label == NONE
+
+
+@pytest.fixture(scope="module")
+def default():
+    return Rag()
+
+
+@pytest.mark.parametrize(
+    ("claim", "text", "label"),
+    [
+        ("I can work from home two days a week.", HOME, NONE),
+        ("Staff can work from home two days a week.", HOME, NONE),
+        ("I can work from home four days a week.", HOME, "refutes"),
+        ("Every employee has 10 days of paid sick leave.", HOLIDAY, NONE),
+        ("Every employee has 10 days of paid holiday.", HOLIDAY, "refutes"),
+        ("Staff get 28 days of paid vacation.", HOLIDAY, "supports"),
+        ("A senior engineer earns 90,000 euros.", BONUS, NONE),
+        ("Gateway 3.1 requires Java 11.", "Gateway 2.1 requires Java 8.", NONE),
+    ],
+)
+def test_a_limit_or_a_neighbouring_subject_refutes_nothing(default, claim, text, label):
+    assert default.judge(found([text], claim=claim)).label == label
 
 
 @pytest.mark.parametrize(
@@ -169,7 +205,7 @@ def test_a_generator_that_cannot_follow_the_prompt_is_refused(tokenizer, verify)
 
 def test_a_passage_that_leads_the_generator_astray_settles_nothing(verify):
     verdict = verify({FALSE: ASTRAY, "door": YES}, [FALSE])
-    assert verdict.probabilities.not_enough_information == pytest.approx(0.998)
+    assert verdict.probabilities.not_enough_information == pytest.approx(0.999)
 
 
 def test_a_cancelled_check_stops_after_the_current_pass(tokenizer):

@@ -23,7 +23,8 @@ DOCUMENTS = [
 
 @pytest.fixture(scope="module")
 def rag(opensearch_url):
-    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url, generator=CHAT) as rag:
+    name = f"test-{uuid.uuid4().hex[:12]}"
+    with Rag(name, url=opensearch_url, generator=CHAT, checker="none") as rag:
         rag.ingest(DOCUMENTS)
         yield rag
         rag.drop()

@@ -90,9 +90,11 @@ def test_labels_in_another_order_and_another_kind_of_attention(small):
     np.testing.assert_allclose(ours, logits.softmax(1)[:, [2, 0, 1]], atol=1e-4)
 
 
-def test_a_classifier_of_other_labels_is_refused(tmp_path):
-    with pytest.raises(ModelError, match="Choose an inference"):
-        export_checker(str(tmp_path), str(tiny(tmp_path, {0: "sad", 1: "calm", 2: "glad"})))
+def test_a_classifier_of_other_labels_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAG_OPENSEARCH_CACHE", str(tmp_path / "cache"))
+    name = tiny(tmp_path, {0: "sad", 1: "calm", 2: "glad"})
+    with pytest.raises(ModelError, match=r"export the checker .* Choose an inference"):
+        Rag(checker=name).handle.models.checker()
 
 
 def test_a_long_passage_is_cut_and_a_long_claim_refused(checker):

@@ -164,13 +164,14 @@ def test_the_library_refuses_what_is_no_claim(rag):
 
 
 def test_the_caller_hears_of_an_unsuited_generator(api, rag, monkeypatch):
-    monkeypatch.setattr(rag.handle.models.generator(), "traits", Traits())
+    monkeypatch.setattr(rag.handle.models, "checker_for", lambda _asker: None)
     assert "instruction-tuned" in api.post("/v1/verify", INTERN, 501, claim=UNPAID)
 
 
 def test_claims_and_questions_share_a_batch_and_end_apart(serve, brake, rag, monkeypatch):
     api, generator, too_long = serve(), rag.handle.models.generator().model, f"{UNPAID} " * 12
     monkeypatch.setattr(generator, "format", replace(generator.format, max_tokens=110))
+    monkeypatch.setattr(rag.handle.models, "checker_for", lambda _asker: generator)
     with ThreadPoolExecutor(4) as pool:
         pool.submit(api.post, "/v1/verify", RECRUITER, claim=UNPAID)
         assert brake.holding.wait(60)

@@ -73,7 +73,8 @@ def opened(rag, trained, opensearch_url):
 
 @pytest.fixture(scope="module")
 def served(opened):
-    return opened()
+    """With no checker, claims reach the generator too."""
+    return opened(checker="none")
 
 
 def test_it_reports_progress_and_a_gain_and_records_them(trained):
