@@ -1,162 +1,136 @@
-"""Wrong answers given, refusals and calibration on dev; with --fit 1, a fit on train."""
+"""Refusals and wrong answers on dev, with each set left out of the fit; with --fit 1, the fit.
+
+Each set's option is its number of questions, and 0 leaves it out.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from benchmarks.support.harness import ASKER, DATA, Run, percent, rate, ratio, table
-from rag_opensearch import Answer, Decoding, Rag
-from rag_opensearch.calibration import DEFAULT_CALIBRATION, SHIPPED, SIGNALS, Calibration
+from benchmarks.answers import with_rules
+from benchmarks.support.harness import ASKER, DATA, Run, rate, table
+from rag_opensearch import Rag
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration, Logistic
 from rag_opensearch.evaluation import Question, calibrating
-from rag_opensearch.evaluation.metrics import (
-    calibration_error,
-    contains,
-    exact_match,
-    is_right,
-    share,
-)
+from rag_opensearch.evaluation.calibrating import Example
+from rag_opensearch.evaluation.metrics import calibration_error
 
-ARGUMENTS = DATA | {
-    "--nq": 300,
-    "--squad2": 400,
-    "--covidqa": 200,
-    "--questions": 40,
-    "--fit": 0,
-    "--profile": "default",
-    "--generator": "",
-}
+SIZES = {"nq": 150, "squad2": 120, "covidqa": 50, "handbook": 120}
+SIZES |= {"emanual": 60, "mtrag": 80, "or-sharc": 50}
+ARGUMENTS = DATA | {f"--{name}": size for name, size in SIZES.items()}
+ARGUMENTS |= {"--fit": 0, "--profile": "default", "--generator": ""}
+# Which questions are asked again without their gold pages. Elsewhere another page often answers.
+HIDDEN_EVERY = {"nq": 1, "covidqa": 2, "handbook": 3, "or-sharc": 3}
+# Their references are one of many wordings, so an excerpt is right if it is from the gold page.
+BY_PAGE = ("emanual", "mtrag", "or-sharc")
 REFUSALS = 0.1
+GATE_REFUSALS = 0.08
+"""The share of right answers that a gate gives up."""
 LEAST_CONFIDENCE = 0.05
-SETS = ("nq", "squad2", "covidqa")
+NOTHING = Logistic(bias=0.0, weights={}, threshold=0.0)
 
 
 @dataclass(frozen=True)
 class Asking:
     dataset: str
-    number: int
-    question: Question
     answerable: bool
-    answer: Answer
-    """With no threshold."""
+    example: Example
 
     @property
-    def right(self) -> bool:
-        return not self.answer.abstained and is_right(self.answer.text, self.question.answers)
-
-    @property
-    def exact(self) -> bool:
-        return not self.answer.abstained and exact_match(self.answer.text, self.question.answers)
+    def is_clear(self) -> bool:
+        """Where another passage gave the right answer after all, it was not unanswerable."""
+        return self.answerable or not self.example.right
 
     def score(self, calibration: Calibration) -> float:
-        """Whether it is answerable, or 0 if it is declined on other grounds."""
-        answer = self.answer
-        if answer.abstained or answer.confidence < calibration.threshold:
-            return 0.0
-        return calibration.answerable.confidence(answer.signals)
+        """By how much it passes its threshold. Below 0 it is declined."""
+        signals, quoted = self.example.signals, self.example.quoted
+        if not signals or not (quoted or calibration.accepts(signals)):
+            return -1.0
+        model = calibration.excerpt if quoted else calibration.answerable
+        return model.confidence(signals) - model.threshold
 
 
-def models(run: Run) -> dict[str, str | None]:
-    """Signals are computed only for models in `SHIPPED`, so list a new one there before its fit."""
-    return {"profile": run.options.profile, "generator": run.options.generator or None}
+def ask(rag: Rag, dataset: str, number: int, question: Question, hidden: bool) -> Asking:
+    narrowing = calibrating.without(question.gold) if hidden else None
+    found = rag.retrieve(question.text, ASKER, filter=narrowing, history=question.history)
+    start = calibrating.starting_point(rag)
+    example = calibrating.example(rag, number, question, found, start, "auto")
+    if dataset in BY_PAGE and example.quoted and example.signals:
+        example = replace(example, right=found.hits[0].doc_id in question.gold)
+    return Asking(dataset, bool(question.answers) and not hidden, example)
 
 
-def askings(run: Run, dataset: str, split: str) -> Iterator[Asking]:
-    """An nq question is also asked with its gold passage left out of the search."""
-    rag = run.indexed(dataset, **models(run))
-    ask = partial(rag.ask, who=ASKER, decoding=Decoding(threshold=0))
-    for number, question in enumerate(run.questions(getattr(run.options, dataset), dataset, split)):
-        for hidden in (False, True) if dataset == "nq" else (False,):
-            narrowing = calibrating.without(question.gold) if hidden else None
-            answer = run.saved(
-                (dataset, number, hidden), partial(ask, question.text, filter=narrowing)
-            )
-            yield Asking(dataset, number, question, bool(question.answers) and not hidden, answer)
+def askings(run: Run, split: str) -> Iterator[Asking]:
+    models = {"profile": run.options.profile, "generator": run.options.generator or None}
+    for dataset in SIZES:
+        if not (count := getattr(run.options, dataset.replace("-", "_"))):
+            continue
+        asked = run.questions(count, dataset, split)
+        if dataset == "or-sharc":
+            asked = [question for question, _ in with_rules(run, dataset, split)[:count]]
+        with run.indexed(dataset, **models) as rag:
+            for number, question in enumerate(asked):
+                hides = question.answers and number % HIDDEN_EVERY.get(dataset, 1) == 0
+                for hidden in (False, True) if hides and dataset in HIDDEN_EVERY else (False,):
+                    measure = partial(ask, rag, dataset, number, question, hidden)
+                    yield run.saved((split, dataset, number, hidden), measure)
 
 
-def refusing(confidences: Sequence[float]) -> float:
-    """The highest threshold that refuses no more than the allowed share of these."""
-    return sorted(confidences)[int(REFUSALS * len(confidences))]
+def refusing(scores: Sequence[float], share: float = REFUSALS) -> float:
+    """The highest threshold that refuses no more than this share of them."""
+    return sorted(scores)[int(share * len(scores))]
 
 
-def fit(asked: Sequence[Asking]) -> None:
-    """Prints the two rows of a shipped calibration."""
-    start = replace(DEFAULT_CALIBRATION, bias=0.0, weights=dict.fromkeys(SIGNALS, 0.0))
-    right = [calibrating.Example(each.number, each.answer.signals, each.right) for each in asked]
-    confidence = replace(calibrating.fit_weights(right, start), threshold=LEAST_CONFIDENCE)
-    # Where another passage gave the right answer after all, it is no unanswerable question.
-    clear = [each for each in asked if each.answerable or not each.exact]
-    examples = [calibrating.Example(e.number, e.answer.signals, e.answerable) for e in clear]
-    scores = [
-        (each, score if score and confidence.accepts(each.answer.signals) else 0.0)
-        for each, score in zip(clear, calibrating.held_out(examples, start).tolist(), strict=True)
+def gate(examples: Sequence[Example]) -> Logistic:
+    scores = zip(calibrating.held_out(examples, NOTHING).tolist(), examples, strict=True)
+    threshold = refusing([score for score, each in scores if each.right], GATE_REFUSALS)
+    return replace(calibrating.fit_weights(examples, NOTHING), threshold=threshold)
+
+
+def fit(asked: Sequence[Asking]) -> Calibration:
+    clear = [each for each in asked if each.is_clear and each.example.signals]
+    phrases = [each for each in clear if not each.example.quoted]
+    start = replace(DEFAULT_CALIBRATION, bias=0.0, weights={}, threshold=LEAST_CONFIDENCE)
+    # A gate learns what has no answer, and not what was answered badly.
+    due = [each.example for each in clear if each.example.right or not each.answerable]
+    return replace(
+        calibrating.fit_weights([each.example for each in phrases], start),
+        answerable=gate([each for each in due if not each.quoted]),
+        excerpt=gate([each for each in due if each.quoted]),
+    )
+
+
+def row(own: Sequence[Asking], calibration: Calibration) -> list[object]:
+    yes, no = ([each for each in own if each.answerable is side] for side in (True, False))
+    yes_scores = [each.score(calibration) for each in yes]
+
+    def wrong(least: float) -> str:
+        return rate([-1 < e.score(calibration) >= least and not e.example.right for e in no])
+
+    given = [each.example for each in own if each.score(calibration) >= 0]
+    models = {True: calibration.excerpt, False: calibration}
+    confidences = [models[each.quoted].confidence(each.signals) for each in given]
+    return [
+        f"{len(yes)}, {len(no)}",
+        rate([score < 0 for score in yes_scores]),
+        wrong(0),
+        wrong(refusing(yes_scores)),
+        f"{calibration_error(confidences, [each.right for each in given]):.2f}",
     ]
-    threshold = min(
-        refusing([score for each, score in scores if each.dataset == name and each.answerable])
-        for name in SETS[:2]
-    )
-    for model in confidence, replace(calibrating.fit_weights(examples, start), threshold=threshold):
-        print(tuple(round(n, 2) for n in (model.bias, *model.weights.values(), model.threshold)))
-
-
-def report(asked: Sequence[Asking], shipped: Calibration) -> None:
-    rows, calibration = [], []
-    for name in dict.fromkeys(each.dataset for each in asked):
-        own = [each for each in asked if each.dataset == name]
-        yes, no = ([each for each in own if each.answerable is side] for side in (True, False))
-        limits = {
-            "as shipped": shipped.answerable.threshold,
-            "refusing 10% of these": refusing([each.score(shipped) for each in yes]),
-        }
-        policies = {"none": lambda each: not each.answer.abstained} | {
-            f"{label} ({least:.2f})": lambda each, least=least: 0 < each.score(shipped) >= least
-            for label, least in limits.items()
-        }
-        for label, given in policies.items():
-            refused = share([not given(each) for each in yes])
-            exact = share([given(each) and each.exact for each in yes])
-            wrong = share([given(each) and not each.exact for each in no]) if no else None
-            rows.append(
-                [name, label, f"{len(yes)}, {len(no)}", *map(percent, (refused, exact, wrong))]
-            )
-        answered = [each for each in own if not each.answer.abstained]
-        right = [each.right for each in answered]
-        errors = (
-            calibration_error([getattr(each.answer, field) for each in answered], right)
-            for field in ("confidence", "probability")
-        )
-        quoted = [
-            contains(each.answer.citations[0].quote, str(each.answer.text))
-            for each in answered
-            if each.right
-        ]
-        calibration.append([name, len(answered), *(f"{e:.3f}" for e in errors), rate(quoted)])
-    table(["Set", "Threshold", "Answerable, not", "Refused", "EM", "Unanswerable, wrong"], rows)
-    table(
-        ["Set", "Answers", "Calibration error", "Of the probability", "Right and quoted"],
-        calibration,
-    )
-
-
-def time_checks(run: Run, rag: Rag, questions: Sequence[Question]) -> None:
-    methods = {
-        name: partial(rag.ask, who=ASKER, decoding=Decoding(calibrated=name == "on"))
-        for name in ("on", "off")
-    }
-    _, seconds = run.interleaved("checks", methods, [question.text for question in questions])
-    times = ratio(seconds["on"], seconds["off"])
-    print(f"{len(questions)} asks, {np.mean(seconds['on']):.2f} s each: {times} times unchecked")
 
 
 def main(run: Run) -> None:
-    options = run.options
-    split = "train" if options.fit else "dev"
-    asked = [e for name in SETS if getattr(options, name) for e in askings(run, name, split)]
-    if options.fit:
-        fit(asked)
-    elif asked:
-        names = Rag(**models(run)).model_names()
-        report(asked, next(each for each in SHIPPED if (each.generator, each.reranker) == names))
-    if options.questions and not options.fit:
-        time_checks(run, run.indexed(**models(run)), run.questions(options.questions))
+    train = list(askings(run, "train"))
+    if run.options.fit:
+        fitted = fit(train)
+        for model in fitted, fitted.answerable, fitted.excerpt:
+            numbers = (model.bias, *(model.weights[name] for name in SIGNALS), model.threshold)
+            print(f"{tuple(round(number, 2) for number in numbers)},")
+        return
+    dev, rows = list(askings(run, "dev")), []
+    for name in dict.fromkeys(each.dataset for each in dev):
+        own = [each for each in dev if each.dataset == name]
+        rows.append([name, "Left out", *row(own, fit([e for e in train if e.dataset != name]))])
+        rows.append([name, "In the fit", *row(own, fit(train))])
+    header = ["Set", "Its train split", "Answerable, not", "Refused", "Unanswerable, wrong"]
+    table([*header, "That, at 10% refused", "Calibration error"], rows)

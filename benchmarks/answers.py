@@ -124,16 +124,16 @@ def overlap(run: Run, dataset: str) -> None:
     )
 
 
-def with_rules(run: Run, dataset: str) -> list[tuple[Question, str]]:
+def with_rules(run: Run, dataset: str, split: str) -> list[tuple[Question, str]]:
     """The yes-or-no questions that stand alone, each with the text that decides it."""
     texts = {document.id: document.text for document in run.documents(dataset)}
-    rows = (row.fields for row in read_rows(run.file(dataset, run.options.split), "utf-8"))
+    rows = (row.fields for row in read_rows(run.file(dataset, split), "utf-8"))
     return [
         (
             replace(question, text=f"{row.get('scenario', '')} {question.text}".strip()),
             row.get("explanation") or texts[question.gold[0]],
         )
-        for question, row in zip(run.questions(None, dataset, run.options.split), rows, strict=True)
+        for question, row in zip(run.questions(None, dataset, split), rows, strict=True)
         if question.kind == "yes/no" and not question.history
     ]
 
@@ -151,7 +151,7 @@ def judged(question: Question, attempt: Attempt, rule: str) -> str:
 
 
 def verdicts(run: Run, dataset: str) -> None:
-    asked, rules = zip(*with_rules(run, dataset), strict=True)
+    asked, rules = zip(*with_rules(run, dataset, run.options.split), strict=True)
     given = replies(run, dataset, asked)
     marks = [judged(*reply, rule) for reply, rule in zip(given, rules, strict=False)]
     show(run, dataset, given, marks)

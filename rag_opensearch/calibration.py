@@ -8,8 +8,16 @@ from typing import Any, Final
 from rag_opensearch.errors import IncompatibleIndexError
 
 FORMAT: Final = 3
-# Word overlap, title match, answer length and the reranker's margin each gained nothing clear.
-SIGNALS: Final = ("relevance", "log_probability", "agreement", "unanswerable", "off_topic")
+# Word overlap, title match, answer length and a second prompt each gained nothing clear.
+SIGNALS: Final = (
+    "relevance",
+    "log_probability",
+    "agreement",
+    "unanswerable",
+    "off_topic",
+    "own_case",
+    "lead",
+)
 _FIRST_SIGNALS: Final = SIGNALS[:4]
 """Every stored calibration has these."""
 
@@ -54,10 +62,6 @@ class Calibration(Logistic):
     """For answers in the source's own sentences. Without it, a shipped one serves. Format 3."""
 
     @property
-    def asks_checker(self) -> bool:
-        return any(each.weights["off_topic"] for each in (self, self.answerable) if each)
-
-    @property
     def stored(self) -> dict[str, Any]:
         return {"format": FORMAT, **asdict(self)}
 
@@ -81,19 +85,22 @@ class Calibration(Logistic):
         return cls(**fields)
 
 
-def _shipped(
-    generator: str, reranker: str, right: tuple[float, ...], answerable: tuple[float, ...]
-) -> Calibration:
-    """Each tuple has the bias, a weight for each signal, and the threshold."""
+def _shipped(generator: str, reranker: str, *rows: tuple[float, ...]) -> Calibration:
+    """A row for a phrase, its gate and an excerpt: the bias, each weight and the threshold."""
 
     def fields(bias: float, *rest: float) -> dict[str, Any]:
         weights = dict(zip(SIGNALS, rest[:-1], strict=False))
         return {"bias": bias, "weights": weights, "threshold": rest[-1]}
 
-    gate = Logistic(**fields(*answerable))
-    reading: dict[str, Any] = {"one_pass": True, "keeps_doubt": True}
+    gate, *excerpt = (Logistic(**fields(*row)) for row in rows[1:])
     return Calibration(
-        generator=generator, reranker=reranker, answerable=gate, **reading, **fields(*right)
+        generator=generator,
+        reranker=reranker,
+        answerable=gate,
+        one_pass=True,
+        keeps_doubt=True,
+        excerpt=next(iter(excerpt), None),
+        **fields(*rows[0]),
     )
 
 
@@ -103,11 +110,9 @@ _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",
     _ENGLISH,
-    (-1.31, 0.09, 0.8, 0.79, -0.38, -0.01, 0.05),
-    (-0.82, 0.17, -0.22, -0.11, -0.51, 0.38),
-)
-DEFAULT_EXCERPT: Final = Logistic(
-    bias=1.4, weights={"relevance": 0.32, "unanswerable": -0.8}, threshold=0.5
+    (-1.32, 0.1, 1.39, 0.18, -0.28, -1.73, 0.26, 0.24, 0.05),
+    (-1.1, 0.2, 0.8, -0.33, -0.34, -1.99, 0.95, 0.23, 0.41),
+    (0.1, 0.2, -0.03, 0.0, -0.6, 0.0, 0.29, 0.11, 0.41),
 )
 SHIPPED: Final = (
     DEFAULT_CALIBRATION,

@@ -19,8 +19,9 @@ from rag_opensearch.evaluation.metrics import (
     share,
 )
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.generation.forms import kind_of
 from rag_opensearch.rag import Rag
-from rag_opensearch.settings import Decoding
+from rag_opensearch.settings import Decoding, Length
 from rag_opensearch.types import Filter, Hit, Notify, Retrieved
 
 TEMPERATURES: Final = (1.0, 0.7, 1.4, 0.5, 2.0, 0.35, 3.0)
@@ -48,6 +49,8 @@ class Example:
     question: int
     signals: Mapping[str, float]
     right: bool
+    quoted: bool = False
+    """It is in the source's own sentences, which have a model of their own."""
 
 
 @dataclass(frozen=True)
@@ -108,16 +111,14 @@ def calibrate(
     _check_enough(len(asked), "questions")
     retrievals = _retrieve_all(rag, asked, reader, hide, notify)
     start = present or starting_point(rag, _temperature(retrievals, asked))
-    examples = _examples(rag, retrievals, asked, start, notify)
+    examples = _examples(rag, retrievals, asked, start, notify, "short" if present else "auto")
     if present:
         examples = _leading_back(examples)
         fitted = loosened(present, examples)
         confidences = np.array([fitted.confidence(e.signals) if e.signals else 0 for e in examples])
     else:
         _check_enough(sum(bool(each.signals) for each in examples), "answers with a citation")
-        confidences = held_out(examples, start)
-        threshold = _choose_threshold(confidences, examples, error_rate)
-        fitted = replace(fit_weights(examples, start), threshold=threshold)
+        fitted, confidences = _fit_both(examples, start, error_rate)
     changed = fitted != present
     if save and changed:
         rag.set_calibration(fitted)
@@ -145,6 +146,23 @@ def calibrate(
         curve=risk_coverage(confidences, right),
         changed=changed,
     )
+
+
+def _fit_both(
+    examples: Sequence[Example], start: Calibration, error_rate: float
+) -> tuple[Calibration, _Numbers]:
+    """Fit phrases and excerpts apart, under one threshold. With each held-out confidence."""
+    excerpt = start.excerpt or DEFAULT_CALIBRATION.excerpt
+    assert excerpt is not None
+    phrases, quoted = ([e for e in examples if e.quoted is side] for side in (False, True))
+    is_quoted, confidences = np.array([e.quoted for e in examples]), np.zeros(len(examples))
+    confidences[~is_quoted] = held_out(phrases, start)
+    confidences[is_quoted] = held_out(quoted, excerpt)
+    threshold = _choose_threshold(confidences, examples, error_rate)
+    # Facts alone say nothing of how sure an excerpt must be.
+    if any(each.right for each in quoted):
+        excerpt = replace(fit_weights(quoted, excerpt), threshold=threshold)
+    return replace(fit_weights(phrases, start), threshold=threshold, excerpt=excerpt), confidences
 
 
 def loosened(present: Calibration, examples: Sequence[Example]) -> Calibration:
@@ -278,12 +296,20 @@ def widest(curve: Sequence[Point], error_rate: float) -> Point | None:
 
 
 def example(
-    rag: Rag, number: int, question: Question, found: Retrieved, calibration: Calibration
+    rag: Rag,
+    number: int,
+    question: Question,
+    found: Retrieved,
+    calibration: Calibration,
+    length: Length = "short",
 ) -> Example:
-    decoding = Decoding(threshold=0, length="short")
+    """A fact is judged by its phrase, even where the asker would be shown more."""
+    quoted = length != "short" and kind_of(found.question) != "fact"
+    decoding = Decoding(threshold=0, length=length if quoted else "short")
     answer = rag.answer(replace(found, calibrations=(calibration,)), decoding=decoding)
     right = not answer.abstained and answers_rightly(answer, question)
-    return Example(number, answer.signals, right)
+    # The checker can rule an answer out, whatever its signals.
+    return Example(number, answer.signals if answer.confidence else {}, right, quoted)
 
 
 def without(doc_ids: Sequence[str]) -> Filter:
@@ -322,11 +348,16 @@ def _temperature(retrievals: _Retrievals, asked: Sequence[Question]) -> float:
 
 
 def _examples(
-    rag: Rag, retrievals: _Retrievals, asked: Sequence[Question], start: Calibration, notify: Notify
+    rag: Rag,
+    retrievals: _Retrievals,
+    asked: Sequence[Question],
+    start: Calibration,
+    notify: Notify,
+    length: Length = "short",
 ) -> list[Example]:
     examples = []
     for done, (number, found) in enumerate(retrievals, 1):
-        examples.append(example(rag, number, asked[number], found, start))
+        examples.append(example(rag, number, asked[number], found, start, length))
         notify(f"Answered {done:,} of {len(retrievals):,}")
     return examples
 

@@ -2,23 +2,31 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 from typing import Final
 
 from rag_opensearch.calibration import Calibration, Logistic
 from rag_opensearch.generation.citations import cited_hit
+from rag_opensearch.generation.forms import Kind, is_personal
 from rag_opensearch.generation.mixture import Mixture
-from rag_opensearch.generation.statements import bears_out
+from rag_opensearch.generation.statements import BORNE_OUT, bears_out, speaks_of
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker
+from rag_opensearch.retrieval.ranking import UNRELATED
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains
-from rag_opensearch.types import Answer, Hit
+from rag_opensearch.text import contains, keywords, names_in
+from rag_opensearch.types import HEADING_SEPARATOR, Answer, Hit
+from rag_opensearch.values import values_in
 
 # One wording whether the fact is forbidden, absent, or the index is empty for this asker.
 NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
 UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
 # Log signals are clipped here, as a larger value tells nothing more.
 _LOG_LIMIT: Final = 10.0
+# Everyday wording lowers every passage's score, but leaves the right one ahead of the fifth.
+_RIVAL: Final = 4
+_LEAD_LIMIT: Final = 8.0
+_ON_TOPIC: Final = 0.15
 
 
 def checked(
@@ -28,59 +36,84 @@ def checked(
     decoding: Decoding,
     checker: Checker | None,
 ) -> Steps[Answer]:
-    """The answer with its calibrated confidence, or an abstention."""
+    """The generator's answer with its calibrated confidence, or an abstention."""
     if decoding.abstain and not answer.citations:
         return abstention(UNSUPPORTED)
-    if calibration:
-        found = yield from signals(mixture, answer, checker if calibration.asks_checker else None)
-        confidence = min(calibration.confidence(found), _share_among_cited_answers(answer))
-        answer = replace(answer, confidence=confidence, signals=found)
-    if decoding.abstain and _is_doubtful(answer, calibration, decoding):
-        return abstention(UNSUPPORTED)
     unread = math.fsum(each.prior for each in answer.passages if each.posterior is None)
-    return replace(answer, unread_mass=unread, method=mixture.method)
+    answer = replace(answer, unread_mass=unread, method=mixture.method)
+    if not (decoding.calibrated and answer.passages and answer.form == "phrase"):
+        return _unless_doubtful(answer, decoding)
+
+    hit, text = cited_hit(answer.passages, answer.citations), answer.text or ""
+    # One figure passes for another more easily than a name does, and does more harm.
+    is_amount = any(value.is_amount for value in values_in(text))
+    borne_out = 1.0
+    if answer.citations and (calibration or is_amount):
+        quote = hit.part(answer.citations[0].start - hit.start, answer.citations[0].end - hit.start)
+        borne_out = yield from bears_out(checker, mixture.retrieved.question, text, quote, hit)
+    is_doubted = False
+    if calibration:
+        agreement = math.fsum(e.prior for e in answer.passages if contains(e.hit.text, text))
+        found = yield from _signals(mixture, answer, hit, "fact")
+        found |= {"agreement": agreement, "off_topic": 1 - borne_out}
+        confidence = min(calibration.confidence(found), _share_among_cited_answers(answer))
+        answer, gate = replace(answer, confidence=confidence, signals=found), calibration.answerable
+        is_doubted = confidence < calibration.threshold or bool(gate and not gate.accepts(found))
+    if is_amount and borne_out < BORNE_OUT:
+        answer, is_doubted = replace(answer, confidence=0.0), True
+    return _unless_doubtful(answer, decoding, is_doubted)
 
 
 def checked_excerpt(
-    mixture: Mixture, answer: Answer, model: Logistic, decoding: Decoding
+    mixture: Mixture,
+    answer: Answer,
+    kind: Kind,
+    model: Logistic,
+    decoding: Decoding,
+    checker: Checker | None,
 ) -> Steps[Answer]:
     """As `checked`, for the source's own sentences. They are the mixture's one passage."""
-    (read,) = mixture.retrieved.hits
-    found = yield from _signals(mixture, answer, read, agreement=answer.confidence)
+    question, (shown,) = mixture.retrieved.question, mixture.retrieved.hits
+    found = yield from _signals(mixture, answer, shown, kind)
     confidence = model.confidence(found)
-    least = model.threshold if decoding.threshold is None else decoding.threshold
-    if decoding.abstain and confidence < least:
-        return abstention(UNSUPPORTED)
-    return replace(answer, confidence=confidence, signals=found)
-
-
-def signals(mixture: Mixture, answer: Answer, checker: Checker | None) -> Steps[dict[str, float]]:
-    """A value for each of `calibration.SIGNALS`. They are chosen to fail in different ways."""
-    hit, text = cited_hit(answer.passages, answer.citations), answer.text or ""
-    agreement = math.fsum(e.prior for e in answer.passages if contains(e.hit.text, text))
-    found = yield from _signals(mixture, answer, hit, agreement)
-    for quote in answer.citations[:1]:
-        part = hit.part(quote.start - hit.start, quote.end - hit.start)
-        borne_out = yield from bears_out(checker, mixture.retrieved.question, text, part, hit)
-        found["off_topic"] = 1 - borne_out
-    return found
-
-
-def _signals(
-    mixture: Mixture, answer: Answer, hit: Hit, agreement: float
-) -> Steps[dict[str, float]]:
-    no_answer = yield from mixture.no_answer(hit)
-    return {
-        "relevance": 0.0 if mixture.retrieved.relevant is None else hit.score,
-        "log_probability": math.log(max(answer.probability, math.exp(-_LOG_LIMIT))),
-        "agreement": agreement,
-        "unanswerable": min(max(no_answer, -_LOG_LIMIT), _LOG_LIMIT),
-        "off_topic": 0.0,
-    }
+    if kind != "yes-no":
+        confidence *= not _names_another(question, shown, [each.hit for each in answer.passages])
+    # A rule need not name the asker's own case, but it must name any other thing asked about.
+    elif found["unanswerable"] > 0 and not found["own_case"]:
+        confidence *= (yield from speaks_of(checker, question, shown)) >= _ON_TOPIC
+    answer = replace(answer, confidence=confidence, signals=found)
+    return _unless_doubtful(answer, decoding, confidence < model.threshold)
 
 
 def abstention(reason: str) -> Answer:
     return Answer(text=None, abstained=True, reason=reason, confidence=0.0)
+
+
+def _signals(mixture: Mixture, answer: Answer, hit: Hit, kind: Kind) -> Steps[dict[str, float]]:
+    """A value for each of `calibration.SIGNALS`. They are chosen to fail in different ways."""
+    found, no_answer = mixture.retrieved, (yield from mixture.no_answer(hit))
+    relevance = 0.0 if found.relevant is None else hit.score
+    scores = sorted((each.hit.score for each in answer.passages), reverse=True)
+    rival = scores[_RIVAL] if len(scores) > _RIVAL and found.relevant is not None else UNRELATED
+    own_case = kind in ("fact", "yes-no") and is_personal(found.question)
+    if own_case and kind == "yes-no":  # It finds no answer in a rule that must first be applied.
+        no_answer /= 2
+    return {
+        "relevance": relevance,
+        "log_probability": math.log(max(answer.probability, math.exp(-_LOG_LIMIT))),
+        "agreement": 0.0,
+        "unanswerable": min(max(no_answer, -_LOG_LIMIT), _LOG_LIMIT),
+        "off_topic": 0.0,
+        "own_case": float(own_case),
+        "lead": min(relevance - rival, _LEAD_LIMIT),
+    }
+
+
+def _unless_doubtful(answer: Answer, decoding: Decoding, is_doubted: bool = False) -> Answer:
+    """A caller's own threshold decides alone."""
+    if decoding.threshold is not None:
+        is_doubted = answer.confidence < decoding.threshold
+    return abstention(UNSUPPORTED) if decoding.abstain and is_doubted else answer
 
 
 def _share_among_cited_answers(answer: Answer) -> float:
@@ -89,12 +122,20 @@ def _share_among_cited_answers(answer: Answer) -> float:
     return answer.probability / (answer.probability + against) if against else 1.0
 
 
-def _is_doubtful(answer: Answer, calibration: Calibration | None, decoding: Decoding) -> bool:
-    if decoding.threshold is not None:
-        return answer.confidence < decoding.threshold
-    if calibration is None:
+def _names_another(question: str, shown: Hit, hits: list[Hit]) -> bool:
+    """Whether it asks for a named case that no passage has, as of Azure where they have S3.
+
+    A name can also be a mere detail, as of "a flight to Oslo". That of a case stands before a word
+    of the headings, or the passages are sections for other cases under the heading asked for.
+    """
+    asked, names = keywords(question), names_in(question) - {"m", "ve", "ll", "d"}
+    held = {word for hit in hits for word in keywords(f"{hit.context} {hit.text}")}
+    if not (missing := names - held) or all(word[0].isupper() for word in question.split()[1:3]):
         return False
-    gate = calibration.answerable
-    return answer.confidence < calibration.threshold or bool(
-        gate and not gate.accepts(answer.signals)
-    )
+    headed = set(keywords(shown.context))
+    if any(name in missing and word in headed for name, word in pairwise(asked)):
+        return True
+    above, _, own = (shown.place.heading or "").rpartition(HEADING_SEPARATOR)
+    cases = {h.place.heading for h in hits if (h.place.heading or "").startswith(f"{above} >")}
+    is_a_case = set(keywords(own)).isdisjoint(asked)
+    return len(cases) > 1 and is_a_case and len(set(asked).intersection(keywords(above))) > 1

@@ -35,7 +35,7 @@ _CONDITION: Final = re.compile(
 
 
 def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer | None:
-    """Its confidence is the prior of the passages that it quotes. None if all are only headings."""
+    """None if the passages are only headings. Its confidence is the prior of those it quotes."""
     spans = Spans(found, kind)
     picked = spans.matching()
     anchors = dict.fromkeys(picked, 1 / len(picked)) if picked else spans.anchors(reranker)
@@ -104,12 +104,15 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
     texts = list(map(written, runs))
     roles = {unit.role for run in runs for unit in run}
     # Without their headings, a comparison's sides could not be told apart.
-    labelled = kind in LONG and "row" not in roles and len({_label(run[0]) for run in runs}) > 1
+    labels = {_label(unit) for run in runs for unit in run}
+    labelled = kind in LONG and "row" not in roles and len(labels) > 1
     has_lines = roles != {"text"} and any("\n" in text for text in texts)
     is_block = labelled or has_lines or not roles.isdisjoint(("row", "code"))
     text, citations, kept = "", list[Citation](), list[Sentence]()
     for last, run, said in zip([None, *runs], runs, texts, strict=False):
-        if labelled and (last is None or _label(last[-1]) != _label(run[0])):
+        if labelled and run[0].role == "heading":
+            text += "\n\n" * bool(last)
+        elif labelled and (last is None or _label(last[-1]) != _label(run[0])):
             text = f"{text}\n\n{_label(run[0])}\n".lstrip()
         elif last and run[0].role in ("row", "header"):
             text += "\n"

@@ -61,7 +61,11 @@ _INNER_QUESTION: Final = re.compile(
     rf"\b(?:(?:how|what) (?:{_AUXILIARY}|to|now)\b|{_AUXILIARY} (?:i|we)\b).*"
 )
 _CHOICE: Final = re.compile(r" or (?!(?:not|more|less|any\w*)\b)")
-_PERSONAL: Final = re.compile(r"\b(?:i|im|my|me|we|our)\b")
+_ENGLISH: Final = re.compile(r"\b(?:the|of|for|with|and|any\w*|about|this|that|it|my)\b")
+# The "I" of "World War I" ends its sentence, and "i" and "me" are words of other languages too.
+_PERSONAL: Final = re.compile(
+    rf"\b(?:my|our|{_AUXILIARY} (?:i|we))\b|(?:^|\b(?:if|when) )(?:i|im|we) "
+)
 
 
 def kind_of(question: str) -> Kind:
@@ -79,11 +83,13 @@ def kind_of(question: str) -> Kind:
                 return "explanation" if kind == "yes-no" and _CHOICE.search(clause) else kind
     if re.search(rf"\b{_ASKING}\b", whole):
         return "fact"
-    has_mark = question.rstrip().endswith(("?", "\uff1f"))
-    if len(whole.split()) <= (2 if has_mark else _MAX_KEYWORDS):
+    # Without a word that asks, it names a topic or tells of a trouble. Or it is not English.
+    is_english = _ENGLISH.search(whole) is not None
+    is_asked = question.rstrip().endswith(("?", "\uff1f"))
+    if len(whole.split()) <= (2 if is_asked and not is_english else _MAX_KEYWORDS):
         return "keywords"
-    # Such as "My screen stays black."
-    return "explanation" if is_personal(question) and not has_mark else "fact"
+    is_sentence = is_english and question.rstrip().endswith(("?", ".", "!"))
+    return "explanation" if is_sentence or is_personal(question) else "fact"
 
 
 def is_personal(question: str) -> bool:

@@ -41,14 +41,12 @@ class Unit:
     indent: int
     """That of the line that it stands in."""
     place: Place
+    headings: tuple[str, ...]
+    """Those that it stands under, or is the last of."""
 
     @cached_property
     def size(self) -> int:
         return len(re.findall(r"[^\W_]+", self.text))
-
-    @cached_property
-    def headings(self) -> list[str]:
-        return self.place.heading.split(HEADING_SEPARATOR) if self.place.heading else []
 
     @property
     def leads_in(self) -> bool:
@@ -141,7 +139,13 @@ def _unit(hit: Hit, start: int, end: int, is_row: bool, last: Unit | None) -> Un
         # A page can start in the middle of a table.
         is_named = set(keywords(text)) <= set(keywords(place.columns or ""))
         role = "header" if last or is_named or not place.columns else role
-    return Unit(hit, start, end, text, role, joint, indent, place)
+    headings = last.headings if last else ()
+    if place.heading:
+        headings = tuple(place.heading.split(HEADING_SEPARATOR))
+    elif hashes := _HASHES.match(source):  # Markdown that came in a row has no places.
+        depth = hashes[0].count("#") - 1
+        headings = (*(*headings, *[""] * depth)[:depth], text)
+    return Unit(hit, start, end, text, role, joint, indent, place, headings)
 
 
 def _joint(

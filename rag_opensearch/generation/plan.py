@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Final, get_args
 
-from rag_opensearch.calibration import DEFAULT_EXCERPT, Calibration, Logistic
+from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration, Logistic
 from rag_opensearch.generation import answer as shape
 from rag_opensearch.generation import excerpt
 from rag_opensearch.generation.citations import as_verdict
@@ -52,18 +52,17 @@ class Plan:
         if self.mode != "no-retrieval" and (not found.hits or (abstain and usable is None)):
             return abstention(NOTHING_RELEVANT)
         found = usable or found
-        is_doubtful = abstain and found.relevant is False
-        may_quote = (
-            self.decoding.length != "short"
+        quotes = (
+            self.kind != "fact"
             and self.task != "sentences"
             and self.mode not in ("no-retrieval", "one-prompt")
         )
-        if is_doubtful and not (may_quote and self.excerpt_model and not found.bridge):
+        # Only a calibration that was fitted below the reranker's floor can judge an answer there.
+        is_fitted = self.task != "sentences" and self.calibration and self.calibration.excerpt
+        judge = self.excerpt_model if quotes else is_fitted
+        if abstain and found.relevant is False and not (judge and shape.near(found)):
             return abstention(NOTHING_RELEVANT)
-        # A doubtful passage is not cut down to a phrase.
-        if may_quote and (self.kind != "fact" or is_doubtful):
-            return (yield from self._quoted(found))
-        return (yield from self._generated(found))
+        return (yield from (self._quoted if quotes else self._generated)(found))
 
     def _generated(self, found: Retrieved) -> Steps[Answer]:
         decoding, calibration = self.decoding, self.calibration
@@ -91,7 +90,7 @@ class Plan:
 
     def _quoted(self, found: Retrieved) -> Steps[Answer]:
         """The source's own sentences, if the generator finds an answer in them."""
-        if self.decoding.abstain and not shape.near(found):
+        if self.decoding.abstain and not shape.near(found):  # Without a reranker there is no floor.
             return abstention(NOTHING_RELEVANT)
         if self.mode == "top-passage":
             found = replace(found, hits=found.hits[:1], log_prior=[0.0])
@@ -102,7 +101,9 @@ class Plan:
         if self.excerpt_model:
             alone = replace(found, hits=[shown], log_prior=[0.0])
             mixture = Mixture(self.generator, alone, "sequence", Decoding(), "answer")
-            answer = yield from checked_excerpt(mixture, answer, self.excerpt_model, self.decoding)
+            answer = yield from checked_excerpt(
+                mixture, answer, self.kind, self.excerpt_model, self.decoding, self.checker
+            )
         if self.kind == "yes-no" and self.decoding.length == "auto" and not answer.abstained:
             is_so = yield from verdict(self.checker, found.question, shown)
             return answer if is_so is None else excerpt.with_verdict(answer, is_so)
@@ -118,7 +119,7 @@ def plan_for(
         decoding = replace(decoding, abstain=False, calibrated=False)
     suited = [each for each in found.calibrations if each.generator == generator.name]
     calibration = suited[0] if suited and decoding.calibrated else None
-    excerpt_model = next((each.excerpt for each in suited if each.excerpt), DEFAULT_EXCERPT)
+    excerpt_model = next(each.excerpt for each in (*suited, DEFAULT_CALIBRATION) if each.excerpt)
 
     # The prompt must be the one that the calibration was fitted on, or the generator trained on.
     one_pass = (calibration and calibration.one_pass) or (

@@ -26,9 +26,8 @@ from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Citation, Hit
 
-BORNE_OUT: Final = 0.15
-"""Below this, `bears_out` is mostly right that the phrase answers something else."""
-_LIKELY: Final = 0.5
+BORNE_OUT: Final = 0.6
+"""On the train sets, 11 of the 12 amounts that `bears_out` put below this were wrong."""
 _EARLIER_SENTENCES: Final = 2
 _SURE: Final = 0.98
 # Even a rule without conditions seldom says "always", but one with them is far below this.
@@ -98,9 +97,19 @@ def bears_out(
         labels = yield from _judged(checker, statement, (quote.context, passage.text[at:end]))
         if labels is None:
             return 1.0
-        if (best := max(best, float(labels[SUPPORTS]))) >= _LIKELY:
+        if (best := max(best, float(labels[SUPPORTS]))) >= BORNE_OUT:
             break
     return best
+
+
+def speaks_of(checker: Checker | None, question: str, evidence: Hit) -> Steps[float]:
+    """The probability that the evidence is about what a yes-or-no question asks, either way."""
+    reworded, held = affirmed(question), keywords(f"{evidence.context} {evidence.text}")
+    # What is asked of a thing comes last.
+    if not reworded or set(keywords(reworded[1])[-1:]) <= set(held):
+        return 1.0
+    labels = yield from _judged(checker, reworded[1], (evidence.context, evidence.text))
+    return 1.0 if labels is None else float(labels[SUPPORTS] + labels[REFUTES])
 
 
 def _judged(

@@ -140,8 +140,10 @@ def test_a_comparison_has_both_sides_under_their_names(rag):
     assert all(part in answer.text for part in ("Basic plan\n", "5 GB", "Premium plan\n", "2 TB"))
 
 
-def test_a_heading_is_no_answer(rag):
-    answer = ask(rag, "stores", "How do I register an Azure repository?")
+@pytest.mark.parametrize("case", ["an Azure repository", "a repository on Azure"])
+def test_steps_for_other_cases_and_their_heading_are_no_answer(rag, case):
+    assert "repository-s3" in ask(rag, "stores", "How do I register an S3 repository?").text
+    answer = ask(rag, "stores", f"How do I register {case}?")
     assert answer.abstained
     assert answer.related[0].title == "Snapshots"
 
@@ -175,6 +177,7 @@ def test_a_verdict_comes_before_the_sentences_that_decide_it(rag):
     [
         ("kettle", "Is the kettle in stock?", "kettle"),
         ("staff hr", "How much does a senior engineer earn?", "pay"),
+        ("staff hr", "What is the salary of a senior engineer?", "pay"),
         ("staff", "How many public holidays are there?", "leave"),
     ],
 )
