@@ -105,7 +105,7 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
     roles = {unit.role for run in runs for unit in run}
     # Without their headings, a comparison's sides could not be told apart.
     labels = {_label(unit) for run in runs for unit in run}
-    labelled = kind in LONG and "row" not in roles and len(labels) > 1
+    labelled = kind in LONG and "row" not in roles and len(labels) > 1 and "" not in labels
     has_lines = roles != {"text"} and any("\n" in text for text in texts)
     is_block = labelled or has_lines or not roles.isdisjoint(("row", "code"))
     text, citations, kept = "", list[Citation](), list[Sentence]()
@@ -134,7 +134,7 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
 
 
 def _label(unit: Unit) -> str:
-    return unit.headings[-1] if unit.headings else unit.passage.title or unit.passage.doc_id
+    return unit.headings[-1] if unit.headings else unit.passage.title
 
 
 def _quote(units: Sequence[Unit], answer: Answer) -> Citation:

@@ -95,7 +95,9 @@ class Plan:
         if self.mode == "top-passage":
             found = replace(found, hits=found.hits[:1], log_prior=[0.0])
         if (answer := excerpt.excerpt(found, self.kind, self.reranker)) is None:
-            return abstention(UNSUPPORTED)
+            if self.decoding.abstain:
+                return abstention(UNSUPPORTED)
+            return (yield from self._generated(found))
         answer = replace(answer, method="top-passage" if self.mode == "top-passage" else "sequence")
         shown = excerpt.evidence(answer)
         if self.excerpt_model:
