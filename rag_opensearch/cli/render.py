@@ -13,6 +13,7 @@ from rag_opensearch.cli.terminal import one_line
 from rag_opensearch.settings import Chunking
 from rag_opensearch.text import without_markup
 from rag_opensearch.types import (
+    HEADING_SEPARATOR,
     Answer,
     Citation,
     EncoderIdentity,
@@ -39,6 +40,8 @@ _BAR_WIDTH: Final = 50
 _TEXT_WIDTH: Final = 96
 _INDENT: Final = "    "
 _OPENING_LENGTH: Final = 170
+# A passage's place names these already.
+_HEADINGS: Final = re.compile(r"\A(?:#{1,6} .*\n\s*)+")
 _LIST_MARK: Final = re.compile(r" *(?:(?:[-*+•]|\d+[.)]) +)?")
 _VERDICT_HEADLINES: Final = {
     "supports": "Supported.",
@@ -376,7 +379,7 @@ def _with_markers(reply: Answer) -> str:
 def _related(found: Sequence[Hit]) -> list[str]:
     lines = ["", "Related passages, which are not an answer:"] if found else []
     for hit in found:
-        opening = one_line(without_markup(hit.text))
+        opening = one_line(without_markup(_HEADINGS.sub("", hit.text)))
         if len(opening) > _OPENING_LENGTH:
             opening = textwrap.wrap(opening, _OPENING_LENGTH)[0] + " …"
         lines += [f"- {_place(hit)}", _indented(opening)]
@@ -387,7 +390,8 @@ def _place(passage: Hit | Citation) -> str:
     at = passage.place if isinstance(passage, Hit) else passage
     numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
     named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
-    where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, at.heading])))
+    heading = (at.heading or "").removeprefix(passage.title + HEADING_SEPARATOR)
+    where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, heading])))
     return one_line(f"{where} ({passage.doc_id}, {passage.start}-{passage.end})")
 
 

@@ -76,7 +76,8 @@ def test_no_line_of_a_document_passes_for_one_of_ours(end):
 
 @pytest.mark.parametrize("text", ["word " * 100, "語" * 500])
 def test_a_refusal_names_what_is_worth_reading_with_its_place_and_opening(text):
-    hit = Hit("a", "r", "Leave", text, 0, 500, 1.0, {}, (Place(0, page=3, heading="Rules"),))
+    places = (Place(0, page=3, heading="Leave > Rules"),)
+    hit = Hit("a", "r", "Leave", f"# Leave\n\n## Rules\n{text}", 0, 500, 1.0, {}, places)
     head, _, label, place, *opening = render.answer(
         Answer(None, True, "None.", 0.0, related=[hit])
     ).splitlines()

@@ -71,9 +71,10 @@ def test_a_refusal_offers_a_related_passage_that_opens(page):
 
 def test_a_related_passage_stays_text_and_fits_a_phone(visit, demo_url):
     page = visit(demo_url, viewport={"width": 320, "height": 568}, is_mobile=True)
-    hit = replace(passage("a", MARKUP).hit, title=MARKUP, places=(Place(0, page=2),))
+    places = (Place(0, page=2, heading=f"{MARKUP} > Rules"),)
+    hit = replace(passage("a", f"## Rules\n\n{MARKUP}").hit, title=MARKUP, places=places)
     answer_with(page, "Two", related=[hit, passage("W" * 300, "😀" * 300).hit])
-    expect(page.locator(".related h4").first).to_have_text(f"{MARKUP}page 2")
+    expect(page.locator(".related h4").first).to_have_text(f"{MARKUP}page 2, Rules")
     expect(page.locator(".opening")).to_have_text([MARKUP, "😀" * 170 + " …"])
     expect(page.locator("main img, main script")).to_have_count(0)
     assert page.evaluate(OVERFLOW) == 0

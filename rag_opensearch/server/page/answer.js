@@ -65,7 +65,7 @@ function relatedView(hits) {
     element(
       "li",
       {},
-      element("h4", {}, isolated(titleOf(hit)), placeView(hit.places[0])),
+      element("h4", {}, isolated(titleOf(hit)), placeView(hit)),
       element("p", { class: "opening", dir: "auto" }, opening(hit.text)),
       wholeTextView(hit, "Read it"),
     ),

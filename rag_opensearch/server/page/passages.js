@@ -49,7 +49,7 @@ function passageView({ hit, prior, posterior }, index, answer) {
       "div",
       { class: "passage-head" },
       badge(index),
-      element("h3", {}, isolated(titleOf(hit)), placeView(hit.places?.[0])),
+      element("h3", {}, isolated(titleOf(hit)), placeView(hit)),
       cited && element("span", { class: "tag" }, "Quoted"),
       element("code", { title: "Document id" }, isolated(hit.doc_id)),
     ),

@@ -5,12 +5,15 @@ import * as identity from "./identity.js";
 import { wrapRanges } from "./ranges.js";
 import * as service from "./service.js";
 
-/** `place` is a citation, or one of a hit's places. */
-export function placeView(place = {}) {
+/** Of a citation or a hit. Its title is not said again as a heading. */
+export function placeView(source) {
+  const place = source.places?.[0] ?? source;
+  const headings = (place.heading ?? "").split(" > ");
+  if (headings[0] === source.title) headings.shift();
   const named = ["page", "slide", "sheet", "row"]
     .filter((name) => place[name] != null)
     .map((name) => `${name} ${place[name]}`);
-  const words = [...named, place.heading].filter(Boolean).join(", ");
+  const words = [...named, headings.join(" > ")].filter(Boolean).join(", ");
   return words !== "" && element("span", { class: "note place" }, isolated(words));
 }
 

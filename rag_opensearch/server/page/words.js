@@ -6,6 +6,8 @@ import { wrapRanges } from "./ranges.js";
 
 const LINK = /(?<![\w\]])!?\[([^[\]]*)\](?:\((?:[^()\n]|\([^()\n]*\))*\)|\[[a-z][\w -]+\])/g;
 const BOLD = /(?<![\w*])\*\*([^*]+)\*\*(?![\w*])/g;
+// A passage's place names these already.
+const HEADINGS = /^(?:#{1,6} .*\r?\n\s*)+/;
 const OPENING_LENGTH = 170;
 
 export const quoteId = (index) => `quote-${index + 1}`;
@@ -21,7 +23,7 @@ function bare(text) {
 export const repeats = (text, quote) => bare(text).includes(bare(quote));
 
 export function opening(text) {
-  const points = Array.from(withoutMarkup(text).replace(/\s+/g, " "));
+  const points = Array.from(withoutMarkup(text.replace(HEADINGS, "")).replace(/\s+/g, " "));
   if (points.length <= OPENING_LENGTH) return points.join("");
   const space = points.lastIndexOf(" ", OPENING_LENGTH);
   return `${points.slice(0, space > 0 ? space : OPENING_LENGTH).join("")} …`;
