@@ -99,8 +99,8 @@ def test_a_follow_up_is_answered_in_sentences_with_their_markers(handbook):
     after = ("--after", EARLIER, "--answered", EARLIER_ANSWER)
     printed = handbook("ask", FOLLOW_UP, *after, *ONE_FOR_HR, "--length", "sentences").stdout
     assert printed.startswith(f"Taken as: {REWRITTEN}\n\n")
-    assert "9,000 euros. [1]" in printed
-    assert "[1] Pay and offers (pay, " in printed
+    assert printed.count("9,000 euros.") == 1
+    assert ". [1]\n\n[1] Pay and offers (pay, " in printed
     uneven = handbook("ask", FOLLOW_UP, *after, "--after", "Why?", *ONE_FOR_HR, status=1)
     assert "one --answered for each --after" in uneven.stderr
 

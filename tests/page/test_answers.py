@@ -111,6 +111,7 @@ def test_a_change_of_mode_or_k_asks_again(page):
 
 def test_a_quote_after_emoji_and_markup_is_highlighted_exactly(page):
     switch_to(page, TRAVELLER)
+    page.get_by_role("radio", name="A few words").check()
     ask(page, FERRY)
     expect(page.locator("mark")).to_have_count(1)
     assert page.locator("mark").text_content() == "The ferry leaves at noon."
