@@ -11,13 +11,15 @@ from rag_opensearch.generation.mixture import Candidate, Mixture, likeliest, mer
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.retrieval.ranking import UNRELATED
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, numbers, sentence_spans, without_markup
+from rag_opensearch.text import contains, numbers, sentence_spans, without_markup, words
 from rag_opensearch.types import Alternative, Answer, Citation, Hit, Retrieved, Sentence, Span
 
 _MAX_ALTERNATIVES: Final = 5
 # A passage stands behind an alternative only if the generator took it from there.
 _MIN_SOURCE_POSTERIOR: Final = 0.25
 _MIN_RIVAL_PRIOR: Final = 0.1
+# A less probable answer is noise, and no sign that passages disagree.
+_MIN_RIVAL: Final = 0.01
 _MAX_RELATED: Final = 3
 # In the reranker's logits.
 _RELATED_MARGIN: Final = 8.0
@@ -61,7 +63,7 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         )
         others = merged([winner, *others, *rivals], mixture.text)[1:]
     own = cited_hit(passages, citations) if passages else None
-    others = [each for each in likeliest(others) if mixture.text(each)][:_MAX_ALTERNATIVES]
+    others = [each for each in likeliest(others) if words(mixture.text(each))][:_MAX_ALTERNATIVES]
     return Answer(
         text=text,
         abstained=False,
@@ -157,7 +159,7 @@ def _alternative(mixture: Mixture, other: Candidate, answer: str, own: Hit | Non
         for each in mixture.weighed(other)
         if each.hit is not own and (each.posterior or 0.0) >= _MIN_SOURCE_POSTERIOR
     ]
-    if contains(answer, text) or contains(text, answer):
+    if contains(answer, text) or contains(text, answer) or other.probability < _MIN_RIVAL:
         behind = []
     return Alternative(text, other.probability, mixture.cite(other, behind))
 

@@ -17,8 +17,8 @@ _YES_OR_NO: Final = re.compile(
     rf"(?:^|(?<=[.,;:!?] )|(?<= )(?=(?-i:[A-Z][a-z]))(?!may|will))({_AUXILIARY}) (?=[^\d\s])", re.I
 )
 _ASKING: Final = re.compile(
-    r"\b(how(?: many| much| long| often| far| old| big| soon| fast| quickly)?|what(?:'?s)?|which"
-    r"|who(?:m|se)?|when|where|why)\b",
+    rf"\b(how(?: many| much| (?!(?:{_AUXILIARY}|{_PRONOUN}|to|the|an?|my)\b)\w+)?|what(?:'?s)?"
+    r"|which|who(?:m|se)?|when|where|why)\b",
     re.IGNORECASE,
 )
 _INVERTED: Final = re.compile(rf"((?:\S+ ){{0,4}}?)({_AUXILIARY}) (.+)", re.IGNORECASE)

@@ -83,6 +83,12 @@ def test_a_fact_is_a_phrase_with_its_unit_and_limit(rag, question, text):
     assert (answer.text, answer.form) == (text, "phrase")
 
 
+@pytest.mark.parametrize("size", ["large", "big", "high", "generous", "much"])
+def test_any_word_for_its_size_gets_the_amount(rag, size):
+    question = f"How {size} is the signing bonus for a senior engineer?"
+    assert ask(rag, "staff hr", question).text == "9,000 euros"
+
+
 def test_a_fact_keeps_the_condition_that_changes_it(rag):
     question = "How long is the notice period?"
     assert ask(rag, "notice", question).text == TEXTS["notice"]
