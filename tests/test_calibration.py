@@ -12,14 +12,14 @@ from rag_opensearch.evaluation.calibrating import Example, Point
 from rag_opensearch.evaluation.metrics import is_right
 from rag_opensearch.generation.mixture import Candidate, merged
 
-TRUTH = replace(
-    DEFAULT_CALIBRATION, bias=0.5, weights=dict(zip(SIGNALS, [-1.0, 2.0, 0.0, 0.5], strict=True))
-)
+WEIGHTS = dict(zip(SIGNALS, [-1.0, 2.0, 0.0, 0.5, -0.5, 0.3, 0.0], strict=True))
+TRUTH = replace(DEFAULT_CALIBRATION, bias=0.5, weights=WEIGHTS)
 
 
 def drawn(count, spread=1.0):
     random = np.random.default_rng(0)
-    rows = [dict(zip(SIGNALS, row, strict=True)) for row in random.normal(0, spread, (count, 4))]
+    values = random.normal(0, spread, (count, len(SIGNALS)))
+    rows = [dict(zip(SIGNALS, row, strict=True)) for row in values]
     return [Example(n, row, random.random() < TRUTH.confidence(row)) for n, row in enumerate(rows)]
 
 
@@ -86,8 +86,9 @@ def test_a_calibration_of_format_1_is_served_as_it_was_fitted_and_written_in_the
         "temperature": 2.0,
     }
     read = Calibration.from_stored(stored)
-    unset = {"one_pass": False, "answerable": None, "keeps_doubt": False}
-    assert read.stored == stored | unset | {"format": FORMAT}
+    unset = {"one_pass": False, "answerable": None, "keeps_doubt": False, "excerpt": None}
+    weights = stored["weights"] | {"off_topic": 0, "own_case": 0, "lead": 0}
+    assert read.stored == stored | unset | {"format": FORMAT, "weights": weights}
 
 
 def test_spellings_of_one_answer_are_summed_and_different_answers_are_not():

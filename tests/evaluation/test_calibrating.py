@@ -1,4 +1,4 @@
-"""`calibrate` without labels, which may loosen a calibration and never tightens one."""
+"""`calibrate`: labels fit each form's model. Without them it may loosen, and never tightens."""
 
 from dataclasses import replace
 
@@ -7,8 +7,8 @@ import pytest
 from rag_opensearch import Acl, Document, Principal, Rag
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Logistic
 from rag_opensearch.cli import render
-from rag_opensearch.evaluation import calibrate
-from rag_opensearch.evaluation.calibrating import Example, loosened
+from rag_opensearch.evaluation import Question, calibrate
+from rag_opensearch.evaluation.calibrating import Example, loosened, starting_point
 
 GATE = Logistic(weights={"relevance": 1.0}, bias=0.0, threshold=0.5)
 GATED = replace(DEFAULT_CALIBRATION, answerable=GATE)
@@ -67,3 +67,24 @@ def test_written_questions_are_stored_only_where_they_loosen(rooms, monkeypatch)
     rooms.set_calibration(loose := replace(shipped, answerable=replace(GATE, threshold=0.0)))
     report = calibrate(rooms, None, who, hide=0)
     assert (report.saved, report.changed, present()) == (False, False, loose)
+
+
+def test_labelled_how_to_questions_fit_the_model_for_excerpts_alone(opensearch_url, index_name):
+    who, names = Principal("u1"), NAMES.split()[:20]
+    steps = {name: f"To join the {name} team, send form {n}." for n, name in enumerate(names, 101)}
+    asked = [
+        Question(f"How do I join the {name} team?", (text,), (name,), needs=(text[-9:-1],))
+        for name, text in steps.items()
+    ]
+    with Rag(index_name, url=opensearch_url, profile="fast") as rag:
+        rag.ingest(Document(name, text, acl=Acl(public=True)) for name, text in steps.items())
+        start = starting_point(rag)
+        fitted = calibrate(rag, asked, who, hide=0).calibration
+        answer = rag.ask(asked[0].text, who)
+        assert rag.retrieve(asked[0].text, who).calibrations[0] == fitted
+    assert (fitted.weights, fitted.bias) == (start.weights, start.bias)
+    assert answer.text == steps[names[0]]
+    assert answer.confidence == pytest.approx(fitted.excerpt.confidence(answer.signals))
+    shipped = start.excerpt or DEFAULT_CALIBRATION.excerpt
+    assert answer.confidence > shipped.confidence(answer.signals), "every answer was right"
+    assert fitted.excerpt.threshold == fitted.threshold

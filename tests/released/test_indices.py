@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from rag_opensearch import UNRESTRICTED, Acl, Document
+from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document
+from rag_opensearch.calibration import DEFAULT_CALIBRATION
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.store.layout import meta_of
 from rag_opensearch.store.migration import FORMAT
@@ -32,6 +33,24 @@ def test_an_ingested_index_serves_each_reader_as_it_did(ingested):
         }
         with pytest.raises(NotFoundError):
             rag.text(str(ingested.root / "files/staff/withdrawn.txt"), UNRESTRICTED)
+
+
+@pytest.mark.parametrize("sample", ["ingested", "attached"])
+def test_a_stored_calibration_judges_phrases_and_the_shipped_one_excerpts(release, sample):
+    memo = Document("memo", "The key changes weekly. To change the key, call the desk.")
+    with release.restore(sample).open() as rag:
+        stored, *_ = known = rag.retrieve("key", READERS["acme"]).calibrations
+
+        def answer(question):
+            found = replace(rag.rank(question, [[memo]]), calibrations=known)
+            return rag.answer(found, decoding=Decoding(abstain=False))
+
+        phrase, steps = answer("When does the key change?"), answer("How do I change the key?")
+    assert (stored.threshold, stored.excerpt) == (0.25, None)
+    assert (phrase.form, steps.form) == ("phrase", "sentences")
+    assert phrase.confidence == pytest.approx(stored.confidence(phrase.signals))
+    assert steps.confidence == pytest.approx(DEFAULT_CALIBRATION.excerpt.confidence(steps.signals))
+    assert "call the desk" in steps.text
 
 
 def test_an_ingested_index_takes_writes_and_encodes_only_what_is_new(ingested):

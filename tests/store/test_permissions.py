@@ -133,6 +133,44 @@ def test_a_revocation_holds_before_the_passages_learn_of_it(site):
     assert site.store.counts(ANN) == Counts(1, 1)
 
 
+def around(site, reader, hits, filter=None):
+    return sorted((hit.doc_id, hit.text) for hit in site.store.around(reader, hits, filter))
+
+
+def test_the_passages_around_a_hit_are_only_those_that_the_reader_and_the_filter_allow(site):
+    acls = {
+        "hr": HR,
+        "old": HR,
+        "legal": LEGAL,
+        "not-ann": Acl(allow=["group:hr"], deny=["user:ann"]),
+        "acme": Acl(public=True, tenant="acme"),
+    }
+    # One text, so that they all have one revision.
+    text = lines("a", 3)
+    site.ingest(*(doc(id, text, acl, metadata={"old": id == "old"}) for id, acl in acls.items()))
+    firsts = [hit for hit in site.search().dense if hit.start == 0]
+    assert len(firsts) == len(acls)
+    for reader in ANN, BOB, Principal("guest"):
+        for filter in None, {"term": {"metadata.old": False}}:
+            assert around(site, reader, firsts, filter) == site.hits(reader, filter)
+    own = [hit for hit in firsts if hit.doc_id == "hr"]
+    assert around(site, ANN, own) == [("hr", line) for line in text.split("\n")]
+    site.store.set_acl("hr", LEGAL)
+    assert around(site, ANN, own) == []
+
+
+def test_no_passage_of_another_revision_is_around_a_hit(site):
+    site.ingest(doc("a", lines("old", 3), HR))
+    hits, before = site.search(ANN, k=1).dense, site.hits(ANN)
+    site.crash_before(lambda request: request.is_bulk_to("records"))
+    with pytest.raises(Crash):
+        site.ingest(doc("a", lines("new", 3), HR))
+    assert len(site.stored()) == 6
+    assert around(site, ANN, hits) == before
+    site.ingest(doc("a", lines("new", 3), HR))
+    assert around(site, ANN, hits) == []
+
+
 def test_a_slip_in_a_deny_entry_holds_in_searches_and_counts(site):
     slips = ["user: ann", "user:cy,ann", "group:hr\u200b", "user:cy;group:hr"]
     site.ingest(*(doc(f"d{n}", acl=Acl(deny=[e], public=True)) for n, e in enumerate(slips)))
