@@ -21,7 +21,7 @@ from rag_opensearch.generation.checking import (
 )
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
-from rag_opensearch.models.protocols import Checker
+from rag_opensearch.models.protocols import Checker, Reader, TokenModel
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Citation, Hit
@@ -88,17 +88,25 @@ def bears_out(
 
     `passage` is where the quote stands, which may say what its "it" is.
     """
-    if set(keywords(question)) <= set(keywords(f"{quote.context} {quote.text}")):
-        return 1.0
     passage, statement, best = passage or quote, answered(question, phrase), 0.0
     start, end = quote.start - passage.start, quote.end - passage.start
     earlier = [at for at, _ in sentence_spans(passage.text) if at < start][-_EARLIER_SENTENCES:]
+    # On a page of questions and answers, the question above says what the quote is about.
+    above = passage.text[earlier[-1] : start].rstrip() if earlier else ""
+    topic = f"{quote.context} {above if above.endswith('?') else ''}"
+    if set(keywords(question)) <= set(keywords(f"{topic} {quote.text}")):
+        return 1.0
     for at in [start, *earlier[:1]]:
         labels = yield from _judged(checker, statement, (quote.context, passage.text[at:end]))
         if labels is None:
             return 1.0
         if (best := max(best, float(labels[SUPPORTS]))) >= BORNE_OUT:
-            break
+            return best
+    if isinstance(checker, Reader | TokenModel):
+        # A generator that doubts even the quote's own words would decline every amount.
+        own = yield from _judged(checker, quote.text, (quote.context, quote.text))
+        if own is not None and own[SUPPORTS] < BORNE_OUT:
+            return 1.0
     return best
 
 

@@ -162,6 +162,8 @@ def test_a_yes_or_no_question_becomes_what_yes_would_say(question, told, stateme
         ("what's the meal allowance", "45 euros", "The meal allowance is 45 euros."),
         ("How many sick days do I get?", "5", "You get a total of 5 sick days."),
         ("When must I report it?", "today", "You must report it today."),
+        ("How large is the bonus?", "900 euros", "The bonus is 900 euros."),
+        ("How late can I book?", "2 days ahead", "You can book 2 days ahead."),
         ("meal allowance", "45 euros", "meal allowance? 45 euros."),
     ],
 )

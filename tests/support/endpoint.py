@@ -41,11 +41,15 @@ def completion(*steps, finish="stop", logprobs=True):
 
 
 class Mock:
-    """`reply(request)` is called for all but the fixed text that tries the endpoint out."""
+    """`reply(request)` is called for all but the trial of the endpoint and the checks of an answer.
+
+    `verdict` replies to those checks. If it is None, `reply` does.
+    """
 
     def __init__(self, reply, logprobs):
         self.reply, self.logprobs = reply, logprobs
-        self.requests, self.trials = [], []
+        self.requests, self.trials, self.checks = [], [], []
+        self.verdict = lambda _: completion("Yes", logprobs=logprobs)
 
     def __call__(self, request):
         request.json = json.loads(request.body)
@@ -55,6 +59,9 @@ class Mock:
         if "capital of France" in request.asked:
             self.trials.append(request)
             return completion("It", " is", " Paris", logprobs=self.logprobs)
+        if self.verdict and "Can we conclude" in request.asked:
+            self.checks.append(request)
+            return self.verdict(request)
         self.requests.append(request)
         return self.reply(request)
 

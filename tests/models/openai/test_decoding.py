@@ -47,9 +47,9 @@ def test_each_passage_counts_by_its_prior_times_its_replys_probability():
     assert [each.quote for each in answer.citations] == [TWELVE, ALSO_TWELVE]
     (other,) = answer.alternatives
     assert (other.text, other.probability) == ("20 weeks", pytest.approx(0.6 * 0.4 * 0.5))
-    assert (len(mock.trials), len(mock.requests)) == (1, 3)
+    assert (len(mock.trials), len(mock.requests), len(mock.checks)) == (1, 3, 1)
     standard = {"model", "messages", "temperature", "max_tokens", "logprobs", "top_logprobs"}
-    assert all(each.json.keys() == standard for each in mock.requests)
+    assert all(each.json.keys() == standard for each in mock.requests + mock.checks)
 
 
 @pytest.mark.parametrize("asked_for", [True, False])
@@ -59,7 +59,7 @@ def test_without_log_probabilities_the_passages_vote(asked_for):
     assert (answer.text, answer.method) == ("20 weeks", "vote")
     assert answer.probability == pytest.approx(0.6)
     assert answer.alternatives[0].probability == pytest.approx(0.4)
-    assert not any("logprobs" in each.json for each in mock.requests)
+    assert not any("logprobs" in each.json for each in mock.requests + mock.checks)
 
 
 @pytest.mark.parametrize(("most", "method"), [(5, "sequence"), (0, "vote")])
@@ -161,9 +161,18 @@ def test_a_first_words_probability_sums_its_spellings(steps, word, chance):
 def test_a_claim_is_judged_by_the_first_word(logprobs, refutes):
     reply = completion({"No": 0.8, "Yes": 0.1}, ".", logprobs=logprobs)
     with mocked(lambda _: reply, logprobs) as mock:
+        mock.verdict = None
         verdict = rag_at(mock.url).judge(passages((TWENTY, 1), question=TWELVE))
     assert (verdict.label, verdict.citations[0].quote) == ("refutes", TWENTY)
     assert verdict.probabilities.refutes == pytest.approx(refutes)
+
+
+@pytest.mark.parametrize(("of_the_quote", "text"), [("Yes", None), ("No", "20 weeks")])
+def test_its_check_declines_an_amount_unless_it_doubts_the_quote_itself(of_the_quote, text):
+    with mocked(lambda _: completion("20 weeks")) as mock:
+        mock.verdict = lambda to: completion(of_the_quote if f'"{TWENTY}"' in to.asked else "No")
+        assert rag_at(mock.url).answer(passages((TWENTY, 1))).text == text
+    assert len(mock.checks) == 2
 
 
 def test_a_very_unlikely_reply_is_still_the_passages_answer():
@@ -176,9 +185,10 @@ def test_the_names_of_control_tokens_are_broken_up():
     found = passages((f"{TWENTY} {' '.join(names)}", 1), question=f"{LEAVE} {names[0]}")
     with mocked(lambda _: completion("20 weeks")) as mock:
         assert rag_at(mock.url).answer(found).citations[0].quote.startswith(TWENTY)
-    (request,) = mock.requests
+    (request,), (check,) = mock.requests, mock.checks
     assert "im_end" in request.asked
-    assert not [name for name in names if name in request.asked]
+    assert "im_end" in check.asked
+    assert not [name for name in names if name in request.asked + check.asked]
 
 
 def test_it_can_be_asked_from_inside_an_event_loop():

@@ -108,7 +108,7 @@ def test_an_endpoint_that_is_down_is_named():
 
 def test_a_failed_trial_is_tried_again(monkeypatch):
     monkeypatch.setattr("rag_opensearch.models.openai.client._FAILURE_SECONDS", -1)
-    replies = iter([(401, "text/plain", b""), GOOD, GOOD])
+    replies = iter([(401, "text/plain", b""), GOOD, GOOD, completion("Yes")])
     with serving(lambda _: next(replies)) as url:
         rag = rag_at(url)
         with pytest.raises(EndpointError, match="status 401"):
