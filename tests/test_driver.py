@@ -42,7 +42,7 @@ def documents(answer):
 def test_each_sentence_of_a_long_answer_has_its_exact_quote(rag, mode):
     answer = rag.ask(LEAVE, STAFF, mode=mode, decoding=Decoding(length="sentences"))
     assert (answer.text, answer.method) == (TEXTS["leave"].removeprefix("Lunch is at noon. "), mode)
-    assert len(answer.sentences) == 2
+    assert [(each.start, each.end) for each in answer.sentences] == [(0, len(answer.text))]
     for sentence in answer.sentences:
         (quote,) = (answer.citations[number] for number in sentence.citations)
         said = answer.text[sentence.start : sentence.end]

@@ -116,7 +116,8 @@ def test_a_disagreement_shows_and_caps_confidence_though_one_passage_settles_it(
 @pytest.mark.parametrize("mode", MODES)
 def test_when_passages_disagree_the_other_answer_is_an_alternative(rag, mode):
     who = Principal("p", ["planners"])
-    answer = rag.ask("Where is the annual retreat held?", who, mode=mode, decoding=READ_ALL)
+    short = replace(READ_ALL, length="short")
+    answer = rag.ask("Where is the annual retreat held?", who, mode=mode, decoding=short)
     assert {answer.text, answer.alternatives[0].text} == {"Bergen", "Lisbon"}
     assert answer.text in answer.citations[0].quote
     other = answer.alternatives[0]

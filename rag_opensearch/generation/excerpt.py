@@ -63,8 +63,13 @@ def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer |
     return _with_runs(answer, runs, spans, kind)
 
 
-def around(found: Retrieved, phrase: Answer, reranker: Reranker | None, always: bool) -> Answer:
-    """The sentences that a phrase was taken from, if it would mislead alone, or `always`."""
+def around(
+    found: Retrieved, phrase: Answer, reranker: Reranker | None, always: bool, is_unsure: bool
+) -> Answer:
+    """The sentences that a phrase was taken from, if it would mislead alone, or `always`.
+
+    Beside an unsure one, any sentence may hold the right answer.
+    """
     spans, text = Spans(found, "fact"), phrase.text or ""
     # An answer of several items has a quote for each. Otherwise the others only say it again.
     needed = [each for each in phrase.citations[:1] if contains(each.quote, text)]
@@ -73,9 +78,10 @@ def around(found: Retrieved, phrase: Answer, reranker: Reranker | None, always: 
         return phrase
     if len(picked := spans.matching()) > 1 and not quoted.keys().isdisjoint(picked):
         chosen = dict.fromkeys(picked, 0.0) | quoted
-    elif always:
+    elif always or is_unsure:
         others = spans.anchors(reranker)
         chosen = spans.choose(others | {unit: 1 + others.get(unit, 0) for unit in quoted}) | quoted
+        chosen = chosen if is_unsure else spans.on_topic(chosen, quoted)
     elif numbers(text) and any(_CONDITION.search(written(run)) for run in spans.runs(quoted)):
         chosen = quoted
     else:

@@ -84,8 +84,8 @@ class Plan:
         if decoding.length == "short" or answer.abstained:
             return answer
         is_unsure = decoding.abstain and calibration and answer.confidence < _SURE_PHRASE
-        always = bool(is_unsure) or decoding.length == "sentences"
-        answer = excerpt.around(found, answer, self.reranker, always)
+        always = decoding.length == "sentences"
+        answer = excerpt.around(found, answer, self.reranker, always, bool(is_unsure))
         return shape.completed(found.question, answer) if answer.form == "phrase" else answer
 
     def _quoted(self, found: Retrieved) -> Steps[Answer]:

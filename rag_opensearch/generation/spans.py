@@ -11,7 +11,7 @@ and the last sum is the product of the chances between a and u. The likeliest un
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Final
@@ -143,6 +143,20 @@ class Spans:
             if is_between and unit.role != "row" and self._fit(shown | {unit}):
                 chosen[unit], shown = chance[unit], shown | {unit}
         return chosen
+
+    def on_topic(self, chosen: Mapping[Unit, float], quoted: Container[Unit]) -> dict[Unit, float]:
+        """The quoted units and those with half of the question's words, each with its thread."""
+
+        def thread(unit: Unit) -> Unit:
+            page, at = self._places[unit]
+            while at and _REFERS_BACK.match(page[at].text):
+                at -= 1
+            return page[at]
+
+        asked = set(keywords(self._question))
+        shared = {unit: len(asked.intersection(keywords(unit.text))) for unit in chosen}
+        kept = {thread(u) for u in chosen if u in quoted or 2 * shared[u] >= len(asked)}
+        return {unit: chance for unit, chance in chosen.items() if thread(unit) in kept}
 
     def runs(self, chosen: Mapping[Unit, float]) -> list[list[Unit]]:
         """The units and their support, in runs that follow each other. The likeliest leads."""

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Answer, Decoding, Hit, Rag
-from rag_opensearch.generation import answer as shape
 from rag_opensearch.generation.citations import cite, cite_sentence
+from rag_opensearch.generation.excerpt import around
 from rag_opensearch.models.protocols import TokenModel, TokenRules, Traits
 from rag_opensearch.types import Retrieved, WeighedPassage
 
@@ -129,7 +129,9 @@ def test_a_sentence_that_the_length_limit_cut_is_left_out():
 def excerpt(short, *texts):
     passages = [WeighedPassage(hit(text, str(n)), 0.5, 0.5) for n, text in enumerate(texts)]
     citations = cite(QUESTION, short, [(each.hit, 0.5) for each in passages])
-    return shape.excerpt(QUESTION, Answer(short, False, None, 1.0, citations, passages=passages))
+    found = Retrieved(QUESTION, [each.hit for each in passages], [np.log(0.5)] * len(texts))
+    phrase = Answer(short, False, None, 1.0, citations, passages=passages)
+    return around(found, phrase, None, always=True, is_unsure=False)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +144,7 @@ def excerpt(short, *texts):
 )
 def test_an_excerpt_keeps_what_its_quote_needs_and_no_other_topic(kept):
     answer = excerpt("26 weeks", f"Lunch is at noon. {' '.join(kept)} Parking is free. It is full.")
-    assert parts(answer) == [(each, [each]) for each in kept]
+    assert parts(answer) == [(" ".join(kept), [" ".join(kept)])]
 
 
 def test_an_excerpt_says_a_fact_once_but_draws_a_list_from_each_passage():
@@ -153,4 +155,6 @@ def test_an_excerpt_says_a_fact_once_but_draws_a_list_from_each_passage():
 
 def test_an_excerpt_never_gives_a_pronoun_another_antecedent():
     kept = "The treasurer was in charge. He was fired. He set it at 26 weeks."
-    assert excerpt("26 weeks", f"The auditor took long parental leave. {kept}").text == kept
+    assert excerpt("26 weeks", f"The auditor resigned. {kept}").text == kept
+    whole = f"The auditor took long parental leave. {kept}"
+    assert excerpt("26 weeks", whole).text == whole
