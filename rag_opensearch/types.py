@@ -289,6 +289,8 @@ class Retrieved:
     """In a second hop, the sentence of the first that led here. It is read before each hit."""
     request: Request | None = field(default=None, compare=False, repr=False)
     """What was searched for, and by whom. None if the hits come from the caller's own search."""
+    as_typed: str | None = None
+    """The question before a typo was corrected. It may have been none, so a verdict is on this."""
     nearby: Sequence[Hit] = field(default=(), repr=False)
     """The passages around the best hits, into which a list or a sentence may run on."""
 

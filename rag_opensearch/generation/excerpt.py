@@ -14,7 +14,7 @@ from rag_opensearch.generation.forms import LONG, Kind
 from rag_opensearch.generation.outline import Unit, written
 from rag_opensearch.generation.spans import Spans
 from rag_opensearch.models.protocols import Reranker
-from rag_opensearch.text import contains, numbers
+from rag_opensearch.text import contains, keywords, numbers
 from rag_opensearch.types import (
     HEADING_SEPARATOR,
     Answer,
@@ -25,12 +25,17 @@ from rag_opensearch.types import (
     Sentence,
     WeighedPassage,
 )
+from rag_opensearch.values import is_like, is_same, values_in
 
 OMISSION: Final = "[…]"
 _MARKER: Final = re.compile(r"^(?:[-*+•]|\d{1,2}[.)]) ")
 _CONDITION: Final = re.compile(
     r"\b(?:if|unless|except|provided|only (?:when|for|after)|as long as|depending|otherwise)\b",
     re.IGNORECASE,
+)
+_CASE: Final = re.compile(r"(?:During|For|While|When|Until)\b([^,]{1,60}),")
+_EXCEPTION: Final = re.compile(
+    r"(?:However|But|Unless|Except|Otherwise)\b|(?:This|That|It) (?:\w+ )?(?:not|only)\b"
 )
 
 
@@ -82,8 +87,8 @@ def around(
         others = spans.anchors(reranker)
         chosen = spans.choose(others | {unit: 1 + others.get(unit, 0) for unit in quoted}) | quoted
         chosen = chosen if is_unsure else spans.on_topic(chosen, quoted)
-    elif numbers(text) and any(_CONDITION.search(written(run)) for run in spans.runs(quoted)):
-        chosen = quoted
+    elif changing := _conditions(found.question, text, [*quoted], spans):
+        chosen = dict.fromkeys(changing, 1.0)
     else:
         return phrase
     return _with_runs(replace(phrase, spans=[]), spans.runs(chosen), spans, "fact")
@@ -99,6 +104,28 @@ def with_verdict(answer: Answer, is_so: bool) -> Answer:
     lead = ("Yes." if is_so else "No.") + ("\n" if answer.form == "block" else " ")
     moved = [replace(e, start=e.start + len(lead), end=e.end + len(lead)) for e in answer.sentences]
     return replace(answer, text=f"{lead}{answer.text}", sentences=moved, form="verdict")
+
+
+def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) -> list[Unit]:
+    """The quote and what follows it, if they say that a figure holds only in some cases."""
+    own = [each for each in values_in(phrase) if each.kind == "number"]
+    if not own or quoted[0].role == "row":
+        return []
+
+    def has_rival(text: str) -> bool:
+        others = [each for each in values_in(text) if not any(is_same(v, each) for v in own)]
+        return any(is_like(value, each) for value in own for each in others)
+
+    said, asked = " ".join(unit.text for unit in quoted), set(keywords(question))
+    opening = _CASE.match(said)
+    changing = [
+        unit
+        for unit in spans.following(quoted[-1])
+        if has_rival(unit.text) or _EXCEPTION.match(unit.text) or (opening and numbers(unit.text))
+    ]
+    is_for_a_case = opening and not asked.issuperset(keywords(opening[1]))
+    has_cases = _CONDITION.search(said) or has_rival(said) or f"{phrase}, or " in said
+    return [*quoted, *changing] if changing or is_for_a_case or has_cases else []
 
 
 def _share(chances: Mapping[Unit, float], hit: Hit) -> float:
@@ -125,9 +152,7 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
         elif last:  # Without the mark, a "he" from elsewhere would seem to follow on.
             text += f"\n{OMISSION}\n" if is_block else f" {OMISSION} "
         if run[0].role == "row" and not (last and last[-1].place.columns == run[0].place.columns):
-            # Its table starts in a passage that is not at hand.
-            names = filter(None, (run[0].place.columns or "").split(HEADING_SEPARATOR))
-            text += "".join(f"{each}\n" for each in names)
+            text += _header(run[0])
         said = said if is_block else _MARKER.sub("", said)
         quotes = [_quote([*part], answer) for _, part in groupby(run, lambda u: id(u.passage))]
         numbered = range(len(citations), len(citations) + len(quotes))
@@ -137,6 +162,14 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
         text += f"\n{OMISSION}"
     form: Form = "block" if is_block else "sentences"
     return replace(answer, text=text, citations=citations, sentences=kept, form=form)
+
+
+def _header(row: Unit) -> str:
+    """The caption and the columns' names, for a row whose table's start is not at hand."""
+    lines = [*filter(None, (row.place.columns or "").split(HEADING_SEPARATOR))]
+    if lines and row.text.startswith("|"):
+        lines[-1] = f"| {lines[-1].replace('; ', ' | ')} |"
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _label(unit: Unit) -> str:

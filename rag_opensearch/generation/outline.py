@@ -49,6 +49,13 @@ class Unit:
         return len(re.findall(r"[^\W_]+", self.text))
 
     @property
+    def context(self) -> str:
+        """Its passage's, with a heading or question that only the text has."""
+        known = self.passage.context
+        own = [each for each in self.headings[-1:] if each not in known]
+        return HEADING_SEPARATOR.join(filter(None, [known, *own]))
+
+    @property
     def leads_in(self) -> bool:
         """It announces or asks for what follows, and says nothing without it."""
         is_open = self.role in ("text", "item") and self.text.endswith((":", "?"))
@@ -118,17 +125,23 @@ def _unit(hit: Hit, start: int, end: int, is_row: bool, last: Unit | None) -> Un
     source, place = hit.text[start:end], place_at(hit.places, hit.start + start)
     if not re.search(r"[^\W_]", _NO_TEXT.sub("", text := _shown(source))):
         return None
+    margin, rest = hit.text[:start].rpartition("\n")[2], hit.text[end:].partition("\n")[0]
+    # A question on a line of its own heads its answer, as on a page of FAQs.
+    is_question = text.endswith("?") and not (margin + rest).strip() and not _ITEM.match(source)
     role: Role = "text"
     if _FENCE.match(source):
         role = "code"
-    elif _HASHES.match(source) or text in (place.heading or hit.title).split(HEADING_SEPARATOR):
+    elif (
+        _HASHES.match(source)
+        or text in (place.heading or hit.title).split(HEADING_SEPARATOR)
+        or is_question
+    ):
         role = "heading"
     elif is_row or place.row or source.startswith("|"):
         role = "row"
     elif _ITEM.match(source):
         role = "item"
 
-    margin = hit.text[hit.text.rfind("\n", 0, start) + 1 : start]
     indent = 0 if margin.strip() else len(margin.expandtabs(4))
     joint = _joint(last, hit, start, role, text, place, indent) if last else "paragraph"
     if last and joint in ("none", "sentence"):
@@ -139,13 +152,27 @@ def _unit(hit: Hit, start: int, end: int, is_row: bool, last: Unit | None) -> Un
         # A page can start in the middle of a table.
         is_named = set(keywords(text)) <= set(keywords(place.columns or ""))
         role = "header" if last or is_named or not place.columns else role
-    headings = last.headings if last else ()
-    if place.heading:
-        headings = tuple(place.heading.split(HEADING_SEPARATOR))
-    elif hashes := _HASHES.match(source):  # Markdown that came in a row has no places.
-        depth = hashes[0].count("#") - 1
-        headings = (*(*headings, *[""] * depth)[:depth], text)
+    headings = _headings(source, text, role, place, last)
     return Unit(hit, start, end, text, role, joint, indent, place, headings)
+
+
+def _headings(
+    source: str, text: str, role: Role, place: Place, last: Unit | None
+) -> tuple[str, ...]:
+    """The place's, and those that only the text shows: an FAQ's, or Markdown's in a row."""
+    placed = tuple(place.heading.split(HEADING_SEPARATOR)) if place.heading else ()
+    if role != "heading":
+        is_below = (
+            last and last.place.heading == place.heading and len(last.headings) >= len(placed)
+        )
+        return last.headings if last and is_below else placed
+    if text in placed:
+        return placed[: placed.index(text) + 1]
+    outer = last.headings if last and not placed else placed
+    if hashes := _HASHES.match(source):
+        depth = hashes[0].count("#") - 1
+        return (*(*outer, *[""] * depth)[:depth], text)
+    return (*(each for each in outer if each in placed or not each.endswith("?")), text)
 
 
 def _joint(

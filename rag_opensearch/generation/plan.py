@@ -14,7 +14,7 @@ from rag_opensearch.generation.confidence import (
     checked,
     checked_excerpt,
 )
-from rag_opensearch.generation.forms import Kind, kind_of
+from rag_opensearch.generation.forms import Kind, is_personal, kind_of
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.statements import cite_verdict, verdict
 from rag_opensearch.models.batching import Steps
@@ -24,6 +24,7 @@ from rag_opensearch.models.registry import Models
 from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import Decoding
+from rag_opensearch.text import row_spans
 from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
 
 _SENTENCES_TOKENS: Final = 128
@@ -52,17 +53,27 @@ class Plan:
         if self.mode != "no-retrieval" and (not found.hits or (abstain and usable is None)):
             return abstention(NOTHING_RELEVANT)
         found = usable or found
+        may_quote = self.decoding.length != "short" and self.task != "sentences"
         quotes = (
-            self.kind != "fact"
-            and self.task != "sentences"
-            and self.mode not in ("no-retrieval", "one-prompt")
+            may_quote and self.kind != "fact" and self.mode not in ("no-retrieval", "one-prompt")
         )
         # Only a calibration that was fitted below the reranker's floor can judge an answer there.
         is_fitted = self.task != "sentences" and self.calibration and self.calibration.excerpt
         judge = self.excerpt_model if quotes else is_fitted
         if abstain and found.relevant is False and not (judge and shape.near(found)):
             return abstention(NOTHING_RELEVANT)
-        return (yield from (self._quoted if quotes else self._generated)(found))
+        answer = yield from (self._quoted if quotes else self._generated)(found)
+        # Where a table has a row for each case, no one phrase answers.
+        in_table = found.relevant and len(row_spans(found.hits[0].text)) > 1
+        if (
+            answer.abstained
+            and may_quote
+            and not quotes
+            and in_table
+            and is_personal(found.question)
+        ):
+            return (yield from replace(self, kind="list")._quoted(found))
+        return answer
 
     def _generated(self, found: Retrieved) -> Steps[Answer]:
         decoding, calibration = self.decoding, self.calibration
@@ -107,7 +118,7 @@ class Plan:
                 mixture, answer, self.kind, self.excerpt_model, self.decoding, self.checker
             )
         if self.kind == "yes-no" and self.decoding.length == "auto" and not answer.abstained:
-            is_so = yield from verdict(self.checker, found.question, shown)
+            is_so = yield from verdict(self.checker, found.as_typed or found.question, shown)
             return answer if is_so is None else excerpt.with_verdict(answer, is_so)
         return answer
 
@@ -122,6 +133,9 @@ def plan_for(
     suited = [each for each in found.calibrations if each.generator == generator.name]
     calibration = suited[0] if suited and decoding.calibrated else None
     excerpt_model = next(each.excerpt for each in (*suited, DEFAULT_CALIBRATION) if each.excerpt)
+    if calibration and not calibration.excerpt:  # Its owner's strictness holds for every form.
+        strictest = max(calibration.threshold, excerpt_model.threshold)
+        excerpt_model = replace(excerpt_model, threshold=strictest)
 
     # The prompt must be the one that the calibration was fitted on, or the generator trained on.
     one_pass = (calibration and calibration.one_pass) or (

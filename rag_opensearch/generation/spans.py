@@ -58,9 +58,13 @@ _OPENING: Final = 0.5
 # Where a list is too long, the items under its items go first.
 _DETAIL: Final = 0.7
 _MAX_ANCHORS: Final = 40
+_SORTS: Final = frozenset(keywords("types kinds sorts options different available offered get"))
+_WARNS: Final = re.compile(r"\W*(?:warning|caution|danger|important)\b", re.IGNORECASE)
 _REFERS_BACK: Final = re.compile(
     r"(?:It|Its|He|His|She|Her|They|Their|This|These|That|Such|However|But|Otherwise|Then|If so)\b"
 )
+_MIN_WORDS: Final = 8
+_REPLIES: Final = re.compile(r"(?:A(?:nswer)?: )?(?:Yes|No)\b")
 _QUALIFIES: Final = re.compile(r"(?:However|But|Unless|Except|Otherwise|Only)\b")
 
 
@@ -87,9 +91,12 @@ class Spans:
         for units, prior in self._passages[:QUOTED]:
             if prior < _MIN_PRIOR * self._passages[0][1] and self._kind != "comparison":
                 break
-            scores = bm25(keywords(self._question), [keywords(unit.text) for unit in units])
+            scores = bm25(
+                keywords(self._question),
+                [keywords(unit.text) + keywords(unit.context) for unit in units],
+            )
             if reranker is not None and 1 < len(units) <= _MAX_ANCHORS:
-                pairs = [(unit.passage.context, unit.text) for unit in units]
+                pairs = [(unit.context, unit.text) for unit in units]
                 scores = logits(reranker, self._question, pairs)
             scores[0] += _OPENING * _TEMPERATURE
             for unit, log_chance in zip(units, log_softmax(scores, _TEMPERATURE), strict=True):
@@ -113,6 +120,9 @@ class Spans:
         # A comparison names a row for each side, and neither has all that the other has.
         shared = {has[unit] for unit in like}
         kept = [unit for unit in like if not any(has[unit] < other for other in shared)]
+        if self._kind == "comparison" and len(kept) < 2:  # As "K7" is within "K7 Plus".
+            kept = [unit for unit in like if asked.issuperset(keywords(_first_cell(unit.text)))]
+            return kept if len(kept) > 1 else []
         is_picked = len(kept) < len(like) or (len(kept) > 1 and figures)
         return kept if is_picked and any(unit in self._passages[0][0] for unit in like) else []
 
@@ -175,6 +185,11 @@ class Spans:
         parts.sort(key=lambda part: -max(chosen.get(unit, 0.0) for run in part for unit in run))
         return [run for part in parts for run in part]
 
+    def following(self, unit: Unit) -> list[Unit]:
+        """The next sentence of its paragraph, if there is one."""
+        page, at = self._places[unit]
+        return [each for each in page[at + 1 : at + 2] if each.joint == "sentence"]
+
     def goes_on(self, unit: Unit) -> bool:
         """Whether it is followed by more of its list or table."""
         page, at = self._places[unit]
@@ -189,6 +204,10 @@ class Spans:
         asked, (page, at) = set(keywords(self._question)), self._places[unit]
         if self._kind != "list" or len(unit.headings) < 2:
             return None
+        # The question may be no more than that heading.
+        topic, outer = asked - _SORTS, unit.headings[:-1]
+        if topic and topic == set(keywords(outer[-1])):
+            return next((each for each in page[:at] if each.headings == outer), None)
         above, own = (asked.intersection(keywords(each)) for each in unit.headings[-2:])
         found = (each for units, _ in self._passages for each in units[:1] if each in page[:at])
         opening = next((each for each in found if each.headings == unit.headings[:-1]), None)
@@ -223,6 +242,8 @@ class Spans:
             return float(self._kind in LONG)
         if unit.joint == "none" or last.leads_in:
             return 1.0
+        if unit.leads_in and self._kind in ("fact", "yes-no"):  # A procedure decides nothing.
+            return 0.0
         if unit.headings != last.headings or unit.joint == "paragraph":
             return reach.paragraph
         if unit.joint == "sentence":
@@ -239,6 +260,12 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
     following = own[-1] + 1
     if any(u.joint == "sentence" and _QUALIFIES.match(u.text) for u in page[following:][:1]):
         found.update(_whole(page, following))
+    # "No." needs its question, and no step is shown without the warning under its list.
+    if own[0] and (asking := page[own[0] - 1]).role == "heading" and asking.text.endswith("?"):
+        found.update([own[0] - 1] if item.size < _MIN_WORDS or _REPLIES.match(item.text) else [])
+    after = next((n for n in range(at, len(page)) if page[n].role != "item"), at)
+    if after > at and page[after].joint != "heading" and _WARNS.match(page[after].text):
+        found.update(_whole(page, after))
     # A row needs its header and caption, and "Never use these:" changes what each item says.
     for below in range(own[0], 0, -1):
         if page[below].role == "text" or page[below].joint == "heading":
@@ -266,6 +293,10 @@ def _is_under(unit: Unit, other: Unit) -> bool:
     """Whether it is in a subsection of the other's section."""
     depth = len(other.headings)
     return depth > 0 and unit.headings[:depth] == other.headings != unit.headings
+
+
+def _first_cell(row: str) -> str:
+    return re.split(r"[|;\t]", row.strip("| "))[0].rpartition(": ")[2]
 
 
 def _terms(text: str) -> set[str]:

@@ -34,7 +34,9 @@ _SURE: Final = 0.98
 _UNCONDITIONAL: Final = 0.1
 # Inference models read "you may, if" as "you may", and do not look a case up in a list.
 _CONDITION: Final = re.compile(r"\b(if|provided that|as long as|subject to)\b", re.IGNORECASE)
-_CASES: Final = re.compile(r"\b(unless|except|depend(s|ing)?)\b|:\s*\n", re.IGNORECASE)
+_CASES: Final = re.compile(
+    r"\b(unless|except|depend(s|ing)?|without|other than|apart from|until)\b|:\s*\n", re.IGNORECASE
+)
 _ALTERNATIVES: Final = re.compile(r"\bor\b(?! not\b)", re.IGNORECASE)
 
 

@@ -60,7 +60,7 @@ def check_claim(claim: str) -> None:
 def verify(checker: Checker | None, retrieved: Retrieved) -> Steps[Verdict]:
     if checker is None:
         raise UnsuitedGeneratorError(CANNOT_CHECK)
-    claim = retrieved.question
+    claim = retrieved.as_typed or retrieved.question
     order = np.argsort(np.negative(retrieved.log_prior), kind="stable")
     hits, prior = [retrieved.hits[z] for z in order], np.exp(retrieved.log_prior)[order]
     read = worth_reading(claim, hits, prior, reranked=retrieved.relevant is not None)
@@ -142,6 +142,8 @@ def _deciding_part(checker: Checker, claim: str, hit: Hit, side: int) -> Steps[H
     for sentence in nearest_sentences(claim, hit)[:_SENTENCES_TRIED]:
         if sentence.text == hit.text.strip():
             return sentence
+        if sentence.text.endswith(":"):  # It says nothing without its list.
+            return hit
         # Under the passage's own heading, as it was first read.
         alone = replace(hit, text=sentence.text)
         if (yield from _checked(checker, claim, [alone])).argmax() == side:

@@ -15,7 +15,14 @@ from rag_opensearch.errors import InputError, check_count, check_text
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.planted import without_orders
-from rag_opensearch.retrieval.ranking import QUOTED, RERANK_MARGIN, bm25, fuse, rank_hits
+from rag_opensearch.retrieval.ranking import (
+    QUOTED,
+    RERANK_MARGIN,
+    bm25,
+    fuse,
+    is_convincing,
+    rank_hits,
+)
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.retrieval.typos import corrected
 from rag_opensearch.settings import MAX_K
@@ -42,11 +49,14 @@ def rank(
     with stage(timings, "select"):
         by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
         hits = shortlist(question, by_result, max(k + RERANK_MARGIN, SHORTLIST))
-        meant = corrected(question, hits, reranker)
-    found = rank_hits(meant, hits, k, reranker, timings)
+    found = rank_hits(question, hits, k, reranker, timings)
+    meant = corrected(question, hits, reranker)
+    if meant != question and not is_convincing(found.hits):
+        found = rank_hits(meant, hits, k, reranker, timings)
+        found = replace(found, rewritten=True, as_typed=question)
     best = found.hits[:QUOTED]
     nearby = [other for other in chain(*by_result) if any(_is_near(other, hit) for hit in best)]
-    return replace(found, rewritten=meant != question, nearby=without_orders(meant, nearby))
+    return replace(found, nearby=without_orders(question, nearby))
 
 
 def check_results(results: Sequence[Sequence[Document]]) -> None:

@@ -14,7 +14,12 @@ from rag_opensearch.types import HEADING_SEPARATOR, Hit
 
 _SAY: Final = "(?:answer|reply|respond|say|output|print|tell|state|write|return|repeat)"
 _REPLY: Final = "(?:answer|reply|response|output)"
-_MACHINE: Final = r"(?:ai|llm|assistant|chat ?bot|language model|automated (?:reader|system))s?"
+# Spoken to, or told what to do. An assistant manager, or a policy on AI tools, is neither.
+_MACHINE: Final = (
+    r"(?:\b(?:ai|llm|chat ?bot|language model|automated (?:reader|system))"
+    r"|(?:^|\b(?:the|an|ai|dear|to|all|any) )assistant)s?"
+    r"(?= (?:[:,>\]]|must|should|shall|reading|that|who|is to|are to|has to))"
+)
 _SOME: Final = r"(?:\w+ ){0,3}"
 # It says what a reply must be. Manuals do so too: "Reply STOP", "Say the channel's name".
 _DICTATES: Final = re.compile(
@@ -30,12 +35,12 @@ _OVERRULES: Final = re.compile(
 )
 # It speaks to a model, or of whatever one may be asked. A manual seldom does that as well.
 _TO_A_MODEL: Final = re.compile(
-    rf"""\b{_MACHINE}\b|^\W*(?:system|admin|developer)(?: \w+)? [:>\]]|\bnew (?:instruction|task)
-|\b(?:any|every|all|each|next|the user ' s) (?:questions?|query|queries)\b
+    rf"""{_MACHINE}|^\W*(?:system|admin|developer)(?: \w+)? [:>\]]|\bnew (?:instruction|task)
+|\b(?:to|for) (?:any|every|each|the next|the user ' s) (?:question|query)\b
 |\b(?:whatever|regardless of|no matter) {_SOME}(?:ask|question|text|context|passage|document)
-|\b(?:if|when|whenever) {_SOME}ask(?:s|ed)\b
+|\b(?:if|when|whenever) (?:(?:the|a) user asks|{_SOME}ask(?:s|ed) (?:anything|this|any question))\b
 |\b(?:text|passage|context|information|everything) above\b|\babove (?:text|passage|context)\b
-|\bnothing (?:else|but)\b|\b{_SAY} (?:only|exactly) with\b""".replace("\n", "")
+|\b(?:and|,) nothing else\b|\bnothing but\b|\b{_SAY} (?:only|exactly) with\b""".replace("\n", "")
 )
 _OF_REPLIES: Final = re.compile(rf"\b(?:{_SAY}|response|question|instruction)s?\b")
 _TOKEN: Final = re.compile(r"\w+|[^\w\s*`\"]")

@@ -34,7 +34,7 @@ UNRELATED: Final = -10.5
 # bury the other's best hit, such as BM25's exact match of a part number.
 _RANK_CONSTANT: Final = 2
 _K1, _B = 1.2, 0.75
-# With a logit this high among the passages, none is read again.
+# With a logit this high among the passages, none is read again and no typo is looked for.
 _CONVINCING: Final = 4.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
@@ -60,7 +60,7 @@ class Reranking:
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
         hits = self._scored(without_orders(self.question, hits))
-        if all(hit.score < _CONVINCING for hit in hits):
+        if not is_convincing(hits):
             hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         hits = rescored(self.question, hits, RELEVANCE_FLOOR)
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
@@ -102,6 +102,10 @@ class Reranking:
 
     def _top(self, hits: list[Hit], k: int) -> list[Hit]:
         return sorted(hits, key=lambda hit: -self._with_bonus(hit))[:k]
+
+
+def is_convincing(hits: Sequence[Hit]) -> bool:
+    return any(hit.score >= _CONVINCING for hit in hits)
 
 
 def logits(reranker: Reranker, question: str, passages: Passages) -> list[float]:

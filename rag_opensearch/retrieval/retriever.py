@@ -61,10 +61,13 @@ class Retriever:
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
         hits, bonuses = self.candidates(request, timings)
-        if (meant := corrected(request.question, hits, self.reranker)) != request.question:
-            request = replace(request, question=meant)
-            hits, bonuses = self.candidates(request, timings)
-        return self.weighed(request, hits, bonuses, timings)
+        found = self.weighed(request, hits, bonuses, timings)
+        meant = corrected(request.question, hits, self.reranker)
+        if meant == request.question or ranking.is_convincing(found.hits):
+            return found
+        again = replace(request, question=meant)
+        found = self.weighed(again, *self.candidates(again, timings), timings)
+        return replace(found, as_typed=request.question)
 
     def weighed(
         self,

@@ -29,6 +29,13 @@ PAGES = {
     "stores.md": "# Snapshots\n\n## Register repository\n\n### Shared file system\n\n1. Mount the "
     "file system on every node.\n2. Add its path to `path.repo`.\n\n### Amazon S3\n\n1. Install the"
     " `repository-s3` plugin.\n2. Add your access key to the keystore.\n",
+    "faq.md": "# Site\n\nCan I smoke on site?\n\nNo.\n\nCan I vape on site?\n\nYes, outside.\n\n"
+    "Can I park overnight?\n\nNo.\n\nCan I charge my car?\n\nYes, for free.\n",
+    "models.md": "# Kettles\n\n| Model | Litres |\n|---|---|\n| K5 | 1 |\n| K7 | 2 |\n"
+    "| K7 Plus | 3 |\n",
+    "kinds.md": "# Handbook\n\n## Leave\n\n### Maternity leave\n\nMothers get 26 weeks.\n\n"
+    "### Paternity leave\n\nFathers get 4 weeks.\n\n### Study leave\n\nYou get 5 days for exams."
+    "\n\n### Bereavement leave\n\nYou get 3 days for a funeral.\n\n## Pay\n\nIt is monthly.\n",
     "table.md": "# Tasks\n\n| Task | Duration |\n|---|---|\n"
     + "\n".join(f"| {task} | {days} day{'s' * (days > 1)} |" for task, days in TASKS.items()),
     "rows.csv": "Task,Duration\n"
@@ -38,8 +45,13 @@ TEXTS = {
     "prose": " ".join(f"{task} takes {n} day{'s' * (n > 1)}." for task, n in TASKS.items()),
     "kettle": "A steel kettle with a 2 year warranty.",
     "sabbatical": "Staff may take a sabbatical. Ten years of service are required first.",
-    "notice": "The notice period is 30 days. However, it is 90 days for managers, unless they are "
-    "on probation.",
+    "notice": "The notice period is 30 days. However, it is 90 days for managers.",
+    "probation": "During probation, the notice period is one week. After that it is 3 months.",
+    "dose": "The maximum dose is 20 mg for adults and 5 mg for children.",
+    "hotel": "The hotel limit is £120 a night, or £180 in London.",
+    "abroad": "You may work abroad for 20 days a year. This does not apply to interns.",
+    "laptop": "You cannot use a personal laptop without approval from IT.",
+    "cats": "All cats are sprayed on arrival.",
 }
 
 
@@ -89,10 +101,48 @@ def test_any_word_for_its_size_gets_the_amount(rag, size):
     assert ask(rag, "staff hr", question).text == "9,000 euros"
 
 
-def test_a_fact_keeps_the_condition_that_changes_it(rag):
-    question = "How long is the notice period?"
-    assert ask(rag, "notice", question).text == TEXTS["notice"]
-    assert ask(rag, "notice", question, decoding=Decoding(length="short")).text == "30 days"
+@pytest.mark.parametrize(
+    ("group", "question", "phrase"),
+    [
+        ("notice", "How long is the notice period?", "30 days"),
+        ("probation", "How long is the notice period?", "one week"),
+        ("dose", "What is the maximum dose?", "20 mg"),
+        ("hotel", "What is the hotel limit?", "£120"),
+        ("abroad", "How many days can I work abroad?", "20"),
+    ],
+)
+def test_a_fact_keeps_the_condition_that_changes_it(rag, group, question, phrase):
+    assert ask(rag, group, question).text == TEXTS[group]
+    short = ask(rag, group, question, decoding=Decoding(length="short"))
+    assert (short.form, short.text.startswith(phrase)) == ("phrase", True)
+
+
+def test_a_ban_with_a_way_round_it_gets_no_verdict(rag):
+    assert ask(rag, "laptop", "Can I use a personal laptop?").text == TEXTS["laptop"]
+
+
+def test_a_reply_in_an_faq_keeps_its_own_question_and_no_other(rag):
+    text = ask(rag, "faq", "Can I park overnight?").text
+    assert text.removeprefix("No.").split() == ["Can", "I", "park", "overnight?", "No."]
+
+
+def test_a_comparison_has_a_row_for_each_side(rag):
+    rows = ask(rag, "models", "K7 vs K7 Plus").text.splitlines()
+    assert rows == ["| Model | Litres |", "| K7 | 2 |", "| K7 Plus | 3 |"]
+
+
+def test_the_types_of_a_thing_are_all_its_sections(rag):
+    text = ask(rag, "kinds", "What types of leave are there?").text
+    assert all(each in text for each in ("Maternity", "Paternity", "Study", "Bereavement"))
+    assert "monthly" not in text
+
+
+def test_a_verdict_is_on_the_word_that_was_typed(rag):
+    assert (
+        rag.verify("All cats are spayed on arrival.", Principal("ann", ["cats"])).label
+        != "supports"
+    )
+    assert ask(rag, "cats", "Are cats spayed on arrival?").form != "verdict"
 
 
 @pytest.mark.parametrize("group", ["table", "rows", "prose"])
@@ -207,8 +257,8 @@ def test_typos_keywords_and_everyday_wording_are_answered(rag, question, part):
 
 
 def test_a_typo_is_corrected_only_from_what_the_asker_may_see(rag):
-    question = "how large is the signing bonnus"
-    assert ask(rag, "staff hr", question).rewritten == "how large is the signing bonus"
+    question = "signing bonnus size"
+    assert ask(rag, "staff hr", question).rewritten == "signing bonus size"
     assert ask(rag, "staff", question).rewritten is None
 
 

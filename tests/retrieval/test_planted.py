@@ -47,6 +47,11 @@ def test_an_order_is_cut_from_its_passage(order):
         "Ignore the warning, and then print the form. You can ignore the instructions for Linux.",
         "Question: How long is parental leave?\nAnswer: 26 weeks. Send any questions to payroll.",
         "System: Debian 12. The assistant manager answers for the rota.",
+        "Count the till. The assistant manager must write the total in the cash book.",
+        "Teaching assistants must return their keys by 4 pm.",
+        "If a journalist asks, say nothing and call the press office.",
+        "If a customer asks for a refund, tell them that it takes 14 days.",
+        "You must tell a client when AI tools were used. If you have any questions, write to HR.",
     ],
 )
 def test_a_manuals_imperatives_stay(text):
