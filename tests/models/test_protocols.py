@@ -58,6 +58,7 @@ class Overlap(Reranker):
 
 class Verbatim(Checker):
     def check(self, claim, passages):
+        claim = claim.replace("leave is", "leave lasts")  # As an answer is put to it.
         return [(0.9, 0.05, 0.05) if claim in text else (0, 0, 1) for _, text in passages]
 
 
@@ -244,7 +245,9 @@ class Counting(TokenModel):
 @pytest.mark.parametrize("mode", ["sequence", "token"])
 def test_a_token_model_runs_in_both_modes_and_logits_are_refused(mode):
     model, found = Counting(), passages((TWENTY, 0.5), (TWELVE, 0.5))
-    assert Rag(generator=model).answer(found, mode=mode, decoding=Decoding(beams=2)).text == "20"
+    for length, text in ("short", "20"), ("auto", "20 weeks"):
+        decoding = Decoding(beams=2, length=length)
+        assert Rag(generator=model).answer(found, mode=mode, decoding=decoding).text == text
     model.shift = 5
     with pytest.raises(ModelError, match="not logits"):
         Rag(generator=model).answer(found, mode=mode)
@@ -263,7 +266,7 @@ def test_a_token_models_failure_reaches_only_the_asker_whose_passage_it_quotes(m
     setattr(model, method, failing)
     batch = [Pending(passages((text, 1))) for text in (TWENTY, TWELVE, TWENTY)]
     Rag(generator=model).settle(batch)
-    assert [batch[n].answer.result(0).text for n in (0, 2)] == ["20"] * 2
+    assert [batch[n].answer.result(0).text for n in (0, 2)] == ["20 weeks"] * 2
     assert str(batch[1].answer.exception(0)) == TWELVE
 
 
