@@ -161,6 +161,19 @@ def test_claims_are_scored_by_their_labels_and_leave_a_calibrated_folder(rag, tm
     assert report.scores["wrong_verdicts"].after == 0
     assert report.scores["accuracy"].after == 0.25
     assert read_bundle(report.out)[0].calibration.generator == MODELS["generator"]
+    assert (report.out / "checker").is_dir(), "only the encoder has learnt"
+
+
+def test_a_generator_that_learnt_from_claims_takes_the_checkers_place(
+    rag, opensearch_url, tmp_path
+):
+    claims = [Question(f"{each.answers[0]}.", ("supports",)) for each in EXAMPLES[:8]]
+    options = Training(learn="generator", lora=2, k=1, epochs=1)
+    out = train(rag, claims[:4], TRAINER, tmp_path / "out", options, validation=claims[4:]).out
+    assert not (out / "checker").exists()
+    with Rag(rag.index, url=opensearch_url, precision="fp32", models=out) as served:
+        models = served.handle.models
+        assert models.checker_for(TRAINER) is models.generator().model
 
 
 def test_what_cannot_be_trained_is_refused_and_leaves_nothing(rag, tmp_path):
