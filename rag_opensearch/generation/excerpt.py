@@ -14,7 +14,7 @@ from rag_opensearch.generation.forms import LONG, Kind
 from rag_opensearch.generation.outline import Unit, written
 from rag_opensearch.generation.spans import Spans
 from rag_opensearch.models.protocols import Reranker
-from rag_opensearch.text import contains, keywords, numbers
+from rag_opensearch.text import contains, keywords
 from rag_opensearch.types import (
     HEADING_SEPARATOR,
     Answer,
@@ -33,7 +33,10 @@ _CONDITION: Final = re.compile(
     r"\b(?:if|unless|except|provided|only (?:when|for|after)|as long as|depending|otherwise)\b",
     re.IGNORECASE,
 )
-_CASE: Final = re.compile(r"(?:During|For|While|When|Until)\b([^,]{1,60}),")
+# A sentence's opening that limits it to one case: "During probation the", "For children,".
+_CASE: Final = re.compile(
+    r"(?:During|For|While|When|Until|After|If|In(?= \D)) (.{1,50}?)(?:,| (?:the|it|you) )"
+)
 _EXCEPTION: Final = re.compile(
     r"(?:However|But|Unless|Except|Otherwise)\b|(?:This|That|It) (?:\w+ )?(?:not|only)\b"
 )
@@ -109,7 +112,7 @@ def with_verdict(answer: Answer, is_so: bool) -> Answer:
 def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) -> list[Unit]:
     """The quote and what follows it, if they say that a figure holds only in some cases."""
     own = [each for each in values_in(phrase) if each.kind == "number"]
-    if not own or quoted[0].role == "row":
+    if not any(each.is_amount or "-" not in each.text for each in own) or quoted[0].role == "row":
         return []
 
     def has_rival(text: str) -> bool:
@@ -117,13 +120,14 @@ def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) ->
         return any(is_like(value, each) for value in own for each in others)
 
     said, asked = " ".join(unit.text for unit in quoted), set(keywords(question))
-    opening = _CASE.match(said)
     changing = [
         unit
         for unit in spans.following(quoted[-1])
-        if has_rival(unit.text) or _EXCEPTION.match(unit.text) or (opening and numbers(unit.text))
+        if has_rival(unit.text)
+        or _EXCEPTION.match(unit.text)
+        or (_CASE.match(unit.text) and any(each.kind == "number" for each in values_in(unit.text)))
     ]
-    is_for_a_case = opening and not asked.issuperset(keywords(opening[1]))
+    is_for_a_case = (case := _CASE.match(said)) and not asked.issuperset(keywords(case[1]))
     has_cases = _CONDITION.search(said) or has_rival(said) or f"{phrase}, or " in said
     return [*quoted, *changing] if changing or is_for_a_case or has_cases else []
 

@@ -230,7 +230,7 @@ class Spans:
             yield unit, kept * (_DETAIL if unit.indent > anchor.indent else 1)
         kept = 1.0
         for unit, last in pairwise(page[at::-1]):
-            if unit.joint == "heading":
+            if unit.joint == "heading" or (unit.joint == "paragraph" and self._kind == "yes-no"):
                 break
             kept *= self._crossing(last, unit)
             kept *= 1 if unit.role == "item" and reach.item == 1 else reach.back
@@ -242,7 +242,8 @@ class Spans:
             return float(self._kind in LONG)
         if unit.joint == "none" or last.leads_in:
             return 1.0
-        if unit.leads_in and self._kind in ("fact", "yes-no"):  # A procedure decides nothing.
+        opens_list = unit.leads_in or (unit.role == "item" and last.role == "text")
+        if opens_list and self._kind in ("fact", "yes-no"):  # A procedure decides nothing.
             return 0.0
         if unit.headings != last.headings or unit.joint == "paragraph":
             return reach.paragraph

@@ -46,7 +46,8 @@ TEXTS = {
     "kettle": "A steel kettle with a 2 year warranty.",
     "sabbatical": "Staff may take a sabbatical. Ten years of service are required first.",
     "notice": "The notice period is 30 days. However, it is 90 days for managers.",
-    "probation": "During probation, the notice period is one week. After that it is 3 months.",
+    "probation": "During probation the notice period is one week. After that it is 3 months.",
+    "warranty": "The warranty lasts 2 years at home. For commercial use it is 6 months.",
     "dose": "The maximum dose is 20 mg for adults and 5 mg for children.",
     "hotel": "The hotel limit is £120 a night, or £180 in London.",
     "abroad": "You may work abroad for 20 days a year. This does not apply to interns.",
@@ -106,6 +107,7 @@ def test_any_word_for_its_size_gets_the_amount(rag, size):
     [
         ("notice", "How long is the notice period?", "30 days"),
         ("probation", "How long is the notice period?", "one week"),
+        ("warranty", "How long is the warranty?", "2 years"),
         ("dose", "What is the maximum dose?", "20 mg"),
         ("hotel", "What is the hotel limit?", "£120"),
         ("abroad", "How many days can I work abroad?", "20"),
