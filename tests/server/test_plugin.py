@@ -110,7 +110,9 @@ def test_the_searchs_order_counts_where_shared_words_mislead(api):
     decoys = [f"How long is the parent committee's meeting {n}? Leave early." for n in range(30)]
     meant = "New mothers and fathers get 26 weeks off."
     found = answer(api, [hit("meant", body=[meant]), hit("decoys", body=decoys)], k=20)
-    assert "meant" in {each["hit"]["doc_id"] for each in found["passages"]}
+    # Among so many decoys the small generator may decline, and the passage is then related.
+    best, *_ = [each["hit"] for each in found["passages"]] or found["related"]
+    assert best["doc_id"] == "meant"
 
 
 @pytest.mark.parametrize("hits", [[], [hit("1")], [hit("1", body=[None, " ", "?"])]])

@@ -31,7 +31,7 @@ from tests.support.service import (
 UNPAID = "Parental leave is unpaid."
 BONUS_CLAIM = "The signing bonus for a senior engineer is 9,000 euros."
 STAFF = Principal("intern", ["staff"])
-HOPPING = {"question": BIRTHPLACE, "k": 1, "second_hop": True}
+HOPPING = {"question": BIRTHPLACE, "k": 1, "second_hop": True, "length": "short"}
 
 
 def untimed(verdict):

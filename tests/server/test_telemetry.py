@@ -96,11 +96,13 @@ def test_each_stage_is_a_span_in_the_callers_trace(spans, serve):
     api, trace_id = serve(), "4bf92f3577b34da6a3ce929d0e0e4736"
     parent = {"traceparent": f"00-{trace_id}-00f067aa0ba902b7-01"}
     api.post("/v1/ask", RECRUITER | parent, question=BONUS)
-    eventually(lambda: len(spans()) == 6)
-    by_name = {span.name: span for span in spans()}
-    request = by_name.pop("POST /v1/ask")
-    assert set(by_name) == {f"rag.{name}" for name in ["queue", *STAGES]}
-    assert {span.parent.span_id for span in by_name.values()} == {request.context.span_id}
+    eventually(lambda: len(spans()) == 7)
+    request, *stages = sorted(spans(), key=lambda span: span.name)
+    assert request.name == "POST /v1/ask"
+    # The second search is for the passages around the best ones.
+    names = sorted(["queue", "search", *STAGES])
+    assert [span.name for span in stages] == [f"rag.{name}" for name in names]
+    assert {span.parent.span_id for span in stages} == {request.context.span_id}
     assert f"{request.context.trace_id:032x}" == api.audit()[0]["trace_id"] == trace_id
     assert not any("bonus" in span.to_json() for span in spans())
 
