@@ -50,6 +50,7 @@ def test_a_follow_up_is_a_choice_and_goes_with_its_reader(page):
 def test_a_second_hop_shows_the_quote_that_led_to_it(page):
     page.get_by_label("Passages (k)").select_option("1")
     page.get_by_role("checkbox", name="Search again").check()
+    page.get_by_role("radio", name="A few words").check()
     ask(page, BIRTHPLACE)
     expect(page.locator(".answer-text")).to_have_text("Tromsø")
     bridge = page.locator(".citations li").last
