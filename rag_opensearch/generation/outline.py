@@ -20,6 +20,7 @@ _MAX_GAP: Final = 16
 _ITEM: Final = re.compile(r"(?:[-*+•☐☒☑]|\(?\d{1,2}[.)]|\(?[a-z]\))\s")
 _HASHES: Final = re.compile(r"#{1,6}\s+")
 _HALF_BOLD: Final = re.compile(r"(?<!\S)\*\*(?=[A-Z])|(?<=[.!?:])\*\*(?!\S)|^_ ")
+_QUOTING: Final = re.compile(r"^[ \t]*(?:> |>$)+(?![\d=])", re.MULTILINE)
 _FENCE: Final = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
 _CLOSED: Final = re.compile(r"[.!?:。][\W_]{0,8}$")
 # A template's tag, an HTML tag or a page number, which may be all that a line has.
@@ -95,7 +96,7 @@ def written(run: Sequence[Unit]) -> str:
         if lines and unit.joint in ("none", "sentence"):
             # A link can be cut with its sentence, so markup goes only from whole lines.
             touches = last.passage.start + last.end == unit.passage.start + unit.start
-            lines[-1] = lines[-1][0], lines[-1][1] + " " * (not touches) + source
+            lines[-1] = lines[-1][0], lines[-1][1] + "\n" * (not touches) + source
         else:
             lines.append((unit, source))
     return "\n".join(
@@ -117,7 +118,7 @@ def _spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _shown(source: str) -> str:
-    line = " ".join(_HALF_BOLD.sub("", without_markup(source)).split())
+    line = " ".join(_HALF_BOLD.sub("", without_markup(_QUOTING.sub("", source))).split())
     return line[hashes.end() :] if (hashes := _HASHES.match(line)) else line
 
 

@@ -274,9 +274,11 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
         above = page[below - 1]
         is_outer = above.role != "item" or above.indent < item.indent
         is_caption = above.text in (item.place.columns or "").split(HEADING_SEPARATOR)
-        if above.role == "header" or is_caption or (is_outer and above.text.endswith(":")):
+        is_parent = is_outer and above.role == "item" and above.joint != "sentence"
+        introduces = is_parent or (is_outer and above.text.endswith(":"))
+        if above.role == "header" or is_caption or introduces:
             found.update(_whole(page, below - 1))
-            item = above if above.role == "item" else item
+            item = above if is_parent else item
     return {page[each] for each in found}
 
 

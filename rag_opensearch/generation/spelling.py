@@ -32,6 +32,7 @@ def respelled(answer: str, hits: Sequence[Hit], question: str = "") -> str:
             folded, offsets = _folded(hit.text, accents)
             if found := _pattern(_folded(answer, accents)[0]).search(folded):
                 text = hit.text[offsets[found.start()] : _end(offsets, found.end())].strip()
+                text = re.sub(r"\s*\n\s*", " ", text)
                 # Half a pair of backticks is markup, not a part of the answer.
                 return text.strip("`") if text.count("`") == 1 else text
     return answer

@@ -25,14 +25,15 @@ def hop(retriever: Retriever, request: Request, first: Retrieved) -> Retrieved:
     words = f"{request.question} {bridge.text}"[:MAX_QUESTION_LENGTH]
     wider = replace(request, question=words, k=min(request.k + 1, MAX_K))
     source = first.hits[0]
-    found, bonuses = retriever.candidates(wider, timings)
+    found = retriever.candidates(wider, timings)
     hits = [
         hit
-        for hit in found
+        for hit in found.hits
         if (hit.doc_id, hit.end) != (source.doc_id, source.end)
         and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
     ]
-    return replace(retriever.weighed(request, hits, bonuses, timings, bridge), bridge=bridge)
+    found = replace(found, hits=hits)
+    return replace(retriever.weighed(request, found, timings, bridge), bridge=bridge)
 
 
 def _bridge(first: Retrieved) -> Hit | None:

@@ -19,6 +19,8 @@ from rag_opensearch.types import Hit, Retrieved
 
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
+UNSURE_MARGIN: Final = 7
+"""The same, if none of those is convincing."""
 RERANKER_TEMPERATURE: Final = 1.0
 QUOTED: Final = 3
 """How many of the best passages a long answer can start in."""
@@ -36,6 +38,7 @@ _RANK_CONSTANT: Final = 2
 _K1, _B = 1.2, 0.75
 # With a logit this high among the passages, none is read again and no typo is looked for.
 _CONVINCING: Final = 4.0
+_FUSED_HINT, _DENSE_HINT = 4.0, 3.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
 Bonuses = dict[tuple[str, int], float]
@@ -52,6 +55,8 @@ class Reranking:
     bridge: Hit | None = None
     """It goes before each passage, as it will for the generator."""
     bonuses: Bonuses = field(default_factory=dict)
+    hints: Bonuses = field(default_factory=dict)
+    """The search's own opinion. It counts, and more hits are read, where none is convincing."""
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
         hits = rescored(self.question, self._scored(hits), RELEVANCE_FLOOR)
@@ -59,9 +64,17 @@ class Reranking:
 
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
-        hits = self._scored(without_orders(self.question, hits))
-        if not is_convincing(hits):
-            hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
+        hits = without_orders(self.question, hits)
+        at_first = k + RERANK_MARGIN if self.hints else len(hits)
+        hits, rest = self._scored(hits[:at_first]), hits[at_first:]
+        if is_convincing(hits):
+            return self._weighed(hits, k)
+        hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
+        bonuses = {key: hint + self.bonuses.get(key, 0.0) for key, hint in self.hints.items()}
+        unsure = replace(self, bonuses=self.bonuses | bonuses)
+        return unsure._weighed(hits + self._scored(rest), k)
+
+    def _weighed(self, hits: list[Hit], k: int) -> Retrieved:
         hits = rescored(self.question, hits, RELEVANCE_FLOOR)
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
         hits = self._top(hits, k)
@@ -141,6 +154,17 @@ def encoder_bonuses(dense: Sequence[Hit], scale: float) -> Bonuses:
     A passage that only BM25 found gets none, like the last that the encoder found.
     """
     return {(hit.doc_id, hit.end): scale * (hit.score - dense[-1].score) for hit in dense}
+
+
+def search_hints(fused: Sequence[Hit], dense: Sequence[Hit]) -> Bonuses:
+    """In logits, by the fused score and the place between the last and the best similarity.
+
+    Everyday wording misleads a reranker more than an encoder. Tuned on three sets' train questions.
+    """
+    spread = dense[0].score - dense[-1].score if dense else 0.0
+    near = encoder_bonuses(dense, _DENSE_HINT / spread) if spread > 0 else {}
+    keyed = {(hit.doc_id, hit.end): hit.score for hit in fused}
+    return {key: _FUSED_HINT * score + near.get(key, 0.0) for key, score in keyed.items()}
 
 
 def rank_prior(count: int) -> list[float]:

@@ -46,6 +46,15 @@ def check_request(request: Request) -> None:
 
 
 @dataclass(frozen=True)
+class Candidates:
+    """What a search brings to the reranker."""
+
+    hits: list[Hit]
+    bonuses: ranking.Bonuses
+    hints: ranking.Bonuses
+
+
+@dataclass(frozen=True)
 class Retriever:
     store: Store
     encoder: Encoder | None
@@ -53,34 +62,30 @@ class Retriever:
     reranker: Reranker | None
 
     def search(self, request: Request) -> list[Hit]:
-        hits, bonuses = self.candidates(request, {})
+        found = self.candidates(request, {})
         if self.reranker is None:
-            return hits[: request.k]
-        return Reranking(self.reranker, request.question, {}, bonuses=bonuses).best(hits, request.k)
+            return found.hits[: request.k]
+        reranking = Reranking(self.reranker, request.question, {}, bonuses=found.bonuses)
+        return reranking.best(found.hits[: request.k + RERANK_MARGIN], request.k)
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
-        hits, bonuses = self.candidates(request, timings)
-        found = self.weighed(request, hits, bonuses, timings)
-        meant = corrected(request.question, hits, self.reranker)
+        candidates = self.candidates(request, timings)
+        found = self.weighed(request, candidates, timings)
+        meant = corrected(request.question, candidates.hits, self.reranker)
         if meant == request.question or ranking.is_convincing(found.hits):
             return found
         again = replace(request, question=meant)
-        found = self.weighed(again, *self.candidates(again, timings), timings)
+        found = self.weighed(again, self.candidates(again, timings), timings)
         return replace(found, as_typed=request.question)
 
     def weighed(
-        self,
-        request: Request,
-        hits: list[Hit],
-        bonuses: ranking.Bonuses,
-        timings: Timings,
-        bridge: Hit | None = None,
+        self, request: Request, found: Candidates, timings: Timings, bridge: Hit | None = None
     ) -> Retrieved:
         if self.reranker is not None:
-            reranking = Reranking(self.reranker, request.question, timings, bridge, bonuses)
-            return reranking.judged(hits, request.k)
-        hits = without_orders(request.question, hits)[: request.k]
+            given = timings, bridge, found.bonuses, found.hints
+            return Reranking(self.reranker, request.question, *given).judged(found.hits, request.k)
+        hits = without_orders(request.question, found.hits)[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
             temperature = ranking.dense_temperature(self.encoder.unit_vectors)
             log_prior = log_softmax([hit.score for hit in hits], temperature)
@@ -88,7 +93,7 @@ class Retriever:
             log_prior = ranking.rank_prior(len(hits))
         return Retrieved(request.question, hits, log_prior, None, timings)
 
-    def candidates(self, request: Request, timings: Timings) -> tuple[list[Hit], ranking.Bonuses]:
+    def candidates(self, request: Request, timings: Timings) -> Candidates:
         hybrid = request.retrieval == "hybrid"
         vector = None
         if self.encoder is not None:
@@ -108,9 +113,10 @@ class Retriever:
             temperature = ranking.dense_temperature(self.encoder.unit_vectors)
             bonuses = ranking.encoder_bonuses(found.dense, self.encoder.weight / temperature)
         if not hybrid:
-            return found.dense or found.lexical, bonuses
+            return Candidates(found.dense or found.lexical, bonuses, {})
         fused = holders_first(request.question, fuse(found.dense, found.lexical))
-        return fused[: request.k + RERANK_MARGIN], bonuses
+        fused = fused[: request.k + ranking.UNSURE_MARGIN]
+        return Candidates(fused, bonuses, ranking.search_hints(fused, found.dense))
 
 
 def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:

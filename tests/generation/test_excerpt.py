@@ -43,6 +43,17 @@ def test_code_keeps_its_lines_and_characters():
     assert (given.form, given.text) == ("block", f"Start the job with:\n{code}")
 
 
+def test_a_quotation_loses_its_marks():
+    given = answer("Can I join a call?", "> You may join a call\n> of a partner.")
+    assert given.text.startswith("You may join a call of a partner.")
+
+
+def test_an_inner_item_keeps_its_outer_one():
+    text = "- Laundry\n  - Only after four nights.\n- Taxis\n  - Always, with a receipt."
+    given = answer("Is a receipt always needed?", text)
+    assert "- Taxis\n  - Always, with a receipt." in given.text
+
+
 def test_a_list_that_is_too_long_ends_on_a_whole_item_and_says_that_it_goes_on():
     steps = [f"{n}. Turn the next screw of the lid by half a turn." for n in range(1, 40)]
     *shown, mark = answer("How do I open it?", "To open it:\n" + "\n".join(steps)).text.split("\n")

@@ -21,7 +21,7 @@ TEXT = (
         ("?make test?", "`make test`"),
         ("?make test", "make test"),
         ("?x?", "{x}"),
-        ("first folder", "ﬁrst\nfolder"),
+        ("first folder", "ﬁrst folder"),
         ("?осква", "Москва"),
         ("?", "東京支社"),
         ("no", "no"),
