@@ -24,7 +24,7 @@ HIDDEN_EVERY = {"nq": 1, "covidqa": 2, "handbook": 3, "or-sharc": 3}
 # Their references are one of many wordings, so an excerpt is right if it is from the gold page.
 BY_PAGE = ("emanual", "mtrag", "or-sharc")
 REFUSALS = 0.1
-GATE_REFUSALS = 0.05
+GATE_REFUSALS = 0.07
 """The share of right answers that a gate gives up."""
 LEAST_CONFIDENCE = 0.05
 NOTHING = Logistic(bias=0.0, weights={}, threshold=0.0)

@@ -53,10 +53,9 @@ class Plan:
         if self.mode != "no-retrieval" and (not found.hits or (abstain and usable is None)):
             return abstention(NOTHING_RELEVANT)
         found = usable or found
-        may_quote = self.decoding.length != "short" and self.task != "sentences"
-        quotes = (
-            may_quote and self.kind != "fact" and self.mode not in ("no-retrieval", "one-prompt")
-        )
+        reads_apart = self.mode not in ("no-retrieval", "one-prompt")
+        may_quote = reads_apart and self.decoding.length != "short" and self.task != "sentences"
+        quotes = may_quote and self.kind != "fact"
         # Only a calibration that was fitted below the reranker's floor can judge an answer there.
         is_fitted = self.task != "sentences" and self.calibration and self.calibration.excerpt
         judge = self.excerpt_model if quotes else is_fitted
@@ -64,14 +63,9 @@ class Plan:
             return abstention(NOTHING_RELEVANT)
         answer = yield from (self._quoted if quotes else self._generated)(found)
         # Where a table has a row for each case, no one phrase answers.
-        in_table = found.relevant and len(row_spans(found.hits[0].text)) > 1
-        if (
-            answer.abstained
-            and may_quote
-            and not quotes
-            and in_table
-            and is_personal(found.question)
-        ):
+        is_tabled = found.relevant and any(len(row_spans(h.text)) > 1 for h in found.hits[:1])
+        retries = answer.abstained and may_quote and not quotes
+        if retries and is_tabled and is_personal(found.question):
             return (yield from replace(self, kind="list")._quoted(found))
         return answer
 
