@@ -45,7 +45,7 @@ _EXCEPTION: Final = re.compile(
 def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer | None:
     """None if the passages are only headings. Its confidence is the prior of those it quotes."""
     spans = Spans(found, kind)
-    picked = spans.matching()
+    picked, has_more = spans.first_of(spans.matching())
     anchors = dict.fromkeys(picked, 1 / len(picked)) if picked else spans.anchors(reranker)
     if not (runs := spans.runs(anchors if picked else spans.choose(anchors))):
         return None
@@ -68,7 +68,7 @@ def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer |
         unread_mass=math.fsum(each.prior for each in passages if each.posterior is None),
         probability=min(total, 1),
     )
-    return _with_runs(answer, runs, spans, kind)
+    return _with_runs(answer, runs, kind, has_more if picked else _is_cut(runs[-1], spans))
 
 
 def around(
@@ -85,8 +85,10 @@ def around(
     if not (quoted := dict.fromkeys(units, 1.0)):
         return phrase
     if len(picked := spans.matching()) > 1 and not quoted.keys().isdisjoint(picked):
-        chosen = dict.fromkeys(picked, 0.0) | quoted
-    elif always or is_unsure:
+        picked, has_more = spans.first_of(picked)
+        runs = spans.runs(dict.fromkeys(picked, 0.0) | quoted)
+        return _with_runs(replace(phrase, spans=[]), runs, "fact", has_more)
+    if always or is_unsure:
         others = spans.anchors(reranker)
         chosen = spans.choose(others | {unit: 1 + others.get(unit, 0) for unit in quoted}) | quoted
         chosen = chosen if is_unsure else spans.on_topic(chosen, quoted)
@@ -94,7 +96,8 @@ def around(
         chosen = dict.fromkeys(changing, 1.0)
     else:
         return phrase
-    return _with_runs(replace(phrase, spans=[]), spans.runs(chosen), spans, "fact")
+    runs = spans.runs(chosen)
+    return _with_runs(replace(phrase, spans=[]), runs, "fact", _is_cut(runs[-1], spans))
 
 
 def evidence(answer: Answer) -> Hit:
@@ -136,7 +139,9 @@ def _share(chances: Mapping[Unit, float], hit: Hit) -> float:
     return math.fsum(chance for unit, chance in chances.items() if unit.is_in(hit))
 
 
-def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kind: Kind) -> Answer:
+def _with_runs(
+    answer: Answer, runs: Sequence[Sequence[Unit]], kind: Kind, has_more: bool
+) -> Answer:
     """Each run is one of the answer's `sentences`, with a quote from each passage that it is in."""
     texts = list(map(written, runs))
     roles = {unit.role for run in runs for unit in run}
@@ -162,10 +167,15 @@ def _with_runs(answer: Answer, runs: Sequence[Sequence[Unit]], spans: Spans, kin
         numbered = range(len(citations), len(citations) + len(quotes))
         kept.append(Sentence(len(text), len(text) + len(said), [*numbered]))
         text, citations = text + said, citations + quotes
-    if is_block and runs[-1][0] is not runs[-1][-1] and spans.goes_on(runs[-1][-1]):
-        text += f"\n{OMISSION}"
+    if has_more:
+        text += ("\n" if is_block else " ") + OMISSION
     form: Form = "block" if is_block else "sentences"
     return replace(answer, text=text, citations=citations, sentences=kept, form=form)
+
+
+def _is_cut(run: Sequence[Unit], spans: Spans) -> bool:
+    """One item alone is an answer. Several look like the whole list."""
+    return any(unit.joint in ("item", "row") for unit in run[1:]) and spans.goes_on(run[-1])
 
 
 def _header(row: Unit) -> str:

@@ -10,10 +10,11 @@ and the last sum is the product of the chances between a and u. The likeliest un
 
 import math
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Final
 
 from rag_opensearch.generation.forms import LONG, Kind
@@ -109,10 +110,11 @@ class Spans:
         if is_negated(self._question) or not units:
             return []
         asked, figures = _terms(self._question), numbers(self._question)
-        has = {unit: frozenset(asked & _terms(unit.text)) for unit in units}
+        rows = [unit for unit in self._places if unit.role == "row"]
+        has = {unit: frozenset(asked & _terms(unit.text)) for unit in (*units, *rows)}
         best = max(units, key=lambda unit: len(has[unit]))
         if best.role == "row":
-            like = [unit for unit in units if unit.role == "row" and _is_alike(unit, best)]
+            like = [unit for unit in rows if _is_alike(unit, best)]
         elif self._kind in ("fact", "list") and figures & has[best]:
             like = [unit for unit in units if numbers(unit.text) and _is_alike(unit, best)]
         else:
@@ -194,7 +196,15 @@ class Spans:
         """Whether it is followed by more of its list or table."""
         page, at = self._places[unit]
         following = [each.role for each in page[at + 1 : at + 2]]
-        return unit.role in ("item", "row") and following == [unit.role] and not self.matching()
+        return unit.role in ("item", "row") and following == [unit.role]
+
+    def first_of(self, picked: list[Unit]) -> tuple[list[Unit], bool]:
+        """As many of the matches as make a list, and whether there may be more."""
+        sizes = accumulate(unit.size for unit in picked)
+        kept = picked[: max(bisect([*sizes], _REACH["list"].words), 1)]
+        # If even the last passage has one, so may those that search left out.
+        is_cut = len(self._passages) > QUOTED and not set(self._passages[-1][0]).isdisjoint(picked)
+        return kept, is_cut or len(kept) < len(picked)
 
     def _fit(self, units: set[Unit]) -> bool:
         return sum(unit.size for unit in units) <= self._reach.words

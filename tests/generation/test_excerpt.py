@@ -61,6 +61,15 @@ def test_a_list_that_is_too_long_ends_on_a_whole_item_and_says_that_it_goes_on()
     assert (shown[1:], mark) == (steps[: len(shown) - 1], "[…]")
 
 
+@pytest.mark.parametrize(("count", "has_more"), [(12, False), (300, True)])
+def test_matching_rows_come_from_the_whole_table_or_say_that_there_are_more(count, has_more):
+    rows = [f"| job{n} | {1 + n % 3} days |" for n in range(count)]
+    text = "| Task | Duration |\n|---|---|\n" + "\n".join(rows)
+    _, *shown = answer("Which tasks take 2 days?", text, "| job6 ").text.split("\n")
+    matches = [row for row in rows if "| 2 days" in row]
+    assert shown == ([*matches[: len(shown) - 1], "[…]"] if has_more else matches)
+
+
 def test_the_subsections_of_a_section_without_a_list_are_its_items():
     text = "## Leave\n\nThere are two types of leave.\n\n### Sick\n\nFor illness.\n\n### Study\n\n"
     given = answer("What are the types of leave?", text + "For exams.\n\n## Pay\n\nIt is monthly.")
