@@ -97,7 +97,7 @@ def test_no_question_is_on_both_sides_of_the_split_and_the_seed_decides_it():
         {"retrieval": "bm25", "objective": "distil"},
         {"objective": "distil", "learn": "generator"},
         {"objective": "distil", "k": 1},
-        {"mode": "fusion"},
+        {"mode": "top-passage"},
         {"validation": 0},
         {"lora": 0},
         {"encoder_rate": float("nan")},
