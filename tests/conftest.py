@@ -12,10 +12,10 @@ from rag_opensearch.local import LocalNode
 
 IMAGE = "opensearchproject/opensearch:3.5.0"
 LONGEST_FIRST = (
+    "tests-training",
     "tests-faults",
     "tests-secured",
     "tests-page",
-    "tests-training",
     "tests-plugin",
     "tests-local",
     "tests-server",
