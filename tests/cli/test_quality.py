@@ -90,7 +90,7 @@ def test_exported_models_answer_offline(handbook, tmp_path):
 
 
 def test_a_second_hop_is_cited_scored_and_checked_for_leaks(chain, tmp_path):
-    printed = chain("ask", BIRTHPLACE, *ONE_FOR_HR, "--second-hop").stdout
+    printed = chain("ask", BIRTHPLACE, *ONE_FOR_HR, "--second-hop", "--length", "short").stdout
     assert printed.startswith("Tromsø\n")
     assert f'which led to a second search\n    "{BRIDGE}"' in printed
 

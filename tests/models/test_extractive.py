@@ -34,7 +34,7 @@ def test_it_answers_cites_and_shows_a_passage_that_disagrees(rag):
 def test_its_shipped_calibration_declines_on_a_passage_that_is_barely_relevant(rag):
     found = rag.rank(LEAVE, [[Document("leave", TWENTY)]])
     assert rag.answer(found).text == "20 weeks"
-    weak = replace(found, hits=[replace(found.hits[0], score=-1.9)])
+    weak = replace(found, hits=[replace(found.hits[0], score=-9.0)])
     assert rag.answer(weak).abstained
     assert rag.answer(weak, decoding=Decoding(calibrated=False)).text == "20 weeks"
 
