@@ -12,7 +12,7 @@ from benchmarks.support.harness import ASKER, DATA, Run, rate, table
 from rag_opensearch import Rag
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, SIGNALS, Calibration, Logistic
 from rag_opensearch.evaluation import Question, calibrating
-from rag_opensearch.evaluation.calibrating import Example
+from rag_opensearch.evaluation.calibrating import Example, refusing
 from rag_opensearch.evaluation.metrics import calibration_error
 
 SIZES = {"nq": 150, "squad2": 120, "covidqa": 50, "handbook": 120}
@@ -23,7 +23,6 @@ ARGUMENTS |= {"--fit": 0, "--profile": "default", "--generator": ""}
 HIDDEN_EVERY = {"nq": 1, "covidqa": 2, "handbook": 3, "or-sharc": 3}
 # Their references are one of many wordings, so an excerpt is right if it is from the gold page.
 BY_PAGE = ("emanual", "mtrag", "or-sharc")
-REFUSALS = 0.1
 GATE_REFUSALS = 0.07
 """The share of right answers that a gate gives up."""
 LEAST_CONFIDENCE = 0.05
@@ -74,11 +73,6 @@ def askings(run: Run, split: str) -> Iterator[Asking]:
                 for hidden in (False, True) if hides and dataset in HIDDEN_EVERY else (False,):
                     measure = partial(ask, rag, dataset, number, question, hidden)
                     yield run.saved((split, dataset, number, hidden), measure)
-
-
-def refusing(scores: Sequence[float], share: float = REFUSALS) -> float:
-    """The highest threshold that refuses no more than this share of them."""
-    return sorted(scores)[int(share * len(scores))]
 
 
 def gate(examples: Sequence[Example]) -> Logistic:

@@ -34,6 +34,10 @@ _FUNCTION_WORD: Final = re.compile(
     "an?|and|are|as|at|be|by|can|did|do|does|for|from|has|have|how|i|in|is|it|many|much|my|of|on"
     "|or|s|that|the|there|to|was|we|were|what|when|where|which|who|why|with"
 )
+# Alternatives for the patterns that read an English question.
+BE: Final = "am|is|are|was|were"
+MODAL: Final = "do|does|did|can|could|will|would|shall|should|may|might|must"
+AUXILIARY: Final = f"{BE}|{MODAL}|has|have|had"
 _ENDING: Final = re.compile(r"(?<=\w{3})(ing|ed|es|e|s)$")
 _NEGATION: Final = re.compile(r"\b(no|not|never|none|nobody|cannot|without)\b|n['\u2019]t\b", re.I)
 

@@ -1,12 +1,12 @@
 """A history, a second hop, fusion, sentences and written questions, each within permissions."""
 
 import pickle
-import uuid
 
 import pytest
 
-from rag_opensearch import Acl, Decoding, Document, Principal, Rag, RagError, Turn
+from rag_opensearch import Decoding, Principal, RagError, Turn
 from rag_opensearch.driver import Driver
+from tests.support.harder import staff_and_hr
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 LEAVE, BONUS = "How long is parental leave?", "How large is the signing bonus?"
@@ -25,13 +25,7 @@ TEXTS = {
 
 @pytest.fixture(scope="module")
 def rag(opensearch_url):
-    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url) as rag:
-        rag.ingest(
-            Document(name, text, acl=Acl(["group:hr" if name.startswith("hr") else "group:staff"]))
-            for name, text in TEXTS.items()
-        )
-        yield rag
-        rag.drop()
+    yield from staff_and_hr(opensearch_url, TEXTS)
 
 
 def documents(answer):

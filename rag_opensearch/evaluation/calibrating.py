@@ -174,8 +174,7 @@ def loosened(present: Calibration, examples: Sequence[Example]) -> Calibration:
     right = [each.signals for each in examples if each.right]
     if (gate := present.answerable) is None or len(right) < MIN_ANSWERS:
         return present
-    due = sorted(map(gate.confidence, right))
-    threshold = min(gate.threshold, due[int(_REFUSALS * len(due))])
+    threshold = min(gate.threshold, refusing([*map(gate.confidence, right)]))
     return replace(present, answerable=replace(gate, threshold=threshold))
 
 
@@ -200,11 +199,16 @@ def refit(
         for each, (n, found) in zip(examples, retrievals, strict=True)
     ]
     chances = zip(held_out(answerable, gate).tolist(), answerable, strict=True)
-    due = sorted(chance for chance, each in chances if each.right and each.signals)
+    due = [chance for chance, each in chances if each.right and each.signals]
     if len(due) < MIN_ANSWERS:
         return fitted
-    gate = replace(gate, threshold=due[int(_REFUSALS * len(due))])
+    gate = replace(gate, threshold=refusing(due))
     return replace(fitted, answerable=fit_weights(answerable, gate))
+
+
+def refusing(scores: Sequence[float], share: float = _REFUSALS) -> float:
+    """Return the highest threshold that refuses no more than this share of the scores."""
+    return sorted(scores)[int(share * len(scores))]
 
 
 def starting_point(rag: Rag, temperature: float = 1.0, gated: bool = False) -> Calibration:

@@ -6,15 +6,15 @@ The rules read English. A question in another language asks for a fact, unless i
 import re
 from typing import Final, Literal
 
-from rag_opensearch.text import words
+from rag_opensearch.text import AUXILIARY, words
 
 Kind = Literal["fact", "yes-no", "keywords", "explanation", "steps", "list", "comparison"]
 LONG: Final = frozenset[Kind]({"explanation", "steps", "list", "comparison"})
 
 _MAX_KEYWORDS: Final = 5
 _AUXILIARY: Final = (
-    r"(?:am|is|are|was|were|do|does|did|can|could|may|might|must|shall|should|will|would|has|have"
-    r"|had|(?:is|are|was|were|do|does|did|could|should|would|has|have)n ?t|can ?t|cannot|won ?t)"
+    rf"(?:{AUXILIARY}"
+    r"|(?:is|are|was|were|do|does|did|could|should|would|has|have)n ?t|can ?t|cannot|won ?t)"
 )
 _ASKING: Final = r"(?:wh(?:at|o|om|ose|en|ere|ich|y)s?|hows?)"
 _CLAUSE_END: Final = re.compile(r"[.?!;:,]+(?:\s+|$)|\s[-\u2013\u2014]\s|\n")

@@ -92,13 +92,12 @@ class Spans:
         for units, prior in self._passages[:QUOTED]:
             if prior < _MIN_PRIOR * self._passages[0][1] and self._kind != "comparison":
                 break
-            scores = bm25(
-                keywords(self._question),
-                [keywords(unit.text) + keywords(unit.context) for unit in units],
-            )
             if reranker is not None and 1 < len(units) <= _MAX_ANCHORS:
                 pairs = [(unit.context, unit.text) for unit in units]
                 scores = logits(reranker, self._question, pairs)
+            else:
+                texts = [keywords(unit.text) + keywords(unit.context) for unit in units]
+                scores = bm25(keywords(self._question), texts)
             scores[0] += _OPENING * _TEMPERATURE
             for unit, log_chance in zip(units, log_softmax(scores, _TEMPERATURE), strict=True):
                 anchors[self._parent(unit) or unit] += prior * math.exp(log_chance)

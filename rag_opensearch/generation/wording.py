@@ -6,22 +6,19 @@ Only the order of the words changes. An inference model forgives the grammar tha
 import re
 from typing import Final
 
-from rag_opensearch.text import contains
+from rag_opensearch.text import AUXILIARY, contains
 
-_AUXILIARY: Final = (
-    "am|is|are|was|were|do|does|did|has|have|had|can|could|may|might|must|shall|should|will|would"
-)
 _PRONOUN: Final = "i|you|we|he|she|it|they|there|this|that"
 # A question opens a clause. After a scenario that has no full stop, only its capital shows it.
 _YES_OR_NO: Final = re.compile(
-    rf"(?:^|(?<=[.,;:!?] )|(?<= )(?=(?-i:[A-Z][a-z]))(?!may|will))({_AUXILIARY}) (?=[^\d\s])", re.I
+    rf"(?:^|(?<=[.,;:!?] )|(?<= )(?=(?-i:[A-Z][a-z]))(?!may|will))({AUXILIARY}) (?=[^\d\s])", re.I
 )
 _ASKING: Final = re.compile(
-    rf"\b(how(?: many| much| (?!(?:{_AUXILIARY}|{_PRONOUN}|to|the|an?|my)\b)\w+)?|what(?:'?s)?"
+    rf"\b(how(?: many| much| (?!(?:{AUXILIARY}|{_PRONOUN}|to|the|an?|my)\b)\w+)?|what(?:'?s)?"
     r"|which|who(?:m|se)?|when|where|why)\b",
     re.IGNORECASE,
 )
-_INVERTED: Final = re.compile(rf"((?:\S+ ){{0,4}}?)({_AUXILIARY}) (.+)", re.IGNORECASE)
+_INVERTED: Final = re.compile(rf"((?:\S+ ){{0,4}}?)({AUXILIARY}) (.+)", re.IGNORECASE)
 _SUBJECT: Final = re.compile(rf"({_PRONOUN})\b(.*)", re.IGNORECASE)
 _FIGURE: Final = re.compile(r"[$£€¥]?\d")
 _YOU: Final = {

@@ -50,8 +50,8 @@ def rank(
         by_result = [[hit for part in parts for hit in _passages(part)] for parts in results]
         hits = shortlist(question, by_result, max(k + RERANK_MARGIN, SHORTLIST))
     found = rank_hits(question, hits, k, reranker, timings)
-    meant = corrected(question, hits, reranker)
-    if meant != question and not is_convincing(found.hits):
+    meant = question if is_convincing(found.hits) else corrected(question, hits, reranker)
+    if meant != question:
         found = rank_hits(meant, hits, k, reranker, timings)
         found = replace(found, rewritten=True, as_typed=question)
     best = found.hits[:QUOTED]

@@ -11,7 +11,7 @@ from typing import Final
 
 from rag_opensearch.retrieval.ranking import RELEVANCE_FLOOR
 from rag_opensearch.retrieval.retriever import Retriever
-from rag_opensearch.text import keywords
+from rag_opensearch.text import BE, MODAL, keywords
 from rag_opensearch.tracing import Timings
 from rag_opensearch.types import Hit, Request, Retrieved, Turn
 
@@ -25,13 +25,11 @@ _FEW_WORDS: Final = 3
 _STANDS_ALONE: Final = 2.0
 
 _ARTICLE: Final = "an?|the|my|our|your"
-_AUXILIARY: Final = "do|does|did|can|could|will|would|shall|should|may|might|must"
-_BE: Final = "am|is|are|was|were"
 _ASKING: Final = "who|whom|whose|what|when|where|which|why|how"
 _PREPOSITION: Final = "about|after|as|at|before|by|during|for|from|if|in|of|on|to|with|without"
 _WORD: Final = re.compile(r"\w(?:\S*\w)?")
 _NAMES_NOTHING: Final = re.compile(
-    rf"(?:{_ARTICLE}|{_AUXILIARY}|{_BE}|{_ASKING}|{_PREPOSITION}|i|me|we|us|you|he|him|his|she|her"
+    rf"(?:{_ARTICLE}|{MODAL}|{BE}|{_ASKING}|{_PREPOSITION}|i|me|we|us|you|he|him|his|she|her"
     "|it|its|they|them|their|this|that|these|those|there|and|but|or|so|then|not|no|yes|ok|be|been"
     "|has|have|had|get|got|need|want|know|mean|tell|please|thanks?|any|some|more|else|also|too|just"
     r"|exactly|okay|great|hi|hello|sorry|happens?)(?:n?['\u2019]\w+)?",
@@ -45,10 +43,10 @@ _PRONOUN: Final = re.compile(
 _EMPTY_IT: Final = re.compile(r"it(?: \w+){1,2} (?:to|that|if|whether) \w|it take for", re.I)
 _NEW_CLAUSE: Final = re.compile(rf"[,;.?!] |\b(?:and|but|if|because|before|after|{_ASKING})\b")
 _ELLIPSIS: Final = re.compile(
-    rf"(?:(?:and )?(?:what|how) about|and) (?!(?:{_ASKING}|{_AUXILIARY}|{_BE})\b)(.*\w)\W*",
+    rf"(?:(?:and )?(?:what|how) about|and) (?!(?:{_ASKING}|{MODAL}|{BE})\b)(.*\w)\W*",
     re.IGNORECASE,
 )
-_CLAUSE_END: Final = re.compile(rf"(?<=[,;.?!]) | (?=(?:{_AUXILIARY}|{_BE}) (?:i|we|you)\b)", re.I)
+_CLAUSE_END: Final = re.compile(rf"(?<=[,;.?!]) | (?=(?:{MODAL}|{BE}) (?:i|we|you)\b)", re.I)
 _NAME: Final = re.compile(r"(?<!\S)[A-ZÀ-Þ][\w-]+(?: [A-ZÀ-Þ][\w-]+)*")
 
 
@@ -155,7 +153,7 @@ def _subject(question: str) -> _Subject | None:
     end = max(w.end() for w in words if clause.count(" ", start, w.end()) < _MAX_SUBJECT_WORDS)
     text = clause[start:end]
     has_verb = _follows("i|we|you|to", clause, start) or re.search(
-        rf"\b(?:i|we|you|has|have|{_AUXILIARY}|{_BE})\b", text, re.IGNORECASE
+        rf"\b(?:i|we|you|has|have|{MODAL}|{BE})\b", text, re.IGNORECASE
     )
     article = re.search(rf"\b(?:{_ARTICLE}) $", clause[:start], re.IGNORECASE)
     return _Subject((article[0].lower() if article else "") + text, not has_verb)
@@ -166,7 +164,7 @@ def _ends_on_its_verb(question: str, words: Sequence[re.Match[str]]) -> bool:
     lead, last = question[: words[0].start()], words[-1]
     if question[words[-2].end() : last.start()] != " " or _WORD.search(question, last.end()):
         return False
-    if re.search(rf"(?:\b(?:{_AUXILIARY})|^(?:{_BE})) (?:(?:{_ARTICLE}) )?$", lead, re.IGNORECASE):
+    if re.search(rf"(?:\b(?:{MODAL})|^(?:{BE})) (?:(?:{_ARTICLE}) )?$", lead, re.IGNORECASE):
         return True
     return last[0].endswith(("ed", "born", "paid")) and not _follows("i|we|you", lead, len(lead))
 

@@ -72,8 +72,10 @@ class Retriever:
         timings: Timings = {}
         candidates = self.candidates(request, timings)
         found = self.weighed(request, candidates, timings)
+        if ranking.is_convincing(found.hits):
+            return found
         meant = corrected(request.question, candidates.hits, self.reranker)
-        if meant == request.question or ranking.is_convincing(found.hits):
+        if meant == request.question:
             return found
         again = replace(request, question=meant)
         found = self.weighed(again, self.candidates(again, timings), timings)

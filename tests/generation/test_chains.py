@@ -1,11 +1,10 @@
 """A nested question is answered step by step, and every step keeps the asker and the filter."""
 
-import uuid
-
 import pytest
 
-from rag_opensearch import Acl, Decoding, Document, Principal, Rag, RagError
+from rag_opensearch import Decoding, Principal, RagError
 from rag_opensearch.generation.chains import is_nested
+from tests.support.harder import staff_and_hr
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 RIVER = "Which river flows through the town where Ilse Marwick was born?"
@@ -21,13 +20,7 @@ TEXTS = {
 
 @pytest.fixture(scope="module")
 def rag(opensearch_url):
-    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=opensearch_url) as rag:
-        rag.ingest(
-            Document(name, text, acl=Acl(["group:hr" if name.startswith("hr") else "group:staff"]))
-            for name, text in TEXTS.items()
-        )
-        yield rag
-        rag.drop()
+    yield from staff_and_hr(opensearch_url, TEXTS)
 
 
 def searched(rag, question, who, decoding=None, **options):

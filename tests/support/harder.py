@@ -1,6 +1,8 @@
 """Questions that the small generator answers only with a second hop, or after an earlier turn."""
 
-from rag_opensearch import Acl, Document
+import uuid
+
+from rag_opensearch import Acl, Document, Rag
 
 # With k = 1, the first search finds only the gauge. Staff may see that, but not its designer.
 BIRTHPLACE = "In which city was the Heron gauge's designer born?"
@@ -14,3 +16,14 @@ CHAIN = [
 
 EARLIER, EARLIER_ANSWER = "Who gets the signing bonus?", "a senior engineer"
 FOLLOW_UP, REWRITTEN = "How large is it?", "How large is the signing bonus?"
+
+
+def staff_and_hr(url, texts):
+    """A fixture's index of these texts. Those whose ids start with "hr" are for that group."""
+    with Rag(f"test-{uuid.uuid4().hex[:12]}", url=url) as rag:
+        rag.ingest(
+            Document(name, text, acl=Acl(["group:hr" if name.startswith("hr") else "group:staff"]))
+            for name, text in texts.items()
+        )
+        yield rag
+        rag.drop()
