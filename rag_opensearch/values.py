@@ -38,10 +38,11 @@ _DECADE: Final = re.compile(r"((?:1\d|20)\d0)['\u2019]?s\b")
 _RANGE: Final = re.compile(r"((?:1\d|20)\d\d|[1-9]\d{0,2}|0)[-/\u2010-\u2013](\d{1,4})")
 _TIME: Final = re.compile(r"T?([01]?\d|2[0-3])(?::([0-5]\d)(?::00)?Z?|(?=\s?[ap]\.?m\b))", re.I)
 _HALF_DAY: Final = re.compile(r"\s?([ap])\.?m\b", re.IGNORECASE)
+_MONEY: Final = re.compile(r"\$|(?:pound|euro|dollar|cent)s?|usd|eur|gbp")
 _MEASURE: Final = re.compile(
     r"%|°|percent|(?:second|minute|hour|day|week|month|year|time|mile|metre|meter|litre|liter|inch"
-    r"|pound|euro|dollar|cent|point|degree|tonne|ton|star)(?:e?s)?|[kcm]?[mgl]|[kmgt]b|[kmg]?hz"
-    r"|k?w|kwh|v|lbs?|oz|ft|feet|usd|eur|gbp|k|thousand|[mb]illion"
+    r"|point|degree|tonne|ton|star)(?:e?s)?|[kcm]?[mgl]|[kmgt]b|[kmg]?hz"
+    rf"|k?w|kwh|v|lbs?|oz|ft|feet|k|thousand|[mb]illion|{_MONEY.pattern}"
 )
 _CURRENCY: Final = re.compile(r"(?:[$£€¥₹]|\b(?:USD|EUR|GBP|CHF))\s?$")
 _LABEL: Final = re.compile(r"([^\W\d_]+)(?:\s(?:no\.?|number|id))?[*`]*:?[ \t]*[#*`]*$", re.I)
@@ -93,7 +94,11 @@ class Value:
 
     @property
     def is_amount(self) -> bool:
-        return self.kind == "number" and (self.unit == "$" or bool(_MEASURE.fullmatch(self.unit)))
+        return self.kind == "number" and bool(_MEASURE.fullmatch(self.unit))
+
+    @property
+    def is_money(self) -> bool:
+        return self.kind == "number" and bool(_MONEY.fullmatch(self.unit))
 
 
 def values_in(text: str) -> list[Value]:

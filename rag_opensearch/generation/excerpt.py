@@ -13,6 +13,7 @@ from typing import Final
 from rag_opensearch.generation.forms import LONG, Kind
 from rag_opensearch.generation.outline import Unit, written
 from rag_opensearch.generation.spans import Spans
+from rag_opensearch.generation.wording import answered
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.text import contains, keywords
 from rag_opensearch.types import (
@@ -132,7 +133,12 @@ def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) ->
     ]
     is_for_a_case = (case := _CASE.match(said)) and not asked.issuperset(keywords(case[1]))
     has_cases = _CONDITION.search(said) or has_rival(said) or f"{phrase}, or " in said
-    return [*quoted, *changing] if changing or is_for_a_case or has_cases else []
+    # To the checker a bonus is pay too. Only its sentence says which sum this is.
+    is_named_otherwise = any(each.is_money for each in own) and not set(keywords(said)).issuperset(
+        keywords(answered(question, ""))
+    )
+    misleads = changing or is_for_a_case or has_cases or is_named_otherwise
+    return [*quoted, *changing] if misleads else []
 
 
 def _share(chances: Mapping[Unit, float], hit: Hit) -> float:

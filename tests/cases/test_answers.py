@@ -119,6 +119,12 @@ def test_a_fact_keeps_the_condition_that_changes_it(rag, group, question, phrase
     assert (short.form, short.text.startswith(phrase)) == ("phrase", True)
 
 
+@pytest.mark.parametrize("asked", ["the pay for", "the wage of", "the sign-on payment for"])
+def test_a_sum_that_its_source_calls_something_else_comes_with_that_name(rag, asked):
+    text = ask(rag, "staff hr", f"What's {asked} a senior engineer?").text
+    assert text == "The signing bonus for a senior engineer is 9,000 euros."
+
+
 def test_a_ban_with_a_way_round_it_gets_no_verdict(rag):
     assert ask(rag, "laptop", "Can I use a personal laptop?").text == TEXTS["laptop"]
 
