@@ -20,7 +20,7 @@ from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.problems import refusal_for
 from rag_opensearch.server.routes import AnswerLength, History
 from rag_opensearch.server.telemetry import Audit
-from rag_opensearch.settings import Decoding
+from rag_opensearch.settings import MAX_HOPS, Decoding
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.types import (
     Citation,
@@ -46,6 +46,7 @@ _Text = Annotated[str, Field(description="A question in plain words.")]
 _Statement = Annotated[str, Field(description="One statement in plain words.")]
 _K = Annotated[int, Field(ge=1, le=_MAX_K, description="How many passages to retrieve.")]
 _SecondHop = Annotated[bool, Field(description="Search again if no passage has an answer.")]
+_MaxHops = Annotated[int, Field(ge=1, le=MAX_HOPS, description="Steps of a nested question.")]
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ def create_server(
         length: AnswerLength = Decoding.length,
         history: History | None = None,
         second_hop: _SecondHop = False,
+        max_hops: _MaxHops = Decoding.max_hops,
     ) -> Reply:
         """Answer with a phrase, a yes or no, sentences or a block, and with exact quotes.
 
@@ -133,7 +135,7 @@ def create_server(
                 k=k,
                 retrieval=retrieval,
                 filter=filter,
-                decoding=Decoding(length=length),
+                decoding=Decoding(length=length, max_hops=max_hops),
                 history=[each.turn() for each in history or ()],
                 second_hop=second_hop,
             )

@@ -98,6 +98,7 @@ def test_an_agent_reads_as_the_configured_user_alone(handbook, tmp_path):
             tools = (await client.list_tools()).tools
             assert [tool.name for tool in tools] == ["search", "ask", "verify"]
             assert tools[1].input_schema["properties"]["length"]["default"] == Decoding.length
+            assert tools[1].input_schema["properties"]["max_hops"]["default"] == Decoding.max_hops
             return [
                 await client.call_tool(name, arguments)
                 for name, arguments in [

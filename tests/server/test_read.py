@@ -222,6 +222,12 @@ def test_a_second_hop_keeps_permissions_and_is_audited_with_its_bridge(serve, ch
     assert "Tromsø" not in str(denied)
 
 
+def test_a_nested_question_takes_no_more_hops_than_allowed(api, chain):
+    nested = {"question": "Where was the person who designed the Heron gauge born?", "k": 1}
+    assert "Tromsø" in api.post("/v1/ask", RECRUITER, **nested)["text"]
+    assert "Tromsø" not in str(api.post("/v1/ask", RECRUITER, max_hops=1, **nested))
+
+
 def test_a_streamed_second_hop_is_withheld_if_it_cannot_be_audited(serve, chain, brake):
     api = serve()
     with api.client.stream("POST", "/v1/ask/stream", headers=RECRUITER, json=HOPPING) as reply:
@@ -260,6 +266,7 @@ def test_the_caller_hears_of_a_generator_that_writes_no_questions(api, rag, monk
         ({"threshold": 50}, "`threshold`"),
         ({"length": "long"}, "'short' or 'sentences'"),
         ({"second_hop": "yes"}, "`second_hop`"),
+        ({"max_hops": 9}, "`max_hops`"),
         ({"history": [{"question": "Why?", "user": "ceo"}]}, "`user` is unknown"),
         ({"history": [{"question": "Why?"}] * 101}, "at most 100"),
         ({"history": [{"question": "\ud83d"}]}, "`history.0.question`"),

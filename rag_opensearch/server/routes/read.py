@@ -33,7 +33,7 @@ from rag_opensearch.server.routes import (
 from rag_opensearch.server.service import QueuedClaim, QueuedQuestion, Service
 from rag_opensearch.server.settings import MAX_READ_BYTES
 from rag_opensearch.server.telemetry import shown_by
-from rag_opensearch.settings import Decoding
+from rag_opensearch.settings import MAX_HOPS, Decoding
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.types import (
     Answer,
@@ -88,6 +88,9 @@ class Ask(_ReadOptions):
     )
     history: History = Field(default_factory=list)
     second_hop: bool = Field(default=False, description="Search again if no passage has an answer.")
+    max_hops: int = Field(
+        default=Decoding.max_hops, ge=1, le=MAX_HOPS, description="Steps of a nested question."
+    )
 
 
 class WriteQuestion(_ReadOptions):
@@ -259,5 +262,5 @@ async def _queued(body: Ask, caller: Caller, service: Service) -> Job[QueuedQues
         second_hop=body.second_hop,
         **await body.options(),
     )
-    decoding = Decoding(length=body.length, threshold=body.threshold)
+    decoding = Decoding(length=body.length, threshold=body.threshold, max_hops=body.max_hops)
     return service.ask(caller, QueuedQuestion(retrieve, body.mode, decoding), body.k)
