@@ -64,6 +64,8 @@ _SEPARATORS = re.compile(r"\t| \| |[;|](?! )|,(?! |\d{3}(?:[ .)]|,\d{3}))")
 _OPENING = re.compile(r"(?P<key>[A-Z\d][\w ./-]{0,30}: )|(?:[A-Z]\w*+ )?[^\s\d]*+\d\S*+")
 _LONGEST_ROW = 500
 _ITEM_NUMBER = re.compile(r"\s*+\d{1,2}\.[ \t]")
+# The splitter cuts "**Why?** Because." before the marks that close the question.
+_CLOSING = re.compile(r"(?<=\S)[*_]{1,3}(?!\S)")
 # The splitter takes quadratic time on some scripts, so it sees this many characters at once.
 _WINDOW = 2000
 
@@ -190,7 +192,8 @@ def _inner_starts(text: str, start: int, end: int) -> Iterator[int]:
         start = number.end()
     while start < end:
         window = text[start : min(start + _WINDOW, end)].replace("\r", " ")
-        found = [start + each["start_index"] for each in get_sentence_boundaries("en", window)[1:]]
+        cuts = (start + each["start_index"] for each in get_sentence_boundaries("en", window)[1:])
+        found = [mark.end() if (mark := _CLOSING.match(text, at, end)) else at for at in cuts]
         if start + _WINDOW >= end:
             yield from found
             return

@@ -41,6 +41,12 @@ def test_sentences_end_where_a_reader_would_end_them(expected, between):
     assert split(f" \n{between.join(expected)}\n ") == expected
 
 
+@pytest.mark.parametrize("mark", ["**", "*", "__", "_"])
+def test_a_sentence_keeps_the_marks_that_close_it(mark):
+    expected = [f"{mark}May I park?{mark}", "Yes.", f"{mark}Rail.{mark}", "Go by train."]
+    assert split(" ".join(expected)) == expected
+
+
 def test_a_long_paragraph_splits_as_its_sentences_do_alone():
     expected = [f"Dr. Lee saw {'very ' * (n % 400)}many people." for n in range(0, 2000, 7)]
     assert split(" ".join(expected)) == expected
