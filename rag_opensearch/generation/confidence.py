@@ -1,6 +1,7 @@
 """How sure an answer is, and when to decline in its place."""
 
 import math
+import re
 from dataclasses import replace
 from itertools import pairwise
 from typing import Final
@@ -27,6 +28,7 @@ _LOG_LIMIT: Final = 10.0
 _RIVAL: Final = 4
 _LEAD_LIMIT: Final = 8.0
 _ON_TOPIC: Final = 0.15
+_STEPS: Final = re.compile(r"(?:.*\n)?1[.)] .*\n")
 
 
 def checked(
@@ -96,6 +98,7 @@ def _signals(mixture: Mixture, answer: Answer, hit: Hit, kind: Kind) -> Steps[di
     scores = sorted((each.hit.score for each in answer.passages), reverse=True)
     rival = scores[_RIVAL] if len(scores) > _RIVAL and found.relevant is not None else UNRELATED
     own_case = kind in ("fact", "yes-no") and is_personal(found.question)
+    own_case &= not (kind == "yes-no" and _STEPS.match(hit.text))  # A procedure is no rule.
     if own_case and kind == "yes-no":  # It finds no answer in a rule that must first be applied.
         no_answer /= 2
     return {

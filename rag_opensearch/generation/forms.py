@@ -52,6 +52,7 @@ _RULES: Final[tuple[tuple[Kind, str], ...]] = (
     ("list", r"(?:what|which) (?:kinds|types|sorts)\b|who (?:can|may) "),
     ("list", rf"(?:what|which) (?!{_AUXILIARY} )(?:\w+ ){{0,3}}{_PLURAL} {_AUXILIARY} "),
     ("list", rf"what (?!{_AUXILIARY} )(?:\w+ ){{1,3}}(?:can|may) (?:i|we) "),
+    ("list", r"what (?:\w+ ){0,3}(?:(?:can ?t|cannot) (?:i|we)|(?:can|may|must) (?:i|we) not) "),
     ("list", rf"(?:what|which) (?:{_PLURAL} )(?!(?:an?|the)\b)\w+[^\Wsd] "),
     ("list", r"which (?:of \w+ )?(?:ones|have|take|need|cost|use|last|do)\b"),
     ("yes-no", rf"{_AUXILIARY} "),

@@ -267,6 +267,9 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
     found, item = set(own), page[own[0]]
     if own[0] and item.joint == "sentence" and _REFERS_BACK.match(item.text):
         found.update(_whole(page, own[0] - 1))
+    if item.role == "item" and item.joint == "sentence":  # Its number or bullet comes with it.
+        opens = (n for n in range(own[0], -1, -1) if page[n].joint not in ("none", "sentence"))
+        found.update(_whole(page, next(opens, 0)))
     following = own[-1] + 1
     if any(u.joint == "sentence" and _QUALIFIES.match(u.text) for u in page[following:][:1]):
         found.update(_whole(page, following))
@@ -276,7 +279,7 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
     after = next((n for n in range(at, len(page)) if page[n].role != "item"), at)
     if after > at and page[after].joint != "heading" and _WARNS.match(page[after].text):
         found.update(_whole(page, after))
-    # A row needs its header and caption, and "Never use these:" changes what each item says.
+    # A row needs its header and caption, and "Never use these" changes what each item says.
     for below in range(own[0], 0, -1):
         if page[below].role == "text" or page[below].joint == "heading":
             break
@@ -285,6 +288,7 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
         is_caption = above.text in (item.place.columns or "").split(HEADING_SEPARATOR)
         is_parent = is_outer and above.role == "item" and above.joint != "sentence"
         introduces = is_parent or (is_outer and above.text.endswith(":"))
+        introduces |= above.role == "heading" and item.role == "item"
         if above.role == "header" or is_caption or introduces:
             found.update(_whole(page, below - 1))
             item = above if is_parent else item

@@ -31,6 +31,10 @@ PAGES = {
     " `repository-s3` plugin.\n2. Add your access key to the keystore.\n",
     "faq.md": "# Site\n\nCan I smoke on site?\n\nNo.\n\nCan I vape on site?\n\nYes, outside.\n\n"
     "Can I park overnight?\n\nNo.\n\nCan I charge my car?\n\nYes, for free.\n",
+    "bold.md": "# IT\n\n**Can I install games?**\nOnly from the catalogue.\n\n"
+    "**Can I use a USB stick?**\nNo. USB storage is blocked on all laptops.\n",
+    "unpaid.md": "# Expenses\n\n## What we won't pay for\n\n- Your commute\n- Parking fines\n"
+    "- Minibar and laundry\n",
     "models.md": "# Kettles\n\n| Model | Litres |\n|---|---|\n| K5 | 1 |\n| K7 | 2 |\n"
     "| K7 Plus | 3 |\n",
     "kinds.md": "# Handbook\n\n## Leave\n\n### Maternity leave\n\nMothers get 26 weeks.\n\n"
@@ -191,6 +195,19 @@ def test_an_item_keeps_the_line_that_says_what_it_means(rag):
     assert "must never be installed" in answer.text
     assert "FileDrop" in answer.text
     assert not answer.text.startswith("Yes")
+
+
+@pytest.mark.parametrize("question", ["Can I expense a parking fine?", "laundry expenses"])
+def test_an_item_keeps_the_heading_that_says_what_it_means(rag, question):
+    assert ask(rag, "unpaid", question).text.startswith("What we won't pay for\n")
+
+
+def test_a_question_in_bold_heads_its_reply(rag):
+    text = ask(rag, "bold", "Can I use a USB stick on my laptop?").text
+    assert text.removeprefix("No.\n").splitlines() == [
+        "Can I use a USB stick?",
+        "No. USB storage is blocked on all laptops.",
+    ]
 
 
 def test_markup_is_in_the_quote_and_not_in_the_text(rag):

@@ -32,7 +32,12 @@ KINDS = {
         "my laptop broke what do i do",
         "Is there a way to undo it?",
     ],
-    "list": ["Which take one day?", "What are the core values?", "what forms can i sign online"],
+    "list": [
+        "Which take one day?",
+        "What are the core values?",
+        "what forms can i sign online",
+        "What can't I claim?",
+    ],
     "comparison": ["Basic vs Premium", "What's the difference between a trip and a visit?"],
 }
 
