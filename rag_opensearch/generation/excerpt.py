@@ -7,11 +7,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Final
 
 from rag_opensearch.generation.forms import LONG, Kind
 from rag_opensearch.generation.outline import Unit, written
+from rag_opensearch.generation.rows import needs_its_row
 from rag_opensearch.generation.spans import Spans
 from rag_opensearch.generation.wording import answered
 from rag_opensearch.models.protocols import Reranker
@@ -115,8 +116,10 @@ def with_verdict(answer: Answer, is_so: bool) -> Answer:
 
 def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) -> list[Unit]:
     """The quote and what follows it, if they say that a figure holds only in some cases."""
+    if (row := quoted[0]).role == "row":
+        return quoted if needs_its_row(question, phrase, row.passage, row.start) else []
     own = [each for each in values_in(phrase) if each.kind == "number"]
-    if not any(each.is_amount or "-" not in each.text for each in own) or quoted[0].role == "row":
+    if not any(each.is_amount or "-" not in each.text for each in own):
         return []
 
     def has_rival(text: str) -> bool:
@@ -181,7 +184,8 @@ def _with_runs(
 
 def _is_cut(run: Sequence[Unit], spans: Spans) -> bool:
     """One item alone is an answer. Several look like the whole list."""
-    return any(unit.joint in ("item", "row") for unit in run[1:]) and spans.goes_on(run[-1])
+    joints = [unit.joint for last, unit in pairwise(run) if last.role not in ("heading", "header")]
+    return not {"item", "row"}.isdisjoint(joints) and spans.goes_on(run[-1])
 
 
 def _header(row: Unit) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from rag_opensearch.generation import marginals
 from rag_opensearch.generation.citations import cite, shares_a_word
 from rag_opensearch.generation.marginals import Array
-from rag_opensearch.generation.rows import named_rows
+from rag_opensearch.generation.rows import named_part
 from rag_opensearch.generation.spelling import respelled
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.generator import Generator
@@ -29,7 +29,7 @@ from rag_opensearch.models.search import (
 )
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, without_markup, words
+from rag_opensearch.text import contains, words
 from rag_opensearch.types import (
     Baseline,
     Citation,
@@ -182,7 +182,7 @@ class Mixture:
         bridge = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
         question = self.retrieved.question
         passages = [
-            (hit.context, as_chosen(question, named_rows(question, without_markup(hit.text))))
+            (hit.context, as_chosen(question, named_part(question, hit)))
             for hit in (*bridge, *hits)
         ]
         return self.generator.conditional(question, passages, task, decoding, mode, len(bridge))

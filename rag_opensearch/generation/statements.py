@@ -5,6 +5,7 @@ With no checker, or one that cannot judge this question, there is no verdict and
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -19,12 +20,14 @@ from rag_opensearch.generation.checking import (
     nearest_sentences,
     values_allow,
 )
+from rag_opensearch.generation.rows import named_part
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker, Reader, TokenModel
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Citation, Hit
+from rag_opensearch.values import values_in
 
 BORNE_OUT: Final = 0.6
 """On the train sets, 11 of the 12 amounts that `bears_out` put below this were wrong."""
@@ -35,7 +38,8 @@ _UNCONDITIONAL: Final = 0.1
 # Inference models read "you may, if" as "you may", and do not look a case up in a list.
 _CONDITION: Final = re.compile(r"\b(if|provided that|as long as|subject to)\b", re.IGNORECASE)
 _CASES: Final = re.compile(
-    r"\b(unless|except|depend(s|ing)?|without|other than|apart from|until)\b|:\s*\n", re.IGNORECASE
+    r"\b(unless|except|depend(s|ing)?|without|other than|apart from|until|only (if|when))\b|:\s*\n",
+    re.IGNORECASE,
 )
 _ALTERNATIVES: Final = re.compile(r"\bor\b(?! not\b)", re.IGNORECASE)
 
@@ -47,10 +51,11 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     told, statement = reworded
     if _CASES.search(evidence.text) or _ALTERNATIVES.search(statement):
         return None
+    evidence = replace(evidence, text=named_part(statement, evidence))
     if not are_comparable(told, statement, evidence):
         return None
     may_affirm, may_deny = values_allow(statement, evidence)
-    may_affirm &= not _CONDITION.search(evidence.text)
+    may_affirm &= not (_CONDITION.search(evidence.text) or _has_open_limit(statement, evidence))
     if not (may_affirm or may_deny):
         return None
     premise = evidence.context, " ".join([as_chosen("", evidence.text), told]).rstrip()
@@ -120,6 +125,13 @@ def speaks_of(checker: Checker | None, question: str, evidence: Hit) -> Steps[fl
         return 1.0
     labels = yield from _judged(checker, reworded[1], (evidence.context, evidence.text))
     return 1.0 if labels is None else float(labels[SUPPORTS] + labels[REFUTES])
+
+
+def _has_open_limit(statement: str, evidence: Hit) -> bool:
+    """Whether it holds only "for flights over seven hours", and the asker has named no length."""
+    deciding = nearest_sentences(statement, evidence)[:1]
+    limits = (value for each in deciding for value in values_in(each.text) if value.reach)
+    return not values_in(statement) and any(limits)
 
 
 def _judged(

@@ -16,6 +16,7 @@ from rag_opensearch.generation.checking import (
     nearest_sentences,
     values_allow,
 )
+from rag_opensearch.generation.rows import named_part
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker
@@ -130,8 +131,8 @@ def _fitted(checker: Checker, claim: str, hit: Hit) -> Hit:
 
 def _checked(checker: Checker, claim: str, hits: list[Hit]) -> Steps[NDArray[np.float64]]:
     """A label that the passage's values rule out settles nothing."""
-    passages = [(hit.context, as_chosen("", hit.text)) for hit in hits]
-    scores = yield from checked(checker, claim, passages)
+    hits = [replace(hit, text=named_part(claim, hit)) for hit in hits]
+    scores = yield from checked(checker, claim, [(hit.context, hit.text) for hit in hits])
     scores[:, :UNSETTLED] *= [values_allow(claim, hit) for hit in hits]
     scores[:, UNSETTLED] = np.maximum(1 - scores[:, :UNSETTLED].sum(axis=1), 0)
     return scores

@@ -35,6 +35,7 @@ _YES_OR_NO: Final = re.compile(rf"(?:^|[.?!;,]\s){_AUXILIARY}(?:n't)?\s(?!\d|you
 _ASKS: Final = re.compile(rf"\W*(?!when (?:i|we)\b)(?:{_WH}|{_AUXILIARY}\b)", re.IGNORECASE)
 _PAST: Final = re.compile(r"\b(?:was|were|did)\b", re.IGNORECASE)
 _RULE: Final = re.compile(r"\|?[ :]*-{3,}[-|: ]*")
+_COLUMN: Final = re.compile(r"; ([^;:]{1,100}): ")
 _PARAGRAPH_BREAK: Final = re.compile(r"\n\s*\n")
 
 
@@ -216,6 +217,12 @@ class _Sentence:
     words: frozenset[str]
     header: str
     """The line that names its columns, if it is a row under one."""
+    columns: Sequence[Value]
+    """The values that name one of its columns, as models do in a table of specifications."""
+
+    def says(self, asked: Sequence[Value]) -> "_Says":
+        heads = any(is_same(value, each) for value in asked for each in self.columns)
+        return _Says.IT if heads else _says(asked, self.values)
 
 
 @dataclass(frozen=True)
@@ -234,7 +241,7 @@ def _judge(
     exact = [True] * len(hits)
     acted = False
     for each in asked:
-        says = [[_says(each.values, one.values) for one in sentences] for sentences in passages]
+        says = [[one.says(each.values) for one in sentences] for sentences in passages]
         above = [_heading_says(each.values, heading) for heading in headings]
         listed = _only_lists(says, passages, each.need)
         if each.need == Need.UNRIVALLED and not each.values[0].dates:
@@ -320,12 +327,14 @@ def _sentences(text: str, columns: str) -> list[_Sentence]:
         if found and _RULE.fullmatch(said):
             names = _cells(text[found[-1].start : found[-1].end])
             header = "; ".join(names)
+            found[-1] = replace(found[-1], columns=found[-1].values)
         elif len(cells := _cells(said)) == len(names) > 1:
             said = "; ".join(map(": ".join, zip(names, cells, strict=True)))
         elif len(cells) > 1 and not header and not any(map(str.isdigit, said)):
             names, header = cells, "; ".join(cells)
         words = frozenset(word for word in keywords(said) if word.isalpha())
-        found.append(_Sentence(start, end, paragraph, values_in(said), words, header))
+        heads = values_in("; ".join(_COLUMN.findall(said)))
+        found.append(_Sentence(start, end, paragraph, values_in(said), words, header, heads))
         done = end
     return found
 

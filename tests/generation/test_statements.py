@@ -53,6 +53,8 @@ def hit(text, title=""):
         ("i make $191,900, can i still get overtime", CAP, False),
         ("i make $90,000, can i still get overtime", CAP, None),
         ("Can I get a company car?", "You can get a company car if you drive for work.", None),
+        ("Can I go first class?", "Go second. First class is allowed only if cheaper.", None),
+        ("Can I fly business?", "You can fly business on flights over seven hours.", None),
     ],
 )
 def test_a_verdict_is_given_only_where_the_evidence_settles_it(checker, question, text, expected):
