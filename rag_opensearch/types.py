@@ -41,6 +41,11 @@ class Place:
     """A table's caption, and its column names where its rows do not repeat them."""
 
     @property
+    def column_names(self) -> str:
+        """`columns` without the caption."""
+        return (self.columns or "").split(HEADING_SEPARATOR)[-1]
+
+    @property
     def section(self) -> tuple[object, ...]:
         """No passage holds two of these. It may cross a page or a row."""
         return self.slide, self.sheet, self.heading

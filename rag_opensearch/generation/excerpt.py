@@ -115,7 +115,7 @@ def with_verdict(answer: Answer, is_so: bool) -> Answer:
 
 
 def _conditions(question: str, phrase: str, quoted: list[Unit], spans: Spans) -> list[Unit]:
-    """The quote and what follows it, if they say that a figure holds only in some cases."""
+    """The quote and any condition after it, if the phrase would mislead without them."""
     if (row := quoted[0]).role == "row":
         return quoted if needs_its_row(question, phrase, row.passage, row.start) else []
     own = [each for each in values_in(phrase) if each.kind == "number"]

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Final
 
 from rag_opensearch.text import contains, is_negated, keywords, row_spans, without_markup
-from rag_opensearch.types import HEADING_SEPARATOR, Hit, place_at
+from rag_opensearch.types import Hit, place_at
 from rag_opensearch.values import values_in
 
 _CELL_END: Final = re.compile(r"[|\t;]")
@@ -47,13 +47,13 @@ class _Cell:
 
 def named_part(question: str, hit: Hit) -> str:
     """The passage's text as a model should read it."""
-    is_relative, rows = bool(_RELATIVE.search(question)), dict(_rows(hit))
-    asked = set() if is_relative or is_negated(question) else set(keywords(question))
-    shared = {span: _named_words(asked, row) for span, row in rows.items()}
+    asked, rows = _naming_words(question), dict(_rows(hit))
+    picking = set() if is_negated(question) else asked
+    shared = {span: _named_words(picking, row) for span, row in rows.items()}
     distinct = set(shared.values())
     pieces, done, is_rewritten = [], 0, False
     for (start, end), row in rows.items():
-        named = [] if is_relative else _named_cells(question, row)
+        named = _named_cells(question, asked, row)
         kept = [*row[:1], *(cell for cell in row[1:] if not cell.is_like(named))]
         before, done = hit.text[done:start], end
         if any(shared[start, end] < other for other in distinct):
@@ -71,7 +71,7 @@ def named_part(question: str, hit: Hit) -> str:
 def needs_its_row(question: str, phrase: str, hit: Hit, start: int) -> bool:
     """Whether the phrase, from the row at `start`, may not be the cell that was asked for."""
     row = next((row for (first, last), row in _rows(hit) if first <= start < last), [])
-    named = [] if _RELATIVE.search(question) else _named_cells(question, row)
+    named = _named_cells(question, _naming_words(question), row)
     if not (own := [cell for cell in row[1:] if contains(cell.text, phrase)]):
         return any(contains(cell.column, phrase) for cell in row[1:])
     is_elsewhere = bool(named) and set(own).isdisjoint(named)
@@ -111,8 +111,7 @@ def _rows(hit: Hit) -> Iterator[tuple[tuple[int, int], list[_Cell]]]:
             continue
         texts = [cell.text for cell in cells]
         if opens:
-            columns = place_at(hit.places, hit.start + start).columns or ""
-            names = columns.split(HEADING_SEPARATOR)[-1].split("; ")
+            names = place_at(hit.places, hit.start + start).column_names.split("; ")
             # A place has no name for an empty corner.
             names = ["", *names] if len(names) + 1 == len(cells) > 2 else names
             if len(names) != len(cells) or names == texts:
@@ -121,9 +120,12 @@ def _rows(hit: Hit) -> Iterator[tuple[tuple[int, int], list[_Cell]]]:
         yield (start, end), [*map(_Cell, names, texts)] if len(names) == len(cells) else cells
 
 
-def _named_cells(question: str, row: Sequence[_Cell]) -> list[_Cell]:
+def _naming_words(question: str) -> set[str]:
+    return set() if _RELATIVE.search(question) else set(keywords(question))
+
+
+def _named_cells(question: str, asked: set[str], row: Sequence[_Cell]) -> list[_Cell]:
     """Those whose column the question names. One that it quotes only picks the row."""
-    asked = set(keywords(question))
     return [
         cell
         for cell in row[1:]

@@ -14,7 +14,7 @@ from itertools import chain, groupby, pairwise
 from typing import Final
 
 from rag_opensearch.text import keywords, sentence_spans
-from rag_opensearch.types import HEADING_SEPARATOR, Hit, Place, Retrieved
+from rag_opensearch.types import HEADING_SEPARATOR, Hit, Retrieved
 from rag_opensearch.values import Value, is_like, is_same, is_within, settled, values_in
 
 _MAX_VALUES: Final = 8
@@ -293,7 +293,7 @@ def _judge(
 def _read(hits: Sequence[Hit]) -> tuple[list[list[Value]], list[list[_Sentence]]]:
     """Each hit's headings and sentences, with their dates read as the document writes them."""
     headings = [values_in(hit.context) for hit in hits]
-    passages = [_sentences(hit.text, _column_names(hit.place)) for hit in hits]
+    passages = [_sentences(hit.text, hit.place.column_names) for hit in hits]
     around: dict[str, list[Value]] = {}
     for hit, heading, sentences in zip(hits, headings, passages, strict=True):
         around.setdefault(hit.doc_id, []).extend(
@@ -310,10 +310,6 @@ def _read(hits: Sequence[Hit]) -> tuple[list[list[Value]], list[list[_Sentence]]
             for hit, own in zip(hits, passages, strict=True)
         ],
     )
-
-
-def _column_names(place: Place) -> str:
-    return (place.columns or "").split(HEADING_SEPARATOR)[-1]
 
 
 @lru_cache(maxsize=256)
@@ -485,7 +481,7 @@ def _runs(hit: Hit, sentences: Sequence[_Sentence], keep: Sequence[bool]) -> Ite
         run = [sentence for _, sentence in group]
         if wanted:
             part = hit.part(run[0].start, run[-1].end)
-            if run[0].header not in _column_names(place := part.place):
+            if run[0].header not in (place := part.place).column_names:
                 columns = HEADING_SEPARATOR.join(filter(None, [place.columns, run[0].header]))
                 part = replace(part, places=(replace(place, columns=columns), *part.places[1:]))
             yield part
