@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
 
+from rag_opensearch.retrieval.checkboxes import has_empty_box
 from rag_opensearch.text import contains, is_negated, keywords, row_spans, without_markup
 from rag_opensearch.types import Hit, place_at
 from rag_opensearch.values import values_in
@@ -51,6 +52,8 @@ def named_part(question: str, hit: Hit) -> str:
     picking = set() if is_negated(question) else asked
     shared = {span: _named_words(picking, row) for span, row in rows.items()}
     distinct = set(shared.values())
+    # A form keeps its ticks, by which `as_chosen` knows to hide the other options.
+    is_form = has_empty_box(hit.text)
     pieces, done, is_rewritten = [], 0, False
     for (start, end), row in rows.items():
         named = _named_cells(question, asked, row)
@@ -58,7 +61,9 @@ def named_part(question: str, hit: Hit) -> str:
         before, done = hit.text[done:start], end
         if any(shared[start, end] < other for other in distinct):
             pieces.append(before.rstrip())
-        elif kept != row or any(cell.column and _FLAG.fullmatch(cell.text) for cell in row):
+        elif kept != row or (
+            not is_form and any(e.column and _FLAG.fullmatch(e.text) for e in row)
+        ):
             pieces += [before, _written(kept, row)]
             is_rewritten = True
         else:

@@ -6,7 +6,8 @@ from typing import Final
 from rag_opensearch.text import is_negated, keywords
 
 _TICKED: Final = re.compile(r"[☒☑✅]|\[[xX✓✔]\](?!\()")
-_BOX: Final = rf"(?:{_TICKED.pattern}|[☐□]|\[ \])"
+_EMPTY: Final = re.compile(r"[☐□]|\[ \]")
+_BOX: Final = rf"(?:{_TICKED.pattern}|{_EMPTY.pattern})"
 _IN_LABEL: Final = rf"(?!{_BOX}|[;|]|\.(?:\s|$))"
 _BEFORE_LABEL: Final = re.compile(rf"{_BOX}(?:{_IN_LABEL}.)*")
 _AFTER_LABEL: Final = re.compile(rf"(?:{_IN_LABEL}(?!:(?! ?{_BOX})).){{0,80}}+{_BOX}")
@@ -16,6 +17,10 @@ _ENDS_IN_BOX: Final = re.compile(rf"{_BOX}[\s.|]*$")
 _OF_THE_OTHERS: Final = re.compile(
     r"\b(?:un(?:ticked|checked|selected|done)|open|left|remain\w*|still|options|choices)\b", re.I
 )
+
+
+def has_empty_box(text: str) -> bool:
+    return _EMPTY.search(text) is not None
 
 
 def as_chosen(question: str, text: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from rag_opensearch.generation.rows import named_part, needs_its_row
+from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.types import Hit, Place
 
 HEADER = "Sold:\n\n| Town | Bicycles |\n|---|---|"
@@ -53,6 +54,14 @@ def test_columns_like_the_named_one_go_however_the_table_is_written(text, column
 )
 def test_all_columns_stay_if_the_answer_may_be_in_another(question):
     assert shown(question, FARES) == FARES
+
+
+@pytest.mark.parametrize("tick", ["✅", "☒", "[x]"])
+def test_a_form_in_a_table_still_loses_its_unticked_options(tick):
+    form = f"| Method | Chosen |\n|---|---|\n| Cheque | ☐ |\n| Bank transfer | {tick} |"
+    read = as_chosen("", shown("Which method was used?", form))
+    assert "ticked and chosen: Bank transfer" in read
+    assert "Cheque" not in read
 
 
 def test_a_flag_is_put_in_words():
