@@ -15,6 +15,7 @@ from rag_opensearch.settings import (
 )
 from rag_opensearch.types import (
     Answer,
+    AnswerPart,
     Citation,
     Document,
     EncodedDocument,
@@ -36,6 +37,7 @@ __all__ = [
     "UNRESTRICTED",
     "Acl",
     "Answer",
+    "AnswerPart",
     "Chunking",
     "Citation",
     "Columns",

@@ -1,6 +1,7 @@
 """Every expected failure. A message names the cause and the remedy."""
 
-from typing import get_args
+from collections.abc import Sequence
+from typing import Any, get_args
 
 
 class RagError(Exception):
@@ -49,6 +50,9 @@ class RestrictedGeneratorError(ModelError):
 
 class EndpointError(ModelError):
     """The generator's endpoint could not be reached, or refused or failed a request."""
+
+    related: Sequence[Any] = ()
+    """The `Hit`s that were found for the question, which its asker can still read."""
 
 
 def check_text(value: object, what: str) -> None:

@@ -361,6 +361,15 @@ class Sentence:
 
 
 @dataclass(frozen=True)
+class AnswerPart:
+    """More of an answer that is being written. It is checked, and is never withdrawn."""
+
+    text: str
+    """With the space or line break before it, so that the parts join into the answer's `text`."""
+    citations: list[Citation]
+
+
+@dataclass(frozen=True)
 class Answer:
     """An answer with citations, or an abstention with its reason. Timings are in seconds."""
 

@@ -106,6 +106,8 @@ class Prompt:
     method: Method = "sequence"
     shared: int = 0
     """How many of the first passages are a second hop's bridge, which leads to the others."""
+    written: str = ""
+    """For `sentences`: the answer so far, which the reply goes on from and does not repeat."""
 
 
 @dataclass(frozen=True)
