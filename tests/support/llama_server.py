@@ -29,16 +29,16 @@ PACKAGE = f"llama.cpp =={BUILD}" + (" cpu*" if sys.platform == "linux" else "")
 
 
 @contextmanager
-def llama_server(key=None, model=MODEL, precision="Q8_0", threads=1):
-    """Yields its base URL."""
+def llama_server(key=None, model=MODEL, precision="Q8_0", threads=1, program=None):
+    """Yields its base URL. To time it, pass a native build as `program`: conda's has no AVX."""
     folder = cache_folder() / f"llama-{BUILD}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / "lock"):
-        program, weights = installed(folder), converted(folder, model, precision)
+        packaged, weights = installed(folder), converted(folder, model, precision)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --threads {threads} --ctx-size 4096 --cache-ram 0"
-    command = [program, "--model", weights, "--offline", *options.split()]
+    command = [program or packaged, "--model", weights, "--offline", *options.split()]
     command += ["--api-key", key] if key else []
     with (
         (folder / "server.log").open("wb") as log,
