@@ -56,8 +56,7 @@ def named_part(question: str, hit: Hit) -> str:
     is_form = has_empty_box(hit.text)
     pieces, done, is_rewritten = [], 0, False
     for (start, end), row in rows.items():
-        named = _named_cells(question, asked, row)
-        kept = [*row[:1], *(cell for cell in row[1:] if not cell.is_like(named))]
+        kept = _kept_cells(question, asked, row)
         before, done = hit.text[done:start], end
         if any(shared[start, end] < other for other in distinct):
             pieces.append(before.rstrip())
@@ -71,6 +70,14 @@ def named_part(question: str, hit: Hit) -> str:
     text = "".join([*pieces, hit.text[done:]])
     # The cells then carry their names, and a header would bring back those that were left out.
     return without_markup(_HEADER.sub("", text) if is_rewritten else text)
+
+
+def named_rows(statement: str, hit: Hit) -> dict[int, str]:
+    """Each row by its start, to be read alone: its cells after their columns' names."""
+    asked, rows = _naming_words(statement), {}
+    for (start, _), row in _rows(hit):
+        rows[start] = without_markup(_written(_kept_cells(statement, asked, row), row))
+    return rows
 
 
 def needs_its_row(question: str, phrase: str, hit: Hit, start: int) -> bool:
@@ -127,6 +134,12 @@ def _rows(hit: Hit) -> Iterator[tuple[tuple[int, int], list[_Cell]]]:
 
 def _naming_words(question: str) -> set[str]:
     return set() if _RELATIVE.search(question) else set(keywords(question))
+
+
+def _kept_cells(question: str, asked: set[str], row: Sequence[_Cell]) -> list[_Cell]:
+    """Without those that could be taken for a named one."""
+    named = _named_cells(question, asked, row)
+    return [*row[:1], *(cell for cell in row[1:] if not cell.is_like(named))]
 
 
 def _named_cells(question: str, asked: set[str], row: Sequence[_Cell]) -> list[_Cell]:

@@ -1,0 +1,247 @@
+"""Rules for what an inference model overlooks when a sentence is nearly its source.
+
+It passes a changed digit, a neighbour's number, "must" for "may", and a rule without its condition.
+The rules read English.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final
+
+from rag_opensearch.generation.checking import is_a_word, is_stated_by
+from rag_opensearch.generation.evidence import Line, terms
+from rag_opensearch.text import is_negated
+from rag_opensearch.values import Value, is_like, is_within, settled, values_in
+
+# The quotes must have this share of the statement's terms, and of each longer clause's.
+_SHARED: Final = 0.5
+_SHARED_BY_CLAUSE: Final = 0.3
+_CLAUSE_END: Final = re.compile(
+    r"[,;:]\s|\s[-\u2013\u2014]\s|[()]|[.!?]\s"
+    r"|\s(?=(?:and|but|or|while|whereas|because|since|so|which|although)\s)"
+)
+_NAME: Final = re.compile(r"(?<=[^.!?:\s]\s)\W?[A-Z][\w&]+")
+_DENYING: Final = re.compile(
+    r"\b(?:no|not|never|none|nobody|nothing|cannot|without|neither|nor|except|unless|only|instead"
+    r"|rather|(?:exclud|prohibit|forbid|avoid|prevent|lack|fail|refus|den[yi]|stop)\w*|banned|free"
+    r"|optional|(?:un|non-?|dis|in|im)\w+(?:[ai]ble|ed|ary|id|ent|ect|ly))\b|n['\u2019]t\b",
+    re.IGNORECASE,
+)
+_DENIED: Final = re.compile(
+    r"(?:\b(?:not|never|cannot|no)|n['\u2019]t) (?!only\b|just\b)((?:\w+ ?){1,3})", re.IGNORECASE
+)
+_MUST: Final = re.compile(
+    r"\b(?:must|ha(?:ve|s) to|needs? to|requir\w+|mandatory|obliged|shall|necessary)\b", re.I
+)
+_NEED_NOT: Final = re.compile(
+    r"\b(?:may|might|can|could|optional\w*|(?:encourag|recommend|suggest)\w+)\b(?! ?not|['\u2019]t)"
+    r"(?! only)((?: \w+){0,3})",
+    re.IGNORECASE,
+)
+_WILL: Final = re.compile(r"\b(?:will|always|guaranteed)\b((?: \w+){0,2})", re.IGNORECASE)
+_MAYBE: Final = re.compile(r"\b(?:may|might|sometimes|usually)\b((?: \w+){0,2})", re.IGNORECASE)
+_LIMITS: Final = (
+    (
+        re.compile(r"(?:up to|at most|maximum(?: of)?|no more than|limited to) \W?$", re.I),
+        re.compile(r"\b(?:up to|most|max|more than|limit|cap|exceed|within|under|less|as m)", re.I),
+    ),
+    (
+        re.compile(r"(?:at least|minimum(?: of)?|no (?:less|fewer) than) \W?$", re.I),
+        re.compile(r"\b(?:least|minim|than|or more|over|after|once|must|need|requir)|\d\+", re.I),
+    ),
+)
+_GRANTING: Final = re.compile(
+    r"\b(?:may|can|allowed|permitted|eligible|entitled|qualif(?:y|ies))\b(?! ?not|['\u2019]t)", re.I
+)
+_CLAUSE: Final = r"((?:[^,;.:()]|[,.](?=\d))*)"
+_CONDITION: Final = re.compile(
+    r"(?<!even )(?<!see )(?<!check )(?<!ask )(?<!know )(?<!determine )(?<!as )"
+    r"\b(?:if|unless|provided that|(?:as|so) long as|subject to|except|only (?:when|after|with))\b"
+    r"(?! (?:you(?:['\u2019]d| would)? (?:like|want|wish|prefer|need|choose)|needed|necessary"
+    rf"|possible|applicable|any|so|desired)\b){_CLAUSE}",
+    re.IGNORECASE,
+)
+# These narrow a permission. Elsewhere they mostly tell a story.
+_RESTRICTION: Final = re.compile(
+    r"\b(?:who|when|once|after|only|(?:over|more than|at least)(?= \W?\d| \w+ (?:hour|day|week"
+    rf"|month|year))|with(?=(?: [\w'\u2019]+){{0,3}} (?:approval|permission|consent)))\b{_CLAUSE}",
+    re.IGNORECASE,
+)
+_PREREQUISITE: Final = re.compile(
+    r"\b(?:(?:required|needed|approved) (?:first|beforehand)|(?:must|need to|have to) first)\b"
+    r"|^(?:but|however)\b.*\b(?:only|must|requir\w+)\b|^to (?:qualify|be eligible|do so)\b"
+    r"|^(?:this|that|it|doing so) (?:requires|needs|(?:is |applies )?only|is subject to)\b",
+    re.IGNORECASE,
+)
+_CONDITIONAL: Final = re.compile(
+    r"\b(?:if|unless|provided|long as|subject to|except|only|when|once|after|who|depend\w+)\b|:$",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    question: str
+    before: str
+    """The answer so far."""
+
+    @cached_property
+    def terms(self) -> set[str]:
+        return terms(self.text)
+
+    @cached_property
+    def clauses(self) -> list[str]:
+        return _CLAUSE_END.split(self.text)
+
+
+def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> str | None:
+    """Why the window cannot support the statement. `read` is the window with what it needs."""
+    quoted = "\n".join(f"{line.unit.context}\n{line.text}" for line in read)
+    held = terms(quoted)
+    drawn_on = [line for line in window if line is window[0] or len(line.terms & said.terms) > 2]
+    if _adds_words(said, held):
+        return "words"
+    if _changes_a_value(said, quoted, read):
+        return "value"
+    if _changes_a_name(said, held, read):
+        return "name"
+    if _flips(said, quoted, window[0]):
+        return "negation"
+    if _hardens(said.text, quoted):
+        return "modal"
+    if any(_drops_a_limit(said, line) for line in window):
+        return "limit"
+    if any(_drops_a_condition(said, line) for line in drawn_on):
+        return "condition"
+    return None
+
+
+def _adds_words(said: Statement, held: set[str]) -> bool:
+    """A model that invents mostly adds a clause to a true one, and the checker lets that by."""
+    held = held | terms(said.question)
+    clauses = [each for each in map(terms, said.clauses) if len(each) > 2]
+    return len(said.terms & held) < _SHARED * len(said.terms) or any(
+        len(each & held) < _SHARED_BY_CLAUSE * len(each) for each in clauses
+    )
+
+
+def _changes_a_value(said: Statement, quoted: str, read: Sequence[Line]) -> bool:
+    found, asked = _values(quoted), _values(said.question)
+    for value in _values(said.text):
+        if not any(is_stated_by(value, each) for each in found):
+            # The asker's own two days are within "up to three".
+            is_theirs = any(is_stated_by(value, each) for each in asked)
+            if not (is_theirs and any(_takes_in(value, each) for each in found)):
+                return True
+    return any(
+        _is_a_neighbours(value, clause, said, read)
+        for clause in said.clauses
+        for value in _values(clause)
+    )
+
+
+def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[Line]) -> bool:
+    """Whether the source's clause that is most like the statement's has another such value."""
+    about = {term for term in terms(clause) if not term[-1].isdigit()}
+    own, other = [], []
+    for line in {each for quoted in read for each in _passage_of(quoted)}:
+        if about.isdisjoint(line.terms):
+            continue
+        for part in _CLAUSE_END.split(line.text):
+            found = _values(part)
+            score = len(about & terms(part)) + len(about & (line.terms | line.topic))
+            if any(is_stated_by(value, each) or _takes_in(value, each) for each in found):
+                own.append(score)
+            elif any(is_like(value, each) and value.unit == each.unit for each in found):
+                other.append(score)
+    return bool(own and other) and max(other) > max(own)
+
+
+def _changes_a_name(said: Statement, held: set[str], read: Sequence[Line]) -> bool:
+    """A name may stand elsewhere in the passage, unless the quotes have another in its place."""
+    if not (lacking := _names(said.text) - held):
+        return False
+    around = terms(" ".join({line.unit.passage.text for line in read}))
+    return not lacking <= around or any(_names(line.text) - said.terms for line in read)
+
+
+def _flips(said: Statement, quoted: str, main: Line) -> bool:
+    def denies(text: str, other: str) -> bool:
+        denied = (terms(each) for each in _DENIED.findall(text))
+        return not _DENYING.search(other) and any(e and e <= terms(other) for e in denied)
+
+    return denies(said.text, quoted) or denies(main.text, said.text)
+
+
+def _hardens(text: str, quoted: str) -> bool:
+    """Whether what may be, or may be done, has become what will be or must be done."""
+    if _MUST.search(text) and not _MUST.search(quoted) and not is_negated(text):
+        demanded = terms(" ".join(" ".join(e.split()[:3]) for e in _MUST.split(text)[1:]))
+        if any(not e or demanded & terms(e) for e in _NEED_NOT.findall(quoted)):
+            return True
+    certain = terms(" ".join(_WILL.findall(text))) - terms(" ".join(_WILL.findall(quoted)))
+    return bool(certain & terms(" ".join(_MAYBE.findall(quoted))))
+
+
+def _drops_a_limit(said: Statement, line: Line) -> bool:
+    stated, found = _values(said.text), _values(line.text)
+    for value in found:
+        same = [each for each in stated if is_stated_by(each, value)]
+        if not same or sum(is_stated_by(value, each) for each in found) > 1:
+            continue
+        for limit, kept in _LIMITS:
+            if limit.search(line.text[: value.start][-30:]) and not kept.search(said.text):
+                return True
+        is_range = value.reach and all(e and e != (float("inf"),) for e in value.reach)
+        if is_range and value.is_amount and len(stated) == 1 and not same[0].reach:
+            return True
+    return False
+
+
+def _drops_a_condition(said: Statement, line: Line) -> bool:
+    """One that the question or the answer so far has stated is not dropped."""
+    known = terms(f"{said.question} {said.before}") | said.terms
+    grants = bool(_GRANTING.search(said.text))
+    for condition in _conditions(said, line, grants):
+        # Its words that the rule itself has too would always seem to be stated.
+        own = terms(condition) - terms(line.text.replace(condition, " ")) or terms(condition)
+        shared = len(own & known)
+        if _CONDITIONAL.search(said.text) and (not own or own & said.terms):
+            continue
+        if not shared or (grants and 2 * shared < len(own)):
+            return True
+    return False
+
+
+def _conditions(said: Statement, line: Line, grants: bool) -> Iterator[str]:
+    part = max(line.text.split("; "), key=lambda each: len(terms(each) & said.terms))
+    yield from _CONDITION.findall(part)
+    if grants and _GRANTING.search(part):
+        yield from _RESTRICTION.findall(part)
+        following = line.next
+        if following and following.unit.joint == "sentence":
+            yield from [following.text] if _PREREQUISITE.search(following.text) else []
+
+
+def _takes_in(value: Value, limit: Value) -> bool:
+    return value.unit == limit.unit and is_within(value, limit)
+
+
+def _values(text: str) -> list[Value]:
+    found = [each for each in values_in(text) if not is_a_word(each)]
+    return settled(found, found)
+
+
+def _names(text: str) -> set[str]:
+    return terms(" ".join(_NAME.findall(text)))
+
+
+def _passage_of(line: Line) -> Iterator[Line]:
+    while line.last:
+        line = line.last
+    yield line
+    while line.next:
+        yield (line := line.next)

@@ -1,0 +1,183 @@
+"""Finds the quotes that support a sentence which a chat model wrote in its own words."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Final
+
+from rag_opensearch.errors import InputError, UnsuitedGeneratorError
+from rag_opensearch.generation.agreement import Statement, objection
+from rag_opensearch.generation.checking import (
+    REFUTES,
+    SUPPORTS,
+    are_comparable,
+    checked,
+    values_allow,
+)
+from rag_opensearch.generation.evidence import (
+    Line,
+    completed,
+    lines_of,
+    premise,
+    quotes,
+    terms,
+    windows,
+)
+from rag_opensearch.generation.wording import affirmed
+from rag_opensearch.models.batching import Steps
+from rag_opensearch.models.protocols import Checker
+from rag_opensearch.text import AUXILIARY, is_negated, sentence_spans, without_markup, words
+from rag_opensearch.types import Citation, Hit
+
+_SUPPORTED: Final = 0.5
+_MOST_CHECKS: Final = 3
+# An item with fewer terms says nothing without its lead-in.
+_WHOLE_ITEM: Final = 5
+_VERDICT: Final = re.compile(r"(yes|no)\s*[,.;:!\u2013\u2014]\s*", re.IGNORECASE)
+_SOURCE: Final = (
+    r"(?:the|this|these) (?:\w+ )?(?:passages?|context|text|documents?|information|sources?)"
+    r"(?: provided| given| above)?"
+)
+# No source has these words, and they state nothing.
+_FRAMING: Final = re.compile(
+    rf"""^(?:(?:also|additionally|however|furthermore|moreover|therefore|finally|lastly|overall
+        |then|next|first(?:ly)?|second(?:ly)?|so|thus|for[ ](?:example|instance)|specifically
+        |in[ ](?:addition|summary|short|fact|contrast)|on[ ]the[ ]other[ ]hand),[ ]
+      | (?:according[ ]to|based[ ]on)[ ]{_SOURCE.replace(" ", "[ ]")},[ ]
+      | {_SOURCE.replace(" ", "[ ]")}[ ](?:says?|states?|mentions?)[ ]that[ ]
+      | (?:(?:please[ ])?note|keep[ ]in[ ]mind|remember
+          |it(?:[ ]is|'s)[ ](?:important[ ]to[ ]note|worth[ ]noting))[ ]that[ ])+""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_ANNOUNCING: Final = re.compile(
+    r"\b(?:(?:(?:need|have) to )?(?:follow|take|do) (?:these|the(?: following)?)(?: steps)?"
+    r"|here(?: are| is|'s)(?: the steps| how)?|(?:the steps are )?as follows)\b",
+    re.IGNORECASE,
+)
+_PRONOUN: Final = re.compile(r"(?:it|they|he|she)(?= )", re.IGNORECASE)
+_SUBJECT: Final = re.compile(
+    rf"(?!(?:you|i|we|it|they|he|she|there|this|that|to|if|when)\b)((?:[\w'-]+ ){{1,6}}?)"
+    rf"(?:{AUXILIARY})\b",
+    re.IGNORECASE,
+)
+_ITEM: Final = re.compile(r"\s*(?:(?:[-*+•]|\d{1,2}[.)])\s|$)")
+
+
+def supported(
+    checker: Checker | None,
+    question: str,
+    said: str,
+    passages: Sequence[tuple[Hit, float]],
+    before: str = "",
+    hinted: Sequence[int] = (),
+) -> Steps[list[Citation]]:
+    """The quotes from (passage, posterior) pairs that support `said`, or none.
+
+    `before` is the answer so far. The `hinted` passages are preferred among equals.
+    """
+    text = " ".join(without_markup(said).split())
+    verdict = _VERDICT.match(text)
+    text = text[verdict.end() :] if verdict else text
+    turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
+    statement = Statement(_FRAMING.sub("", text), question, before)
+    lines = lines_of(statement.text, [passages[z] for z in turns])
+    try:
+        found = yield from _supporting(checker, statement, text, lines)
+        if found and verdict and not (yield from _agrees(checker, verdict[1], statement, found)):
+            return []
+    except (InputError, UnsuitedGeneratorError):
+        return []
+    return quotes(found)
+
+
+def _supporting(
+    checker: Checker | None, said: Statement, as_written: str, lines: Sequence[Line]
+) -> Steps[list[Line]]:
+    lead_in = _open_lead_in(said.before)
+    claim = _standing_alone(said, lead_in)
+    for window in _copied({as_written, said.text}, lines):
+        read = completed(window)
+        around = set().union(*(line.terms | line.topic for line in read))
+        same_sense = not (lead_in and window[0].lead_in) or is_negated(lead_in) == any(
+            is_negated(e.lead_in.text) for e in window if e.lead_in
+        )
+        if same_sense and terms(claim) <= around and not objection(said, window, read):
+            return read
+    if topic := _announced(said.text):
+        for window in islice(windows(topic, lines), 1):
+            hit = window[0].unit.passage
+            if terms(topic) <= terms(f"{hit.context} {hit.text}"):
+                return window
+    if checker is None:
+        return []
+    tried: list[list[Line]] = []
+    for window in windows(claim, lines):
+        read = completed(window)
+        if read in tried or objection(said, window, read):
+            continue
+        if not checker.fits(claim, premise(read)):  # What is cut may be the condition.
+            continue
+        (labels,) = yield from checked(checker, claim, [premise(read)])
+        if labels[SUPPORTS] >= _SUPPORTED:
+            return read
+        tried.append(read)
+        if len(tried) == _MOST_CHECKS:
+            break
+    return []
+
+
+def _copied(texts: set[str], lines: Sequence[Line]) -> Iterator[list[Line]]:
+    """Each run of whole lines that has just the words of one of the texts."""
+    wanted = [words(text) for text in texts]
+    for first in lines:
+        run, held = list[Line](), list[str]()
+        line = None if first.unit.role == "heading" else first
+        while line and any(each[: len(held)] == held for each in wanted):
+            run, held, line = [*run, line], held + words(line.text), line.next
+            if held in wanted:
+                yield run
+
+
+def _open_lead_in(before: str) -> str:
+    """The line that introduces the list which the answer is in."""
+    for line in reversed(before.splitlines()):
+        if line.rstrip().endswith(":"):
+            return line[sentence_spans(line)[-1][0] :].strip()
+        if not _ITEM.match(line):
+            break
+    return ""
+
+
+def _standing_alone(said: Statement, lead_in: str) -> str:
+    """With the subject that it leaves to the answer so far."""
+    text = said.text[:1].upper() + said.text[1:]
+    if lead_in and len(said.terms) < _WHOLE_ITEM and not _announced(lead_in):
+        return f"{lead_in} {text}"
+    if (pronoun := _PRONOUN.match(text)) and (spans := sentence_spans(said.before)):
+        last = _FRAMING.sub("", _VERDICT.sub("", said.before[spans[-1][0] :], 1))
+        if subject := _SUBJECT.match(last):
+            return subject[1].strip() + text[pronoun.end() :]
+    return text
+
+
+def _announced(text: str) -> str:
+    """What "To get a badge, follow these steps:" is about. Such a line states nothing yet."""
+    if not (text.endswith(":") and _ANNOUNCING.search(text)) or is_negated(text):
+        return ""
+    return _ANNOUNCING.sub("", text)
+
+
+def _agrees(
+    checker: Checker | None, verdict: str, said: Statement, read: Sequence[Line]
+) -> Steps[bool]:
+    """Whether the yes or no follows from the quotes and the sentence that they support."""
+    if checker is None or not (reworded := affirmed(said.question)):
+        return False
+    told, statement = reworded
+    context, text = premise(read)
+    evidence, side = replace(read[0].unit.passage, text=text), int(verdict.lower() == "no")
+    if not are_comparable("", statement, evidence) or not values_allow(statement, evidence)[side]:
+        return False
+    (labels,) = yield from checked(checker, statement, [(context, f"{text} {said.text} {told}")])
+    return bool(labels[REFUTES if side else SUPPORTS] >= _SUPPORTED)
