@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers as hf
@@ -21,7 +22,7 @@ from rag_opensearch.models.export.chat import (
 )
 from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.models.generator import Generator
-from rag_opensearch.models.manifest import MANIFEST
+from rag_opensearch.models.manifest import MANIFEST, graph_path
 from rag_opensearch.models.onnx import chat, decoder
 from rag_opensearch.models.onnx.chat import ChatFormat, ChatModel
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
@@ -42,9 +43,10 @@ KINDS = {
         | ORIGINAL,
     },
     "mistral": {"num_key_value_heads": 6, "rope_scaling": {"rope_type": "linear", "factor": 2.0}},
-    "qwen2": {"rope_scaling": {"rope_type": "yarn"} | ORIGINAL},
+    "qwen2": {"num_hidden_layers": 3, "rope_scaling": {"rope_type": "yarn"} | ORIGINAL},
     "qwen3": {"head_dim": 16, "eos_token_id": [END_OF_TEXT, END]},
 }
+STORED_AS = {"llama": torch.bfloat16, "qwen3": torch.float16}
 
 
 @dataclass
@@ -84,9 +86,12 @@ class Pair:
 def pairs(tmp_path_factory):
     def pair(kind):
         folder, model = tmp_path_factory.mktemp(kind), chat_checkpoints.model(kind, **KINDS[kind])
-        name = checkpoints.saved(folder / "torch", model, chat_checkpoints.byte_tokenizer())
+        tokenizer = chat_checkpoints.byte_tokenizer()
+        for weights in model.parameters():  # Not the rotary frequencies, which are never saved.
+            weights.data = weights.data.to(STORED_AS.get(kind, torch.float32))
+        name = checkpoints.saved(folder / "torch", model, tokenizer)
         out = checkpoints.exported(export_generator, folder / "onnx", name)
-        return Pair(model, out, ChatModel(out, Runtime("fp32")))
+        return Pair(model.float(), out, ChatModel(out, Runtime("fp32")))
 
     return {kind: pair(kind) for kind in KINDS}
 
@@ -190,7 +195,7 @@ def test_the_preamble_is_read_once_and_no_users_text_is_kept(models, monkeypatch
         (True, False),
         (False, True),
     ]
-    assert [cache.shape[3] for cache in ours._kept.values()] == [len(kept)]
+    assert [cache[0].shape[2] for cache in ours._kept.values()] == [len(kept)]
     assert ours.text(kept).startswith("system\nAnswer")
     assert "code" not in ours.text(kept)
 
@@ -241,19 +246,48 @@ def test_the_longest_prompt_has_positions_for_the_longest_reply(models):
     np.testing.assert_allclose(row[3:20], models.rows(prompt, reply)[-1, 3:20], atol=TOLERANCE)
 
 
-def test_int8_is_timed_and_runs_where_it_stays_close(models, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", KINDS)
+def test_int8_is_taken_untimed_where_it_stays_close(pairs, kind, tmp_path, monkeypatch):
     monkeypatch.setenv("RAG_OPENSEARCH_CACHE", str(tmp_path / "cache"))
-    folder = shutil.copytree(models.folder, tmp_path / "close")
-    assert models.ours.manifest.int8_drift > 0
-    replace(models.ours.manifest, int8_drift=0.0).write(folder)
-    ChatModel(folder, Runtime())
-    (timing,) = (tmp_path / "cache" / "precision").iterdir()
-    assert json.loads(timing.read_text()).keys() == {"decoder"}
+    models = pairs[kind]
+    folder = shutil.copytree(models.folder, tmp_path / "model")
+    assert 1e-3 < models.ours.manifest.int8_drift < 0.1
+    for drift, precision in [(0.06, "fp32"), (0.04, "int8")]:
+        replace(models.ours.manifest, int8_drift=drift).write(folder)
+        ours = ChatModel(folder, Runtime())
+        assert ours.precisions == {"decoder": precision}
+    assert not (tmp_path / "cache").exists()
 
-    rounded, (prompts, _) = ChatModel(folder, Runtime("int8")), case(0, 9)
-    rows = np.exp(rounded.predict([(context, (9,)) for context in rounded.encode(prompts)]))
+    prompts, _ = case(0, 9)
+    rows = np.exp(ours.predict([(context, (9,)) for context in ours.encode(prompts)]))
     exact = np.exp([models.rows(prompt, (9,))[-1] for prompt in prompts])
-    assert 1e-3 < np.abs(rows - exact).sum(axis=1).mean() / 2 < 0.15
+    assert 1e-3 < np.abs(rows - exact).sum(axis=1).mean() / 2 < 0.1
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_no_weights_are_in_the_graph_which_protobuf_limits_to_2_gb(models, precision):
+    graph = onnx.load(graph_path(models.folder, "decoder", precision), load_external_data=False)
+    inside = {each.data_type for each in graph.graph.initializer if not each.external_data}
+    assert inside == {onnx.TensorProto.INT64}
+
+
+def test_16_bit_weights_are_stored_once_in_16_bits(pairs):
+    models = pairs["llama"]
+    rotary_tables = 4 * 2048 * 8
+    stored = (models.folder / "decoder.fp32.weights").stat().st_size - rotary_tables
+    assert stored == pytest.approx(2 * models.reference.num_parameters(), rel=0.03)
+
+
+def test_long_greedy_replies_feed_each_token_once(models, monkeypatch):
+    monkeypatch.setattr(decoder, "_MIN_SLOT_LIMIT", 8)
+    fed, feeds = [], chat.ChatBlock._feeds
+    monkeypatch.setattr(
+        chat.ChatBlock, "_feeds", lambda block, rows: fed.append(len(rows)) or feeds(block, rows)
+    )
+    contexts = models.ours.encode(case(0)[0])
+    for length in range(20):
+        models.ours.predict([(context, (9,) * length) for context in contexts])
+    assert fed == [3] * 20
 
 
 def test_a_chat_folder_names_its_kind_which_other_back_ends_refuse(models):
@@ -305,6 +339,7 @@ def test_a_template_that_is_not_plain_data_is_refused(tmp_path, template, cause)
             "sliding window of 64",
         ),
         ("llama", {"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "method dynamic"),
+        ("llama", {"hidden_act": "gelu"}, "activation is gelu"),
         ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantised"),
     ],
 )

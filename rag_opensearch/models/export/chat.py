@@ -1,47 +1,46 @@
 """Exports a decoder-only chat model of the Llama kind.
 
-Its chat template becomes plain data, so that no template engine runs later. Its one graph takes
-any rows of tokens, as `models/onnx/chat.py` lays them out.
+Its chat template becomes plain data, so that no template engine runs later.
 """
 
 import json
 import re
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Final
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from jinja2 import TemplateError
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 from rag_opensearch.errors import ModelError
+from rag_opensearch.models.batching import run, together
 from rag_opensearch.models.export import checkpoints
-from rag_opensearch.models.export.checkpoints import PROBE_TOKENS, PROBES, check_generator
-from rag_opensearch.models.export.graphs import (
-    Ranges,
-    attention,
-    recording_ranges,
-    rotated,
-    scatter,
-    split_heads,
-    write_graph,
+from rag_opensearch.models.export.checkpoints import (
+    PROBE_TOKENS,
+    PROBES,
+    check_against_torch,
+    predictions,
+    total_variation,
 )
+from rag_opensearch.models.export.llama import write_decoder
 from rag_opensearch.models.manifest import ChatManifest
 from rag_opensearch.models.onnx.chat import (
     ChatFormat,
     ChatModel,
-    Endings,
     Parts,
     Template,
     chat_format,
 )
+from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.prompts import STEERS
-from rag_opensearch.settings import MAX_ANSWER_TOKENS
+from rag_opensearch.models.search import TokenConditional
+from rag_opensearch.settings import MAX_ANSWER_TOKENS, Precision
 from rag_opensearch.types import Tokens
 
 _MARK: Final = "@@message{}@@"
@@ -52,6 +51,7 @@ _FIXED_ROTATIONS: Final = ("default", "linear", "llama3", "yarn")
 # Models allow far more, but the time and the memory that a prompt takes grow with its length.
 _MAX_INPUT_TOKENS: Final = 1024
 _MAX_POSITIONS: Final = 4096
+_CHECKED_LAYERS: Final = 2
 
 
 def export_chat(folder: Path, name: str, config: Any) -> None:
@@ -60,7 +60,7 @@ def export_chat(folder: Path, name: str, config: Any) -> None:
     tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     save_chat_tokenizer(tokenizer, folder / "tokenizer.json")
     template = template_of(tokenizer)
-    model = checkpoints.load_weights(AutoModelForCausalLM, name)
+    model = checkpoints.load_weights(AutoModelForCausalLM, name, dtype="auto")
 
     reply_tokens = min(MAX_ANSWER_TOKENS, positions // 4)
     manifest = ChatManifest(
@@ -76,18 +76,21 @@ def export_chat(folder: Path, name: str, config: Any) -> None:
     wording = chat_format(folder, manifest)
     check_format(tokenizer, wording)
 
-    prompts = [wording.prompt(question, [(title, text)]) for question, title, text in PROBES]
-    shared, endings = len(wording.preamble("answer")), wording.endings("answer")
-    with recording_ranges(model) as ranges:
-        answers, reference = _torch_answers(model, prompts, shared, endings)
-    _write_decoder(folder, model, positions, ranges)
-    check_generator(folder, manifest, ChatModel, prompts, answers, reference)
+    # Every layer is written alike, and the whole model may not fit in memory in fp32.
+    with patch.object(model.model, "layers", model.model.layers[:_CHECKED_LAYERS]):
+        write_decoder(folder, model, positions)
+        check_against_torch(*_ours_and_torch(folder, "fp32", model))
+    write_decoder(folder, model, positions)
+    drift = total_variation(*_ours_and_torch(folder, "int8", model)).mean()
+    replace(manifest, int8_drift=float(drift)).write(folder)
 
 
 def check_config(config: Any, positions: int) -> None:
     """Refuse the features that the graph does not implement."""
     if getattr(config, "quantization_config", None):
         raise ModelError("its weights are quantised. Choose the original checkpoint.")
+    if config.hidden_act != "silu":
+        raise ModelError(f"its activation is {config.hidden_act}. Choose a model that uses silu.")
     scaling = getattr(config, "rope_scaling", None) or {}
     if (kind := scaling.get("rope_type", scaling.get("type", "default"))) not in _FIXED_ROTATIONS:
         raise ModelError(
@@ -211,106 +214,38 @@ def _end_tokens(model: Any, tokenizer: Any, template: Template) -> list[int]:
     return list(dict.fromkeys(ends))
 
 
+def _ours_and_torch(
+    folder: Path, precision: Precision, model: Any
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Both distributions at each step of our greedy answers to the probes."""
+    ours = ChatModel(folder, Runtime(precision))
+    wording, rules = ours.format, replace(ours.rules, max_tokens=PROBE_TOKENS)
+    prompts = [wording.prompt(question, [(title, text)]) for question, title, text in PROBES]
+    searches = [TokenConditional(ours, prompt, rules).propose() for prompt in prompts]
+    answers = [best for best, *_ in run(together(searches))]
+    predicted = predictions(ours, prompts, answers)
+
+    cache, rows = DynamicCache(), []
+    for prompt, answer in zip(prompts, answers, strict=True):
+        cache.crop(len(wording.preamble("answer")))  # What starts every prompt is read once.
+        unread = (prompt + answer[:-1])[cache.get_seq_length() :]
+        for length, row in enumerate(_torch_rows(model, cache, unread, len(answer))):
+            wording.endings("answer").pool(row, answer[:length])
+            rows.append(row)
+    return predicted, np.stack(rows)
+
+
 @torch.no_grad()
-def _torch_answers(
-    model: Any, prompts: Sequence[Tokens], shared: int, endings: Endings
-) -> tuple[list[Tokens], NDArray[np.float32]]:
-    """The start of each greedy reply, and the distribution at every step."""
-    cache, answers, rows = DynamicCache(), [], []
-    for prompt in prompts:
-        cache.crop(shared)  # The tokens that start every prompt are read once.
-        answer: Tokens = ()
-        while len(answer) < PROBE_TOKENS and endings.tokens[0] not in answer:
-            unread = torch.tensor([(prompt + answer)[cache.get_seq_length() :]])
-            logits = model(unread, past_key_values=cache, use_cache=True, logits_to_keep=1).logits
-            rows.append(logits[0, -1].log_softmax(-1).numpy())
-            endings.pool(rows[-1], answer)
-            answer += (int(rows[-1].argmax()),)
-        answers.append(answer)
-    return answers, np.stack(rows)
+def _torch_rows(model: Any, cache: Any, tokens: Tokens, last: int) -> NDArray[np.float32]:
+    """It computes in fp32, widening one matrix at a time."""
 
+    def widened(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return rows @ weight.float().T + (0 if bias is None else bias)
 
-def _write_decoder(folder: Path, model: Any, positions: int, ranges: Ranges) -> None:
-    decoder, rows, capacity = _Decoder(model, positions), 3, 7
-    held = range(2 * model.config.num_hidden_layers)
-    example: dict[str, Tensor | list[Tensor]] = {
-        "tokens": torch.ones(1, rows, dtype=torch.int64),
-        "positions": torch.zeros(1, rows, dtype=torch.int64),
-        "bias": torch.zeros(1, 1, rows, capacity),
-        "slots": torch.zeros(1, decoder.heads, rows, 3, dtype=torch.int64),
-        "wanted": torch.arange(2),
-        "cache": [torch.zeros(1, decoder.heads, capacity, decoder.head_size) for _ in held],
-    }
-    inputs = {
-        "tokens": {1: "rows"},
-        "positions": {1: "rows"},
-        "bias": {2: "rows", 3: "capacity"},
-        "slots": {2: "rows"},
-        "wanted": {0: "wanted"},
-        **{f"cache.{index}": {2: "capacity"} for index in held},
-    }
-    outputs = {"log_probs": {0: "wanted"}, **{f"updated.{i}": {2: "capacity"} for i in held}}
-    write_graph(folder, "decoder", decoder, ranges, example, inputs, outputs)
-
-
-class _Decoder(nn.Module):
-    def __init__(self, model: Any, positions: int) -> None:
-        super().__init__()
-        self.model: Any = model
-        config = model.config
-        self.heads = config.num_key_value_heads
-        self.head_size = model.model.layers[0].self_attn.head_dim
-        self.group = config.num_attention_heads // self.heads
-        tables = model.model.rotary_emb(torch.zeros(1), torch.arange(positions)[None])
-        # As parameters they are stored once, and not as a constant in every layer.
-        self.cos, self.sin = (
-            nn.Parameter(table[0, :, : self.head_size // 2].clone()) for table in tables
+    states = model.model.embed_tokens(torch.tensor([tokens])).float()
+    with patch("torch.nn.functional.linear", widened):
+        output = model(
+            inputs_embeds=states, past_key_values=cache, use_cache=True, logits_to_keep=last
         )
-
-    def forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        bias: Tensor,
-        slots: Tensor,
-        wanted: Tensor,
-        cache: list[Tensor],
-    ) -> list[Tensor]:
-        body, updated = self.model.model, []
-        bias = torch.cat([bias] * self.group, 2)
-        states = body.embed_tokens(tokens)
-        for index, layer in enumerate(body.layers):
-            own, normed = layer.self_attn, _normed(layer.input_layernorm, states)
-            query, key = own.q_proj(normed), own.k_proj(normed)
-            if hasattr(own, "q_norm"):  # Qwen3
-                query, key = self._by_head(own.q_norm, query), self._by_head(own.k_norm, key)
-            query, key = (rotated(rows, positions, self.cos, self.sin) for rows in (query, key))
-            keys, values = (
-                scatter(held, slots, split_heads(rows, self.heads, self.head_size))
-                for held, rows in zip(cache[2 * index :], (key, own.v_proj(normed)), strict=False)
-            )
-            updated += [keys, values]
-            states = states + own.o_proj(self._attend(query, keys, values, bias, own.scaling))
-            states = states + layer.mlp(_normed(layer.post_attention_layernorm, states))
-        logits = self.model.lm_head(_normed(body.norm, states.index_select(1, wanted)))
-        return [logits.log_softmax(-1).squeeze(0), *updated]
-
-    def _attend(
-        self, query: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float
-    ) -> Tensor:
-        """Query heads that share their keys become further rows, so the cache is never repeated."""
-        heads, group, size = self.heads, self.group, self.head_size
-        query = query.reshape(-1, heads, group, size).permute(2, 0, 1, 3)
-        mixed = attention(query.reshape(1, -1, heads * size), keys, values, bias, heads, scale)
-        mixed = mixed.reshape(group, -1, heads, size).permute(1, 2, 0, 3)
-        return mixed.reshape(1, -1, heads * group * size)
-
-    def _by_head(self, norm: Any, rows: Tensor) -> Tensor:
-        return _normed(norm, rows.reshape(-1, self.head_size)).reshape(1, -1, int(rows.shape[2]))
-
-
-def _normed(norm: Any, rows: Tensor) -> Tensor:
-    """RMSNorm, in the form that ONNX Runtime fuses into one operator."""
-    spread = (rows.pow(2).mean(-1, keepdim=True) + norm.variance_epsilon).sqrt()
-    result: Tensor = rows / spread * norm.weight
-    return result
+    rows: NDArray[np.float32] = output.logits[0].log_softmax(-1).numpy()
+    return rows

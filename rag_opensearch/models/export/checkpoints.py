@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.manifest import ChatManifest, Seq2SeqManifest
+from rag_opensearch.models.manifest import Seq2SeqManifest
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.protocols import TokenModel
 from rag_opensearch.types import Tokens
@@ -77,9 +77,9 @@ def load_config(name: str) -> Any:
         ) from None
 
 
-def load_weights(model_class: Any, name: str) -> Any:
-    """Load in fp32. Missing weights are refused, as transformers would fill them at random."""
-    model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+def load_weights(model_class: Any, name: str, dtype: torch.dtype | str = torch.float32) -> Any:
+    """Missing weights are refused, as transformers would fill them at random."""
+    model, report = model_class.from_pretrained(name, dtype=dtype, output_loading_info=True)
     if missing := report["missing_keys"]:
         raise ModelError(
             f"it lacks weights that a {type(model).__name__} needs, such as {missing[0]}. "
@@ -117,7 +117,7 @@ def check_against_torch(ours: ArrayLike, reference: ArrayLike) -> None:
 
 def check_generator(
     folder: Path,
-    manifest: Seq2SeqManifest | ChatManifest,
+    manifest: Seq2SeqManifest,
     load: Callable[[Path, Runtime], TokenModel],
     prompts: Sequence[Tokens],
     answers: Sequence[Tokens],
@@ -127,8 +127,13 @@ def check_generator(
     exact = predictions(load(folder, Runtime("fp32")), prompts, answers)
     check_against_torch(exact, reference)
     rounded = predictions(load(folder, Runtime("int8")), prompts, answers)
-    total_variation = np.abs(np.exp(rounded) - np.exp(exact)).sum(axis=1).mean() / 2
-    replace(manifest, int8_drift=float(total_variation)).write(folder)
+    replace(manifest, int8_drift=float(total_variation(rounded, exact).mean())).write(folder)
+
+
+def total_variation(first: NDArray[np.float32], second: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Between each two rows of log-probabilities."""
+    distances: NDArray[np.float32] = np.abs(np.exp(first) - np.exp(second)).sum(axis=1) / 2
+    return distances
 
 
 def predictions(

@@ -155,12 +155,6 @@ def scatter(cache: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
     return result
 
 
-def rotated(rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary positions for [1, tokens, width]. The tables are [positions, half a head's size]."""
-    result: Tensor = _Rotation.apply(rows, positions, cos, sin)
-    return result
-
-
 def fused_attention() -> AbstractContextManager[Any]:
     """While this holds, a bidirectional transformers model traces to fused attention."""
     unfused = torch.nn.functional.scaled_dot_product_attention
@@ -283,19 +277,6 @@ class _Scatter(Function):
     @staticmethod
     def symbolic(g: Any, cache: Any, slots: Any, rows: Any) -> Any:
         return g.op("ScatterND", cache, slots, rows)
-
-
-class _Rotation(Function):
-    @staticmethod
-    def forward(_ctx: Any, rows: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        first, second = torch.unflatten(rows, -1, (-1, 2, cos.shape[1])).unbind(-2)
-        cos, sin = cos[positions][:, :, None], sin[positions][:, :, None]
-        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).flatten(2)
-
-    @staticmethod
-    def symbolic(g: Any, rows: Any, positions: Any, cos: Any, sin: Any) -> Any:
-        result = g.op("com.microsoft::RotaryEmbedding", rows, positions, cos, sin)
-        return result.setType(rows.type())
 
 
 class _Regroup(Function):

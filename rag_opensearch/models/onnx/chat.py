@@ -26,7 +26,9 @@ from rag_opensearch.models.onnx.decoder import (
     OnnxGenerator,
     Rows,
     Tree,
+    bind_in_place,
     slot_indices,
+    with_room,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.prompts import STEERS, PromptFormat, Steer, request
@@ -36,8 +38,8 @@ from rag_opensearch.types import Tokens
 
 Parts = Sequence[int | str]
 """Control tokens by their ids, and plain text. Text never becomes a control token."""
-Cache = NDArray[np.float32]
-"""[each layer's keys and values, 1, heads, tokens, head size]"""
+Cache = list[NDArray[np.float32]]
+"""Each layer's keys and its values, as [1, heads, tokens, head size]."""
 _CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
 # Bounds the attention scores that are in memory at once.
 _READ_AT_ONCE: Final = 512
@@ -188,25 +190,31 @@ def chat_format(folder: Path, manifest: ChatManifest) -> ChatFormat:
 def empty_cache(decoder: ort.InferenceSession) -> Cache:
     shapes = [given.shape for given in decoder.get_inputs() if given.name.startswith("cache.")]
     _, heads, _, head_size = shapes[0]
-    return np.zeros((len(shapes), 1, heads, 0, head_size), np.float32)
+    return [np.zeros((1, heads, 0, head_size), np.float32) for _ in shapes]
 
 
 def extended(decoder: ort.InferenceSession, cache: Cache, tokens: Tokens) -> Cache:
     """A new cache that also holds these tokens."""
+    cache = list(cache)
     for start in range(0, len(tokens), _READ_AT_ONCE):
-        some = tokens[start : start + _READ_AT_ONCE]
-        positions = cache.shape[3] + np.arange(len(some), dtype=np.int64)
+        some, (_, heads, known, _) = tokens[start : start + _READ_AT_ONCE], cache[0].shape
+        positions = known + np.arange(len(some), dtype=np.int64)
         later = np.arange(positions[-1] + 1) > positions[:, None]
         feeds = {
             "tokens": np.array([some], np.int64),
             "positions": positions[None],
             "bias": np.where(later, HIDDEN, 0).astype(np.float32)[None, None],
-            "slots": slot_indices(cache.shape[2], positions.tolist()),
+            "slots": slot_indices(heads, positions.tolist()),
             "wanted": np.zeros(0, np.int64),
         }
-        room = np.pad(cache, [(0, 0), (0, 0), (0, 0), (0, len(some)), (0, 0)])
-        feeds |= {f"cache.{index}": each for index, each in enumerate(room)}
-        cache = np.stack(decoder.run([f"updated.{index}" for index in range(len(room))], feeds))
+        binding = decoder.io_binding()
+        for name, value in feeds.items():
+            binding.bind_cpu_input(name, value)
+        # Room is added only as it is needed, as every column costs attention, even a hidden one.
+        for index, held in enumerate(cache):
+            cache[index] = with_room(held, len(some))
+            bind_in_place(binding, index, ort.OrtValue.ortvalue_from_numpy(cache[index]))
+        decoder.run_with_iobinding(binding)
     return cache
 
 
@@ -222,15 +230,19 @@ class ChatBlock(Tree):
         device: Device,
     ) -> None:
         self._endings = endings
-        self._shared = shared = preamble.shape[3]
+        self._shared = shared = preamble[0].shape[2]
         # Read one by one, so that nothing is padded and no prompt is scored against another.
-        own = [extended(decoder, preamble, each[shared:-1])[:, :, :, shared:] for each in prompts]
-        edges = list(accumulate((each.shape[3] for each in own), initial=shared))
+        own = [extended(decoder, preamble, each[shared:-1]) for each in prompts]
+        edges = list(accumulate((len(each) - 1 - shared for each in prompts), initial=shared))
         self.columns = [slice(start, end) for start, end in pairwise(edges)]
         self._prompts = dict(zip(edges, prompts, strict=False))
         self._first_slot = edges[-1]
-        cache = np.concatenate([preamble, *own], axis=3)
-        super().__init__(decoder, {}, list(cache), len(prompts), device)
+        # Each layer is let go as it is copied, so the cache is never in memory twice.
+        cache = (
+            np.concatenate([start, *(each.pop(0)[:, :, shared:] for each in own)], axis=2)
+            for start in preamble
+        )
+        super().__init__(decoder, {}, cache, len(prompts), device)
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
         rows = super().predict(queries)

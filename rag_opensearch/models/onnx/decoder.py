@@ -7,7 +7,7 @@ share their prefixes and their passage's cross-attention keys, and nothing is ev
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -52,17 +52,17 @@ class Tree(ABC):
         self,
         decoder: ort.InferenceSession,
         memory: dict[str, ort.OrtValue],
-        cache: list[NDArray[np.float32]],
+        cache: Iterable[NDArray[np.float32]],
         passages: int,
         device: Device,
     ) -> None:
         self._decoder, self._memory, self._device = decoder, memory, device
         self._inputs = {given.name for given in decoder.get_inputs()}
-        self._heads = cache[0].shape[1]
         self._capacity, self._limit = _SLOTS_PER_PASSAGE * passages, _MIN_SLOT_LIMIT
         self._paths: dict[tuple[int, Tokens], list[int]] = {}
         """The slots along each known prefix, by its passage's first column."""
         self._bind(cache, self._capacity)
+        self._heads = self._cache[0].shape()[1]
 
     @abstractmethod
     def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]: ...
@@ -70,7 +70,7 @@ class Tree(ABC):
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
         """log p(next token | passage, prefix) for each query, in one pass."""
         rows = self._rows(queries)
-        if len(self._paths) > self._limit:
+        if len(self._paths) > max(self._limit, sum(len(prefix) + 1 for _, prefix in queries)):
             # Most nodes are by now dead beams and scored answers. The live ones are fed again.
             self._paths.clear()
             rows = self._rows(queries)
@@ -107,20 +107,36 @@ class Tree(ABC):
     def _grow(self) -> None:
         extra = max(self._capacity, len(self._paths) - self._capacity)
         self._capacity += extra
-        self._bind([value.numpy() for value in self._cache], extra)
+        self._bind(_drained(self._cache), extra)
 
-    def _bind(self, cache: list[NDArray[np.float32]], extra: int) -> None:
-        cache = [np.pad(array, ((0, 0), (0, 0), (0, extra), (0, 0))) for array in cache]
-        self._cache = [ort.OrtValue.ortvalue_from_numpy(array, self._device) for array in cache]
+    def _bind(self, cache: Iterable[NDArray[np.float32]], extra: int) -> None:
         self._binding = self._decoder.io_binding()
+        self._cache: list[ort.OrtValue] = [
+            ort.OrtValue.ortvalue_from_numpy(with_room(held, extra), self._device) for held in cache
+        ]
         # Bound first so that it is output 0, and again for each pass, as its shape changes.
         self._binding.bind_output("log_probs", "cpu")
         for name, value in self._memory.items():
             self._binding.bind_ortvalue_input(name, value)
         for index, value in enumerate(self._cache):
-            # With one buffer as both input and output, ScatterND writes in place.
-            self._binding.bind_ortvalue_input(f"cache.{index}", value)
-            self._binding.bind_ortvalue_output(f"updated.{index}", value)
+            bind_in_place(self._binding, index, value)
+
+
+def _drained(cache: list[ort.OrtValue]) -> Iterator[NDArray[np.float32]]:
+    """Each layer is let go once it is copied, so the cache is never in memory twice."""
+    while cache:
+        yield cache[0].numpy()
+        del cache[0]
+
+
+def with_room(held: NDArray[np.float32], slots: int) -> NDArray[np.float32]:
+    return np.pad(held, ((0, 0), (0, 0), (0, slots), (0, 0)))
+
+
+def bind_in_place(binding: ort.IOBinding, index: int, held: ort.OrtValue) -> None:
+    """With one buffer as both input and output, ScatterND writes in place."""
+    binding.bind_ortvalue_input(f"cache.{index}", held)
+    binding.bind_ortvalue_output(f"updated.{index}", held)
 
 
 def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:

@@ -20,7 +20,14 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from rag_opensearch.errors import InputError, ModelError, check_choice, check_count
-from rag_opensearch.models.manifest import MANIFEST, Manifest, Role, damaged, graph_path
+from rag_opensearch.models.manifest import (
+    MANIFEST,
+    ChatManifest,
+    Manifest,
+    Role,
+    damaged,
+    graph_path,
+)
 from rag_opensearch.models.worker import run_in_child
 from rag_opensearch.settings import Device, Precision, cache_folder
 from rag_opensearch.types import UNKNOWN_TEXT, Notify
@@ -50,8 +57,6 @@ _TYPICAL_AXES: Final = {
     "steps": 1,
     "wanted": 1,
     "capacity": 16,
-    # A chat model's one graph both reads prompts and takes single steps. This lies between.
-    "rows": 16,
 }
 
 
@@ -99,6 +104,9 @@ class Runtime:
                 f"the limit of {limit}. Use the precision auto or fp32."
             )
         if self.precision == "auto" and faithful and self.device == "cpu":
+            # Each token costs a chat model a read of all its weights, and fp32 may not even fit.
+            if isinstance(manifest, ChatManifest):
+                return dict.fromkeys(manifest.graphs, "int8")
             return faster_precisions(folder, manifest.graphs, threads, self.notify)
         return dict.fromkeys(manifest.graphs, "int8" if self.precision == "int8" else "fp32")
 
