@@ -1,29 +1,32 @@
 """The one answer path: every question and claim to be answered goes through `Driver.respond`."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import InvalidStateError
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, get_args
 
+from rag_opensearch.errors import EndpointError
 from rag_opensearch.generation.answer import related
 from rag_opensearch.generation.chains import Chain, is_nested
+from rag_opensearch.generation.confidence import abstention
 from rag_opensearch.generation.pending import Pending
-from rag_opensearch.generation.plan import plan_for
+from rag_opensearch.generation.plan import Plan, plan_for
 from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
-from rag_opensearch.models.batching import Steps, run, together, until
+from rag_opensearch.generation.writing import OnPart, Writing
+from rag_opensearch.models.batching import Call, Steps, run, together, until
 from rag_opensearch.operations.index import Index
 from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
 from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import QUOTED
 from rag_opensearch.retrieval.retriever import Retriever
-from rag_opensearch.settings import Decoding
+from rag_opensearch.settings import MAX_QUESTION_LENGTH, Decoding
 from rag_opensearch.tracing import Timings, stage
-from rag_opensearch.types import Answer, Baseline, Mode, Request, Retrieved, Verdict
+from rag_opensearch.types import Answer, AnswerPart, Baseline, Mode, Request, Retrieved, Verdict
 
 Result = TypeVar("Result", Answer, Verdict)
 OnSearch = Callable[[Retrieved], object]
@@ -42,16 +45,32 @@ class Driver:
         *,
         is_claim: bool = False,
         on_search: OnSearch | None = None,
+        on_part: OnPart | None = None,
     ) -> Steps[Any]:
         """An `Answer`, or a claim's `Verdict`. Given passages' ACLs are not checked again."""
-        # Retrieve.
         first = asked if isinstance(asked, Retrieved) else self.retrieve(asked)
-        if is_claim:
+        try:
+            if not is_claim:
+                return (
+                    yield from self._answer(first, mode, decoding or Decoding(), on_search, on_part)
+                )
             checker = self.index.models.checker_for(first.asker)
             began = time.perf_counter()
             return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
+        except EndpointError as error:
+            # A new one, as other askers may share this failure, and must not see these passages.
+            failure = EndpointError(str(error))
+            failure.related = related(first, abstention(str(error)))
+            raise failure from None
 
-        decoding = decoding or Decoding()
+    def _answer(
+        self,
+        first: Retrieved,
+        mode: Mode | Baseline | None,
+        decoding: Decoding,
+        on_search: OnSearch | None,
+        on_part: OnPart | None,
+    ) -> Steps[Answer]:
         request = None if mode in get_args(Baseline) else first.request
         if request and decoding.max_hops > 1 and is_nested(first.question):
             return (yield from self._hop_by_hop(first, mode, decoding, on_search))
@@ -64,16 +83,20 @@ class Driver:
         found, answers = first, list[Answer]()
         while True:
             # Read, shape and check.
-            answer = yield from plan.answer(found)
+            if plan.writing:
+                answer = yield from self._written(plan, found, on_search, on_part)
+            else:
+                answer = yield from plan.answer(found)
             answers.append(answer)
-            if answer.citations or len(answers) == searches:
+            is_settled = answer.citations or (plan.writing and answer.text)
+            if is_settled or len(answers) == searches:
                 break
             # Retrieve again.
             found = self.search_again(first)
             if on_search:
                 on_search(found)
 
-        if not answer.citations:  # A second hop that found nothing changes nothing.
+        if not is_settled:  # A second hop that found nothing changes nothing.
             answer = answers[0]
         elif found.bridge:  # The sentence that led to this search is part of the evidence.
             citations = [*answer.citations, found.bridge.citation(0.0)]
@@ -81,6 +104,34 @@ class Driver:
         rewritten = first.question if first.rewritten else None
         answer = replace(answer, rewritten=rewritten, related=related(first, answer))
         return _timed(answer, first, time.perf_counter() - began)
+
+    def _written(
+        self, plan: Plan, found: Retrieved, on_search: OnSearch | None, on_part: OnPart | None
+    ) -> Steps[Answer]:
+        """An unsupported sentence is searched for, as the same asker and with the same filter."""
+        quoted = None
+        if plan.mode not in ("no-retrieval", "one-prompt") or not found.hits:
+            quoted = yield from plan.answer(found)
+            if quoted.abstained:
+                return quoted
+        with closing(Writing(plan, found, quoted, on_part)) as writing:
+            yield from writing.begin()
+            searches = 0
+            while (lacking := (yield from writing.go_on())) is not None:
+                if (
+                    found.request
+                    and writing.can_write_again
+                    and searches < plan.decoding.max_searches
+                ):
+                    searches += 1
+                    words = f"{found.question} {lacking}"[:MAX_QUESTION_LENGTH]
+                    more = self.index.search(
+                        replace(found.request, question=words), Retriever.retrieve
+                    )
+                    if on_search:
+                        on_search(more)
+                    yield from writing.write_again(more)
+            return writing.finish()
 
     def _hop_by_hop(
         self,
@@ -109,7 +160,12 @@ class Driver:
         search: Callable[[Retriever, Request], Retrieved] = Retriever.retrieve
         if request.history:
             with stage(timings, "rewrite"):
-                written = standalone(models.generator_for(request.asker), asked, request.history)
+                # Without its endpoint, the rules still find passages for the asker to read.
+                written = None
+                with suppress(EndpointError):
+                    written = standalone(
+                        models.generator_for(request.asker), asked, request.history
+                    )
             if written:
                 request = replace(request, question=written)
             else:
@@ -146,11 +202,30 @@ class Driver:
         share = max(answer.timings["generate"] for answer in answers) / len(answers)
         return [_timed(answer, answer, share) for answer in answers]
 
+    def stream(
+        self, request: Request, mode: Mode | None, decoding: Decoding | None
+    ) -> Generator[AnswerPart | Answer, None, None]:
+        """`respond`, with a pause after each round of the models' calls."""
+        parts, given = list[AnswerPart](), 0
+        replies: Any = None
+        answer: Answer | None = None
+        with closing(self.respond(request, mode, decoding, on_part=parts.append)) as steps:
+            while answer is None:
+                try:
+                    calls = steps.send(replies)
+                except StopIteration as finished:
+                    calls, answer = [], finished.value
+                yield from parts[given:]
+                given, replies = len(parts), run(_made(calls))
+        if answer.text and not parts:
+            yield AnswerPart(answer.text, answer.citations)
+        yield answer
+
     def answer_pending(self, batch: Sequence[Pending]) -> None:
         """Different callers' questions. Each ends, fails or is cancelled without the others."""
 
         def finish(one: Pending) -> Steps[None]:
-            steps = self.respond(one.retrieved, one.mode, one.decoding)
+            steps = self.respond(one.retrieved, one.mode, one.decoding, on_part=one.on_part)
             # The future can be cancelled from another thread at any moment.
             with suppress(InvalidStateError):
                 try:
@@ -167,6 +242,10 @@ class Driver:
     ) -> Verdict:
         verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
+
+
+def _made(calls: list[Call]) -> Steps[Any]:
+    return (yield calls)
 
 
 def _timed(result: Result, before: Retrieved | Answer, generating: float) -> Result:

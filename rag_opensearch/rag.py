@@ -1,6 +1,6 @@
 """The facade: it checks a call's arguments, and passes it to the driver or the index."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -64,6 +64,7 @@ from rag_opensearch.store.guard import Consent, explain
 from rag_opensearch.tracing import stage
 from rag_opensearch.types import (
     Answer,
+    AnswerPart,
     Baseline,
     Document,
     DocumentText,
@@ -170,6 +171,27 @@ class Rag:
         request = self._request(question, who, k, retrieval, filter, history, second_hop)
         return Driver(self.handle).answer_all([request], mode, decoding)[0]
 
+    def ask_stream(
+        self,
+        question: str,
+        who: Asker,
+        *,
+        mode: Mode | None = None,
+        k: int = 5,
+        retrieval: Retrieval | None = None,
+        filter: Filter | None = None,
+        decoding: Decoding | None = None,
+        history: Sequence[Turn] = (),
+        second_hop: bool = False,
+    ) -> Generator[AnswerPart | Answer, None, None]:
+        """`ask`, with each part of the text as soon as it is checked, and then the `Answer`.
+
+        Closing it stops the generator's work.
+        """
+        _check_generating(mode, Mode, decoding)
+        request = self._request(question, who, k, retrieval, filter, history, second_hop)
+        return Driver(self.handle).stream(request, mode, decoding)
+
     def ask_many(
         self,
         questions: Sequence[str],
@@ -225,7 +247,8 @@ class Rag:
     ) -> Answer:
         """The second half of `ask`. It does not check permissions again.
 
-        A nested question or `second_hop` searches again, and `on_search` is told what each finds.
+        A nested question, `second_hop` or an unsupported sentence searches again, and `on_search`
+        is told what each finds.
         """
         if not isinstance(retrieved, Retrieved):
             raise InputError("`answer` takes what `retrieve` returned. For a question, call `ask`.")

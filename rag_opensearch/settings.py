@@ -28,6 +28,7 @@ MAX_DOCUMENT_LENGTH: Final = 20_000_000
 MAX_TITLE_LENGTH: Final = 4096
 MAX_BEAMS: Final = 16
 MAX_HOPS: Final = 8
+MAX_SEARCHES: Final = 8
 MAX_ANSWER_TOKENS: Final = 512
 MAX_TIMEOUT: Final = 86_400
 MAX_SHARDS: Final = 1024
@@ -164,9 +165,16 @@ class Decoding:
     """As the question needs; a few words; or sentences that are each cited."""
     max_hops: int = 4
     """The most plain questions that a nested one is split into. 1 leaves it whole."""
+    group_size: int | None = None
+    """How many passages share a prompt. `None` takes one for a phrase, and three for sentences."""
+    max_searches: int = 2
+    """The most fresh searches for sentences that the generator wrote without support."""
 
     def __post_init__(self) -> None:
         check_count(self.max_hops, "The number of hops", MAX_HOPS)
+        check_count(self.max_searches, "The number of fresh searches", MAX_SEARCHES, least=0)
+        if self.group_size is not None:
+            check_count(self.group_size, "The group size", MAX_READ)
         if self.beams is not None:
             check_count(self.beams, "The number of beams", MAX_BEAMS)
         if self.max_tokens is not None:

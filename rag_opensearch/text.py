@@ -78,6 +78,12 @@ _LINK = re.compile(
     re.VERBOSE,
 )
 _BOLD = re.compile(r"(?<![\w*])\*\*(?=\S)([^*]++)(?<=\S)\*\*(?![\w*])")
+# What a client may load or make a link of: a host's name, a scheme, a tag or Markdown's link.
+_ADDRESS = re.compile(
+    r"""[^\W_]\.[^\W\d_]{2}|\d(?:\.\d+){3}|/[/\\]|\\[^\w\s]|\w@\w|&\#?\w+;|<[a-z/!]|\][(\[:]|!\[
+      | \b(?:https?|mailto|tel|sms|data|file|javascript):\S""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def words(text: str) -> list[str]:
@@ -144,6 +150,19 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
 def without_markup(text: str) -> str:
     """Without the addresses of Markdown's links, which crowd out the words, and its bold marks."""
     return _BOLD.sub(r"\1", _LINK.sub(r"\1", text))
+
+
+def without_foreign_addresses(text: str, evidence: str) -> str:
+    """Less each word that could make a client fetch something, unless the evidence has it whole."""
+
+    def kept(found: re.Match[str]) -> str:
+        if not _ADDRESS.search(word := found[0].strip()):
+            return found[0]
+        address = re.escape(word.lstrip("(\"'`*").rstrip(".,;:!?)\"'`*"))
+        is_held = re.search(rf"(?<![\w.@-]){address}(?![\w-]|\.\w)", evidence, re.IGNORECASE)
+        return found[0] if is_held else ""
+
+    return re.sub(r"[ ]?\S+", kept, text)
 
 
 def comment_spans(text: str) -> list[tuple[int, int]]:

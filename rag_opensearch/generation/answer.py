@@ -1,18 +1,16 @@
-"""Shapes the best candidate into a cited answer: a phrase, or written sentences."""
+"""Shapes the best candidate into a cited phrase."""
 
-import math
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-from rag_opensearch.generation.citations import cite_sentence, cited_hit, shares_a_word
+from rag_opensearch.generation.citations import cited_hit, shares_a_word
 from rag_opensearch.generation.mixture import Candidate, Mixture, likeliest, merged
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.retrieval.ranking import UNRELATED
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, numbers, sentence_spans, without_markup, words
-from rag_opensearch.types import Alternative, Answer, Citation, Hit, Retrieved, Sentence, Span
+from rag_opensearch.text import contains, numbers, without_markup, words
+from rag_opensearch.types import Alternative, Answer, Hit, Retrieved
 
 _MAX_ALTERNATIVES: Final = 5
 # A passage stands behind an alternative only if the generator took it from there.
@@ -43,8 +41,8 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         citations = mixture.cite(winner, passages)
         # An unread passage cannot have changed the answer, but it may be the one that says it.
         saying = (
-            number
-            for number, each in enumerate(passages, 1)
+            mixture.group_of(each.hit) + 1
+            for each in passages
             if each.posterior is None and mixture.cite(winner, [replace(each, posterior=1.0)])
         )
         if citations or (count := next(saying, None)) is None:
@@ -54,13 +52,14 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
 
     if decoding.calibrated and (citations or not decoding.abstain):
         # An unread passage may contradict the answer, which the asker should know.
-        rivals = yield from mixture.own_answers(
-            index
-            for index, each in enumerate(passages)
+        unheard = {
+            mixture.group_of(each.hit)
+            for each in passages
             if each.posterior is None
             and each.prior >= _MIN_RIVAL_PRIOR
             and not contains(each.hit.text, text)
-        )
+        }
+        rivals = yield from mixture.own_answers(sorted(unheard))
         others = merged([winner, *others, *rivals], mixture.text)[1:]
     own = cited_hit(passages, citations) if passages else None
     others = [each for each in likeliest(others) if words(mixture.text(each))][:_MAX_ALTERNATIVES]
@@ -75,41 +74,6 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         spans=mixture.spans(winner),
         probability=winner.probability,
         form="phrase",
-    )
-
-
-def sentences(mixture: Mixture, winner: Candidate, decoding: Decoding) -> Answer:
-    """The generator's own sentences. One without a quote is left out, unless `abstain` is off."""
-    draft, passages = mixture.text(winner), mixture.weighed(winner)
-    spans = sentence_spans(draft)
-    if not mixture.conditionals[0].is_whole(winner.reply):
-        spans = spans[:-1] or spans
-    text, usable, drafted = "", mixture.usable(passages), mixture.spans(winner)
-    citations: list[Citation] = []
-    kept: list[Sentence] = []
-    sources: list[Span] = []
-    for start, end in spans:
-        said = draft[start:end]
-        quotes = cite_sentence(mixture.retrieved.question, said, usable)
-        if contains(text, said) or (decoding.abstain and not quotes):
-            continue
-        citations += [quote for quote in quotes if quote not in citations]
-        text = f"{text} {said}".lstrip()
-        at = len(text) - len(said)
-        kept.append(Sentence(at, len(text), [citations.index(quote) for quote in quotes]))
-        sources += _moved(drafted, start, end, at)
-    return Answer(
-        text=text,
-        abstained=False,
-        reason=None,
-        # Its probability mostly says how long it is.
-        confidence=min(math.fsum(e.prior for e in passages if any(map(e.hit.holds, citations))), 1),
-        citations=citations,
-        passages=passages,
-        spans=sources,
-        probability=winner.probability,
-        sentences=kept,
-        form="sentences",
     )
 
 
@@ -162,14 +126,3 @@ def _alternative(mixture: Mixture, other: Candidate, answer: str, own: Hit | Non
     if contains(answer, text) or contains(text, answer) or other.probability < _MIN_RIVAL:
         behind = []
     return Alternative(text, other.probability, mixture.cite(other, behind))
-
-
-def _moved(spans: Sequence[Span], start: int, end: int, to: int) -> list[Span]:
-    """The spans' parts within the draft's `start:end`, once that stands at `to`."""
-    return [
-        replace(
-            each, start=max(each.start, start) - start + to, end=min(each.end, end) - start + to
-        )
-        for each in spans
-        if each.start < end and start < each.end
-    ]

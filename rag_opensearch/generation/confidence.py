@@ -61,6 +61,8 @@ def checked(
         confidence = min(calibration.confidence(found), _share_among_cited_answers(answer))
         answer, gate = replace(answer, confidence=confidence, signals=found), calibration.answerable
         is_doubted = confidence < calibration.threshold or bool(gate and not gate.accepts(found))
+    elif mixture.task == "doubt":  # A local model's reply is then the one it gives if it must.
+        is_doubted = (yield from mixture.no_answer(hit)) > 0
     if is_amount and borne_out < BORNE_OUT:
         answer, is_doubted = replace(answer, confidence=0.0), True
     return _unless_doubtful(answer, decoding, is_doubted)

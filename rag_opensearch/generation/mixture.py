@@ -19,7 +19,7 @@ from rag_opensearch.generation.spelling import respelled
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.generator import Generator
 from rag_opensearch.models.prompts import NO_ANSWER
-from rag_opensearch.models.protocols import Row, Task
+from rag_opensearch.models.protocols import Passages, Row, Task
 from rag_opensearch.models.search import (
     Conditional,
     TokenConditional,
@@ -29,7 +29,7 @@ from rag_opensearch.models.search import (
 )
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, words
+from rag_opensearch.text import contains, without_foreign_addresses, words
 from rag_opensearch.types import (
     Baseline,
     Citation,
@@ -66,8 +66,47 @@ class Candidate:
         return min(float(np.exp(self.log_probability)), 1.0)
 
 
+@dataclass(frozen=True)
+class Group:
+    """The latent variable: passages that share one prompt. In the paper, each stands alone."""
+
+    hits: list[Hit]
+    shares: list[float]
+    """Each passage's part of the group's weight."""
+    log_prior: float
+
+    def weighed(self, posterior: float | None) -> list[WeighedPassage]:
+        prior = float(np.exp(self.log_prior))
+        return [
+            WeighedPassage(hit, prior * share, None if posterior is None else posterior * share)
+            for hit, share in zip(self.hits, self.shares, strict=True)
+        ]
+
+
+def groups_of(weighed: Iterable[tuple[Hit, float]], size: int) -> list[Group]:
+    """Runs of passages in order of their log prior. A group has the sum of their priors."""
+    ranked = sorted(weighed, key=lambda pair: -pair[1])
+    groups = []
+    for start in range(0, len(ranked), size):
+        hits, logs = zip(*ranked[start : start + size], strict=True)
+        total = float(np.logaddexp.reduce(logs))
+        groups.append(Group(list(hits), np.exp(np.array(logs) - total).tolist(), total))
+    return groups
+
+
+def as_read(found: Retrieved, hits: Sequence[Hit]) -> Passages:
+    """The passages as a generator is shown them, after a second hop's bridge."""
+    question, bridge = found.question, [found.bridge] if found.bridge and hits else []
+    return [(e.context, as_chosen(question, named_part(question, e))) for e in (*bridge, *hits)]
+
+
+def without_foreign_links(said: str, hits: Iterable[Hit]) -> str:
+    evidence = "\n".join(f"{hit.context}\n{hit.text}" for hit in hits)
+    return without_foreign_addresses(said, evidence).strip()
+
+
 class Mixture:
-    """A question's passages as prompts, in order of prior, and what a candidate owes to each."""
+    """A question's groups as prompts, in order of prior, and what a candidate owes to each."""
 
     def __init__(
         self,
@@ -78,17 +117,15 @@ class Mixture:
         task: Task,
         keeps_doubt: bool = False,
     ) -> None:
-        self.generator, self.retrieved, self._mode = generator, retrieved, mode
+        self.generator, self.retrieved, self.task, self._mode = generator, retrieved, task, mode
         self._keeps_doubt = keeps_doubt
         pairs = zip(retrieved.hits, retrieved.log_prior, strict=True)
-        ranked = sorted(pairs, key=lambda pair: -pair[1])
-        if mode in _IN_ONE_PROMPT:
-            self._groups = [[hit for hit, _ in ranked[: _IN_ONE_PROMPT[mode]]]]
-            self._log_prior = np.zeros(1)
-        else:
-            self._groups = [[hit] for hit, _ in ranked]
-            self._log_prior = np.array([log_prior for _, log_prior in ranked])
-        self.conditionals = [self._conditional(hits, task, decoding, mode) for hits in self._groups]
+        self.groups = groups_of(pairs, decoding.group_size or 1)
+        if mode in _IN_ONE_PROMPT:  # Its passages count alike.
+            hits = [hit for group in self.groups for hit in group.hits][: _IN_ONE_PROMPT[mode]]
+            self.groups = [Group(hits, [1 / len(hits) for _ in hits], 0.0)]
+        self._log_prior = np.array([group.log_prior for group in self.groups])
+        self.conditionals = [self._conditional(e.hits, task, decoding, mode) for e in self.groups]
 
     @property
     def method(self) -> Method:
@@ -98,7 +135,7 @@ class Mixture:
         return "vote" if voted else self._mode
 
     def decode(self, decoding: Decoding, count: int | None = None) -> Steps[list[Candidate]]:
-        """The answer and then the others, from the first `count` passages."""
+        """The answer and then the others, from the first `count` groups."""
         search = rag_token if self._mode == "token" else rag_sequence
         found = yield from search(
             self.conditionals[:count], self._log_prior[:count], decoding, self._keeps_doubt
@@ -108,7 +145,7 @@ class Mixture:
         return candidates if self._mode == "token" else likeliest(candidates)
 
     def own_answers(self, indices: Iterable[int]) -> Steps[list[Candidate]]:
-        """What each of these passages answers alone, with only its share of the probability."""
+        """What each of these groups answers alone, with only its share of the probability."""
 
         def alone(index: int) -> Steps[Candidate]:
             conditional = self.conditionals[index]
@@ -123,25 +160,25 @@ class Mixture:
 
     def no_answer(self, hit: Hit) -> Steps[float]:
         """The log odds that the generator finds no answer in this passage; 0 if it cannot say."""
-        index = next(index for index, hits in enumerate(self._groups) if hit in hits)
-        odds = yield from self.conditionals[index].no_answer()
+        odds = yield from self.conditionals[self.group_of(hit)].no_answer()
         if odds is None and self.generator.can("doubt"):
             odds = yield from self._conditional([hit], "doubt", Decoding(), "sequence").no_answer()
         return odds or 0.0
 
+    def group_of(self, hit: Hit) -> int:
+        return next(index for index, group in enumerate(self.groups) if hit in group.hits)
+
     def text(self, candidate: Candidate) -> str:
         """Empty if the reply only says that there is no answer."""
         found, said = self.retrieved, self.conditionals[0].text(candidate.reply)
-        return "" if _declines(said, found.hits) else respelled(said, found.hits, found.question)
+        if _declines(said, found.hits):
+            return ""
+        return without_foreign_links(respelled(said, found.hits, found.question), found.hits)
 
     def weighed(self, candidate: Candidate) -> list[WeighedPassage]:
         """Each passage's prior and posterior. Passages that share one prompt share its weight."""
-        weights = zip_longest(np.exp(self._log_prior).tolist(), candidate.posterior.tolist())
-        return [
-            WeighedPassage(hit, prior / len(hits), None if p is None else p / len(hits))
-            for hits, (prior, p) in zip(self._groups, weights, strict=True)
-            for hit in hits
-        ]
+        pairs = zip_longest(self.groups, candidate.posterior.tolist())
+        return [each for group, posterior in pairs for each in group.weighed(posterior)]
 
     def usable(self, passages: Iterable[WeighedPassage]) -> list[tuple[Hit, float]]:
         """The passages that may be quoted: read, and if not reranked, touching the question."""
@@ -170,22 +207,19 @@ class Mixture:
             first, last = np.searchsorted(ends, [word.start() + 0.5, word.end() - 0.5])
             by_word.append((word, posteriors[:, first : last + 1].mean(axis=1)))
         spans = []
-        for passage, group in groupby(by_word, lambda entry: int(entry[1].argmax())):
+        for index, group in groupby(by_word, lambda entry: int(entry[1].argmax())):
             run, shares = zip(*group, strict=True)
-            share = float(np.mean(shares, axis=0)[passage])
+            share = float(np.mean(shares, axis=0)[index])
+            passage = sum(len(each.hits) for each in self.groups[:index])
             spans.append(Span(run[0].start(), run[-1].end(), passage, share))
         return spans
 
     def _conditional(
         self, hits: list[Hit], task: Task, decoding: Decoding, mode: Mode | Baseline
     ) -> Conditional[Any]:
-        bridge = [self.retrieved.bridge] if self.retrieved.bridge and hits else []
-        question = self.retrieved.question
-        passages = [
-            (hit.context, as_chosen(question, named_part(question, hit)))
-            for hit in (*bridge, *hits)
-        ]
-        return self.generator.conditional(question, passages, task, decoding, mode, len(bridge))
+        question, passages = self.retrieved.question, as_read(self.retrieved, hits)
+        shared = len(passages) - len(hits)
+        return self.generator.conditional(question, passages, task, decoding, mode, shared)
 
 
 def rag_sequence(
@@ -195,7 +229,7 @@ def rag_sequence(
     keeps_doubt: bool = False,
 ) -> Steps[list[Candidate]]:
     """Each passage proposes answers, and the pooled candidates are ranked by their marginal."""
-    prior, thorough = _kept_prior(log_prior, decoding), decoding.rescoring == "thorough"
+    prior, thorough = kept_prior(log_prior, decoding), decoding.rescoring == "thorough"
     proposals: dict[Conditional[Any], list[Any]] = {}
     ranked: list[Candidate] = []
 
@@ -245,7 +279,7 @@ def rag_token(
     keeps_doubt: bool = False,
 ) -> Steps[list[Candidate]]:
     """One search runs over the mixed distribution. Its answer comes first, then the runners-up."""
-    conditionals, prior = cast(Sequence[TokenConditional], given), _kept_prior(log_prior, decoding)
+    conditionals, prior = cast(Sequence[TokenConditional], given), kept_prior(log_prior, decoding)
     rules = conditionals[0].rules
     # A beam's rank rests on whole scores, so only a greedy search can leave passages unread.
     lazy = decoding.stop_early and rules.beams == 1
@@ -337,7 +371,7 @@ def _declines(reply: str, hits: Iterable[Hit]) -> bool:
     return said == [NO_ANSWER] or (near and not any(contains(hit.text, reply) for hit in hits))
 
 
-def _kept_prior(log_prior: Array, decoding: Decoding) -> Array:
+def kept_prior(log_prior: Array, decoding: Decoding) -> Array:
     """The prior of the passages within `prior_mass`. A mass of 1 keeps all, whatever rounding."""
     prior, mass = np.exp(log_prior), decoding.prior_mass
     return prior if mass == 1 else prior[: marginals.covering(prior, mass)]

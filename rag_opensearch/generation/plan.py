@@ -27,7 +27,8 @@ from rag_opensearch.settings import Decoding
 from rag_opensearch.text import row_spans
 from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
 
-_SENTENCES_TOKENS: Final = 128
+_WRITTEN_TOKENS: Final = 320
+_WRITTEN_GROUP: Final = 3
 # A phrase that is less sure is shown in its sentence, so that the asker can judge it.
 _SURE_PHRASE: Final = 0.5
 
@@ -47,6 +48,8 @@ class Plan:
     """None if the confidence is not calibrated."""
     excerpt_model: Logistic | None
     """The same for the source's own sentences."""
+    writing: Decoding | None
+    """For an answer in the generator's own words, which then follows `answer`."""
 
     def answer(self, found: Retrieved) -> Steps[Answer]:
         abstain, usable = self.decoding.abstain, narrowed(found)
@@ -54,10 +57,10 @@ class Plan:
             return abstention(NOTHING_RELEVANT)
         found = usable or found
         reads_apart = self.mode not in ("no-retrieval", "one-prompt")
-        may_quote = reads_apart and self.decoding.length != "short" and self.task != "sentences"
-        quotes = may_quote and self.kind != "fact"
+        may_quote = reads_apart and self.decoding.length != "short"
+        quotes = may_quote and (self.kind != "fact" or self.writing is not None)
         # Only a calibration that was fitted below the reranker's floor can judge an answer there.
-        is_fitted = self.task != "sentences" and self.calibration and self.calibration.excerpt
+        is_fitted = self.calibration and self.calibration.excerpt
         judge = self.excerpt_model if quotes else is_fitted
         if abstain and found.relevant is False and not (judge and shape.near(found)):
             return abstention(NOTHING_RELEVANT)
@@ -76,10 +79,6 @@ class Plan:
         keeps_doubt = bool(calibration and calibration.keeps_doubt)
         mixture = Mixture(self.generator, found, self.mode, decoding, self.task, keeps_doubt)
         candidates = yield from mixture.decode(decoding)
-        if self.task == "sentences":
-            # A calibration's weights are fitted on short answers, and say nothing of these.
-            written = shape.sentences(mixture, candidates[0], decoding)
-            return (yield from checked(mixture, written, None, decoding, None))
         answer = yield from shape.phrase(mixture, candidates, decoding)
         if (said := as_verdict(answer.text or "")) is not None:
             read = mixture.usable(answer.passages)
@@ -135,21 +134,33 @@ def plan_for(
     one_pass = (calibration and calibration.one_pass) or (
         generator.trained and generator.trained.task == "doubt"
     )
+    # With no calibration to judge its answer, a chat model must at least be free to give none.
+    is_chat = generator.can("sentences") and generator.can("doubt")
+    one_pass = one_pass or (is_chat and decoding.calibrated and not calibration)
     untaught = mode == "fusion" and generator.traits.mode != mode
     may_decline = one_pass and generator.traits.answers_while_doubting and not untaught
     task: Task = "doubt" if may_decline else "answer"
-    if decoding.length == "sentences" and generator.can("sentences"):
-        # As in the paper: one passage hardly ever gives another's long answer, so none is rescored.
-        task, tokens = "sentences", decoding.max_tokens or _SENTENCES_TOKENS
-        decoding = replace(decoding, max_tokens=tokens, rescoring="fast")
+    kind = "fact" if decoding.length == "short" else kind_of(found.question)
+    writing = None
+    is_long = is_chat and kind != "fact" and mode not in get_args(Baseline)
+    if is_long or (decoding.length == "sentences" and generator.can("sentences")):
+        writing = replace(
+            decoding,
+            max_tokens=decoding.max_tokens or _WRITTEN_TOKENS,
+            group_size=decoding.group_size
+            or (_WRITTEN_GROUP if is_chat and mode == "sequence" else 1),
+            # As in the paper: one group hardly ever gives another's long answer.
+            rescoring="fast",
+        )
     return Plan(
         generator,
         models.reranker(),
         models.checker_for(found.asker),
-        "fact" if decoding.length == "short" else kind_of(found.question),
+        kind,
         mode,
         decoding,
         task,
         calibration,
         excerpt_model if decoding.calibrated else None,
+        writing,
     )

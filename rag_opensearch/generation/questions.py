@@ -7,6 +7,7 @@ is made to stand alone, with words from the conversation and no others.
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Final
 
 from rag_opensearch.errors import UnsuitedGeneratorError
@@ -17,7 +18,7 @@ from rag_opensearch.models.generator import Generator
 from rag_opensearch.retrieval.follow_ups import MAX_CHARACTERS, clipped
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import MAX_QUESTION_LENGTH, Decoding
-from rag_opensearch.text import contains, keywords
+from rag_opensearch.text import contains, keywords, without_foreign_addresses
 from rag_opensearch.types import Hit, Mode, Retrieved, Turn, WrittenQuestion
 
 _GREEDY: Final = Decoding(beams=1)
@@ -76,6 +77,7 @@ def standalone(generator: Generator, question: str, history: Sequence[Turn]) -> 
     turns = [(clipped(t.question), clipped(t.answer)) for t in history[-_TURNS_SHOWN:]]
     conditional = generator.conditional(question, turns, "rewrite", _GREEDY)
     written = conditional.text(run(conditional.propose())[0])
+    written = without_foreign_addresses(written, " ".join([question, *chain(*turns)]))
     return written if _is_faithful(written, question, turns) else None
 
 

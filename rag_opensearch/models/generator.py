@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models.batching import Batched, Steps, call, isolated
+from rag_opensearch.models.drafts import Draft, Drafter, TokenDraft
 from rag_opensearch.models.own import CheckedTokenModel
 from rag_opensearch.models.prompts import NO_ANSWER
 from rag_opensearch.models.protocols import (
@@ -82,6 +83,19 @@ class Generator:
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
             return NoAnswerConditional(self._tokens, prepared, rules, refusal)
         return TokenConditional(self._tokens, prepared, rules)
+
+    def drafts(self, decoding: Decoding) -> bool:
+        """Whether its sentences can be read while it writes."""
+        is_greedy = self._tokens is not None and self.rules(decoding).beams == 1
+        return isinstance(self.model, Drafter) or (is_greedy and not self._read)
+
+    def draft(self, question: str, passages: Passages, decoding: Decoding) -> Draft:
+        rules = self.rules(decoding)
+        prompt = Prompt(question, passages, "sentences", rules.max_tokens)
+        if isinstance(self.model, Drafter):
+            return self.model.draft(prompt)
+        assert self._tokens is not None
+        return TokenDraft(TokenConditional(self._tokens, self._tokens.prepare(prompt), rules))
 
     def rules(self, decoding: Decoding) -> TokenRules:
         """The model's settings, with the caller's choices as far as the model allows them."""

@@ -95,7 +95,7 @@ class Checker(Protocol):
 
 @dataclass(frozen=True)
 class Prompt:
-    """What a generator is asked. It has one passage, except in a baseline and in fusion."""
+    """What a generator is asked. Its passages are one group, which for a fact is usually one."""
 
     question: str
     """The claim for the task `claim`, and the answer for `question`."""
@@ -106,8 +106,6 @@ class Prompt:
     method: Method = "sequence"
     shared: int = 0
     """How many of the first passages are a second hop's bridge, which leads to the others."""
-    written: str = ""
-    """For `sentences`: the answer so far, which the reply goes on from and does not repeat."""
 
 
 @dataclass(frozen=True)

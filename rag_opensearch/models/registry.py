@@ -105,7 +105,7 @@ class Models:
             self._own["encoder"] = CheckedEncoder(self._own["encoder"])
         self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
         # Whoever brings a generator may have no network, or have trained it to check claims.
-        if endpoint or "generator" in self._own or is_folder(self._name("generator")):
+        if "generator" in self._own or (not endpoint and is_folder(self._name("generator"))):
             self._names.setdefault("checker", NO_CHECKER)
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}

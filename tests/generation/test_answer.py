@@ -117,8 +117,10 @@ def test_an_invented_or_repeated_sentence_is_left_out_and_offsets_follow(mode):
     assert spans == ([LEAVE, PAY] if mode == "token" else [])
 
 
-def test_nothing_supported_is_an_abstention_unless_that_is_switched_off():
-    assert written(INVENTED).abstained
+def test_with_nothing_supported_the_source_speaks_unless_abstention_is_off():
+    answer = written(INVENTED)
+    assert LEAVE in answer.text
+    assert answer.text in TEXT
     assert parts(written(INVENTED, abstain=False)) == [(INVENTED, [])]
 
 

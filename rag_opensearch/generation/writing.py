@@ -1,0 +1,338 @@
+"""An answer in the generator's own words. A sentence is shown once it is checked, and then stays.
+
+So the passages are marginalised on the opening sentence: each group that is read writes one, and
+the likeliest goes on. That is RAG-Sequence's fast decoding, up to the first full stop.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Final
+
+import numpy as np
+
+from rag_opensearch.generation import marginals
+from rag_opensearch.generation.answer import near
+from rag_opensearch.generation.confidence import UNSUPPORTED, abstention
+from rag_opensearch.generation.drafting import Said, Sentences
+from rag_opensearch.generation.excerpt import OMISSION
+from rag_opensearch.generation.mixture import (
+    Group,
+    Mixture,
+    as_read,
+    groups_of,
+    kept_prior,
+    without_foreign_links,
+)
+from rag_opensearch.generation.plan import Plan
+from rag_opensearch.generation.support import supported
+from rag_opensearch.models.batching import Steps, together
+from rag_opensearch.models.drafts import Draft, WholeDraft
+from rag_opensearch.models.prompts import continued
+from rag_opensearch.retrieval.exact import narrowed
+from rag_opensearch.retrieval.planted import without_orders
+from rag_opensearch.text import contains, words
+from rag_opensearch.types import (
+    Answer,
+    AnswerPart,
+    Citation,
+    Hit,
+    Retrieved,
+    Sentence,
+    Span,
+    WeighedPassage,
+)
+
+OnPart = Callable[[AnswerPart], object]
+SOURCE: Final = "From the source:"
+# What a group keeps of its weight if its opening has no support. It may still go on well.
+_UNSUPPORTED: Final = 0.1
+_NEW_PASSAGES: Final = 2
+# A model that has lost the thread, or repeats itself, seldom finds it again.
+_MAX_MISSES: Final = 3
+_MIN_WORDS: Final = 3
+_FOLLOWS_ON: Final = re.compile(
+    r"(?:This|That|These|Those|It|They|He|She|Otherwise|If (?:so|not))\b"
+)
+_VERDICT: Final = re.compile(r"(Yes|No)(?:[,.;:!]| ?[\u2013\u2014]| -|$) ?", re.IGNORECASE)
+# An item with fewer words means nothing without the line that it stands under.
+_WHOLE_ITEM: Final = 5
+
+
+@dataclass(frozen=True)
+class _Checked:
+    said: Said
+    quotes: list[Citation]
+    lead: "_Checked | None" = None
+    """The line that introduces it, if that is to be shown now."""
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """One reply, and the passages that it is written from."""
+
+    sentences: Sentences
+    passages: list[tuple[Hit, float]]
+    ahead: _Checked | None = None
+    lead: Said | None = None
+    """A line that introduces the next sentences, and is not shown yet."""
+    verdict: str = ""
+    declined: bool = False
+    misses: int = 0
+    """In a row."""
+
+
+class Writing:
+    """`quoted` is the answer in the source's own sentences, which has passed the gate."""
+
+    def __init__(
+        self, plan: Plan, found: Retrieved, quoted: Answer | None, on_part: OnPart | None
+    ) -> None:
+        self._plan = replace(plan, decoding=plan.writing or plan.decoding)
+        self._found, self._quoted, self._on_part = narrowed(found) or found, quoted, on_part
+        self._drafts: list[Draft] = []
+        self._answer = Answer(text="", abstained=False, reason=None, confidence=0.0)
+        self._attempt = _Attempt(Sentences(WholeDraft("", False)), [])
+        self._drafted: list[Span] = []
+        self._last: Said | None = None
+        self._left_out: Said | None = None
+        self._dropped = 0
+
+    def begin(self) -> Steps[None]:
+        plan, found = self._plan, self._found
+        if plan.mode == "sequence" and plan.generator.drafts(plan.decoding):
+            return (yield from self._choose_group())
+        mixture = Mixture(plan.generator, found, plan.mode, plan.decoding, "sentences")
+        winner, *_ = yield from mixture.decode(plan.decoding)
+        passages, self._drafted = mixture.weighed(winner), mixture.spans(winner)
+        draft = WholeDraft(mixture.text(winner), not mixture.conditionals[0].is_whole(winner.reply))
+        self._attempt = _Attempt(Sentences(draft), mixture.usable(passages))
+        self._answer = replace(
+            self._answer, passages=passages, probability=winner.probability, method=mixture.method
+        )
+
+    def go_on(self) -> Steps[str | None]:
+        """Show sentences until one has no support, and return it. None at the end."""
+        while checked := (yield from self._next(self._attempt)):
+            if not checked.quotes and self._plan.decoding.abstain:
+                self._left_out, self._dropped = checked.said, self._dropped + 1
+                return checked.said.text
+            self._show(checked)
+        return None
+
+    @property
+    def can_write_again(self) -> bool:
+        return not isinstance(self._attempt.sentences.draft, WholeDraft)
+
+    def write_again(self, more: Retrieved) -> Steps[None]:
+        """With what a search for the last sentence found. If that fails too, the old reply goes on.
+
+        The sentence itself is not tried on these: some passage would bear out almost any guess.
+        """
+        question, old = self._found.question, self._attempt
+        usable = narrowed(replace(more, question=question)) if more.relevant is not False else None
+        hits = without_orders(question, usable.hits[:_NEW_PASSAGES] if usable else [])
+        if not (new := [h for h in hits if not any(_overlap(h, e) for e, _ in old.passages)]):
+            return
+        cited = [e for e in old.passages if any(map(e[0].holds, self._answer.citations))]
+        attempt = self._start([*(cited or old.passages[:1]), *((hit, 0.0) for hit in new)])
+        attempt.ahead = yield from self._next(attempt)
+        is_better = bool(attempt.ahead and attempt.ahead.quotes)
+        (old if is_better else attempt).sentences.draft.close()
+        if is_better:
+            self._attempt, self._left_out, self._dropped = attempt, None, self._dropped - 1
+            known = self._answer.passages
+            added = [
+                WeighedPassage(h, 0.0, 0.0)
+                for h in new
+                if not any(_overlap(h, e.hit) for e in known)
+            ]
+            self._answer = replace(self._answer, passages=[*known, *added])
+
+    def finish(self) -> Answer:
+        quoted, kept = self._quoted, len(self._answer.sentences)
+        if not kept:
+            is_refused = self._attempt.declined and self._plan.decoding.abstain
+            return abstention(UNSUPPORTED) if is_refused or quoted is None else quoted
+        is_cut = self._attempt.sentences.draft.is_cut or self._attempt.misses >= _MAX_MISSES
+        if quoted and self._dropped > kept:
+            self._add(f"\n\n{SOURCE}\n", quoted.text or "", quoted.citations)
+        elif self._last and self._last.marker and (self._left_out or is_cut):
+            self._add(f"\n{OMISSION}", "", [])
+        answer, text = self._answer, self._answer.text or ""
+        cited = [each for each in answer.passages if any(map(each.hit.holds, answer.citations))]
+        is_calibrated = quoted and quoted.signals
+        return replace(
+            answer,
+            confidence=quoted.confidence
+            if quoted and is_calibrated
+            else min(math.fsum(e.prior for e in cited), 1),
+            signals=quoted.signals if quoted else {},
+            unread_mass=math.fsum(e.prior for e in answer.passages if e.posterior is None),
+            form=answer.form or ("block" if "\n" in text else "sentences"),
+        )
+
+    def close(self) -> None:
+        for draft in self._drafts:
+            draft.close()
+
+    @property
+    def _verdict(self) -> str:
+        """Only the checker's is given, as a model says yes or no where it depends."""
+        quoted, own = self._quoted, self._attempt.verdict
+        checked = (quoted.text or "").split()[0] if quoted and quoted.form == "verdict" else ""
+        return checked if own in ("", checked) else ""
+
+    def _choose_group(self) -> Steps[None]:
+        decoding, found = self._plan.decoding, self._found
+        pairs, nearest = [*zip(found.hits, found.log_prior, strict=True)], near(found) or found.hits
+        groups = groups_of([e for e in pairs if e[0] in nearest], decoding.group_size or 1)
+        prior = kept_prior(np.array([group.log_prior for group in groups]), decoding)
+        attempts, weights = list[_Attempt](), np.zeros(0)
+        count = marginals.passages_to_read(prior, 0.0) if decoding.stop_early else len(prior)
+        while count:
+            wave = [self._start(self._shown(group)) for group in groups[len(attempts) :][:count]]
+            weights = np.append(weights, (yield from together([*map(self._opening, wave)])))
+            attempts += wave
+            joint = prior[: len(attempts)] * weights
+            count = marginals.passages_to_read(prior[len(attempts) :], joint.max())
+        self._attempt = attempts[winner := int(joint.argmax())]
+        for attempt in attempts:
+            if attempt is not self._attempt:
+                attempt.sentences.draft.close()
+        passages = [
+            each
+            for index, group in enumerate(groups)
+            for each in group.weighed(float(index == winner) if index < len(attempts) else None)
+        ]
+        passages += [WeighedPassage(h, math.exp(p), None) for h, p in pairs if h not in nearest]
+        is_vote = not any(draft.log_probabilities for draft in self._drafts)
+        self._answer = replace(
+            self._answer,
+            passages=passages,
+            probability=min(float(joint[winner]), 1.0),
+            method="vote" if is_vote else "sequence",
+        )
+
+    def _shown(self, group: Group) -> list[tuple[Hit, float]]:
+        """With the passages into which a list or a rule of the group runs on."""
+        quotes = self._quoted.citations if self._quoted else []
+        own = {hit.doc_id for hit in group.hits}
+        around = [
+            (hit, 0.0)
+            for hit in self._found.nearby
+            if hit.doc_id in own
+            and any(map(hit.holds, quotes))
+            and not any(_overlap(hit, each) for each in group.hits)
+        ]
+        return [*zip(group.hits, group.shares, strict=True), *around]
+
+    def _start(self, passages: list[tuple[Hit, float]]) -> _Attempt:
+        plan, question = self._plan, self._found.question
+        if self._answer.text:
+            question = continued(question, self._answer.text)
+        shown = as_read(self._found, [hit for hit, _ in passages])
+        self._drafts.append(plan.generator.draft(question, shown, plan.decoding))
+        return _Attempt(Sentences(self._drafts[-1]), passages)
+
+    def _opening(self, attempt: _Attempt) -> Steps[float]:
+        """p(opening | x, group), as far as the model and the checker tell it."""
+        attempt.ahead = yield from self._next(attempt)
+        if attempt.ahead is None:
+            return 0.0
+        return attempt.sentences.likelihood * (1 if attempt.ahead.quotes else _UNSUPPORTED)
+
+    def _next(self, attempt: _Attempt) -> Steps[_Checked | None]:
+        """The next sentence that says something new."""
+        if ahead := attempt.ahead:
+            attempt.ahead = None
+            return ahead
+        text, abstain = self._answer.text or "", self._plan.decoding.abstain
+        while attempt.misses < _MAX_MISSES and (said := (yield from attempt.sentences.next())):
+            if abstain and (found := _VERDICT.match(said.text)):
+                attempt.verdict, rest = f"{found[1].title()}.", said.text[found.end() :]
+                said = replace(said, text=rest[:1].upper() + rest[1:])
+            if said.declines and not said.start:
+                attempt.declined = True
+                break
+            is_short = len(words(said.text)) < _MIN_WORDS and not (said.marker or attempt.lead)
+            if said.leads_in:
+                attempt.lead = said
+            elif contains(text, said.text) and not attempt.lead:
+                attempt.misses += 1
+            elif said.text and not said.declines and not (abstain and is_short):
+                checked = yield from self._checked(said, attempt)
+                attempt.misses = 0 if checked.quotes or not abstain else attempt.misses + 1
+                return checked
+        return None
+
+    def _checked(self, said: Said, attempt: _Attempt) -> Steps[_Checked]:
+        plan, text, lead = self._plan, self._answer.text or "", attempt.lead
+        evidence = [hit for hit, _ in attempt.passages]
+
+        def check(said: Said, claim: str, before: str) -> Steps[_Checked]:
+            if (linkless := without_foreign_links(said.text, evidence)) != said.text:
+                return _Checked(replace(said, text=linkless), [])
+            given = self._found.question, claim, attempt.passages, before, said.hinted
+            return _Checked(said, (yield from supported(plan.checker, *given)))
+
+        # What points back to a sentence that was left out would seem to point to another.
+        if self._left_out and attempt is self._attempt and _FOLLOWS_ON.match(said.text):
+            return _Checked(said, [])
+        checked = yield from check(said, said.text, f"{text}\n{lead.text}" if lead else text)
+        if lead is None or (plan.decoding.abstain and not checked.quotes):
+            return checked
+        if not (above := (yield from check(lead, lead.text, text))).quotes:
+            above = yield from check(lead, f"{lead.text} {said.text}", text)
+        if above.quotes or not plan.decoding.abstain:
+            attempt.lead = None
+            return replace(checked, lead=above)
+        is_whole = len(words(said.text)) >= _WHOLE_ITEM
+        attempt.lead = None if is_whole else lead
+        return checked if is_whole else _Checked(said, [])
+
+    def _show(self, checked: _Checked) -> None:
+        if checked.lead:
+            self._show(checked.lead)
+        said, last, gap = checked.said, self._last, self._left_out
+        is_listed = said.marker or (said.opens_line and (said.leads_in or (last and last.marker)))
+        before = "\n" if is_listed else " "
+        if gap and gap.marker:  # A list with a hole must not pass for a whole one.
+            before = f"\n{OMISSION}\n"
+        if last is None:
+            before = f"{self._verdict}{before}".lstrip()
+            self._answer = replace(self._answer, form="verdict" if self._verdict else None)
+        at = self._add(before + said.marker, said.text, checked.quotes)
+        moved = _moved(self._drafted, said.start, said.start + len(said.text), at)
+        self._answer = replace(self._answer, spans=[*self._answer.spans, *moved])
+        self._last, self._left_out = said, None
+
+    def _add(self, before: str, said: str, quotes: list[Citation]) -> int:
+        """Returns where `said` starts in the answer."""
+        answer = self._answer
+        text = f"{answer.text}{before}{said}"
+        citations = [*answer.citations, *(e for e in quotes if e not in answer.citations)]
+        at = len(text) - len(said)
+        added = [Sentence(at, len(text), [*map(citations.index, quotes)])] if said else []
+        self._answer = replace(
+            answer, text=text, citations=citations, sentences=[*answer.sentences, *added]
+        )
+        if self._on_part:
+            self._on_part(AnswerPart(before + said, quotes))
+        return at
+
+
+def _overlap(one: Hit, other: Hit) -> bool:
+    return one.doc_id == other.doc_id and one.start < other.end and other.start < one.end
+
+
+def _moved(spans: Sequence[Span], start: int, end: int, to: int) -> list[Span]:
+    """The spans' parts within the draft's `start:end`, once that stands at `to`."""
+    return [
+        replace(
+            each, start=max(each.start, start) - start + to, end=min(each.end, end) - start + to
+        )
+        for each in spans
+        if each.start < end and start < each.end
+    ]
