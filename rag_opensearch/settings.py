@@ -59,11 +59,12 @@ MAX_FIELDS: Final = 256
 _SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
 
 _MAX_CONCURRENCY: Final = 64
+_HARMLESS_QUERY: Final = re.compile(r"|api-version=(?:\d{4}-\d\d-\d\d(?:-preview)?|preview|v\d)")
 _VISIBLE_ASCII: Final = re.compile("[!-~]+")
 # It never quotes the URL, which may hold a key.
 _MALFORMED: Final = (
     "The endpoint's URL is not valid. Write http(s)://HOST[:PORT][/PATH], such as "
-    "http://127.0.0.1:8080/v1, with no user, password or query."
+    "http://127.0.0.1:8080/v1, with no user or password, and no query but Azure's api-version."
 )
 
 NO_RERANKER: Final = "none"
@@ -410,7 +411,7 @@ class Endpoint:
     """A server that is sent each question, with the passages that its asker may see."""
 
     url: str
-    """What comes before `/chat/completions`."""
+    """What comes before `/chat/completions`, or the whole URL."""
     model: str
     _: KW_ONLY
     api_key: str | None = field(default=None, repr=False)
@@ -422,7 +423,7 @@ class Endpoint:
     logprobs: bool = True
     """Ask for log-probabilities. Without them, the passages vote."""
     prefill: bool = False
-    """The server continues a started reply, which RAG-Token and thorough rescoring need."""
+    """The server continues a started reply, which RAG-Token needs."""
 
     def __post_init__(self) -> None:
         private = _is_private(self.url)
@@ -490,14 +491,14 @@ PROFILES: Final[dict[Profile, Defaults]] = {
 
 def _is_private(url: str) -> bool:
     """True if requests are encrypted or stay on this machine. Refuses a malformed URL."""
-    if not isinstance(url, str) or not _VISIBLE_ASCII.fullmatch(url) or set(url) & set("@?#\\"):
+    if not isinstance(url, str) or not _VISIBLE_ASCII.fullmatch(url) or set(url) & set("@#\\"):
         raise InputError(_MALFORMED)
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if not valid:
+    if not valid or not _HARMLESS_QUERY.fullmatch(parts.query):
         raise InputError(_MALFORMED)
     try:
         return parts.scheme == "https" or ipaddress.ip_address(parts.hostname or "").is_loopback

@@ -1,13 +1,12 @@
 """Asks the checker about a statement, and holds its reply to the statement's exact values."""
 
-from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import ModelError, UnsuitedGeneratorError
-from rag_opensearch.models.batching import Steps, call
+from rag_opensearch.models.batching import Steps, call, isolated
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker, Passages
 from rag_opensearch.retrieval.checkboxes import as_chosen
@@ -24,30 +23,27 @@ _TRIAL: Final = "The door is open."
 
 def checked(checker: Checker, statement: str, passages: Passages) -> Steps[NDArray[np.float64]]:
     """p(label | statement, z) as [passages, labels]. A reply that is no label settles nothing."""
-
-    def check(some: Passages) -> list[NDArray[np.float64]]:
+    rows: list[NDArray[np.float64]] = []
+    for start in range(0, len(passages), _CHECKED_TOGETHER):
+        some = passages[start : start + _CHECKED_TOGETHER]
         # Even "not chosen: Cheque" passes for support, so no such option is shown.
         read = [(context, as_chosen("", text)) for context, text in some]
-        scores = np.array(checker.check(statement, read), np.float64)
+        scores = yield from _scores(checker, statement, read)
         if scores.shape != (len(some), 3) or not _are_probabilities(scores):
             raise ModelError("A checker must give three probabilities for each passage.")
         # The trial tells a generator that never follows from a passage that led it astray.
         astray = (scores.sum(axis=1) < _FOLLOWING).any()
-        if astray and np.sum(checker.check(_TRIAL, [("", _TRIAL)])) < _FOLLOWING:
+        if astray and (yield from _scores(checker, _TRIAL, [("", _TRIAL)])).sum() < _FOLLOWING:
             raise UnsuitedGeneratorError(CANNOT_CHECK)
         scores[:, UNSETTLED] = np.maximum(1 - scores[:, :UNSETTLED].sum(axis=1), 0)
-        return list(scores)
-
-    def batched(some: Passages) -> Sequence[NDArray[np.float64] | Exception]:
-        try:
-            return check(some)
-        except Exception as error:  # It must end only this question, and not its whole batch.
-            return [error] * len(some)
-
-    rows: list[NDArray[np.float64]] = []
-    for start in range(0, len(passages), _CHECKED_TOGETHER):
-        rows += yield from call(batched, passages[start : start + _CHECKED_TOGETHER])
+        rows.extend(scores)
     return np.array(rows)
+
+
+def _scores(checker: Checker, statement: str, passages: Passages) -> Steps[NDArray[np.float64]]:
+    check = isolated(lambda lists: [checker.check(statement, each) for each in lists])
+    (scores,) = yield from call(check, [passages])
+    return np.array(scores, np.float64)
 
 
 def values_allow(statement: str, evidence: Hit) -> tuple[bool, bool]:

@@ -2,20 +2,35 @@
 
 Code that needs a model is a coroutine, typed `Steps`. It never calls the model. It yields the
 calls that it needs and is sent their results, so `run` can make one batch of everyone's calls.
-Read `yield from f()` as `await f()`, and `together` as `asyncio.gather`.
+Read `yield from f()` as `await f()`, and `together` as `asyncio.gather`. A coroutine that is
+abandoned is closed, so its `finally` can stop what it has started.
 """
 
 import operator
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import CancelledError
-from typing import Any, NamedTuple, TypeVar
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from types import GeneratorType
+from typing import Any, Final, NamedTuple, TypeVar
 
 from rag_opensearch.errors import ModelError
 
 T = TypeVar("T")
 Batched = Callable[[Sequence[Any]], Sequence[Any]]
-"""Gives a result, or an exception, for each argument."""
+"""Gives a result, or an exception, for each argument. A model that must wait for a server gives a
+coroutine that returns the result."""
+# How long a cancelled question's request may go on.
+_SLICE_SECONDS: Final = 0.05
+
+
+class _Thread(threading.local):
+    idling: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered while `run` only waits for servers. A worker lends out its turn at the CPU there."""
+
+
+this_thread: Final = _Thread()
 
 
 class Call(NamedTuple):
@@ -30,11 +45,34 @@ Steps = Generator[list[Call], Sequence[Any], T]
 
 def call(function: Batched, arguments: Iterable[Any], costly: bool = False) -> Steps[Sequence[Any]]:
     """The function's result for each argument."""
-    results = yield [Call(function, argument, costly) for argument in arguments]
+    return (yield from resolved((yield [Call(function, each, costly) for each in arguments])))
+
+
+def resolved(results: Sequence[Any]) -> Steps[Sequence[Any]]:
+    """What a model gave, with each coroutine run to its result."""
     for result in results:
         if isinstance(result, Exception):  # Raised here, it ends no other question.
             raise result
-    return results
+    later = iter((yield from together([r for r in results if isinstance(r, GeneratorType)])))
+    return [next(later) if isinstance(r, GeneratorType) else r for r in results]
+
+
+def awaited(future: Future[T]) -> Steps[T]:
+    """Its result. Other coroutines go on meanwhile, and closing this one cancels the future."""
+    try:
+        while not future.done():
+            yield [Call(_waiting, future, costly=False)]
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def _waiting(futures: Sequence[Any]) -> Sequence[Any]:
+    return futures
+
+
+def _only_wait(calls: Sequence[Call]) -> bool:
+    return bool(calls) and all(each.function is _waiting for each in calls)
 
 
 def isolated(function: Batched) -> Batched:
@@ -65,14 +103,21 @@ def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:
         except StopIteration as finished:
             results[index] = finished.value
 
-    for index in range(len(coroutines)):
-        advance(index, None)
-    while waiting:
-        cheap = [index for index, calls in waiting.items() if not any(c.costly for c in calls)]
-        asked = {index: waiting.pop(index) for index in cheap or list(waiting)}
-        replies = iter((yield [each for calls in asked.values() for each in calls]))
-        for index, calls in asked.items():
-            advance(index, [next(replies) for _ in calls])
+    with ExitStack() as started:
+        for index, coroutine in enumerate(coroutines):
+            started.callback(coroutine.close)
+            advance(index, None)
+        while waiting:
+            idle = [index for index, calls in waiting.items() if _only_wait(calls)]
+            busy = [index for index in waiting if index not in idle]
+            chosen = [index for index in busy if not any(c.costly for c in waiting[index])] or busy
+            # The idle ones join every round, but for one that they alone would make wait.
+            if not chosen or any(waiting[index] for index in chosen):
+                chosen += idle
+            asked = {index: waiting.pop(index) for index in chosen}
+            replies = iter((yield [each for calls in asked.values() for each in calls]))
+            for index, calls in asked.items():
+                advance(index, [next(replies) for _ in calls])
     return [results[index] for index in range(len(coroutines))]
 
 
@@ -81,27 +126,34 @@ def until(
 ) -> Steps[T]:
     """`steps`, each run through `enter`. Once cancelled, it raises in place of the next."""
     replies = None
-    while not cancelled():
-        try:
-            calls = enter(steps.send, replies)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-        replies = yield calls
+    try:
+        while not cancelled():
+            try:
+                calls = enter(steps.send, replies)
+            except StopIteration as finished:
+                result: T = finished.value
+                return result
+            replies = yield calls
+    finally:
+        enter(steps.close)
     raise CancelledError
 
 
 def run(steps: Steps[T]) -> T:
     """Make the coroutine's calls, one batch for each function, until it ends."""
     replies: Any = None
-    while True:
-        try:
-            calls = steps.send(replies)
-        except StopIteration as finished:
-            result: T = finished.value
-            return result
-        batches = defaultdict(list)
-        for each in calls:
-            batches[each.function].append(each.argument)
-        results = {function: iter(function(batch)) for function, batch in batches.items()}
-        replies = [next(results[each.function]) for each in calls]
+    with closing(steps):
+        while True:
+            try:
+                calls = steps.send(replies)
+            except StopIteration as finished:
+                result: T = finished.value
+                return result
+            batches = defaultdict(list)
+            for each in calls:
+                batches[each.function].append(each.argument)
+            if _only_wait(calls):
+                with this_thread.idling():
+                    wait(batches[_waiting], _SLICE_SECONDS, FIRST_COMPLETED)
+            results = {function: iter(function(batch)) for function, batch in batches.items()}
+            replies = [next(results[each.function]) for each in calls]

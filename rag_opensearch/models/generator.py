@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
-from rag_opensearch.models.batching import Batched, Steps, call, isolated
+from rag_opensearch.models.batching import Batched, Steps, call, isolated, resolved
 from rag_opensearch.models.drafts import Draft, Drafter, TokenDraft
 from rag_opensearch.models.own import CheckedTokenModel
 from rag_opensearch.models.prompts import NO_ANSWER
@@ -122,11 +122,11 @@ class ReaderConditional(Conditional[str]):
 
     def score(self, replies: Iterable[str]) -> Steps[None]:
         score = (yield from self._result()).score
-        for reply in replies:
-            if reply not in self._scores:
-                self._scores[reply] = score(reply) if score and reply else -math.inf
-                if not is_log_probability(self._scores[reply]):
-                    raise ModelError("A Reading's `score` must give a log-probability.")
+        new = [reply for reply in dict.fromkeys(replies) if reply not in self._scores]
+        found = yield from resolved([score(y) if score and y else -math.inf for y in new])
+        if not all(map(is_log_probability, found)):
+            raise ModelError("A Reading's `score` must give a log-probability.")
+        self._scores.update(zip(new, found, strict=True))
 
     def log_probs(self, reply: str) -> NDArray[np.float64]:
         return np.array([self._scores[reply]], np.float64)

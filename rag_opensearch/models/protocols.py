@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike, NDArray
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from rag_opensearch.errors import ModelError, RagError
+from rag_opensearch.models.batching import Steps
 from rag_opensearch.types import EncoderIdentity, Method, Mode, Tokens
 
 Passages = Sequence[tuple[str, str]]
@@ -114,7 +115,7 @@ class Reading:
 
     answers: Mapping[str, float]
     """The answers that it proposes, each with log p(y | x, z). Empty if it finds none."""
-    score: Callable[[str], float] | None = None
+    score: Callable[[str], float | Steps[float]] | None = None
     """log p(y | x, z) for an answer that another passage proposed. Without it, that is -inf."""
     no_answer: float | None = None
     """The log odds that the passage has no answer."""
@@ -142,7 +143,7 @@ class Reader(Protocol):
     """A calibration holds for one name."""
 
     @abstractmethod
-    def read(self, prompts: Sequence[Prompt]) -> Sequence[Reading | RagError]:
+    def read(self, prompts: Sequence[Prompt]) -> Sequence[Reading | RagError | Steps[Reading]]:
         """A reading of each prompt. They may be different askers', so keep them apart."""
 
 
@@ -181,7 +182,9 @@ class TokenModel(Protocol):
         """The state that `predict` needs for each input, such as its keys and values."""
 
     @abstractmethod
-    def predict(self, queries: Sequence[tuple[Any, Tokens]]) -> Sequence[Row | RagError]:
+    def predict(
+        self, queries: Sequence[tuple[Any, Tokens]]
+    ) -> Sequence[Row | RagError | Steps[Row]]:
         """log p(y_i | x, z, y_<i) for each (state, y_<i). A prefix lacks `rules.start`."""
 
     @abstractmethod

@@ -2,6 +2,9 @@
 
 import json
 import math
+import re
+import select
+import threading
 from contextlib import contextmanager
 
 from rag_opensearch import Endpoint, Hit, Rag
@@ -40,19 +43,79 @@ def completion(*steps, finish="stop", logprobs=True):
     return 200, "application/json", json.dumps({"choices": [choice]}).encode()
 
 
+def chunk(content=None, finish=None, logprobs=None, **delta):
+    choice = {"delta": {"content": content, **delta}, "finish_reason": finish, "logprobs": logprobs}
+    return {"choices": [choice]}
+
+
+def chunks_of(body):
+    """A completion token by token, or word by word if it lists no tokens."""
+    (choice,) = json.loads(body)["choices"]
+    if choice["logprobs"]:
+        listed = choice["logprobs"]["content"]
+        said = [chunk(each["token"], logprobs={"content": [each]}) for each in listed]
+    else:
+        said = [chunk(word) for word in re.findall(r"\s*\S+", choice["message"]["content"])]
+    return [*said, chunk(finish=choice["finish_reason"])]
+
+
+def send_events(request, chunks):
+    request.wfile.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n")
+    for each in chunks:
+        request.wfile.write(f"data: {json.dumps(each)}\n\n".encode())
+    request.wfile.write(b"data: [DONE]\n\n")
+
+
+class Held:
+    """A reply that stops after the text `before`, until `go_on` is set or the client has `left`.
+
+    One that is not streamed sends nothing until then.
+    """
+
+    def __init__(self, before="", after="", logprobs=True):
+        self.before, self.after, self.logprobs = before, after, logprobs
+        self.reached, self.go_on, self.left = (threading.Event() for _ in range(3))
+
+    def __call__(self, request):
+        if json.loads(request.body).get("stream"):
+            return send_events(request, self._chunks(request))
+        self._hold(request)
+        return completion(self.before + self.after, logprobs=self.logprobs)
+
+    def _chunks(self, request):
+        yield from chunks_of(completion(self.before, logprobs=self.logprobs)[2])[:-1]
+        self._hold(request)
+        yield from chunks_of(completion(self.after, logprobs=self.logprobs)[2])
+
+    def _hold(self, request):
+        self.reached.set()
+        while not self.go_on.is_set():
+            # The client has nothing more to send, so only its leaving can be read.
+            if select.select([request.connection], [], [], 0.01)[0]:
+                self.left.set()
+                raise ConnectionError
+
+
 class Mock:
     """`reply(request)` is called for all but the trial of the endpoint and the checks of an answer.
 
-    `verdict` replies to those checks. If it is None, `reply` does.
+    `verdict` replies to those checks. If it is None, `reply` does. A `completion` is streamed if
+    that was asked for and `streams` is left on.
     """
 
     def __init__(self, reply, logprobs):
-        self.reply, self.logprobs = reply, logprobs
+        self.reply, self.logprobs, self.streams = reply, logprobs, True
         self.requests, self.trials, self.checks = [], [], []
         self.verdict = lambda _: completion("Yes", logprobs=logprobs)
 
     def __call__(self, request):
         request.json = json.loads(request.body)
+        reply = self._reply(request)
+        if self.streams and request.json.get("stream") and reply and reply[0] == 200:
+            return send_events(request, chunks_of(reply[2]))
+        return reply
+
+    def _reply(self, request):
         request.asked = next(
             each["content"] for each in request.json["messages"][::-1] if each["role"] == "user"
         )
@@ -75,4 +138,8 @@ def mocked(reply, logprobs=True, tls=None):
 
 
 def by_passage(replies):
-    return lambda request: next(reply for text, reply in replies.items() if text in request.asked)
+    def reply(request):
+        found = next(reply for text, reply in replies.items() if text in request.asked)
+        return found(request) if callable(found) else found
+
+    return reply

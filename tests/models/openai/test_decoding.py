@@ -11,7 +11,7 @@ from rag_opensearch import Decoding, Turn
 from rag_opensearch.calibration import SIGNALS, Calibration
 from rag_opensearch.errors import EndpointError, InputError
 from rag_opensearch.generation.questions import standalone
-from rag_opensearch.models.openai.client import parse_reply
+from rag_opensearch.models.openai.replies import Reply
 from tests.support.endpoint import (
     LEAVE,
     TWELVE,
@@ -47,8 +47,9 @@ def test_each_passage_counts_by_its_prior_times_its_replys_probability():
     assert [each.quote for each in answer.citations] == [TWELVE, ALSO_TWELVE]
     (other,) = answer.alternatives
     assert (other.text, other.probability) == ("20 weeks", pytest.approx(0.6 * 0.4 * 0.5))
-    assert (len(mock.trials), len(mock.requests), len(mock.checks)) == (1, 3, 1)
+    assert (len(mock.trials), len(mock.requests), len(mock.checks)) == (2, 3, 1)
     standard = {"model", "messages", "temperature", "max_tokens", "logprobs", "top_logprobs"}
+    standard.add("reasoning_effort")
     assert all(each.json.keys() == standard for each in mock.requests + mock.checks)
 
 
@@ -153,7 +154,8 @@ def test_with_prefill_each_passage_scores_the_others_answers(mode, rescoring, te
     ],
 )
 def test_a_first_words_probability_sums_its_spellings(steps, word, chance):
-    reply = parse_reply(completion(*steps)[2], 100, logprobs=True)
+    reply = Reply(logprobs=True)
+    reply.add(json.loads(completion(*steps)[2]))
     assert reply.opens_with(word) == pytest.approx(chance)
 
 

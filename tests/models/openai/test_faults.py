@@ -1,5 +1,6 @@
 """A server that fails, and settings that would send something astray."""
 
+import gzip
 import logging
 import socket
 import ssl
@@ -26,13 +27,15 @@ from tests.support.endpoint import (
 from tests.support.tls_proxy import serving
 
 FOUND = passages((TWENTY, 1))
+CLAIM = passages((TWENTY, 1), question=TWENTY)
 GOOD = completion("20 weeks")
 ECHO = f'{{"error": "{KEY} {TWENTY}"}}'.encode()
+ZIPPED = f"content-encoding: gzip\r\ncontent-length: {len(gzip.compress(GOOD[2]))}"
 
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(client, "PAUSES", (0, 0))
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0)
 
 
 def raw(head, body=b""):
@@ -51,9 +54,10 @@ def plain(body, status=200):
     [
         (plain(ECHO, 400), "status 400. Check the model's name", 1),
         (plain(ECHO, 401), "status 401. Check its key", 1),
-        (plain(ECHO, 429), "status 429. Try again later", 3),
+        (plain(ECHO, 429), "status 429. It is over its rate", 3),
         (plain(ECHO, 503), "status 503", 3),
-        (raw("429 Busy\r\nretry-after: 3600\r\ncontent-length: 0"), "status 429", 1),
+        (raw("429 Busy\r\nretry-after: 3600\r\ncontent-length: 0"), "wait of 3600 s", 1),
+        (raw("429 Busy\r\nretry-after: 90\r\ncontent-length: 0"), "wait of 90 s", 1),
         (raw("200 OK\r\ncontent-length: 999", ECHO), "broke off", 3),
         (raw(f"{KEY} {TWENTY}"), "broke off", 3),
         (lambda _: None, "broke off", 3),
@@ -62,18 +66,22 @@ def plain(body, status=200):
         (plain(b"[" * 100_000), "not a chat completion", 1),
         (plain(GOOD[2].replace(b"0.0", b"NaN")), "not a chat completion", 1),
         (plain(GOOD[2].replace(b"20 weeks", b"\\ud800")), "not a chat completion", 1),
-        (plain(b" " * (client.MAX_REPLY_BYTES + 1)), "sent over 4 MiB", 1),
+        (plain(b" " * (client.MAX_REPLY_BYTES + 1)), "sent over 8 MiB", 1),
+        (plain(b" " * (client.MAX_REPLY_BYTES + 1), 400), "sent over 8 MiB", 1),
+        (raw(f"200 OK\r\n{ZIPPED}", gzip.compress(GOOD[2])), "not a chat completion", 1),
         (lambda _: completion("week " * 2000), "ignored `max_tokens`", 1),
         (lambda _: completion("20", finish="content_filter"), "withheld", 1),
-        (lambda _: completion(finish="length"), "reasoning model", 1),
+        (lambda _: completion(finish="length"), "reasoning model", 2),
         (lambda _: completion("20", logprobs=False), "stopped giving log-probabilities", 1),
     ],
 )
 def test_a_fault_is_named_without_the_key_or_the_passage(reply, said, tries, caplog):
     caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG, "openai")  # As OPENAI_LOG=debug does.
     with mocked(reply) as mock, pytest.raises(EndpointError, match=said) as failure:
         rag_at(mock.url, api_key=KEY).answer(FOUND)
     assert len(mock.requests) == tries
+    assert (failure.value.__cause__, failure.value.__context__) == (None, None)
     shown = "".join(traceback.format_exception(failure.value)) + caplog.text
     assert KEY not in shown
     assert TWENTY not in shown
@@ -106,14 +114,13 @@ def test_an_endpoint_that_is_down_is_named():
             rag_at(url).answer(FOUND)
 
 
-def test_a_failed_trial_is_tried_again(monkeypatch):
-    monkeypatch.setattr("rag_opensearch.models.openai.client._FAILURE_SECONDS", -1)
-    replies = iter([(401, "text/plain", b""), GOOD, GOOD, completion("Yes")])
-    with serving(lambda _: next(replies)) as url:
+def test_a_failed_trial_is_tried_again():
+    replies = iter([(401, "text/plain", b"")])
+    with serving(lambda _: next(replies, completion("Yes"))) as url:
         rag = rag_at(url)
         with pytest.raises(EndpointError, match="status 401"):
-            rag.answer(FOUND)
-        assert rag.answer(FOUND).method == "sequence"
+            rag.judge(CLAIM)
+        assert rag.judge(CLAIM).label == "supports"
 
 
 def test_one_questions_failure_stays_its_own():
@@ -139,15 +146,29 @@ def test_a_batchs_requests_are_sent_together():
 
 def test_nothing_goes_to_a_redirect_a_proxy_or_another_products_address(monkeypatch):
     with mocked(lambda _: GOOD) as other:
-        for name in ("OPENAI_BASE_URL", "http_proxy", "all_proxy"):
+        for name in ("OPENAI_BASE_URL", "AZURE_OPENAI_ENDPOINT", "http_proxy", "all_proxy"):
             monkeypatch.setenv(name, other.url.removesuffix("/v1"))
         monkeypatch.setenv("no_proxy", "")
-        monkeypatch.setenv("OPENAI_API_KEY", KEY)
         moved = raw(f"307 Moved\r\nlocation: {other.url}/chat/completions\r\ncontent-length: 0")
         with mocked(moved) as mock, pytest.raises(EndpointError, match="Redirects are not"):
             rag_at(mock.url).answer(FOUND)
     assert not other.requests + other.trials
-    assert "authorization" not in mock.requests[0].headers
+
+
+@pytest.mark.parametrize("key", [None, KEY])
+def test_no_header_comes_from_the_environment(key, monkeypatch, tmp_path):
+    names = "API_KEY ADMIN_KEY ORG_ID PROJECT_ID API_VERSION AD_TOKEN"
+    for name in names.split():
+        monkeypatch.setenv(f"OPENAI_{name}", "ambient")
+        monkeypatch.setenv(f"AZURE_OPENAI_{name}", "ambient")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: ambient\nAuthorization: ambient")
+    (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login me password ambient")
+    monkeypatch.setenv("NETRC", str(netrc))
+    with mocked(lambda _: GOOD) as mock:
+        rag_at(mock.url, api_key=key).answer(FOUND)
+    for request in mock.trials + mock.requests:
+        assert "ambient" not in f"{request.path} {request.headers}"
+        assert request.headers["authorization"] == (key and f"Bearer {key}")
 
 
 def test_tls_is_verified(tmp_path):
@@ -171,6 +192,8 @@ def test_tls_is_verified(tmp_path):
         ({"url": "http://localhost.models.test/v1"}, "in clear"),
         ({"url": f"https://me:{KEY}@models.test/v1"}, "URL is not valid"),
         ({"url": f"https://models.test/v1?key={KEY}"}, "URL is not valid"),
+        ({"url": f"https://models.test/v1?api-version={KEY}"}, "URL is not valid"),
+        ({"url": f"https://models.test?api-version=2024-10-21&api-key={KEY}"}, "URL is not valid"),
         ({"url": "https://models.test:port"}, "URL is not valid"),
         ({"url": "models.test/v1"}, "URL is not valid"),
         ({"url": None}, "URL is not valid"),

@@ -5,7 +5,7 @@ import urllib3
 
 from rag_opensearch import Decoding
 from rag_opensearch.errors import EndpointError
-from rag_opensearch.models.openai.client import inert
+from rag_opensearch.models.openai.dialect import inert
 from tests.support.endpoint import KEY, TWELVE, TWENTY, passages, rag_at
 from tests.support.llama_server import llama_server
 
