@@ -109,7 +109,8 @@ def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:
             advance(index, None)
         while waiting:
             idle = [index for index, calls in waiting.items() if _only_wait(calls)]
-            busy = [index for index in waiting if index not in idle]
+            # In order, so that a model that is short of memory finishes the first before the rest.
+            busy = sorted(waiting.keys() - idle)
             chosen = [index for index in busy if not any(c.costly for c in waiting[index])] or busy
             # The idle ones join every round, but for one that they alone would make wait.
             if not chosen or any(waiting[index] for index in chosen):

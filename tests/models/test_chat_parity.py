@@ -13,7 +13,7 @@ import transformers as hf
 
 from rag_opensearch import Decoding, RagError
 from rag_opensearch.generation.mixture import rag_sequence, rag_token
-from rag_opensearch.models.batching import run
+from rag_opensearch.models.batching import run, together
 from rag_opensearch.models.export.chat import (
     check_config,
     check_format,
@@ -166,6 +166,28 @@ def test_a_cache_that_forgets_and_refills_gives_the_same_replies(models, monkeyp
     monkeypatch.setattr(decoder, "_MIN_SLOT_LIMIT", 1)
     after = models.decoded(rag_sequence, *case(0), beams=3)
     assert [each.reply for each in after] == [each.reply for each in before]
+
+
+def test_questions_take_turns_where_their_prompts_would_not_fit_in_memory(models, monkeypatch):
+    def answered(ours):
+        def question(seed):
+            prompts, prior = case(seed)
+            sources = [TokenConditional(ours, prompt, rules) for prompt in prompts]
+            yield from sources[0].propose()  # As with early stopping, the others are read later.
+            return [each.reply for each in (yield from rag_sequence(sources, prior, READ_ALL))]
+
+        def predict(queries, inner=ours.predict):
+            held.append(sum(len(block.columns) for block in ours._blocks))
+            return inner(queries)
+
+        held, rules = [], replace(ours.rules, max_tokens=LONGEST)
+        monkeypatch.setattr(ours, "predict", predict)
+        return run(together([question(seed) for seed in range(6)])), max(held)
+
+    expected, held = answered(ChatModel(models.folder, Runtime("fp32")))
+    assert held > 12
+    monkeypatch.setattr(chat, "_HELD_BYTES", 1)
+    assert answered(ChatModel(models.folder, Runtime("fp32"))) == (expected, 3)
 
 
 def test_every_way_to_end_a_reply_counts_as_the_one_end_token(pairs):

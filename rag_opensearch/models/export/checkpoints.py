@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from transformers import AutoConfig, RagTokenForGeneration, RagTokenizer
 
 from rag_opensearch.errors import ModelError
+from rag_opensearch.models.batching import call, run
 from rag_opensearch.models.manifest import Seq2SeqManifest
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.protocols import TokenModel
@@ -142,7 +143,7 @@ def predictions(
     """The next-token distribution at each step of each answer."""
     queries = [
         (context, answer[:length])
-        for context, answer in zip(generator.encode(prompts), answers, strict=True)
+        for context, answer in zip(run(call(generator.encode, prompts)), answers, strict=True)
         for length in range(len(answer))
     ]
     return np.array(generator.predict(queries), np.float32)

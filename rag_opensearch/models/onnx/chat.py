@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 from pathlib import Path
-from typing import Any, Final
+from threading import Lock
+from typing import Any, Final, cast
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import UnsuitedGeneratorError
+from rag_opensearch.models.batching import Steps, call
 from rag_opensearch.models.manifest import ChatManifest
 from rag_opensearch.models.onnx.decoder import (
     BLOCK_PASSAGES,
@@ -43,6 +46,8 @@ Cache = list[NDArray[np.float32]]
 _CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
 # Bounds the attention scores that are in memory at once.
 _READ_AT_ONCE: Final = 512
+# Of keys and values, for all questions. Only the one that is first in its batch may take more.
+_HELD_BYTES: Final = 2 << 30
 _TRIAL: Final = ("The door is open.", "The door is closed.")
 """A true claim and a false one, given the first."""
 
@@ -65,6 +70,9 @@ class ChatModel(OnnxGenerator):
         self._endings[()] = Endings(manifest.end_tokens, [])
         # Only our own wording is kept between questions, so nothing passes from one to another.
         self._kept: dict[Tokens, Cache] = {}
+        self._blocks, self._lock = WeakSet[ChatBlock](), Lock()
+        token_bytes = sum(with_room(each, 1).nbytes for each in empty_cache(self._decoder))
+        self._room = _HELD_BYTES // token_bytes
 
     def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
         if not self._tells_true_from_false:
@@ -83,16 +91,27 @@ class ChatModel(OnnxGenerator):
     def opening(self, text: str) -> Tokens:
         return self.format.after_quote(text)
 
-    def encode(self, inputs: Sequence[Tokens]) -> list[Context]:
-        contexts = []
-        for preamble, alike in groupby(inputs, self._preamble_of):
+    def encode(self, inputs: Sequence[Tokens]) -> list[Context | Steps[Context]]:
+        """Prompts that find no room wait for earlier questions to end. The first never waits."""
+        with self._lock:
+            held = sum(block.slots for block in self._blocks)
+        ends = accumulate(map(len, inputs))
+        count = max(sum(held + end <= self._room for end in ends), 1)
+        contexts: list[Context | Steps[Context]] = []
+        for preamble, alike in groupby(inputs[:count], self._preamble_of):
             if preamble not in self._kept:
                 self._kept[preamble] = extended(self._decoder, empty_cache(self._decoder), preamble)
             endings = self._endings[preamble]
             while some := list(islice(alike, BLOCK_PASSAGES)):
                 block = ChatBlock(self._decoder, self._kept[preamble], some, endings, self._device)
                 contexts += [Context(block, columns) for columns in block.columns]
-        return contexts
+                with self._lock:
+                    self._blocks.add(block)
+        return [*contexts, *map(self._later, inputs[count:])]
+
+    def _later(self, prompt: Tokens) -> Steps[Context]:
+        (context,) = yield from call(self.encode, [prompt], costly=True)
+        return cast(Context, context)
 
     def text(self, tokens: Tokens) -> str:
         text = self.tokenizer.text([each for each in tokens if each != self.rules.end]).strip()
@@ -236,13 +255,17 @@ class ChatBlock(Tree):
         edges = list(accumulate((len(each) - 1 - shared for each in prompts), initial=shared))
         self.columns = [slice(start, end) for start, end in pairwise(edges)]
         self._prompts = dict(zip(edges, prompts, strict=False))
-        self._first_slot = edges[-1]
+        self._first_slot: int = edges[-1]
         # Each layer is let go as it is copied, so the cache is never in memory twice.
         cache = (
             np.concatenate([start, *(each.pop(0)[:, :, shared:] for each in own)], axis=2)
             for start in preamble
         )
         super().__init__(decoder, {}, cache, len(prompts), device)
+
+    @property
+    def slots(self) -> int:
+        return self._first_slot + self._capacity
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> NDArray[np.float32]:
         rows = super().predict(queries)
@@ -251,7 +274,7 @@ class ChatBlock(Tree):
         return rows
 
     def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
-        bias = np.full((len(rows), self._first_slot + self._capacity), HIDDEN, np.float32)
+        bias = np.full((len(rows), self.slots), HIDDEN, np.float32)
         bias[:, : self._shared] = 0
         tokens, positions, slots = [], [], []
         for (context, prefix), row in rows.items():
