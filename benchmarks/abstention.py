@@ -68,6 +68,10 @@ def askings(run: Run, split: str) -> Iterator[Asking]:
         if dataset == "or-sharc":
             asked = [question for question, _ in with_rules(run, dataset, split)[:count]]
         with run.indexed(dataset, **models) as rag:
+            # The gate judges the source's sentences before any are written, so none need be.
+            generator = rag.handle.models.generator()
+            tasks = generator.traits.tasks - {"sentences"}
+            generator.traits = replace(generator.traits, tasks=tasks)
             for number, question in enumerate(asked):
                 hides = question.answers and number % HIDDEN_EVERY.get(dataset, 1) == 0
                 for hidden in (False, True) if hides and dataset in HIDDEN_EVERY else (False,):
