@@ -18,7 +18,7 @@ from rag_opensearch.text import contains, is_negated, keywords, sentence_spans
 
 ARGUMENTS = DATA | SHOW | {"--split": "dev", "--sentences": 300}
 OWN, OTHER = "As written, against its own passages", "Against other passages"
-MARKER = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+|\s+\d{1,2}\.$|\*\*")
+MARKER = re.compile(r"^(?:[-*•]|\d{1,2}[.)])\s+|(?<=[.:])\s+\d{1,2}\.$|\*\*")
 NUMBER = re.compile(r"(?<![\w.,/-])\d+(?![\w/-])")
 NEGATION = re.compile(r" (?:not|never)\b(?! only)|(?<=can)(?:not|'t)|(?<!ca)(?<!wo)n't")
 VERB = re.compile(r"\b(?:is|are|was|were|can|will|should|must|may|would|could)\b(?= )")
@@ -84,7 +84,8 @@ def cases(run: Run, rag: Rag) -> dict[str, list[Case]]:
 
 def sentences(answer: str) -> Iterator[tuple[str, str]]:
     for start, end in sentence_spans(answer):
-        if keywords(said := MARKER.sub("", answer[start:end]).rstrip("0123456789")):
+        # An item's number can pass for a sentence.
+        if any(map(str.isalpha, said := MARKER.sub("", answer[start:end]))):
             yield said, answer[:start]
 
 

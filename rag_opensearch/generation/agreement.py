@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Final
 
-from rag_opensearch.generation.checking import is_a_word, is_stated_by
-from rag_opensearch.generation.evidence import Line, terms
+from rag_opensearch.generation.checking import is_stated_by
+from rag_opensearch.generation.evidence import Line, completed, terms
 from rag_opensearch.text import is_negated
 from rag_opensearch.values import Value, is_like, is_within, settled, values_in
 
@@ -19,12 +19,12 @@ from rag_opensearch.values import Value, is_like, is_within, settled, values_in
 _SHARED: Final = 0.5
 _SHARED_BY_CLAUSE: Final = 0.3
 _CLAUSE_END: Final = re.compile(
-    r"[,;:]\s|\s[-\u2013\u2014]\s|[()]|[.!?]\s"
+    r"[,;:]\s|(?<!\d)\s[-\u2013\u2014]\s|[()]|[.!?]\s"
     r"|\s(?=(?:and|but|or|while|whereas|because|since|so|which|although)\s)"
 )
 _NAME: Final = re.compile(r"(?<=[^.!?:\s]\s)\W?[A-Z][\w&]+")
 _DENYING: Final = re.compile(
-    r"\b(?:no|not|never|none|nobody|nothing|cannot|without|neither|nor|except|unless|only|instead"
+    r"\b(?:no|not|never|none|nobody|nothing|cannot|without|neither|nor|except|unless|only|instead|other than"
     r"|rather|(?:exclud|prohibit|forbid|avoid|prevent|lack|fail|refus|den[yi]|stop)\w*|banned|free"
     r"|optional|(?:un|non-?|dis|in|im)\w+(?:[ai]ble|ed|ary|id|ent|ect|ly))\b|n['\u2019]t\b",
     re.IGNORECASE,
@@ -65,9 +65,12 @@ _CONDITION: Final = re.compile(
 )
 # These narrow a permission. Elsewhere they mostly tell a story.
 _RESTRICTION: Final = re.compile(
-    r"\b(?:who|when|once|after|only|(?:over|more than|at least)(?= \W?\d| \w+ (?:hour|day|week"
-    rf"|month|year))|with(?=(?: [\w'\u2019]+){{0,3}} (?:approval|permission|consent)))\b{_CLAUSE}",
+    r"\b(?=(?:who|when|once|after|only|(?:over|more than|at least) (?:\W?\d|\w+ (?:hour|day|week"
+    rf"|month|year)s?))\b){_CLAUSE}",
     re.IGNORECASE,
+)
+_APPROVAL: Final = re.compile(
+    r"\b(?:with|needs?|requires?)(?: [\w'\u2019]+){0,3} (approval|permission|consent)\b", re.I
 )
 _PREREQUISITE: Final = re.compile(
     r"\b(?:(?:required|needed|approved) (?:first|beforehand)|(?:must|need to|have to) first)\b"
@@ -106,9 +109,9 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
         return "words"
     if _changes_a_value(said, quoted, read):
         return "value"
-    if _changes_a_name(said, held, read):
+    if _changes_a_name(said, read):
         return "name"
-    if _flips(said, quoted, window[0]):
+    if _flips(said, read):
         return "negation"
     if _hardens(said.text, quoted):
         return "modal"
@@ -117,6 +120,16 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
     if any(_drops_a_condition(said, line) for line in drawn_on):
         return "condition"
     return None
+
+
+def at_the_limits(text: str, quoted: str) -> str:
+    """With the quote's "three" of "up to three days" for two, which the checker takes for false."""
+    found = _values(quoted)
+    for value in reversed(_values(text)):
+        limits = [each for each in found if each.kind == "number" and _takes_in(value, each)]
+        if limits and not value.reach and not any(is_stated_by(value, each) for each in found):
+            text = text[: value.start] + limits[0].text + text[value.end :]
+    return text
 
 
 def _adds_words(said: Statement, held: set[str]) -> bool:
@@ -160,20 +173,49 @@ def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[
     return bool(own and other) and max(other) > max(own)
 
 
-def _changes_a_name(said: Statement, held: set[str], read: Sequence[Line]) -> bool:
-    """A name may stand elsewhere in the passage, unless the quotes have another in its place."""
-    if not (lacking := _names(said.text) - held):
-        return False
-    around = terms(" ".join({line.unit.passage.text for line in read}))
-    return not lacking <= around or any(_names(line.text) - said.terms for line in read)
+def _changes_a_name(said: Statement, read: Sequence[Line]) -> bool:
+    """A name may stand elsewhere in the passage, unless the quote has another in its place."""
+    names, passages = _names(said.text), {line.unit.passage.text for line in read}
+    if not names <= terms(" ".join(passages)).union(*(line.topic for line in read)):
+        return True
+    for clause in said.clauses:
+        if not (named := names & terms(clause)):
+            continue
+        about = terms(clause) - named
+        nearest = max(
+            read, key=lambda e: (len(about & e.terms), len(said.terms & (e.terms | e.topic)))
+        )
+        held = set().union(*(e.terms | e.topic for e in completed([nearest])))
+        if not named <= held and _names(nearest.text) - said.terms:
+            return True
+    return False
 
 
-def _flips(said: Statement, quoted: str, main: Line) -> bool:
+def _flips(said: Statement, read: Sequence[Line]) -> bool:
+    """Whether a clause denies what the source's likest clause states, or the other way round."""
+
     def denies(text: str, other: str) -> bool:
-        denied = (terms(each) for each in _DENIED.findall(text))
-        return not _DENYING.search(other) and any(e and e <= terms(other) for e in denied)
+        denied = (terms(each) & terms(other) for each in _DENIED.findall(text))
+        return any(denied) and not _DENYING.search(other)
 
-    return denies(said.text, quoted) or denies(main.text, said.text)
+    # The "not" of a list's first part holds for the others.
+    parts = [
+        (part, f"{line.lead_in.text if line.lead_in else ''} {line.text.partition(part)[0]}")
+        for line in read
+        for part in filter(None, _CLAUSE_END.split(line.text))
+    ]
+    for clause in filter(terms, said.clauses):
+        about = terms(clause)
+        likest, opening = max(
+            parts, key=lambda e: (len(about & terms(e[0])), is_negated(e[0]) == is_negated(clause))
+        )
+        if 2 * len(about & terms(likest)) < len(about):
+            continue
+        if denies(clause, f"{opening} {likest}") or denies(
+            likest, said.text.partition(clause)[0] + clause
+        ):
+            return True
+    return False
 
 
 def _hardens(text: str, quoted: str) -> bool:
@@ -203,9 +245,17 @@ def _drops_a_limit(said: Statement, line: Line) -> bool:
 
 def _drops_a_condition(said: Statement, line: Line) -> bool:
     """One that the question or the answer so far has stated is not dropped."""
-    known = terms(f"{said.question} {said.before}") | said.terms
-    grants = bool(_GRANTING.search(said.text))
+    told = f"{said.question}\n{said.before}\n{said.text}"
+    known, grants = terms(told), bool(_GRANTING.search(said.text))
     for condition in _conditions(said, line, grants):
+        if grants and (limits := _values(condition)):
+            if not any(
+                is_stated_by(value, limit) or _takes_in(value, limit)
+                for value in _values(told)
+                for limit in limits
+            ):
+                return True
+            continue
         # Its words that the rule itself has too would always seem to be stated.
         own = terms(condition) - terms(line.text.replace(condition, " ")) or terms(condition)
         shared = len(own & known)
@@ -219,8 +269,11 @@ def _drops_a_condition(said: Statement, line: Line) -> bool:
 def _conditions(said: Statement, line: Line, grants: bool) -> Iterator[str]:
     part = max(line.text.split("; "), key=lambda each: len(terms(each) & said.terms))
     yield from _CONDITION.findall(part)
-    if grants and _GRANTING.search(part):
-        yield from _RESTRICTION.findall(part)
+    if not grants:
+        return
+    yield from _APPROVAL.findall(part)
+    if _GRANTING.search(part):
+        yield from (_GRANTING.split(each)[0] for each in _RESTRICTION.findall(part))
         following = line.next
         if following and following.unit.joint == "sentence":
             yield from [following.text] if _PREREQUISITE.search(following.text) else []
@@ -231,7 +284,8 @@ def _takes_in(value: Value, limit: Value) -> bool:
 
 
 def _values(text: str) -> list[Value]:
-    found = [each for each in values_in(text) if not is_a_word(each)]
+    """More often than not, "one" and "first-in" count nothing."""
+    found = [e for e in values_in(text) if e.key != "1" or e.is_amount or e.text[0].isdigit()]
     return settled(found, found)
 
 

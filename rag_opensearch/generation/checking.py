@@ -92,17 +92,12 @@ def is_stated_by(value: Value, found: Value) -> bool:
     return is_same(value, found) and _has_unit_of(value, found)
 
 
-def is_a_word(value: Value) -> bool:
-    """More often than not, "one" and "first" count nothing."""
-    return value.text.isalpha() and value.key == "1" and not value.is_amount
-
-
 def _lacking(statement: str, evidence: Hit) -> list[Value]:
     found = _values_of(evidence)
     return [
         value
         for value in values_in(statement)
-        if not is_a_word(value) and not any(is_stated_by(value, each) for each in found)
+        if not _is_a_word(value) and not any(is_stated_by(value, each) for each in found)
     ]
 
 
@@ -123,6 +118,11 @@ def _has_unit_of(value: Value, other: Value) -> bool:
 def _count_alike(value: Value, other: Value) -> bool:
     """Other numbers may be names, like those of tank 7 and tank 8."""
     return bool(value.unit) and value.unit == other.unit
+
+
+def _is_a_word(value: Value) -> bool:
+    """More often than not, "one" and "first" count nothing."""
+    return value.text.isalpha() and value.key == "1" and not value.is_amount
 
 
 def _are_probabilities(rows: NDArray[np.float64]) -> bool:

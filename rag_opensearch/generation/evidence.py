@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Final
@@ -15,7 +15,7 @@ from typing import Final
 from rag_opensearch.generation.outline import Unit, pages
 from rag_opensearch.generation.rows import named_rows
 from rag_opensearch.retrieval.checkboxes import as_chosen
-from rag_opensearch.text import keywords
+from rag_opensearch.text import keywords, sentence_spans, without_markup
 from rag_opensearch.types import Citation, Hit
 
 _MOST_LINES: Final = 4
@@ -32,7 +32,22 @@ _REFERS_BACK: Final = re.compile(
     r"(?:\W*\w+,)?\W*(?:it|its|they|their|he|his|she|her|this|these|that|those|such|both)\b", re.I
 )
 _MARKER: Final = re.compile(r"(?:[-*+•]|\(?\d{1,2}[.)]|\(?[a-z]\))\s+")
+_CURRENCIES: Final = {
+    **dict.fromkeys(["$", "USD"], "dollars"),
+    **dict.fromkeys(["€", "EUR"], "euros"),
+    **dict.fromkeys(["£", "GBP"], "pounds"),
+}
+_SIGN: Final = "|".join(map(re.escape, _CURRENCIES))
+_AMOUNT: Final = r"(?<![\d.,])\d++(?:[.,]\d+)*+(?:[kKmM]\b| [mb]illion)?"
+_SUM: Final = re.compile(
+    rf"({_SIGN}) ?({_AMOUNT})(?: (?:USD|dollars))?|({_AMOUNT}) ?({_SIGN})(?! ?\d)"
+)
 _SUFFIX: Final = re.compile(r"(?<=\w{4})(?:ation|ion|ment|ly|al|at|i|y)$|(?<=(\w))\1$")
+
+
+def in_words(text: str) -> str:
+    """With "45 euros" for "€45". The checker takes the two for a contradiction."""
+    return _SUM.sub(lambda sum: f"{sum[2] or sum[3]} {_CURRENCIES[sum[1] or sum[4]]}", text)
 
 
 def terms(text: str) -> set[str]:
@@ -69,14 +84,16 @@ def lines_of(statement: str, passages: Sequence[tuple[Hit, float]]) -> list[Line
     for turn, (hit, posterior) in enumerate(passages):
         rows, last = named_rows(statement, hit), None
         shown = as_chosen("", hit.text)
-        for at, unit in enumerate(unit for page in pages([hit]) for unit in page):
+        for at, unit in enumerate(_units(hit)):
             text = rows.get(unit.start, unit.text)
             if shown != hit.text:  # A form: only what is ticked counts.
                 text = as_chosen("", f"{text}\n☒").rpartition("\n")[0]
             text = text[marker.end() :] if (marker := _MARKER.match(text)) else text
             if unit.role == "header" or not keywords(text):
                 continue
-            line = Line(unit, text.strip(), posterior, (turn, at), _lead_in(unit, last), last)
+            line = Line(
+                unit, in_words(text.strip()), posterior, (turn, at), _lead_in(unit, last), last
+            )
             if last:
                 last.next = line
             found.append(last := line)
@@ -116,7 +133,9 @@ def windows(statement: str, lines: Sequence[Line]) -> Iterator[list[Line]]:
             chosen.append(more)
         yield [best]
         yield chosen
-        yield [*chosen, *(e for e in (best.last, best.next) if e and e not in chosen)]
+        lacking = wanted.difference(*(each.terms | each.topic for each in chosen))
+        beside = [e for e in (best.last, best.next) if e and e not in chosen]
+        yield [*chosen, *([e for e in beside if e.terms & lacking] or beside[:1])]
 
 
 def completed(window: Sequence[Line]) -> list[Line]:
@@ -142,6 +161,22 @@ def quotes(lines: Sequence[Line]) -> list[Citation]:
         run[0].unit.passage.part(run[0].unit.start, run[-1].unit.end).citation(run[0].posterior)
         for run in ([line for _, line in numbered] for _, numbered in runs)
     ]
+
+
+def _units(hit: Hit) -> Iterator[Unit]:
+    """A quotation's sentences come apart too, as it may run on for a page."""
+    for unit in (unit for page in pages([hit]) for unit in page):
+        source = hit.text[unit.start : unit.end]
+        if unit.role != "text" or '"' not in source:
+            yield unit
+            continue
+        for at, (start, end) in enumerate(sentence_spans(source.replace('"', " "))):
+            start, end = start - source.endswith('"', 0, start), end + source.startswith('"', end)
+            text = " ".join(without_markup(source[start:end]).split())
+            joint = "sentence" if at else unit.joint
+            yield replace(
+                unit, start=unit.start + start, end=unit.start + end, text=text, joint=joint
+            )
 
 
 def _lead_in(unit: Unit, last: Line | None) -> Line | None:

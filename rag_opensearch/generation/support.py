@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Final
 
 from rag_opensearch.errors import InputError, UnsuitedGeneratorError
-from rag_opensearch.generation.agreement import Statement, objection
+from rag_opensearch.generation.agreement import Statement, at_the_limits, objection
 from rag_opensearch.generation.checking import (
     REFUTES,
     SUPPORTS,
@@ -18,22 +18,30 @@ from rag_opensearch.generation.checking import (
 from rag_opensearch.generation.evidence import (
     Line,
     completed,
+    in_words,
     lines_of,
     premise,
     quotes,
     terms,
     windows,
 )
-from rag_opensearch.generation.wording import affirmed
+from rag_opensearch.generation.forms import kind_of
+from rag_opensearch.generation.statements import BORNE_OUT
+from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker
 from rag_opensearch.text import AUXILIARY, is_negated, sentence_spans, without_markup, words
 from rag_opensearch.types import Citation, Hit
+from rag_opensearch.values import values_in
 
 _SUPPORTED: Final = 0.5
+# Given several lines, the checker is too ready to piece a statement together from their words.
+_PIECED: Final = 0.9
 _MOST_CHECKS: Final = 3
 # An item with fewer terms says nothing without its lead-in.
 _WHOLE_ITEM: Final = 5
+# So few words are the answer to the question, and no statement.
+_PHRASE: Final = 3
 _VERDICT: Final = re.compile(r"(yes|no)\s*[,.;:!\u2013\u2014]\s*", re.IGNORECASE)
 _SOURCE: Final = (
     r"(?:the|this|these) (?:\w+ )?(?:passages?|context|text|documents?|information|sources?)"
@@ -76,11 +84,11 @@ def supported(
 
     `before` is the answer so far. The `hinted` passages are preferred among equals.
     """
-    text = " ".join(without_markup(said).split())
+    text = in_words(" ".join(without_markup(said).split()))
     verdict = _VERDICT.match(text)
     text = text[verdict.end() :] if verdict else text
     turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
-    statement = Statement(_FRAMING.sub("", text), question, before)
+    statement = Statement(_FRAMING.sub("", text), in_words(question), in_words(before))
     lines = lines_of(statement.text, [passages[z] for z in turns])
     try:
         found = yield from _supporting(checker, statement, text, lines)
@@ -118,13 +126,29 @@ def _supporting(
             continue
         if not checker.fits(claim, premise(read)):  # What is cut may be the condition.
             continue
-        (labels,) = yield from checked(checker, claim, [premise(read)])
-        if labels[SUPPORTS] >= _SUPPORTED:
+        if (yield from _follows(checker, claim, read)):
             return read
         tried.append(read)
         if len(tried) == _MOST_CHECKS:
             break
     return []
+
+
+def _follows(checker: Checker, claim: str, read: Sequence[Line]) -> Steps[bool]:
+    context, text = premise(read)
+    claim = at_the_limits(claim, text)
+    (labels,) = yield from checked(checker, claim, [(context, text)])
+    if labels[SUPPORTS] < (_SUPPORTED if len(read) == 1 else _PIECED):
+        return False
+    # A bonus of 9,000 is earned too, but it is not what one earns.
+    sums = [each for each in values_in(claim) if each.is_money and not each.reach]
+    if len(sums) != 1 or terms(claim) <= terms(f"{context} {text}"):
+        return True
+    at = claim.rfind(" ", 0, sums[0].start) + 1
+    (labels,) = yield from checked(
+        checker, f"{claim[:at]}a total of {claim[at:]}", [(context, text)]
+    )
+    return bool(labels[SUPPORTS] >= BORNE_OUT)
 
 
 def _copied(texts: set[str], lines: Sequence[Line]) -> Iterator[list[Line]]:
@@ -154,6 +178,13 @@ def _standing_alone(said: Statement, lead_in: str) -> str:
     text = said.text[:1].upper() + said.text[1:]
     if lead_in and len(said.terms) < _WHOLE_ITEM and not _announced(lead_in):
         return f"{lead_in} {text}"
+    if (
+        not said.before.strip()
+        and len(text.split()) <= _PHRASE
+        and kind_of(said.question) == "fact"
+        and not text.endswith(":")
+    ):
+        return answered(said.question, said.text.rstrip("."))
     if (pronoun := _PRONOUN.match(text)) and (spans := sentence_spans(said.before)):
         last = _FRAMING.sub("", _VERDICT.sub("", said.before[spans[-1][0] :], 1))
         if subject := _SUBJECT.match(last):
@@ -179,5 +210,6 @@ def _agrees(
     evidence, side = replace(read[0].unit.passage, text=text), int(verdict.lower() == "no")
     if not are_comparable("", statement, evidence) or not values_allow(statement, evidence)[side]:
         return False
+    statement = at_the_limits(statement, text)
     (labels,) = yield from checked(checker, statement, [(context, f"{text} {said.text} {told}")])
     return bool(labels[REFUTES if side else SUPPORTS] >= _SUPPORTED)
