@@ -16,17 +16,22 @@ from rag_opensearch.text import is_negated
 from rag_opensearch.values import Value, is_like, is_within, settled, values_in
 
 # The quotes must have this share of the statement's terms, and of each longer clause's.
-_SHARED: Final = 0.5
+_SHARED: Final = 0.6
 _SHARED_BY_CLAUSE: Final = 0.3
 _CLAUSE_END: Final = re.compile(
     r"[,;:]\s|(?<!\d)\s[-\u2013\u2014]\s|[()]|[.!?]\s"
     r"|\s(?=(?:and|but|or|while|whereas|because|since|so|which|although)\s)"
 )
 _NAME: Final = re.compile(r"(?<=[^.!?:\s]\s)\W?[A-Z][\w&]+")
+# A command, an address or a channel is right only letter for letter.
+_LITERAL: Final = re.compile(
+    r"(?<=`)[^`\s][^`]*+(?<!\s)(?=`)|(?<![\w.-])[\w.-]*+[@#][a-z][\w.-]*\w"
+)
 _DENYING: Final = re.compile(
-    r"\b(?:no|not|never|none|nobody|nothing|cannot|without|neither|nor|except|unless|only|instead|other than"
-    r"|rather|(?:exclud|prohibit|forbid|avoid|prevent|lack|fail|refus|den[yi]|stop)\w*|banned|free"
-    r"|optional|(?:un|non-?|dis|in|im)\w+(?:[ai]ble|ed|ary|id|ent|ect|ly))\b|n['\u2019]t\b",
+    r"\b(?:no|not|never|none|nobody|nothing|cannot|without|neither|nor|except|unless|only"
+    r"|instead|other than|rather|banned|free|optional"
+    r"|(?:exclud|prohibit|forbid|avoid|prevent|lack|fail|refus|den[yi]|stop)\w*"
+    r"|(?:un|non-?|dis|in|im)\w+(?:[ai]ble|ed|ary|id|ent|ect|ly))\b|n['\u2019]t\b",
     re.IGNORECASE,
 )
 _DENIED: Final = re.compile(
@@ -52,6 +57,7 @@ _LIMITS: Final = (
         re.compile(r"\b(?:least|minim|than|or more|over|after|once|must|need|requir)|\d\+", re.I),
     ),
 )
+_ONLY_UP_TO: Final = re.compile(r"\b(can|may) only(?=(?: \w+){1,4} up to\b)")
 _GRANTING: Final = re.compile(
     r"\b(?:may|can|allowed|permitted|eligible|entitled|qualif(?:y|ies))\b(?! ?not|['\u2019]t)", re.I
 )
@@ -124,10 +130,10 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
 
 def at_the_limits(text: str, quoted: str) -> str:
     """With the quote's "three" of "up to three days" for two, which the checker takes for false."""
-    found = _values(quoted)
+    found, text = _values(quoted), _ONLY_UP_TO.sub(r"\1", text)
     for value in reversed(_values(text)):
         limits = [each for each in found if each.kind == "number" and _takes_in(value, each)]
-        if limits and not value.reach and not any(is_stated_by(value, each) for each in found):
+        if limits and not any(is_stated_by(value, each) for each in found):
             text = text[: value.start] + limits[0].text + text[value.end :]
     return text
 
@@ -136,7 +142,7 @@ def _adds_words(said: Statement, held: set[str]) -> bool:
     """A model that invents mostly adds a clause to a true one, and the checker lets that by."""
     held = held | terms(said.question)
     clauses = [each for each in map(terms, said.clauses) if len(each) > 2]
-    return len(said.terms & held) < _SHARED * len(said.terms) or any(
+    return len(said.terms - held) > max((1 - _SHARED) * len(said.terms), 1) or any(
         len(each & held) < _SHARED_BY_CLAUSE * len(each) for each in clauses
     )
 
@@ -158,9 +164,9 @@ def _changes_a_value(said: Statement, quoted: str, read: Sequence[Line]) -> bool
 
 def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[Line]) -> bool:
     """Whether the source's clause that is most like the statement's has another such value."""
-    about = {term for term in terms(clause) if not term[-1].isdigit()}
+    about = terms(clause) - terms(value.text)
     own, other = [], []
-    for line in {each for quoted in read for each in _passage_of(quoted)}:
+    for line in _around(read):
         if about.isdisjoint(line.terms):
             continue
         for part in _CLAUSE_END.split(line.text):
@@ -176,14 +182,18 @@ def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[
 def _changes_a_name(said: Statement, read: Sequence[Line]) -> bool:
     """A name may stand elsewhere in the passage, unless the quote has another in its place."""
     names, passages = _names(said.text), {line.unit.passage.text for line in read}
-    if not names <= terms(" ".join(passages)).union(*(line.topic for line in read)):
+    source = " ".join(" ".join(passages).casefold().split())
+    if any(each.casefold() not in source for each in _LITERAL.findall(said.text)):
+        return True
+    if not names <= terms(source).union(*(line.topic for line in read)):
         return True
     for clause in said.clauses:
         if not (named := names & terms(clause)):
             continue
         about = terms(clause) - named
         nearest = max(
-            read, key=lambda e: (len(about & e.terms), len(said.terms & (e.terms | e.topic)))
+            _around(read),
+            key=lambda e: (len(about & e.terms), len(said.terms & (e.terms | e.topic))),
         )
         held = set().union(*(e.terms | e.topic for e in completed([nearest])))
         if not named <= held and _names(nearest.text) - said.terms:
@@ -238,7 +248,7 @@ def _drops_a_limit(said: Statement, line: Line) -> bool:
             if limit.search(line.text[: value.start][-30:]) and not kept.search(said.text):
                 return True
         is_range = value.reach and all(e and e != (float("inf"),) for e in value.reach)
-        if is_range and value.is_amount and len(stated) == 1 and not same[0].reach:
+        if is_range and same[0].is_amount and len(stated) == 1 and not same[0].reach:
             return True
     return False
 
@@ -280,7 +290,7 @@ def _conditions(said: Statement, line: Line, grants: bool) -> Iterator[str]:
 
 
 def _takes_in(value: Value, limit: Value) -> bool:
-    return value.unit == limit.unit and is_within(value, limit)
+    return not value.reach and value.unit == limit.unit and is_within(value, limit)
 
 
 def _values(text: str) -> list[Value]:
@@ -293,9 +303,14 @@ def _names(text: str) -> set[str]:
     return terms(" ".join(_NAME.findall(text)))
 
 
-def _passage_of(line: Line) -> Iterator[Line]:
-    while line.last:
-        line = line.last
-    yield line
-    while line.next:
-        yield (line := line.next)
+def _around(read: Sequence[Line]) -> list[Line]:
+    """These lines, and then the others of their passages."""
+    found = dict.fromkeys(read)
+    for first in read:
+        while first.last:
+            first = first.last
+        line: Line | None = first
+        while line:
+            found.setdefault(line)
+            line = line.next
+    return list(found)

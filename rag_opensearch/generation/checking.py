@@ -5,7 +5,7 @@ from typing import Final
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.errors import ModelError, UnsuitedGeneratorError
+from rag_opensearch.errors import InputError, ModelError, UnsuitedGeneratorError
 from rag_opensearch.models.batching import Steps, call, isolated
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker, Passages
@@ -44,6 +44,19 @@ def _scores(checker: Checker, statement: str, passages: Passages) -> Steps[NDArr
     check = isolated(lambda lists: [checker.check(statement, each) for each in lists])
     (scores,) = yield from call(check, [passages])
     return np.array(scores, np.float64)
+
+
+def judged(
+    checker: Checker | None, statement: str, premise: tuple[str, str]
+) -> Steps[NDArray[np.float64] | None]:
+    """None if the checker cannot judge it. What is cut from a long premise may be its condition."""
+    if checker is None or not checker.fits(statement, premise):
+        return None
+    try:
+        labels: NDArray[np.float64] = (yield from checked(checker, statement, [premise]))[0]
+    except (InputError, UnsuitedGeneratorError):
+        return None
+    return labels
 
 
 def values_allow(statement: str, evidence: Hit) -> tuple[bool, bool]:

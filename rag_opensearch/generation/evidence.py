@@ -104,7 +104,9 @@ def windows(statement: str, lines: Sequence[Line]) -> Iterator[list[Line]]:
     """Sets of lines, the likeliest to support the statement first."""
     wanted = terms(statement)
     counts = Counter(term for line in lines for term in line.terms & wanted)
-    weights = {term: math.log(1 + len(lines) / counts.get(term, len(lines))) for term in wanted}
+    weights = {
+        term: math.log(1 + len(lines) / (counts[term] or len(lines) or 1)) for term in wanted
+    }
 
     def weight(some: set[str]) -> float:
         return math.fsum(weights[term] for term in some & wanted)

@@ -8,15 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rag_opensearch.errors import InputError, UnsuitedGeneratorError
 from rag_opensearch.generation.checking import (
     REFUTES,
     SUPPORTS,
     are_comparable,
-    checked,
+    judged,
     nearest_sentences,
     values_allow,
 )
@@ -59,13 +55,13 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     if not (may_affirm or may_deny):
         return None
     premise = evidence.context, " ".join([as_chosen("", evidence.text), told]).rstrip()
-    labels = yield from _judged(checker, statement, premise)
+    labels = yield from judged(checker, statement, premise)
     if labels is None:
         return None
     if may_deny and labels[REFUTES] >= _SURE:
         return False
     if may_affirm and labels[SUPPORTS] >= _SURE:
-        always = yield from _judged(checker, f"{statement[:-1]}, no matter what.", premise)
+        always = yield from judged(checker, f"{statement[:-1]}, no matter what.", premise)
         if always is not None and always[SUPPORTS] >= _UNCONDITIONAL:
             return True
     return None
@@ -104,14 +100,14 @@ def bears_out(
     if set(keywords(question)) <= set(keywords(f"{topic} {quote.text}")):
         return 1.0
     for at in [start, *earlier[:1]]:
-        labels = yield from _judged(checker, statement, (quote.context, passage.text[at:end]))
+        labels = yield from judged(checker, statement, (quote.context, passage.text[at:end]))
         if labels is None:
             return 1.0
         if (best := max(best, float(labels[SUPPORTS]))) >= BORNE_OUT:
             return best
     if isinstance(checker, Reader | TokenModel):
         # A generator that doubts even the quote's own words would decline every amount.
-        own = yield from _judged(checker, quote.text, (quote.context, quote.text))
+        own = yield from judged(checker, quote.text, (quote.context, quote.text))
         if own is not None and own[SUPPORTS] < BORNE_OUT:
             return 1.0
     return best
@@ -123,7 +119,7 @@ def speaks_of(checker: Checker | None, question: str, evidence: Hit) -> Steps[fl
     # What is asked of a thing comes last.
     if not reworded or set(keywords(reworded[1])[-1:]) <= set(held):
         return 1.0
-    labels = yield from _judged(checker, reworded[1], (evidence.context, evidence.text))
+    labels = yield from judged(checker, reworded[1], (evidence.context, evidence.text))
     return 1.0 if labels is None else float(labels[SUPPORTS] + labels[REFUTES])
 
 
@@ -132,16 +128,3 @@ def _has_open_limit(statement: str, evidence: Hit) -> bool:
     deciding = nearest_sentences(statement, evidence)[:1]
     limits = (value for each in deciding for value in values_in(each.text) if value.reach)
     return not values_in(statement) and any(limits)
-
-
-def _judged(
-    checker: Checker | None, statement: str, premise: tuple[str, str]
-) -> Steps[NDArray[np.float64] | None]:
-    # What is cut from a long premise may be its condition.
-    if checker is None or not checker.fits(statement, premise):
-        return None
-    try:
-        labels: NDArray[np.float64] = (yield from checked(checker, statement, [premise]))[0]
-    except (InputError, UnsuitedGeneratorError):
-        return None
-    return labels

@@ -6,13 +6,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Final
 
-from rag_opensearch.errors import InputError, UnsuitedGeneratorError
 from rag_opensearch.generation.agreement import Statement, at_the_limits, objection
 from rag_opensearch.generation.checking import (
     REFUTES,
     SUPPORTS,
     are_comparable,
-    checked,
+    judged,
     values_allow,
 )
 from rag_opensearch.generation.evidence import (
@@ -34,9 +33,7 @@ from rag_opensearch.text import AUXILIARY, is_negated, sentence_spans, without_m
 from rag_opensearch.types import Citation, Hit
 from rag_opensearch.values import values_in
 
-_SUPPORTED: Final = 0.5
-# Given several lines, the checker is too ready to piece a statement together from their words.
-_PIECED: Final = 0.9
+_SUPPORTED: Final = 0.85
 _MOST_CHECKS: Final = 3
 # An item with fewer terms says nothing without its lead-in.
 _WHOLE_ITEM: Final = 5
@@ -63,10 +60,10 @@ _ANNOUNCING: Final = re.compile(
     r"|here(?: are| is|'s)(?: the steps| how)?|(?:the steps are )?as follows)\b",
     re.IGNORECASE,
 )
-_PRONOUN: Final = re.compile(r"(?:it|they|he|she)(?= )", re.IGNORECASE)
+_PRONOUN: Final = re.compile(r"(?:it(?! is \w+ (?:that|to [a-z]))|they|he|she)(?= )", re.IGNORECASE)
 _SUBJECT: Final = re.compile(
-    rf"(?!(?:you|i|we|it|they|he|she|there|this|that|to|if|when)\b)((?:[\w'-]+ ){{1,6}}?)"
-    rf"(?:{AUXILIARY})\b",
+    r"(?!(?:you|i|we|it|they|he|she|there|this|that|to|if|when)\b)"
+    rf"(?:(?:[\w'-]+ ){{1,6}}?(?=(?:{AUXILIARY})\b)|(?:[\w'-]+ ){{1,3}}?(?=(?-i:[a-z]+[^\Wsu]s) ))",
     re.IGNORECASE,
 )
 _ITEM: Final = re.compile(r"\s*(?:(?:[-*+•]|\d{1,2}[.)])\s|$)")
@@ -90,11 +87,8 @@ def supported(
     turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
     statement = Statement(_FRAMING.sub("", text), in_words(question), in_words(before))
     lines = lines_of(statement.text, [passages[z] for z in turns])
-    try:
-        found = yield from _supporting(checker, statement, text, lines)
-        if found and verdict and not (yield from _agrees(checker, verdict[1], statement, found)):
-            return []
-    except (InputError, UnsuitedGeneratorError):
+    found = yield from _supporting(checker, statement, text, lines)
+    if found and verdict and not (yield from _agrees(checker, verdict[1], statement, found)):
         return []
     return quotes(found)
 
@@ -124,8 +118,6 @@ def _supporting(
         read = completed(window)
         if read in tried or objection(said, window, read):
             continue
-        if not checker.fits(claim, premise(read)):  # What is cut may be the condition.
-            continue
         if (yield from _follows(checker, claim, read)):
             return read
         tried.append(read)
@@ -137,24 +129,24 @@ def _supporting(
 def _follows(checker: Checker, claim: str, read: Sequence[Line]) -> Steps[bool]:
     context, text = premise(read)
     claim = at_the_limits(claim, text)
-    (labels,) = yield from checked(checker, claim, [(context, text)])
-    if labels[SUPPORTS] < (_SUPPORTED if len(read) == 1 else _PIECED):
+    labels = yield from judged(checker, claim, (context, text))
+    if labels is None or labels[SUPPORTS] < _SUPPORTED:
         return False
     # A bonus of 9,000 is earned too, but it is not what one earns.
     sums = [each for each in values_in(claim) if each.is_money and not each.reach]
     if len(sums) != 1 or terms(claim) <= terms(f"{context} {text}"):
         return True
     at = claim.rfind(" ", 0, sums[0].start) + 1
-    (labels,) = yield from checked(
-        checker, f"{claim[:at]}a total of {claim[at:]}", [(context, text)]
-    )
-    return bool(labels[SUPPORTS] >= BORNE_OUT)
+    labels = yield from judged(checker, f"{claim[:at]}a total of {claim[at:]}", (context, text))
+    return labels is not None and bool(labels[SUPPORTS] >= BORNE_OUT)
 
 
 def _copied(texts: set[str], lines: Sequence[Line]) -> Iterator[list[Line]]:
     """Each run of whole lines that has just the words of one of the texts."""
     wanted = [words(text) for text in texts]
     for first in lines:
+        if first.unit.role == "code" and any(f" {e.strip('`')} " in first.text for e in texts):
+            yield [first]
         run, held = list[Line](), list[str]()
         line = None if first.unit.role == "heading" else first
         while line and any(each[: len(held)] == held for each in wanted):
@@ -188,7 +180,7 @@ def _standing_alone(said: Statement, lead_in: str) -> str:
     if (pronoun := _PRONOUN.match(text)) and (spans := sentence_spans(said.before)):
         last = _FRAMING.sub("", _VERDICT.sub("", said.before[spans[-1][0] :], 1))
         if subject := _SUBJECT.match(last):
-            return subject[1].strip() + text[pronoun.end() :]
+            return subject[0].strip() + text[pronoun.end() :]
     return text
 
 
@@ -203,7 +195,7 @@ def _agrees(
     checker: Checker | None, verdict: str, said: Statement, read: Sequence[Line]
 ) -> Steps[bool]:
     """Whether the yes or no follows from the quotes and the sentence that they support."""
-    if checker is None or not (reworded := affirmed(said.question)):
+    if not (reworded := affirmed(said.question)):
         return False
     told, statement = reworded
     context, text = premise(read)
@@ -211,5 +203,5 @@ def _agrees(
     if not are_comparable("", statement, evidence) or not values_allow(statement, evidence)[side]:
         return False
     statement = at_the_limits(statement, text)
-    (labels,) = yield from checked(checker, statement, [(context, f"{text} {said.text} {told}")])
-    return bool(labels[REFUTES if side else SUPPORTS] >= _SUPPORTED)
+    labels = yield from judged(checker, statement, (context, f"{text} {said.text} {told}"))
+    return labels is not None and bool(labels[REFUTES if side else SUPPORTS] >= _SUPPORTED)
