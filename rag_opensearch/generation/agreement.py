@@ -12,7 +12,7 @@ from typing import Final
 
 from rag_opensearch.generation.checking import is_stated_by
 from rag_opensearch.generation.evidence import Line, completed, terms
-from rag_opensearch.text import is_negated
+from rag_opensearch.text import is_negated, sentence_spans
 from rag_opensearch.values import Value, is_like, is_within, settled, values_in
 
 # The quotes must have this share of the statement's terms, and of each longer clause's.
@@ -22,6 +22,7 @@ _CLAUSE_END: Final = re.compile(
     r"[,;:]\s|(?<!\d)\s[-\u2013\u2014]\s|[()]|[.!?]\s"
     r"|\s(?=(?:and|but|or|while|whereas|because|since|so|which|although)\s)"
 )
+_IN_LIST: Final = re.compile(r"\s*(?:[-*+•]|\d{1,2}[.)])\s|\W*$")
 _NAME: Final = re.compile(r"(?<=[^.!?:\s]\s)\W?[A-Z][\w&]+")
 # A command, an address or a channel is right only letter for letter.
 _LITERAL: Final = re.compile(
@@ -64,7 +65,8 @@ _GRANTING: Final = re.compile(
 _CLAUSE: Final = r"((?:[^,;.:()]|[,.](?=\d))*)"
 _CONDITION: Final = re.compile(
     r"(?<!even )(?<!see )(?<!check )(?<!ask )(?<!know )(?<!determine )(?<!as )"
-    r"\b(?:if|unless|provided that|(?:as|so) long as|subject to|except|only (?:when|after|with))\b"
+    r"\b(?:if|unless|provided that|(?:as|so) long as|subject to|except|only (?:when|after|with)"
+    r"|after(?= \w+ (?:day|week|month|year)s?\b))\b"
     r"(?! (?:you(?:['\u2019]d| would)? (?:like|want|wish|prefer|need|choose)|needed|necessary"
     rf"|possible|applicable|any|so|desired)\b){_CLAUSE}",
     re.IGNORECASE,
@@ -75,15 +77,19 @@ _RESTRICTION: Final = re.compile(
     rf"|month|year)s?))\b){_CLAUSE}",
     re.IGNORECASE,
 )
-_APPROVAL: Final = re.compile(
-    r"\b(?:with|needs?|requires?)(?: [\w'\u2019]+){0,3} (approval|permission|consent)\b", re.I
+_QUALIFICATION: Final = re.compile(
+    r"\b(?:with|needs?|requires?)(?: [\w'\u2019]+){0,3} (approval|permission|consent)\b"
+    r"|\b(full[- ]time|part[- ]time|permanent|temporary)(?= \w+ (?:may|can|are)\b)",
+    re.IGNORECASE,
 )
+# A next sentence that takes back a part of the rule.
 _PREREQUISITE: Final = re.compile(
     r"\b(?:(?:required|needed|approved) (?:first|beforehand)|(?:must|need to|have to) first)\b"
     r"|^(?:but|however)\b.*\b(?:only|must|requir\w+)\b|^to (?:qualify|be eligible|do so)\b"
-    r"|^(?:this|that|it|doing so) (?:requires|needs|(?:is |applies )?only|is subject to)\b",
+    r"|^(?:this|that|it|doing so) (?:requires|needs|is only|is subject to)\b",
     re.IGNORECASE,
 )
+_APPLIES_ONLY: Final = re.compile(r"(?:this|that|it) (?:applies only|only applies)\b", re.I)
 _CONDITIONAL: Final = re.compile(
     r"\b(?:if|unless|provided|long as|subject to|except|only|when|once|after|who|depend\w+)\b|:$",
     re.IGNORECASE,
@@ -102,6 +108,16 @@ class Statement:
         return terms(self.text)
 
     @cached_property
+    def lead_in(self) -> str:
+        """The line that introduces the list which the answer is in."""
+        for line in reversed(self.before.splitlines()):
+            if line.rstrip().endswith(":"):
+                return line[sentence_spans(line)[-1][0] :].strip()
+            if not _IN_LIST.match(line):
+                break
+        return ""
+
+    @cached_property
     def clauses(self) -> list[str]:
         return _CLAUSE_END.split(self.text)
 
@@ -117,7 +133,7 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
         return "value"
     if _changes_a_name(said, read):
         return "name"
-    if _flips(said, read):
+    if _flips(said, read) or _changes_lists(said, window[0]):
         return "negation"
     if _hardens(said.text, quoted):
         return "modal"
@@ -228,6 +244,16 @@ def _flips(said: Statement, read: Sequence[Line]) -> bool:
     return False
 
 
+def _changes_lists(said: Statement, line: Line) -> bool:
+    """Whether an item of "Never do this:" is given as one to do, or the other way round."""
+    if not (line.lead_in and line.lead_in.text.endswith(":")):
+        return False
+    ours, theirs = (each.rpartition(", ")[2] for each in (said.lead_in, line.lead_in.text))
+    if is_negated(theirs):
+        return not _DENYING.search(f"{ours} {said.text}")
+    return is_negated(ours) and not _DENYING.search(f"{theirs} {line.text}")
+
+
 def _hardens(text: str, quoted: str) -> bool:
     """Whether what may be, or may be done, has become what will be or must be done."""
     if _MUST.search(text) and not _MUST.search(quoted) and not is_negated(text):
@@ -258,7 +284,7 @@ def _drops_a_condition(said: Statement, line: Line) -> bool:
     told = f"{said.question}\n{said.before}\n{said.text}"
     known, grants = terms(told), bool(_GRANTING.search(said.text))
     for condition in _conditions(said, line, grants):
-        if grants and (limits := _values(condition)):
+        if limits := [each for each in _values(condition) if each.is_amount]:
             if not any(
                 is_stated_by(value, limit) or _takes_in(value, limit)
                 for value in _values(told)
@@ -279,14 +305,15 @@ def _drops_a_condition(said: Statement, line: Line) -> bool:
 def _conditions(said: Statement, line: Line, grants: bool) -> Iterator[str]:
     part = max(line.text.split("; "), key=lambda each: len(terms(each) & said.terms))
     yield from _CONDITION.findall(part)
-    if not grants:
-        return
-    yield from _APPROVAL.findall(part)
-    if _GRANTING.search(part):
+    following = line.next.text if line.next and line.next.unit.joint == "sentence" else ""
+    if _APPLIES_ONLY.match(following):
+        yield following
+    if grants:
+        yield from map("".join, _QUALIFICATION.findall(part))
+    if grants and _GRANTING.search(part):
         yield from (_GRANTING.split(each)[0] for each in _RESTRICTION.findall(part))
-        following = line.next
-        if following and following.unit.joint == "sentence":
-            yield from [following.text] if _PREREQUISITE.search(following.text) else []
+        if _PREREQUISITE.search(following):
+            yield following
 
 
 def _takes_in(value: Value, limit: Value) -> bool:

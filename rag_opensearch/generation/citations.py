@@ -2,7 +2,7 @@
 
 A posterior says which passage the generator used, not that the passage says so. A citation
 therefore needs the answer's own words in the quoted sentence. Words cannot tell a synonym from an
-opposite, so a written sentence may only shorten its quote, or move a phrase from end to end.
+opposite, so a phrase may only shorten its quote. `support.py` checks whole sentences.
 """
 
 import re
@@ -20,16 +20,6 @@ _MIN_POSTERIOR: Final = 0.05
 _VERDICTS: Final = {"yes": True, "true": True, "no": False, "false": False}
 # The comma of "March 5, 2020" separates nothing.
 _LIST_SEPARATOR: Final = re.compile(r",\s(?!\d)|[;.]\s|\band\b")
-# Fewer words than this are an answer, not a statement, and are checked as one.
-_MIN_KEYWORDS: Final = 4
-_CONNECTING: Final = frozenset(
-    keywords("according also answer been being context its long passage their they this")
-)
-_EXCLUDING: Final = re.compile(
-    r"\b(except|excluding|unless|neither|nor|kein\w*|nicht|nie|ohne|pas|jamais|sans|aucune?|nunca"
-    r"|não|niet|geen)\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -68,22 +58,6 @@ def cite(question: str, answer: str, passages: Sequence[tuple[Hit, float]]) -> l
 def as_verdict(answer: str) -> bool | None:
     """None unless it is a bare yes or no."""
     return _VERDICTS.get(" ".join(words(answer)))
-
-
-def cite_sentence(
-    question: str, said: str, passages: Sequence[tuple[Hit, float]]
-) -> list[Citation]:
-    """For a sentence that the generator wrote: one quote of one or two sentences, or none."""
-    if len(keywords(said)) < _MIN_KEYWORDS:
-        return cite(question, said, passages)[:1]
-    bearing = (
-        quote.citation(posterior)
-        for width in (1, 2)
-        for hit, posterior in sorted(passages, key=lambda passage: -passage[1])
-        for quote in _windows(hit, width)
-        if _restates(quote, said, whole=width > 1)
-    )
-    return [quote] if (quote := next(bearing, None)) else []
 
 
 def cited_hit(passages: Sequence[WeighedPassage], citations: Sequence[Citation]) -> Hit:
@@ -135,25 +109,6 @@ def _shortens(item: str, quote: _Quote) -> bool:
     wanted, held = keywords(item), quote.keywords
     same_polarity = len(wanted) == 1 or is_negated(item) == is_negated(quote.text)
     return same_polarity and _abridges(wanted, held)
-
-
-def _windows(hit: Hit, width: int) -> list[Hit]:
-    spans = sentence_spans(hit.text)
-    return [hit.part(a[0], b[1]) for a, b in zip(spans, spans[width - 1 :], strict=False)]
-
-
-def _restates(quote: Hit, said: str, whole: bool) -> bool:
-    """With `whole`, the words keep their order, or one sentence's would pass for the other's."""
-    held = keywords(f"{quote.context} {quote.text}")
-    wanted = [word for word in keywords(said) if word in held or word not in _CONNECTING]
-    if not wanted or not set(wanted) <= set(held) or _polarity(said) != _polarity(quote.text):
-        return False
-    turns = (wanted[at:] + wanted[:at] for at in range(1 if whole else len(wanted)))
-    return any(_abridges(each, held) for each in turns)
-
-
-def _polarity(text: str) -> tuple[bool, bool]:
-    return is_negated(text), _EXCLUDING.search(text) is not None
 
 
 def _abridges(wanted: list[str], held: list[str]) -> bool:

@@ -56,8 +56,8 @@ _FRAMING: Final = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ANNOUNCING: Final = re.compile(
-    r"\b(?:(?:(?:need|have) to )?(?:follow|take|do) (?:these|the(?: following)?)(?: steps)?"
-    r"|here(?: are| is|'s)(?: the steps| how)?|(?:the steps are )?as follows)\b",
+    r"\b(?:(?:(?:need|have) to )?(?:(?:follow|take) (?:these|the following) steps|do the following)"
+    r"|here(?: are the steps| is how|'s how)|the steps are as follows)\b",
     re.IGNORECASE,
 )
 _PRONOUN: Final = re.compile(r"(?:it(?! is \w+ (?:that|to [a-z]))|they|he|she)(?= )", re.IGNORECASE)
@@ -66,7 +66,6 @@ _SUBJECT: Final = re.compile(
     rf"(?:(?:[\w'-]+ ){{1,6}}?(?=(?:{AUXILIARY})\b)|(?:[\w'-]+ ){{1,3}}?(?=(?-i:[a-z]+[^\Wsu]s) ))",
     re.IGNORECASE,
 )
-_ITEM: Final = re.compile(r"\s*(?:(?:[-*+•]|\d{1,2}[.)])\s|$)")
 
 
 def supported(
@@ -96,15 +95,11 @@ def supported(
 def _supporting(
     checker: Checker | None, said: Statement, as_written: str, lines: Sequence[Line]
 ) -> Steps[list[Line]]:
-    lead_in = _open_lead_in(said.before)
-    claim = _standing_alone(said, lead_in)
+    claim = _standing_alone(said)
     for window in _copied({as_written, said.text}, lines):
         read = completed(window)
         around = set().union(*(line.terms | line.topic for line in read))
-        same_sense = not (lead_in and window[0].lead_in) or is_negated(lead_in) == any(
-            is_negated(e.lead_in.text) for e in window if e.lead_in
-        )
-        if same_sense and terms(claim) <= around and not objection(said, window, read):
+        if terms(claim) <= around and not objection(said, window, read):
             return read
     if topic := _announced(said.text):
         for window in islice(windows(topic, lines), 1):
@@ -155,19 +150,9 @@ def _copied(texts: set[str], lines: Sequence[Line]) -> Iterator[list[Line]]:
                 yield run
 
 
-def _open_lead_in(before: str) -> str:
-    """The line that introduces the list which the answer is in."""
-    for line in reversed(before.splitlines()):
-        if line.rstrip().endswith(":"):
-            return line[sentence_spans(line)[-1][0] :].strip()
-        if not _ITEM.match(line):
-            break
-    return ""
-
-
-def _standing_alone(said: Statement, lead_in: str) -> str:
+def _standing_alone(said: Statement) -> str:
     """With the subject that it leaves to the answer so far."""
-    text = said.text[:1].upper() + said.text[1:]
+    text, lead_in = said.text[:1].upper() + said.text[1:], said.lead_in
     if lead_in and len(said.terms) < _WHOLE_ITEM and not _announced(lead_in):
         return f"{lead_in} {text}"
     if (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Answer, Decoding, Hit, Rag
-from rag_opensearch.generation.citations import cite, cite_sentence
+from rag_opensearch.generation.citations import cite
 from rag_opensearch.generation.excerpt import around
 from rag_opensearch.models.protocols import TokenModel, TokenRules, Traits
 from rag_opensearch.types import Retrieved, WeighedPassage
@@ -17,56 +17,6 @@ TEXT = f"{LEAVE} {PAY} Contractors do not get any paid sick leave."
 
 def hit(text, doc_id="d"):
     return Hit(doc_id, "r", "Handbook", text, 10, 10 + len(text), 5.0, {})
-
-
-def quoted(said, text=TEXT):
-    return [each.quote for each in cite_sentence(QUESTION, said, [(hit(text), 1.0)])]
-
-
-@pytest.mark.parametrize(
-    ("said", "quote"),
-    [
-        (LEAVE, LEAVE),
-        ("In the Bergen office, parental leave is 26 weeks long.", LEAVE),
-        ("Within five days, managers approve the request.", PAY),
-        ("Parental leave lasts 26 weeks, and managers approve the request.", f"{LEAVE} {PAY}"),
-        ("26 weeks.", LEAVE),
-    ],
-)
-def test_a_sentence_in_other_words_is_cited(said, quote):
-    assert quoted(said) == [quote]
-
-
-@pytest.mark.parametrize(
-    "said",
-    [
-        "Parental leave lasts 28 weeks after 3 years in the Bergen office.",
-        "Parental leave lasts 26 years after 3 weeks in the Bergen office.",
-        "Parental leave lasts 26 months after 3 years in the Bergen office.",
-        "Parental leave lasts 26 weeks after 3 years in the Lisbon office.",
-        "Parental leave never lasts 26 weeks in the Bergen office.",
-        "Contractors get any paid sick leave.",
-        "Parental leave is generous and popular with fathers.",
-        "Managers reject the request within 5 days.",
-        "Parental leave lasts 26 weeks before 3 years in the Bergen office.",
-    ],
-)
-def test_another_number_unit_name_polarity_or_claim_is_not(said):
-    assert quoted(said) == []
-
-
-@pytest.mark.parametrize(
-    ("said", "text"),
-    [
-        ("In March the parental leave was approved.", "In March the parental leave was rejected."),
-        ("Managers get 10 days, interns 30 days.", "Managers get 30 days, interns 10 days."),
-        ("Globex acquired Initech in 2019.", "Initech acquired Globex in 2019."),
-        ("Contractors get paid parental leave.", "All except contractors get paid parental leave."),
-        ("Gäste dürfen Hunde mitbringen.", "Gäste dürfen keine Hunde mitbringen."),
-    ],
-)
-def test_the_same_words_do_not_bear_out_the_opposite(said, text):
-    assert (quoted(said, text), quoted(text, text)) == ([], [text])
 
 
 class Reciting(TokenModel):
