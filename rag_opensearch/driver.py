@@ -59,7 +59,7 @@ class Driver:
             return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
         except EndpointError as error:
             # A new one, as other askers may share this failure, and must not see these passages.
-            failure = EndpointError(str(error))
+            failure = EndpointError(str(error), error.fault)
             failure.related = related(first, abstention(str(error)))
             raise failure from None
 

@@ -1,7 +1,9 @@
 """Every expected failure. A message names the cause and the remedy."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Literal, get_args
+
+Fault = Literal["unreachable", "slow", "busy", "failed"]
 
 
 class RagError(Exception):
@@ -53,6 +55,11 @@ class EndpointError(ModelError):
 
     related: Sequence[Any] = ()
     """The `Hit`s that were found for the question, which its asker can still read."""
+
+    def __init__(self, message: str, fault: Fault = "failed") -> None:
+        super().__init__(message)
+        self.fault = fault
+        """What an asker may be told who is not to learn the endpoint's URL."""
 
 
 def check_text(value: object, what: str) -> None:

@@ -4,14 +4,15 @@ import json
 import logging
 import math
 import traceback
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Final
+from typing import Any, Final, Self
 
 from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 
 from rag_opensearch import errors
-from rag_opensearch.types import IngestError, IngestReport
+from rag_opensearch.types import Hit, IngestError, IngestReport
 
 log: Final = logging.getLogger("rag_opensearch.server")
 
@@ -37,6 +38,12 @@ _CALLERS_FAULTS: Final = {
     errors.ConflictError: 409,
     errors.IncompatibleIndexError: 409,
 }
+_ENDPOINT_FAULTS: Final[dict[errors.Fault, str]] = {
+    "unreachable": "could not be reached",
+    "slow": "did not answer in time",
+    "busy": "is over its rate or its quota",
+    "failed": "failed the request",
+}
 _MAX_MESSAGE_LENGTH: Final = 1000
 
 
@@ -48,10 +55,15 @@ class Cause:
 
 @dataclass(frozen=True)
 class Problem:
-    """The body of every failure. `report` comes with an ingest that refused some documents."""
+    """The body of every failure.
+
+    `report` comes with an ingest that refused some documents. `related` comes with a failure of
+    the generator's endpoint, and has the passages that were found.
+    """
 
     error: Cause
     report: IngestReport | None = None
+    related: list[Hit] | None = None
 
 
 class Refusal(errors.RagError):
@@ -69,10 +81,16 @@ class Refusal(errors.RagError):
         super().__init__(message)
         self.status, self.retry_after, self.report = status, retry_after, report
         self.kind = kind or _TYPES.get(status, "refused")
+        self.related: list[Hit] | None = None
+
+    def showing(self, related: Iterable[Hit]) -> Self:
+        """With passages to read, which must be in the audit log by now."""
+        self.related = list(related)
+        return self
 
     def body(self) -> dict[str, Any]:
         cause = Cause(self.kind, str(self)[:_MAX_MESSAGE_LENGTH])
-        problem = asdict(Problem(cause, self.report))
+        problem = asdict(Problem(cause, self.report, self.related))
         return {key: value for key, value in problem.items() if value is not None}
 
     def response(self) -> Response:
@@ -106,7 +124,9 @@ def refusal_for(error: Exception) -> Refusal:
         message = "OpenSearch could not be reached, or failed the request. See the service's log."
         return Refusal(503, message, retry_after=5)
     if isinstance(error, errors.EndpointError):
-        message = "The generator's endpoint failed the request. See the service's log."
+        message = (
+            f"The generator's endpoint {_ENDPOINT_FAULTS[error.fault]}. See the service's log."
+        )
         return Refusal(503, message, retry_after=5)
     return Refusal(500, "The service failed. See its log.")
 

@@ -28,6 +28,7 @@ from rag_opensearch.server.telemetry import STDOUT, Audit, Metrics
 from rag_opensearch.settings import Decoding
 from rag_opensearch.tracing import start_span
 from rag_opensearch.types import (
+    AnswerPart,
     Citation,
     DocumentText,
     Hit,
@@ -50,6 +51,7 @@ class QueuedQuestion:
     """Called when its turn comes, so that a revocation made while it waited holds."""
     mode: Mode | None
     decoding: Decoding = field(default_factory=Decoding)
+    on_part: Callable[[AnswerPart], object] | None = None
     retrieved: Future[Retrieved] = field(default_factory=Future)
 
 
@@ -214,7 +216,9 @@ def _answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Any]]) -> None:
                 claims.append((job, retrieved))
             else:
                 pending.append(
-                    Pending(retrieved, work.mode, job.result, work.decoding, job.context)
+                    Pending(
+                        retrieved, work.mode, job.result, work.decoding, job.context, work.on_part
+                    )
                 )
     if pending:
         rag.settle(pending)

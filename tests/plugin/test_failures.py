@@ -1,9 +1,11 @@
 """Whatever the service does, the hits arrive and `ext.rag.error` names the cause."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
+from rag_opensearch.server import ServiceSettings
 from tests.support.plugin import QUEUE, SECRET, THREADS, TIMEOUT_SECONDS, hits
 from tests.support.plugin_stand_in import (
     ANSWER,
@@ -11,10 +13,13 @@ from tests.support.plugin_stand_in import (
     PATIENCE,
     after,
     endless,
+    forward,
     refuse,
     reply,
     send_and_close,
 )
+from tests.support.serving import running
+from tests.support.written import busy, writing
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -49,6 +54,15 @@ def test_a_faulty_reply_is_an_error_beside_the_hits(node, articles, service, fau
     for hidden in (SECRET, service.url.removeprefix("http://")):
         assert hidden not in str(found)
     assert SECRET not in node.log.read_text()
+
+
+def test_the_hits_arrive_when_the_generators_endpoint_fails(node, articles, service):
+    settings = ServiceSettings(plugin_secret=SECRET, audit_log=os.devnull)
+    with writing(node.url, "unused", busy) as (rag, mock), running(rag, settings) as url:
+        service.answer = forward(url)
+        found = node.ask(articles)
+    assert "503: The generator's endpoint is over its rate" in error_of(found)
+    assert mock.url not in str(found)
 
 
 def test_an_endless_reply_is_hung_up_on(node, articles, service):

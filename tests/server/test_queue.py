@@ -1,10 +1,8 @@
 """Batches, refusals, rates, clients that leave, and shutdown."""
 
-import json
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -23,6 +21,7 @@ from tests.support.service import (
     back_end,
     checked,
     eventually,
+    impatient_client,
     settings,
 )
 from tests.support.serving import started
@@ -47,20 +46,6 @@ def occupy(api, pool, brake):
 
 def queued(api, count):
     eventually(lambda: api.metric("queued", queue="questions") == count)
-
-
-@contextmanager
-def impatient_client(api, path):
-    body = json.dumps({"question": LEAVE})
-    headers = INTERN | {
-        "Host": "x",
-        "Content-Type": "application/json",
-        "Content-Length": len(body),
-    }
-    lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
-    with socket.create_connection(("127.0.0.1", api.client.base_url.port)) as connection:
-        connection.sendall("\r\n".join([*lines, "", body]).encode())
-        yield
 
 
 def test_waiting_questions_share_a_batch_and_each_gets_its_own_result(serve, pool, brake):

@@ -1,6 +1,7 @@
 """Credentials, and a client that speaks as any of them."""
 
 import json
+import socket
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -104,6 +105,21 @@ def serving(rag, folder, demo=None, **changes):
         httpx.Client(base_url=url, timeout=120, trust_env=False) as client,
     ):
         yield Api(client, log)
+
+
+@contextmanager
+def impatient_client(api, path, headers=INTERN, **body):
+    """Sends a request, and hangs up at the end of the block."""
+    body = json.dumps({"question": LEAVE} | body)
+    headers = headers | {
+        "Host": "x",
+        "Content-Type": "application/json",
+        "Content-Length": len(body),
+    }
+    lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    with socket.create_connection(("127.0.0.1", api.client.base_url.port)) as connection:
+        connection.sendall("\r\n".join([*lines, "", body]).encode())
+        yield
 
 
 def eventually(condition):

@@ -86,8 +86,8 @@ class Chat:
                     reply = await self._with_room(ask, dialect := other, on_text)
             return _checked(reply, ask, dialect)
         except EndpointError as error:
-            message = str(error)
-        raise EndpointError(message)  # Anew, as the first one's context holds the server's reply.
+            failure = EndpointError(str(error), error.fault)
+        raise failure  # Anew, as the first one's context holds the server's reply.
 
     async def _dialect(
         self, streams: bool, trying: asyncio.Lock, refused: Dialect | None = None

@@ -101,7 +101,7 @@ class Client:
             yield
         if scope.cancelled_caught:
             message = f"did not finish its reply in {self._timeout:g} s."
-            raise EndpointError(self._that(f"{message} Check it, or raise its time-out."))
+            raise EndpointError(self._that(f"{message} Check it, or raise its time-out."), "slow")
 
     def broke_off(self) -> EndpointError:
         return EndpointError(self._that("broke off its reply. See its log."))
@@ -116,7 +116,7 @@ class Client:
             if not isinstance(cause := error.__cause__, httpx2.ConnectError):
                 raise self.broke_off() from None
             message = f"could not be reached ({cause}). Check its URL, and its CA file for https."
-            raise EndpointError(self._that(message)) from None
+            raise EndpointError(self._that(message), "unreachable") from None
         except (ValueError, RecursionError):
             raise EndpointError(NOT_A_COMPLETION) from None
 
@@ -130,7 +130,7 @@ class Client:
         message = self._that(f"replied with status {status}. {remedy}")
         if status in (400, 403, 422):
             return RefusedError(message, f"{error.param} {error.body}")
-        return EndpointError(message)
+        return EndpointError(message, "busy" if status == 429 else "failed")
 
     async def _bound(self, response: httpx2.Response) -> None:
         response.headers.pop("content-encoding", None)  # So that nothing is decompressed.

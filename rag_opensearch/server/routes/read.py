@@ -3,11 +3,11 @@
 import asyncio
 import json
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Final, TypeVar
 
 from fastapi import Depends, Header, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
@@ -17,6 +17,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from rag_opensearch.acl import UnsurePrincipal
+from rag_opensearch.errors import EndpointError
+from rag_opensearch.generation.writing import OnPart
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.guard import TheCaller, TheService, unless_left
@@ -37,6 +39,8 @@ from rag_opensearch.settings import MAX_HOPS, Decoding
 from rag_opensearch.store.filters import translate_filter
 from rag_opensearch.types import (
     Answer,
+    AnswerPart,
+    Citation,
     DocumentText,
     Hit,
     Mode,
@@ -47,6 +51,10 @@ from rag_opensearch.types import (
 )
 
 _K_LIMIT = "At most RAG_OPENSEARCH_MAX_K, which is 50 by default."
+# Lower than the library's, as a request takes one place in the queue whatever it asks for.
+_MAX_GROUP_SIZE: Final = 8
+_MAX_SEARCHES: Final = 4
+T = TypeVar("T")
 
 
 async def _principal_header(
@@ -91,6 +99,15 @@ class Ask(_ReadOptions):
     max_hops: int = Field(
         default=Decoding.max_hops, ge=1, le=MAX_HOPS, description="Steps of a nested question."
     )
+    group_size: int | None = Field(
+        default=None, ge=1, le=_MAX_GROUP_SIZE, description="Passages that share a prompt."
+    )
+    max_searches: int = Field(
+        default=Decoding.max_searches,
+        ge=0,
+        le=_MAX_SEARCHES,
+        description="Fresh searches for sentences that were written without support.",
+    )
 
 
 class WriteQuestion(_ReadOptions):
@@ -125,20 +142,44 @@ class UnsureMe(Me):
     groups_unsure: bool
 
 
-class _AnswerStream(EventSourceResponse):
-    """Server-sent events: the passages, then the answer, which is sent only if `record` returns.
+class _Shown:
+    """What one reply shows. Await `record` before any of it leaves."""
 
-    Tokens are not streamed: until the quote is checked, they may still be replaced or withdrawn.
-    """
+    def __init__(self, action: str, caller: Caller, service: Service) -> None:
+        self._write = partial(service.record_shown, action, caller)
+        self._known: set[tuple[str, str]] | None = None
+
+    async def record(self, shown: Sequence[Hit | Citation]) -> None:
+        """The first call logs a line. A later one does if it has other documents."""
+        known = self._known or set()
+        new = [each for each in shown if (each.doc_id, each.revision) not in known]
+        if new or self._known is None:
+            await self._write(new)
+        self._known = known | {(each.doc_id, each.revision) for each in new}
+
+    async def result(self, work: asyncio.Future[T]) -> T:
+        """If the generator's endpoint fails, the refusal has the passages that were found."""
+        try:
+            return await work
+        except EndpointError as error:
+            refusal = refusal_for(error)
+            await self.record(error.related)
+            raise refusal.showing(error.related) from None
+
+
+class _AnswerStream(EventSourceResponse):
+    """Server-sent events. Tokens are not sent: until a sentence is checked, it may be withdrawn."""
 
     def __init__(
         self,
         passages: list[WeighedPassage],
+        parts: asyncio.Queue[AnswerPart | None],
         answer: asyncio.Future[Answer],
-        record: Callable[[Answer], Awaitable[None]],
+        shown: _Shown,
     ) -> None:
-        self._answer, self._record = answer, record
-        # The header stops nginx from holding the first event back.
+        self._parts, self._answer, self._shown = parts, answer, shown
+        answer.add_done_callback(lambda _: parts.put_nowait(None))
+        # The header stops nginx from holding events back.
         super().__init__(self._events(passages), headers={"X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -149,13 +190,17 @@ class _AnswerStream(EventSourceResponse):
             self._answer.cancel()
 
     async def _events(self, passages: list[WeighedPassage]) -> AsyncIterator[bytes]:
-        yield format_sse_event(event="passages", data_str=to_json({"passages": passages}).decode())
+        yield _event("passages", {"passages": passages})
         try:
-            await self._record(answer := await self._answer)
-            event = format_sse_event(event="answer", data_str=to_json(answer).decode())
+            while part := await self._parts.get():
+                await self._shown.record(part.citations)
+                yield _event("sentence", part)
+            answer = await self._shown.result(self._answer)
+            await self._shown.record(shown_by(answer))
+            last = _event("answer", answer)
         except Exception as error:
-            event = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
-        yield event
+            last = format_sse_event(event="error", data_str=json.dumps(refusal_for(error).body()))
+        yield last
 
 
 @router.post("/v1/ask")
@@ -164,9 +209,9 @@ async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
 
     `related` has other passages that are worth reading. They are not an answer.
     """
-    job = await _queued(body, caller, service)
-    answer: Answer = await asyncio.wrap_future(job.result)
-    await service.record_shown("ask", caller, shown_by(answer))
+    job, shown = await _queued(body, caller, service), _Shown("ask", caller, service)
+    answer: Answer = await shown.result(asyncio.wrap_future(job.result))
+    await shown.record(shown_by(answer))
     return answer
 
 
@@ -177,8 +222,13 @@ async def ask(body: Ask, caller: TheCaller, service: TheService) -> Answer:
     responses={200: {"content": {EventSourceResponse.media_type: {}}}},
 )
 async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> _AnswerStream:
-    """The event `passages`, then `answer` or `error`."""
-    job = await _queued(body, caller, service)
+    """The event `passages`, a `sentence` for each that the generator writes, then `answer`.
+
+    A failure ends it with `error`, and the sentences before that stand.
+    """
+    parts, shown = asyncio.Queue[AnswerPart | None](), _Shown("ask", caller, service)
+    soon = asyncio.get_running_loop().call_soon_threadsafe
+    job = await _queued(body, caller, service, lambda part: soon(parts.put_nowait, part))
     found, answer = asyncio.wrap_future(job.work.retrieved), asyncio.wrap_future(job.result)
     try:
         # The reply waits for retrieval, so that its failures have their own status.
@@ -189,18 +239,11 @@ async def ask_stream(body: Ask, caller: TheCaller, service: TheService) -> _Answ
         weighed = zip(retrieved.hits, retrieved.log_prior, strict=True)
         passages = [WeighedPassage(hit, math.exp(prior), None) for hit, prior in weighed]
         passages = [] if retrieved.relevant is False else passages
-        await service.record_shown("ask", caller, [each.hit for each in passages])
+        await shown.record([each.hit for each in passages])
     except BaseException:
         answer.cancel()
         raise
-
-    async def record_the_rest(final: Answer) -> None:
-        """A second hop or a related passage shows documents that the first event did not."""
-        known = {(each.hit.doc_id, each.hit.revision) for each in passages}
-        if rest := [each for each in shown_by(final) if (each.doc_id, each.revision) not in known]:
-            await service.record_shown("ask", caller, rest)
-
-    return _AnswerStream(sorted(passages, key=lambda each: -each.prior), answer, record_the_rest)
+    return _AnswerStream(sorted(passages, key=lambda each: -each.prior), parts, answer, shown)
 
 
 @router.post("/v1/verify")
@@ -208,8 +251,9 @@ async def verify(body: Verify, caller: TheCaller, service: TheService) -> Verdic
     """Whether the passages that the caller may see support a claim, refute it or do neither."""
     retrieve = partial(service.rag.retrieve, body.claim, caller.asker, **await body.options())
     job = service.ask(caller, QueuedClaim(retrieve), body.k)
-    verdict: Verdict = await asyncio.wrap_future(job.result)
-    await service.record_shown("verify", caller, [each.hit for each in verdict.passages])
+    shown = _Shown("verify", caller, service)
+    verdict: Verdict = await shown.result(asyncio.wrap_future(job.result))
+    await shown.record([each.hit for each in verdict.passages])
     return verdict
 
 
@@ -253,7 +297,13 @@ async def me(caller: TheCaller) -> UnsureMe | Me:
     return UnsureMe(*named, groups_unsure=True) if isinstance(who, UnsurePrincipal) else Me(*named)
 
 
-async def _queued(body: Ask, caller: Caller, service: Service) -> Job[QueuedQuestion]:
+def _event(name: str, data: object) -> bytes:
+    return format_sse_event(event=name, data_str=to_json(data).decode())
+
+
+async def _queued(
+    body: Ask, caller: Caller, service: Service, on_part: OnPart | None = None
+) -> Job[QueuedQuestion]:
     retrieve = partial(
         service.rag.retrieve,
         body.question,
@@ -262,5 +312,11 @@ async def _queued(body: Ask, caller: Caller, service: Service) -> Job[QueuedQues
         second_hop=body.second_hop,
         **await body.options(),
     )
-    decoding = Decoding(length=body.length, threshold=body.threshold, max_hops=body.max_hops)
-    return service.ask(caller, QueuedQuestion(retrieve, body.mode, decoding), body.k)
+    decoding = Decoding(
+        length=body.length,
+        threshold=body.threshold,
+        max_hops=body.max_hops,
+        group_size=body.group_size,
+        max_searches=body.max_searches,
+    )
+    return service.ask(caller, QueuedQuestion(retrieve, body.mode, decoding, on_part), body.k)
