@@ -4,11 +4,27 @@ import { bar, element, isolated, note, percent } from "./elements.js";
 import { badge, passageId, titleOf } from "./passages.js";
 import { placeView, wholeTextView } from "./places.js";
 import { overlaps } from "./ranges.js";
-import { opening, quoteId, repeats, wordsView } from "./words.js";
+import { joined, opening, quoteId, repeats, wordsView } from "./words.js";
 
 export function waitingView(activity, heading = "Answer") {
   return card("waiting", heading, element("p", { class: "activity" }, activity));
 }
+
+/** The sentences so far. Without `activity`, no more will come. */
+export function partsView(parts, passages, activity) {
+  const answer = { ...joined(parts), passages };
+  return card(
+    activity ? "writing at-length" : "unfinished at-length",
+    activity ? "Answer" : "Unfinished answer",
+    wordsView(answer),
+    activity && element("p", { class: "activity" }, activity),
+    quotesView(answer),
+  );
+}
+
+/** What there is to read when the model has failed. */
+export const foundView = (hits) =>
+  hits.length > 0 && element("section", { class: "card found" }, relatedView(hits, true));
 
 export function declinedView({ reason, related, rewritten, timings }) {
   return card(
@@ -60,14 +76,16 @@ export function answerView(answer) {
   );
 }
 
-function relatedView(hits) {
+function relatedView(hits, inFull = false) {
   const views = hits.map((hit) =>
     element(
       "li",
       {},
       element("h4", {}, isolated(titleOf(hit)), placeView(hit)),
-      element("p", { class: "opening", dir: "auto" }, opening(hit.text)),
-      wholeTextView(hit, "Read it"),
+      inFull
+        ? element("p", { class: "passage-text", dir: "auto" }, hit.text)
+        : element("p", { class: "opening", dir: "auto" }, opening(hit.text)),
+      wholeTextView(hit, inFull ? "Whole text" : "Read it"),
     ),
   );
   return part("related", "Related passages, not an answer", views);

@@ -1,6 +1,6 @@
 // Ties the controls to the service and to the views.
 
-import { answerView, declinedView, waitingView } from "./answer.js";
+import { answerView, declinedView, foundView, partsView, waitingView } from "./answer.js";
 import * as conversation from "./conversation.js";
 import { byId, counted, element, percent } from "./elements.js";
 import * as identity from "./identity.js";
@@ -23,6 +23,9 @@ const result = byId("result");
 const task = () => TASKS[form.elements.task.value];
 
 let asking = null;
+// Of the question under way. Its sentences stand even if the rest fails.
+let passages = [];
+let parts = [];
 // Until the reader picks a mode it is the generator's own, which a trained one learnt in.
 let chosenMode;
 
@@ -30,13 +33,15 @@ let chosenMode;
 function clear() {
   asking?.abort();
   asking = null;
+  passages = [];
+  parts = [];
   show("");
   byId("problem").replaceChildren();
 }
 
 function show(announcement, ...views) {
   byId("status").textContent = announcement;
-  result.replaceChildren(...views);
+  result.replaceChildren(...views.filter(Boolean));
 }
 
 async function ask() {
@@ -62,7 +67,8 @@ async function answerQuestion(text, k, signal) {
     second_hop: byId("second-hop").checked,
   };
   show("Searching.", waitingView("Searching…"));
-  const answer = await service.ask(request, identity.credentials(), signal, showPassages);
+  const listeners = { onPassages: showPassages, onSentence: showSentence };
+  const answer = await service.ask(request, identity.credentials(), signal, listeners);
   if (signal.aborted) return;
   showMode(answer);
   showAnswer(answer);
@@ -101,10 +107,18 @@ function switchUser() {
   askAgain();
 }
 
-function showPassages(passages) {
+function showPassages(found) {
+  passages = found;
   if (passages.length === 0) return;
   const activity = `Reading ${counted(passages.length, "passage")}…`;
   show(activity, waitingView(activity), passagesView(passages));
+}
+
+/** The passages stay in place, as the reader may be in them. */
+function showSentence(part) {
+  parts.push(part);
+  if (parts.length === 1) byId("status").textContent = "Writing the answer.";
+  result.firstChild.replaceWith(partsView(parts, passages, "Writing…"));
 }
 
 /** The source's own sentences come from no mode, and nor does a vote. */
@@ -125,7 +139,8 @@ function showAnswer(answer) {
 }
 
 function showFailure(error) {
-  show("");
+  // The passages are gone, so each quote opens its own document.
+  show("", parts.length > 0 && partsView(parts, []), foundView(error.related ?? []));
   if (error.status !== 401) {
     showProblem(error, ask);
   } else if (identity.hasToken()) {

@@ -4,10 +4,11 @@ import { counted } from "./elements.js";
 
 /** A failure in words for the reader. `status` is the HTTP status, if there was one. */
 export class Problem extends Error {
-  constructor(title, message, status = null) {
+  constructor(title, message, status = null, related = []) {
     super(message);
     this.title = title;
     this.status = status;
+    this.related = related;
   }
 }
 
@@ -23,16 +24,18 @@ export async function get(path, headers = {}) {
   return response.json();
 }
 
-/** Gives `onPassages` the passages when they are found, and resolves to the answer. */
-export async function ask(request, headers, signal, onPassages) {
+/** Passes on the passages and each written sentence as they come, and resolves to the answer. */
+export async function ask(request, headers, signal, { onPassages, onSentence }) {
   const options = posting(request, headers, signal);
   const response = await send("v1/ask/stream", options, "text/event-stream");
   for await (const { name, data } of events(response.body)) {
     signal.throwIfAborted();
     if (name === "passages") onPassages(JSON.parse(data).passages);
+    if (name === "sentence") onSentence(JSON.parse(data));
     if (name === "answer") return JSON.parse(data);
     if (name === "error") {
-      throw new Problem("The question could not be answered", JSON.parse(data).error.message);
+      const { error, related } = JSON.parse(data);
+      throw new Problem("The question could not be answered", error.message, null, related);
     }
   }
   throw new Problem("The connection was lost", "It ended before the answer arrived.");
@@ -75,7 +78,7 @@ async function refusal(response) {
   const seconds = Number(headers.get("Retry-After"));
   const wait = seconds > 0 ? ` You can ask again in ${counted(seconds, "second")}.` : "";
   const title = TITLES[status] ?? (status < 500 ? "The request was refused" : "The service failed");
-  return new Problem(title, cause + wait, status);
+  return new Problem(title, cause + wait, status, body?.related);
 }
 
 /** Server-sent events, until the stream ends or breaks. EventSource cannot POST. */

@@ -9,6 +9,7 @@ const BOLD = /(?<![\w*])\*\*([^*]+)\*\*(?![\w*])/g;
 // A passage's place names these already.
 const HEADINGS = /^(?:#{1,6} .*\r?\n\s*)+/;
 const OPENING_LENGTH = 170;
+const OMISSION = "[…]";
 
 export const quoteId = (index) => `quote-${index + 1}`;
 
@@ -29,13 +30,33 @@ export function opening(text) {
   return `${points.slice(0, space > 0 ? space : OPENING_LENGTH).join("")} …`;
 }
 
+/** The parts of an answer that is being written, numbered as the whole answer will be. */
+export function joined(parts) {
+  const key = (citation) => JSON.stringify(citation);
+  const quotes = new Map(parts.flatMap((part) => part.citations.map((each) => [key(each), each])));
+  const keys = [...quotes.keys()];
+  const sentences = [];
+  let text = "";
+  for (const part of parts) {
+    const start = Array.from(text).length;
+    text += part.text;
+    if (part.text.trim() === OMISSION) continue;
+    const citations = part.citations.map((each) => keys.indexOf(key(each)));
+    sentences.push({ start, end: Array.from(text).length, citations });
+  }
+  return { text, sentences, citations: [...quotes.values()], spans: [] };
+}
+
 export function wordsView({ text, form, spans, sentences = [] }) {
   const long = sentences.length > 0;
   const pieces = long
     ? wrapRanges(text, sentences, (words, sentence) => sentenceView(words, sentence, spans))
     : wrapRanges(text, spans, spanLink);
   // No quote covers the yes or no, so it is the first piece.
-  if (form === "verdict") pieces[0] = element("strong", {}, pieces[0]);
+  if (form === "verdict") {
+    const [, verdict, rest] = pieces[0].match(/^(\S*)(.*)/s);
+    pieces.splice(0, 1, element("strong", {}, verdict), rest);
+  }
   return element("p", { class: long ? "answer-text long" : "answer-text", dir: "auto" }, pieces);
 }
 
