@@ -343,6 +343,12 @@ class AnswerOptions:
     max_hops: Annotated[
         int, Option(help="Split a nested question into at most this many. 1 leaves it whole.")
     ] = Decoding.max_hops
+    group_size: Annotated[
+        int | None, Option(help="Passages in one prompt. Default: 1 for a phrase, 3 for sentences.")
+    ] = Decoding.group_size
+    max_searches: Annotated[
+        int, Option(help="The most fresh searches for written sentences that lack support.")
+    ] = Decoding.max_searches
     beams: Beams = None
     max_tokens: Annotated[int | None, Option(help="The longest answer, in tokens.")] = None
     rescoring: Annotated[Rescoring, Option(help="How RAG-Sequence scores answers.")] = (
@@ -376,4 +382,6 @@ class AnswerOptions:
             threshold=self.threshold,
             length=self.length,
             max_hops=self.max_hops,
+            group_size=self.group_size,
+            max_searches=self.max_searches,
         )

@@ -1,6 +1,8 @@
 """Commands that read an index as one user: search, ask, verify and the like."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -17,9 +19,13 @@ from rag_opensearch.cli.options import (
     SearchOptions,
     Target,
 )
-from rag_opensearch.cli.terminal import show
+from rag_opensearch.cli.terminal import GrowingResult, show
+from rag_opensearch.errors import EndpointError, RagError
 from rag_opensearch.settings import Decoding
-from rag_opensearch.types import Mode
+from rag_opensearch.types import AnswerPart, Mode, Retrieved
+
+if TYPE_CHECKING:
+    from rag_opensearch.rag import Rag
 
 _Question = Annotated[str, Argument(metavar="QUESTION", help="Put it in quotes.")]
 _Mode = Annotated[Mode | None, Option(help="RAG-Sequence, RAG-Token or Fusion-in-Decoder.")]
@@ -53,19 +59,13 @@ def ask(
 ) -> None:
     """Answer with citations from what a user may see, or abstain."""
     asker, options, decoding = who.asker(), searching.keywords(), answering.decoding()
-    history = conversation.history()
-    with target.open() as rag:
-        answer = rag.ask(
-            question,
-            asker,
-            mode=mode,
-            k=k,
-            decoding=decoding,
-            history=history,
-            second_hop=answering.second_hop,
-            **options,
-        )
-    show(answer, render.answer(answer), json)
+    options |= {"history": conversation.history(), "second_hop": answering.second_hop}
+    with target.open() as rag, _passages_on_failure(json):
+        found = rag.retrieve(question, asker, k=k, **options)
+        if json:
+            show(rag.answer(found, mode=mode, decoding=decoding), "", json)
+        else:
+            _print_as_written(rag, found, mode, decoding)
 
 
 def verify(
@@ -78,7 +78,7 @@ def verify(
 ) -> None:
     """Check a claim against what a user may see."""
     asker, options = who.asker(), searching.keywords()
-    with target.open() as rag:
+    with target.open() as rag, _passages_on_failure(json):
         verdict = rag.verify(claim, asker, k=k, **options)
     show(verdict, render.verdict(verdict), json)
 
@@ -114,3 +114,36 @@ def status(who: AskerOptions, target: Target, json: Json = False) -> None:
     with target.open() as rag:
         found = rag.status(asker)
     show(found, render.status(found), json)
+
+
+def _print_as_written(rag: "Rag", found: Retrieved, mode: Mode | None, decoding: Decoding) -> None:
+    from rag_opensearch.generation.pending import Pending
+
+    parts, result = list[AnswerPart](), GrowingResult()
+    rewritten = found.question if found.rewritten else None
+
+    def show_part(part: AnswerPart) -> None:
+        parts.append(part)
+        result.show(render.so_far(rewritten, parts))
+
+    pending = Pending(found, mode, decoding=decoding, on_part=show_part)
+    try:
+        rag.settle([pending])
+        answer = pending.answer.result()
+    except (RagError, KeyboardInterrupt):
+        if parts:  # They stand, so their markers need their sources.
+            result.show(render.unfinished(rewritten, parts), "\n\n")
+        raise
+    result.show(render.answer(answer), "\n")
+
+
+@contextmanager
+def _passages_on_failure(as_json: bool) -> Iterator[None]:
+    """Without the generator's endpoint, what was found can still be read."""
+    try:
+        yield
+    except EndpointError as error:
+        cause = {"type": "unavailable", "message": str(error)}
+        if as_json or error.related:
+            show({"error": cause, "related": error.related}, render.to_read(error.related), as_json)
+        raise

@@ -4,7 +4,7 @@ import re
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Final
 
@@ -15,6 +15,7 @@ from rag_opensearch.text import without_markup
 from rag_opensearch.types import (
     HEADING_SEPARATOR,
     Answer,
+    AnswerPart,
     Citation,
     EncoderIdentity,
     Hit,
@@ -40,6 +41,7 @@ _BAR_WIDTH: Final = 50
 _TEXT_WIDTH: Final = 96
 _INDENT: Final = "    "
 _OPENING_LENGTH: Final = 170
+_RELATED: Final = "Related passages, which are not an answer:"
 # A passage's place names these already.
 _HEADINGS: Final = re.compile(r"\A(?:#{1,6} .*\n\s*)+")
 _LIST_MARK: Final = re.compile(r" *(?:(?:[-*+•]|\d+[.)]) +)?")
@@ -70,7 +72,7 @@ def hits(found: Sequence[Hit]) -> str:
 
 
 def answer(reply: Answer) -> str:
-    lines = [] if reply.rewritten is None else [f"Taken as: {one_line(reply.rewritten)}", ""]
+    lines = _taken_as(reply.rewritten)
     if reply.text is None:
         return "\n".join([*lines, f"No answer. {reply.reason}", *_related(reply.related)])
     lines.append(_block(_with_markers(reply)) if reply.sentences else one_line(reply.text))
@@ -89,6 +91,32 @@ def answer(reply: Answer) -> str:
         others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
         lines.append(f"Alternatives: {'; '.join(others)}")
     return "\n".join([*lines, *_related(reply.related)])
+
+
+def so_far(rewritten: str | None, parts: Sequence[AnswerPart]) -> str:
+    """How `answer` begins, once these parts of it are written."""
+    from rag_opensearch.generation.excerpt import OMISSION
+
+    numbers = {quote: number for number, quote in enumerate(_cited(parts))}
+    text = "".join(
+        part.text
+        if part.text.strip() == OMISSION
+        else f"{part.text} {_markers(numbers[quote] for quote in part.citations)}"
+        for part in parts
+    )
+    return "\n".join([*_taken_as(rewritten), _block(text)])
+
+
+def unfinished(rewritten: str | None, parts: Sequence[AnswerPart]) -> str:
+    quotes = _quotes(_cited(parts), said="".join(part.text for part in parts))
+    return "\n\n".join(
+        filter(None, [so_far(rewritten, parts), quotes, "The answer is unfinished."])
+    )
+
+
+def to_read(found: Sequence[Hit]) -> str:
+    """In full, as there is no answer to read."""
+    return f"{_RELATED}\n\n{hits(found)}"
 
 
 def question(written: WrittenQuestion) -> str:
@@ -370,14 +398,25 @@ def _words(text: str) -> str:
 def _with_markers(reply: Answer) -> str:
     text, pieces, done = reply.text or "", [], 0
     for each in reply.sentences:
-        markers = "".join(f"[{index + 1}]" for index in each.citations) or "[no source]"
-        pieces.append(f"{text[done : each.end]} {markers}")
+        pieces.append(f"{text[done : each.end]} {_markers(each.citations)}")
         done = each.end
     return "".join([*pieces, text[done:]])
 
 
+def _markers(citations: Iterable[int]) -> str:
+    return "".join(f"[{index + 1}]" for index in citations) or "[no source]"
+
+
+def _cited(parts: Sequence[AnswerPart]) -> list[Citation]:
+    return list(dict.fromkeys(quote for part in parts for quote in part.citations))
+
+
+def _taken_as(rewritten: str | None) -> list[str]:
+    return [] if rewritten is None else [f"Taken as: {one_line(rewritten)}", ""]
+
+
 def _related(found: Sequence[Hit]) -> list[str]:
-    lines = ["", "Related passages, which are not an answer:"] if found else []
+    lines = ["", _RELATED] if found else []
     for hit in found:
         opening = one_line(without_markup(_HEADINGS.sub("", hit.text)))
         if len(opening) > _OPENING_LENGTH:

@@ -56,6 +56,18 @@ def show(value: object, text: str, as_json: bool, *, indent: int | None = 2) -> 
     _write(sys.stdout, json.dumps(value, default=_jsonable, indent=indent) if as_json else text)
 
 
+class GrowingResult:
+    """A result that is printed while it is made. Each text must begin with the one before it."""
+
+    def __init__(self) -> None:
+        self._printed = 0
+
+    def show(self, text: str, end: str = "") -> None:
+        # Counted first, so that an interruption never has it printed twice.
+        new, self._printed = text[self._printed :], len(text)
+        _write(sys.stdout, new, end)
+
+
 def notify(message: str) -> None:
     _write(sys.stderr, message)
 
@@ -124,7 +136,9 @@ def _jsonable(value: Any) -> object:
     return str(value) if isinstance(value, Path) else asdict(value)
 
 
-def _write(stream: TextIO, text: str) -> None:
+def _write(stream: TextIO, text: str, end: str = "\n") -> None:
     text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(
+        text.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True
+    )
