@@ -73,13 +73,14 @@ class Generator:
         """A prompt that is ready to be decoded. In the mode `token` it is a `TokenConditional`."""
         rules = self.rules(decoding)
         prompt = Prompt(question, passages, task, rules.max_tokens, mode, shared)
-        # A model that can do both goes token by token only where passages score each other.
+        # A user's model that can do both also goes token by token where passages score each other.
         rescored = (task, mode, decoding.rescoring) == ("answer", "sequence", "thorough")
+        rescored &= isinstance(self._tokens, CheckedTokenModel)
         if self._read and (self._tokens is None or (mode != "token" and not rescored)):
             return ReaderConditional(self._read, prompt)
         assert self._tokens is not None
         prepared = self._tokens.prepare(prompt)
-        if task == "doubt":
+        if task == "doubt" and not self._read:
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
             return NoAnswerConditional(self._tokens, prepared, rules, refusal)
         return TokenConditional(self._tokens, prepared, rules)

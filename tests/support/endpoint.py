@@ -5,9 +5,12 @@ import math
 import re
 import select
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from rag_opensearch import Endpoint, Hit, Rag
+from rag_opensearch.models import Prompt
+from rag_opensearch.models.batching import call, run
+from rag_opensearch.models.openai.generator import EndpointReader
 from rag_opensearch.types import Retrieved
 from tests.support.tls_proxy import serving
 
@@ -24,8 +27,32 @@ def passages(*weighed, question=LEAVE):
     return Retrieved(question, hits, [math.log(prior) for _, prior in weighed], relevant=True)
 
 
-def rag_at(url, **settings):
-    return Rag(reranker="none", endpoint=Endpoint(url, "small", **settings))
+def rag_at(url, checker="none", **settings):
+    """The endpoint checks too, so that no local model is loaded."""
+    return Rag(reranker="none", checker=checker, endpoint=Endpoint(url, "small", **settings))
+
+
+def reader_at(url, **settings):
+    return EndpointReader(Endpoint(url, "small", **settings), print)
+
+
+def read(reader, task="answer"):
+    """What a reader, or one at this URL, makes of a passage."""
+    reader = reader_at(reader) if isinstance(reader, str) else reader
+    return run(call(reader.read, [Prompt(LEAVE, [("", TWENTY)], task)]))[0]
+
+
+def draft_of(reader):
+    return reader.draft(Prompt(LEAVE, [("", TWENTY)], "sentences"))
+
+
+def finished(draft):
+    with closing(draft):
+        while not draft.ended:
+            before = draft.text
+            run(draft.more())
+            assert draft.text.startswith(before)
+    return draft
 
 
 def completion(*steps, finish="stop", logprobs=True):
@@ -41,6 +68,30 @@ def completion(*steps, finish="stop", logprobs=True):
         "logprobs": {"content": entries} if logprobs else None,
     }
     return 200, "application/json", json.dumps({"choices": [choice]}).encode()
+
+
+def refusal(name, status=400):
+    error = {"message": f"Unsupported parameter: '{name}' is not supported with this model."}
+    return status, "application/json", json.dumps({"error": error}).encode()
+
+
+def reasoning_model(say, efforts=("low",)):
+    """The strictest of OpenAI's. Its reasoning is not shown, and takes 200 tokens of the limit."""
+
+    def reply(body):
+        if unsupported := sorted(body.keys() & {"max_tokens", "temperature", "prompt_logprobs"}):
+            return refusal(unsupported[0])
+        if "logprobs" in body:
+            return refusal("logprobs", 403)
+        if body["messages"][0]["role"] == "system":
+            return refusal("messages[0].role")
+        if "reasoning_effort" in body and body["reasoning_effort"] not in efforts:
+            return refusal("reasoning_effort")
+        if body["max_completion_tokens"] < 200:
+            return completion(finish="length", logprobs=False)
+        return completion(say(body["messages"][-1]["content"]), logprobs=False)
+
+    return reply
 
 
 def chunk(content=None, finish=None, logprobs=None, **delta):
@@ -106,6 +157,7 @@ class Mock:
     def __init__(self, reply, logprobs):
         self.reply, self.logprobs, self.streams = reply, logprobs, True
         self.requests, self.trials, self.checks = [], [], []
+        self.trial = lambda _: completion("It", " is", " Paris", logprobs=logprobs)
         self.verdict = lambda _: completion("Yes", logprobs=logprobs)
 
     def __call__(self, request):
@@ -121,7 +173,7 @@ class Mock:
         )
         if "capital of France" in request.asked:
             self.trials.append(request)
-            return completion("It", " is", " Paris", logprobs=self.logprobs)
+            return self.trial(request)
         if self.verdict and "Can we conclude" in request.asked:
             self.checks.append(request)
             return self.verdict(request)

@@ -110,10 +110,11 @@ class Chat:
     async def _tried(self, dialect: Dialect, streams: bool = False) -> Dialect:
         """What the server accepts and does, as far as the trial's text shows it."""
         dialect, reply = await self._accepted(dialect)
-        if reply.is_cut and not reply.reasoned:  # A closing tag may be still to come.
+        reasons = reply.reasoned or (reply.is_cut and not reply.text)
+        if reply.is_cut and not reasons:  # A closing tag may be still to come.
             with suppress(RefusedError):
                 reply = await self._post(_TRIAL, replace(dialect, room=_ROOM // 2))
-        if reply.reasoned or (reply.is_cut and not reply.text):
+        if reasons or reply.reasoned:
             # After its reasoning, a model is sure of whatever it says.
             thinking = dialect.thinking or reply.closed_unopened
             dialect = replace(dialect, room=_ROOM, thinking=thinking, options=None)
@@ -195,8 +196,8 @@ class Chat:
 
 def _checked(reply: Reply, ask: Ask, dialect: Dialect) -> Reply:
     """A reply without probabilities counts as certain, so it must not be mixed with others."""
-    silent = not reply.steps and reply.text not in ("", ask.started.lstrip())
-    if silent and dialect.options is not None and not (reply.reasoned or dialect.stream):
+    silent = not reply.lists_tokens and reply.text not in ("", ask.started.lstrip())
+    if silent and dialect.options is not None and not dialect.stream:
         raise EndpointError(
             "The endpoint has stopped giving log-probabilities. Restore them, or turn them off."
         )

@@ -4,7 +4,7 @@ import json
 import re
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from typing import Any, Final
 from urllib.parse import parse_qsl, urlsplit
 
@@ -22,6 +22,8 @@ NOT_A_COMPLETION: Final = (
     "OpenAI-compatible API, which usually ends in /v1."
 )
 _PATH: Final = "/chat/completions"
+# OpenAI may give a 400 in place of an empty reply, when reasoning has taken all the tokens.
+_USED_UP: Final = "model output limit was reached"
 _REMEDIES: Final = {
     400: "Check the model's name, and that its context holds the passages and the answer.",
     401: "Check its key.",
@@ -78,6 +80,16 @@ class Client:
 
     async def post(self, body: dict[str, Any]) -> AsyncGenerator[Any]:
         """Each chunk of the reply, or the whole of it. It is retried only before the first."""
+        try:
+            async with aclosing(self._chunks(body)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        except RefusedError as refusal:
+            if _USED_UP not in refusal.reason:
+                raise
+            yield {"choices": [{"finish_reason": "length"}]}
+
+    async def _chunks(self, body: dict[str, Any]) -> AsyncGenerator[Any]:
         options = self._options
         with self._explained():
             if not body.get("stream"):

@@ -17,8 +17,8 @@ _CHOICES: Final[dict[str, tuple[Any, ...]]] = {
     "stream": (True, False),
 }
 _NAMED: Final = re.compile(
-    r"(?P<limit>max_tokens)|(?P<effort>reasoning.effort|\bthink)|(?P<greedy>temperature)"
-    r"|(?P<options>logprob)|(?P<system>\bsystem\b|\broles?\b)|(?P<stream>\bstream)",
+    r"(?P<limit>max_tokens)|(?P<effort>reasoning.?(?:effort|value)|\bthink)"
+    r"|(?P<greedy>temperature)|(?P<options>logprob)|(?P<system>\bsystem\b|\broles?\b)|(?P<stream>\bstream)",
     re.IGNORECASE,
 )
 # A server reads text such as <|im_end|>, </s> or [INST] as its chat template's own tokens.

@@ -54,7 +54,7 @@ class EndpointReader:
     def __init__(self, endpoint: Endpoint, notify: Notify) -> None:
         # A calibration holds for one name, and a vote's signals are not those of probabilities.
         self.name = f"{endpoint.model} at an endpoint{'' if endpoint.logprobs else ', by vote'}"
-        self._chat = Chat(endpoint, notify)
+        self._chat, self._prefill = Chat(endpoint, notify), endpoint.prefill
 
     def read(self, prompts: Sequence[Prompt]) -> list[Steps[Reading]]:
         return [self._reading(prompt) for prompt in prompts]
@@ -86,17 +86,39 @@ class EndpointReader:
                 return Reading({}, no_answer=odds, vote=vote)
         # As for a local model, an answer's probability is that given that the model answers.
         answers = {text: min(reply.log_probability - answering, 0.0)}
-        score = partial(self._score, ask, answering) if self._chat.dialect.scores else None
-        return Reading(answers, score, odds, vote)
 
-    def _score(self, ask: Ask, answering: float, answer: str) -> Steps[float]:
+        def score(answer: str) -> Steps[float]:
+            scored = self._at_once if self._chat.dialect.scores else self._token_by_token
+            return min((yield from scored(ask, answer)) - answering, 0.0)
+
+        can_score = self._chat.dialect.scores or self._prefill
+        return Reading(answers, score if can_score else None, odds, vote)
+
+    def _at_once(self, ask: Ask, answer: str) -> Steps[float]:
         """vLLM scores the answer as the end of a prompt, and lists the tokens that may follow."""
         reply = yield from self._chat.reply(replace(ask, max_tokens=1, started=answer, scored=True))
         if not (steps := spelling(inert(answer), reply.prompt_steps)):
             return -math.inf
         following = reply.steps[0].options if reply.steps else {b"": 0.0}
         ending = following.get(b"", _NEXT_TO_NOTHING if reply.is_cut else max(following.values()))
-        return min(math.fsum(step.log_probability for step in steps) + ending - answering, 0.0)
+        return math.fsum(step.log_probability for step in steps) + ending
+
+    def _token_by_token(self, ask: Ask, answer: str) -> Steps[float]:
+        """The likeliest listed token that fits is taken at each step, until the answer ends."""
+        said, whole, total = b"", answer.encode(), 0.0
+        while True:
+            rest = replace(ask, max_tokens=_LOOKAHEAD, cue="", started=said.decode())
+            for step in _listed_steps((yield from self._chat.reply(rest))):
+                left = whole[len(said) :]
+                fitting = [p for p in step.options if left.startswith(p) and (p or not left)]
+                if not fitting:
+                    return -math.inf
+                piece = max(fitting, key=step.options.__getitem__)
+                said, total = said + piece, total + step.options[piece]
+                if not piece:
+                    return total
+                if piece != step.piece:
+                    break
 
 
 class _Streamed(Draft):
@@ -147,23 +169,14 @@ class _Listed:
     after: dict[Tokens, dict[int, float]] = field(default_factory=dict)
     last_turn: Future[None] | None = None
 
-    def needs(self, prefix: Tokens) -> bool:
-        # RAG-Sequence has no use for what follows a token that this passage did not list.
-        ruled_out = self.prompt.method != "token" and any(
-            token not in self.after.get(prefix[:length], (token,))
-            for length, token in enumerate(prefix)
-        )
-        return prefix not in self.after and not ruled_out
-
     def row(self, prefix: Tokens) -> Row:
-        rest = _NEXT_TO_NOTHING if self.prompt.method == "token" else -math.inf
-        row, listed = np.full(_MAX_VOCABULARY, rest, np.float32), self.after.get(prefix, {})
+        row, listed = np.full(_MAX_VOCABULARY, _NEXT_TO_NOTHING, np.float32), self.after[prefix]
         row[list(listed)] = list(listed.values())
         return row
 
 
 class PrefillEndpoint(EndpointReader):
-    """A server that continues a started reply. Its tokens are numbered as they are first seen."""
+    """For RAG-Token. The server's tokens are numbered as they are first seen."""
 
     rules = TokenRules(start=_END, end=_END)
 
@@ -189,7 +202,7 @@ class PrefillEndpoint(EndpointReader):
         listed.last_turn = turn
         if earlier:
             yield from awaited(earlier)
-        if listed.needs(prefix):
+        if prefix not in listed.after:
             yield from self._continue(listed, prefix)
         turn.set_result(None)
         return listed.row(prefix)
@@ -198,12 +211,7 @@ class PrefillEndpoint(EndpointReader):
         left = listed.prompt.max_tokens - len(prefix)
         count = min(left, _LOOKAHEAD) if prefix else left
         ask = Ask(_ask(listed.prompt).messages, count, started=self._spelt(prefix))
-        reply = yield from self._chat.reply(ask)
-        steps = list(_whole_characters(reply.steps))
-        # Not every server lists the token that ended the reply.
-        if not steps or (not reply.is_cut and steps[-1].piece):
-            steps.append(Step(b"", {b"": 0.0}))
-        for step in steps:
+        for step in _listed_steps((yield from self._chat.reply(ask))):
             listed.after.setdefault(prefix, {self._id(p): v for p, v in step.options.items()})
             prefix += (self._id(step.piece),)
 
@@ -231,6 +239,13 @@ def _ask(prompt: Prompt) -> Ask:
     asked = request(prompt.task, prompt.question, shown)
     messages.append({"role": "user", "content": f"{asked}\n{steer.cue}".rstrip()})
     return Ask(messages, prompt.max_tokens, steer.cue)
+
+
+def _listed_steps(reply: Reply) -> list[Step]:
+    """Not every server lists the token that ended the reply."""
+    steps = list(_whole_characters(reply.steps))
+    is_unlisted = not steps or (not reply.is_cut and steps[-1].piece)
+    return [*steps, Step(b"", {b"": 0.0})] if is_unlisted else steps
 
 
 def _whole_characters(steps: Sequence[Step]) -> Iterator[Step]:

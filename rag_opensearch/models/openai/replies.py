@@ -11,7 +11,7 @@ from rag_opensearch.models.openai.client import NOT_A_COMPLETION
 
 # llama.cpp spells the token that ends a reply as nothing, and other servers by its name.
 _ENDING: Final = re.compile(
-    rb"|<\|(?:im_end|eot_id|eot|end|endoftext|end_of_text)\|>|</s>|<eos>|<end_of_turn>"
+    rb"|<\|(?:im_end|eot_id|eot|end|endoftext|end_of_text|return)\|>|</s>|<eos>|<end_of_turn>"
 )
 _TAG: Final = re.compile(r"(</?(?:think|thinking|thought|reasoning)>|\[/?THINK\])")
 _PART_OF_A_TAG: Final = re.compile(r"(?:</?[a-z]{0,9}|\[/?[A-Z]{0,5})\Z")
@@ -41,6 +41,7 @@ class Reply:
         """Those of `text`. Empty if the server gave no log-probabilities."""
         self.prompt_steps: list[Step] = []
         self.ended = self.is_cut = self.reasoned = self.closed_unopened = False
+        self.lists_tokens = False
         self.size = 0
         """Characters received, with the reasoning among them."""
         self._logprobs, self._cue, self._thinking = logprobs, cue, thinking
@@ -104,6 +105,7 @@ class Reply:
         self.size += len(content)
         if self._logprobs:
             self._held_steps += map(_step, (choice.get("logprobs") or {}).get("content") or ())
+            self.lists_tokens |= bool(self._held_steps)
             self.prompt_steps = [_given(at) for at in chunk.get("prompt_logprobs") or () if at]
         self._show(self._without_reasoning(content))
 

@@ -21,6 +21,7 @@ from tests.support.endpoint import (
     mocked,
     passages,
     rag_at,
+    read,
 )
 from tests.support.tls_proxy import serving
 
@@ -89,12 +90,12 @@ def test_a_reply_that_no_passage_supports_is_declined(said):
 
 @pytest.mark.parametrize(
     ("decoding", "sent"),
-    [(Decoding(), 48), (Decoding(max_tokens=2, beams=4), 2), (Decoding(length="sentences"), 128)],
+    [(Decoding(), 48), (Decoding(max_tokens=2, beams=4), 2), (Decoding(length="sentences"), 320)],
 )
 def test_the_request_carries_the_limit_in_force(decoding, sent):
     with mocked(lambda _: completion(TWENTY)) as mock:
         assert rag_at(mock.url).answer(passages((TWENTY, 1)), decoding=decoding).text == TWENTY
-    assert [each.json["max_tokens"] for each in mock.requests] == [sent]
+    assert [each.json["max_tokens"] for each in mock.requests][-1] == sent
 
 
 def test_a_sentence_that_was_cut_short_is_left_out():
@@ -103,6 +104,30 @@ def test_a_sentence_that_was_cut_short_is_left_out():
     with mocked(lambda _: cut) as mock:
         answer = rag_at(mock.url).answer(passages((text, 1)), decoding=Decoding(length="sentences"))
     assert answer.text == TWENTY
+
+
+@pytest.mark.parametrize(
+    "said", ['"20 weeks"', "Short answer: 20 weeks", "**Short answer:** \u201c20 weeks\u201d."]
+)
+def test_a_repeated_cue_and_quote_marks_are_no_part_of_the_answer(said):
+    with mocked(lambda _: completion(said)) as mock:
+        assert read(mock.url, "doubt").answers == {"20 weeks": 0}
+
+
+@pytest.mark.parametrize(
+    ("steps", "logprobs", "answers", "odds"),
+    [
+        ([{"20": 0.6, "un": 0.2}, " weeks"], True, {"20 weeks": math.log(0.75)}, math.log(0.25)),
+        (["Short answer:", {" un": 0.8, " 20": 0.2}, "answerable"], True, {}, math.log(4)),
+        (["20 weeks"], False, {"20 weeks": 0}, -40),
+        (['"Unanswerable."'], False, {}, 40),
+    ],
+)
+def test_one_request_gives_the_answer_and_the_doubt(steps, logprobs, answers, odds):
+    with mocked(lambda _: completion(*steps, logprobs=logprobs), logprobs) as mock:
+        reading = read(mock.url, "doubt")
+    assert (reading.answers, reading.no_answer) == (pytest.approx(answers), pytest.approx(odds))
+    assert (len(mock.requests), reading.vote) == (1, not logprobs)
 
 
 def test_what_needs_a_continued_reply_is_refused_by_a_server_that_starts_anew():

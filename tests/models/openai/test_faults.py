@@ -81,7 +81,11 @@ def test_a_fault_is_named_without_the_key_or_the_passage(reply, said, tries, cap
     with mocked(reply) as mock, pytest.raises(EndpointError, match=said) as failure:
         rag_at(mock.url, api_key=KEY).answer(FOUND)
     assert len(mock.requests) == tries
-    assert (failure.value.__cause__, failure.value.__context__) == (None, None)
+    assert failure.value.related == FOUND.hits
+    error = failure.value
+    while error:  # Even one that a traceback leaves out would hold the server's reply.
+        assert (type(error), error.__cause__) == (EndpointError, None)
+        error = error.__context__
     shown = "".join(traceback.format_exception(failure.value)) + caplog.text
     assert KEY not in shown
     assert TWENTY not in shown

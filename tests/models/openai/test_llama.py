@@ -1,12 +1,23 @@
 """A real llama.cpp server with a real chat model."""
 
+import math
+
 import pytest
 import urllib3
 
 from rag_opensearch import Decoding
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.models.openai.dialect import inert
-from tests.support.endpoint import KEY, TWELVE, TWENTY, passages, rag_at
+from tests.support.endpoint import (
+    KEY,
+    TWELVE,
+    TWENTY,
+    draft_of,
+    finished,
+    passages,
+    rag_at,
+    reader_at,
+)
 from tests.support.llama_server import llama_server
 
 QUESTION = "Who looks after the garden?"
@@ -21,7 +32,8 @@ def url():
 
 
 def ask(url, mode=None, found=FOUND, **settings):
-    decoding = Decoding(stop_early=False, max_tokens=8)
+    # Once it may say "unanswerable", a model of this size says little else.
+    decoding = Decoding(stop_early=False, max_tokens=8, calibrated=False)
     return rag_at(url, api_key=KEY, **settings).answer(found, mode=mode, decoding=decoding)
 
 
@@ -52,6 +64,12 @@ def test_a_claim_gets_the_probabilities_of_its_labels(url):
     verdict = rag_at(url, api_key=KEY).judge(passages((TOM, 1), question=TOM))
     assert 0 < verdict.probabilities.supports < 1
     assert 0 < verdict.probabilities.refutes < 1
+
+
+def test_a_draft_is_streamed_with_its_probabilities(url):
+    draft = finished(draft_of(reader_at(url, api_key=KEY)))
+    assert "20 weeks" in draft.text
+    assert 0 < math.exp(sum(draft.log_probabilities)) < 1
 
 
 def test_a_control_tokens_name_is_sent_as_text(url):

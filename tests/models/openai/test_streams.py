@@ -3,29 +3,28 @@
 import math
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
-from rag_opensearch import Decoding, Endpoint
+from rag_opensearch import Decoding
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.generation.checking import checked
 from rag_opensearch.generation.pending import Pending
-from rag_opensearch.models import Prompt
 from rag_opensearch.models.batching import run, until
-from rag_opensearch.models.openai.generator import EndpointReader
 from tests.support.endpoint import (
     KEY,
-    LEAVE,
     TWELVE,
     TWENTY,
     Held,
     by_passage,
     chunk,
     completion,
+    draft_of,
+    finished,
     mocked,
     passages,
     rag_at,
+    reader_at,
     send_events,
 )
 
@@ -33,21 +32,8 @@ PAID = " It is paid."
 PATIENCE = 60
 
 
-def reader_at(url, **settings):
-    return EndpointReader(Endpoint(url, "small", **settings), print)
-
-
 def draft_at(url, **settings):
-    return reader_at(url, **settings).draft(Prompt(LEAVE, [("", TWENTY)], "sentences"))
-
-
-def finished(draft):
-    with closing(draft):
-        while not draft.ended:
-            before = draft.text
-            run(draft.more())
-            assert draft.text.startswith(before)
-    return draft
+    return draft_of(reader_at(url, **settings))
 
 
 def test_a_draft_is_read_while_the_server_writes():

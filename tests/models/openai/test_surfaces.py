@@ -30,11 +30,12 @@ def test_ask_sends_only_what_the_asker_may_see(opensearch_url, index_name):
         result = CliRunner().invoke(app, words, env=variables, catch_exceptions=False)
     assert result.stdout.startswith("20 weeks\n")
     assert "by a vote of the passages" in result.stdout
-    (request,), (check,) = mock.requests, mock.checks
+    (request,) = mock.requests
+    assert not mock.checks
     assert (request.path, request.json["model"]) == ("/v1/chat/completions", "small")
     assert request.headers["authorization"] == f"Bearer {KEY}"
     assert TWENTY in request.asked
-    assert b"directors" not in request.body + check.body
+    assert b"directors" not in request.body
 
 
 def test_a_named_generator_wins_over_the_environments_endpoint(monkeypatch):
