@@ -123,12 +123,12 @@ def evaluate(
     questions = evaluation.read_questions(file, limit, encoding=encoding)
     if html:
         evaluation.check_destination(html, inputs=filter(None, [file, gating.against]))
-    # `evaluate` refuses a name that it does not know.
-    methods = cast(
-        "list[evaluation.Method]",
-        [*(mode or evaluation.MODES), *(evaluation.BASELINES if baselines else ())],
-    )
     with target.open() as rag, progress("Loading the models") as update:
+        # `evaluate` refuses a name that it does not know.
+        methods = cast(
+            "list[evaluation.Method]",
+            [*(mode or evaluation.usual_modes(rag)), *(evaluation.BASELINES if baselines else ())],
+        )
         report = evaluation.evaluate(
             rag,
             questions,

@@ -6,7 +6,7 @@ from rag_opensearch.evaluation.metrics import Estimate
 from rag_opensearch.evaluation.questions import Question, read_questions
 from rag_opensearch.evaluation.render import check_destination, write_html, write_json
 from rag_opensearch.evaluation.report import Report
-from rag_opensearch.evaluation.run import BASELINES, MODES, Method, evaluate
+from rag_opensearch.evaluation.run import BASELINES, MODES, Method, evaluate, usual_modes
 
 __all__ = [
     "BASELINES",
@@ -21,6 +21,7 @@ __all__ = [
     "check_destination",
     "evaluate",
     "read_questions",
+    "usual_modes",
     "write_html",
     "write_json",
 ]

@@ -44,7 +44,7 @@ def evaluate(
     rag: Rag,
     questions: Iterable[Question],
     reader: Asker | None,
-    methods: Sequence[Method] = MODES,
+    methods: Sequence[Method] | None = None,
     k: int = 5,
     retrieval: Retrieval | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -65,10 +65,10 @@ def evaluate(
     if not all(isinstance(question, Question) for question in questions):
         raise InputError("`evaluate` takes Questions. Read a file with `read_questions`.")
     check_count(k, "k", MAX_K)
-    for method in methods:
+    for method in methods or ():
         check_choice(method, Method, "method")
-    methods = list(dict.fromkeys(methods))
     askers = [_asker(question, number, reader) for number, question in enumerate(questions, 1)]
+    methods = list(dict.fromkeys(usual_modes(rag) if methods is None else methods))
     check_instance(gate, Gate, "gate")
     if gate:
         gate.check_applies(questions, methods)
@@ -98,6 +98,12 @@ def evaluate(
             progress(len(outcomes), len(questions))
     report = replace(summarise(leaks.withhold(outcomes), k), leak_check=leaks.result())
     return gate.apply(report) if gate else report
+
+
+def usual_modes(rag: Rag) -> tuple[Mode, ...]:
+    """`MODES`, less RAG-Token for an endpoint that cannot run it."""
+    endpoint = rag.handle.models.endpoint
+    return ("sequence",) if endpoint and not endpoint.prefill else MODES
 
 
 def _asker(question: Question, number: int, default: Asker | None) -> Asker:

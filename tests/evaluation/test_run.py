@@ -81,7 +81,7 @@ def test_scores_that_no_question_supports_are_absent():
 
 def test_a_question_that_a_model_refuses_is_named():
     with pytest.raises(InputError, match=r"q\.jsonl:7: Shorten it"):
-        evaluate(ScriptedRag(), [Question("long", (), source="q.jsonl:7")], UNRESTRICTED)
+        evaluate(ScriptedRag(), [Question("long", (), source="q.jsonl:7")], UNRESTRICTED, ["token"])
 
 
 def test_an_unknown_method_is_refused_before_any_work():
