@@ -3,13 +3,15 @@
 import contextvars
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
+from rag_opensearch.models.batching import this_thread
 from rag_opensearch.server.problems import Refusal
 from rag_opensearch.tracing import start_span
 
@@ -38,7 +40,11 @@ class Job(Generic[T]):
 
 
 class WorkQueue(Generic[T]):
-    """A bounded queue whose own threads pass waiting jobs to `run` in batches."""
+    """A bounded queue whose own threads pass waiting jobs to `run` in batches.
+
+    `workers` batches compute at a time. With `places`, so many may be under way, as one that waits
+    for an endpoint lends out its turn. An account then gets half of the places.
+    """
 
     def __init__(
         self,
@@ -47,16 +53,18 @@ class WorkQueue(Generic[T]):
         size: int,
         workers: int,
         waited: Callable[[float], None] | None = None,
+        places: int = 0,
     ) -> None:
-        self._run, self._size, self._waited = run, size, waited
+        self._run, self._size, self._waited, self._places = run, size, waited, places
+        self._turns = workers
         self._changed = threading.Condition()
         self._waiting: dict[Job[T], Callable[[], None]] = {}
         self._closed = False
-        self._running = 0
+        self._running = Counter[Hashable]()
         self._seconds_per_job = 1.0
         self._threads = [
             threading.Thread(target=self._work, name=f"rag-{name}", daemon=True)
-            for _ in range(workers)
+            for _ in range(places or workers)
         ]
         for thread in self._threads:
             thread.start()
@@ -110,19 +118,41 @@ class WorkQueue(Generic[T]):
         with self._changed:
             if leave := self._waiting.pop(job, None):
                 leave()
+                self._changed.notify_all()
+
+    def _next(self) -> list[Job[T]]:
+        """The batch that may start now. It does not wait to fill, so a lone job loses no time."""
+        batch: list[Job[T]] = []
+        for job in self._waiting if self._turns else ():
+            if job.account is not None and 0 < self._places <= 2 * self._running[job.account]:
+                continue
+            if batch and sum(each.weight for each in batch) + job.weight > 1 + 1e-9:
+                break
+            batch.append(job)
+        return batch
 
     def _take(self) -> list[Job[T]]:
-        """Take a batch without waiting for it to fill, so that a lone request loses no time."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            batch: list[Job[T]] = []
-            for job in list(self._waiting):
-                if batch and sum(each.weight for each in batch) + job.weight > 1 + 1e-9:
-                    break
-                batch.append(job)
+            self._changed.wait_for(lambda: self._next() or (self._closed and not self._waiting))
+            for job in (batch := self._next()):
                 self._remove(job)
-            self._running += len(batch)
+            self._running.update(job.account for job in batch)
+            self._turns -= bool(batch)
             return batch
+
+    @contextmanager
+    def _lending_turn(self, batch: list[Job[T]]) -> Iterator[None]:
+        if all(job.result.cancelled() for job in batch):
+            raise CancelledError  # It ends whichever request the batch was waiting for.
+        with self._changed:
+            self._turns += 1
+            self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._changed.wait_for(lambda: self._turns)
+                self._turns -= 1
 
     def _work(self) -> None:
         while batch := self._take():
@@ -131,15 +161,18 @@ class WorkQueue(Generic[T]):
 
     def _run_batch(self, batch: list[Job[T]]) -> None:
         began = time.perf_counter()
+        this_thread.idling = partial(self._lending_turn, batch)
         try:
             self._run(batch)
         except BaseException as error:  # A Rust library's panic is no `Exception`.
             for job in batch:
                 job.fail(error if isinstance(error, Exception) else RuntimeError(type(error)))
+        del this_thread.idling
         seconds = (time.perf_counter() - began) / len(batch)
         self._seconds_per_job += (seconds - self._seconds_per_job) / 4
         with self._changed:
-            self._running -= len(batch)
+            self._running -= Counter(job.account for job in batch)
+            self._turns += 1
             self._changed.notify_all()
 
 

@@ -80,8 +80,12 @@ class Service:
         size, workers = settings.queue_size, settings.workers
         # Apart, so that a revocation never waits for an ingest, nor the plugin for the cluster.
         answer = partial(_answer_batch, rag, self.metrics)
-        self._questions: WorkQueue[Any] = self._queue("questions", answer, size, workers)
-        self._plugin: WorkQueue[Any] = self._queue("plugin", answer, size, workers)
+        # An endpoint gains nothing from a batch, so as many questions are under way, each alone.
+        self._places = max(settings.batch_size * workers, 2) if rag.handle.models.endpoint else 0
+        self._questions: WorkQueue[Any] = self._queue(
+            "questions", answer, size, workers, self._places
+        )
+        self._plugin: WorkQueue[Any] = self._queue("plugin", answer, size, workers, self._places)
         self.searches: _Calls = self._queue("searches", run_calls, size, workers + 1)
         self.ingests: _Calls = self._queue("ingests", run_calls, _WAITING_INGESTS, 1)
         self.changes: _Calls = self._queue("changes", run_calls, size, 4)
@@ -102,7 +106,7 @@ class Service:
         self.check_k(k)
         self.readiness.check_loaded()
         # Passages that are read stay in memory until their batch ends.
-        weight = max(k / _USUAL_K, 1) / self.settings.batch_size
+        weight = 1 if self._places else max(k / _USUAL_K, 1) / self.settings.batch_size
         job = Job(question, caller.account, weight)
         (self._plugin if caller.via == "plugin_secret" else self._questions).submit(job)
         job.result.add_done_callback(self.metrics.count_outcome)
@@ -121,9 +125,15 @@ class Service:
         await asyncio.to_thread(self.audit.shown, action, caller, hits)
 
     def _queue(
-        self, name: str, run: Callable[[list[Job[T]]], None], size: int, workers: int
+        self,
+        name: str,
+        run: Callable[[list[Job[T]]], None],
+        size: int,
+        workers: int,
+        places: int = 0,
     ) -> WorkQueue[T]:
-        queue = WorkQueue(name, run, size, workers, self.metrics.waits.labels(name).observe)
+        waited = self.metrics.waits.labels(name).observe
+        queue = WorkQueue(name, run, size, workers, waited, places)
         self.metrics.queued.labels(name).set_function(lambda: len(queue))
         self._queues.append(queue)
         return queue
