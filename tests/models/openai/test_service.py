@@ -73,6 +73,7 @@ DIRECTORS = "How much parental leave do directors get?"
 SLOW_REQUESTS = [
     ("/v1/ask", {"question": DIRECTORS}),
     ("/v1/ask", {"question": "And how long?", "history": [{"question": DIRECTORS}]}),
+    ("/v1/ask/stream", {"question": DIRECTORS, "length": "sentences"}),
     ("/v1/verify", {"claim": SLOW}),
     ("/v1/write-question", {"answer": "52 weeks"}),
 ]
