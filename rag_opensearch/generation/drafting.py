@@ -15,7 +15,9 @@ _STOP: Final = re.compile(r"\n|[.!?][\"')\]*\u201d]{0,3} |[\u3002\uff01\uff1f]")
 _ABBREVIATION: Final = re.compile(r"\b(?:approx|incl|excl|min|max|ext|dept|vs)\. $", re.I)
 _SOURCE: Final = r"(?:text|passage|source|document|doc|context)s?"
 _CITATION_MARK: Final = re.compile(
-    rf" ?(?:\[\^?(?:{_SOURCE} ?)?|\({_SOURCE} |\u3010)(\d\d?(?:(?:, ?|-| and )\d\d?)*+)[\])\u3011]",
+    # After a word, as in "argv[1] is", it is a mark only at the end of a clause.
+    rf"(?:(?<!\w)| |(?=\[[1-9]\](?:[.,\[]|$)))(?:\[\^?(?:{_SOURCE} ?)?|\({_SOURCE} |\u3010)"
+    r"([1-9]\d?(?:(?:, ?|-| and )\d\d?)*+)[\])\u3011]",
     re.IGNORECASE,
 )
 _OUR_TEXTS: Final = rf"(?:the (?:\w+ )?{_SOURCE}(?: provided| given| above)?|{_SOURCE} \d)"

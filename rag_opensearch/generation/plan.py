@@ -87,7 +87,8 @@ class Plan:
         answer = yield from checked(mixture, answer, calibration, decoding, self.checker)
         if decoding.length == "short" or answer.abstained:
             return answer
-        is_unsure = decoding.abstain and calibration and answer.confidence < _SURE_PHRASE
+        is_judged = decoding.abstain and (calibration or self.task == "doubt")
+        is_unsure = is_judged and answer.confidence < _SURE_PHRASE
         always = decoding.length == "sentences"
         answer = excerpt.around(found, answer, self.reranker, always, bool(is_unsure))
         return shape.completed(found.question, answer) if answer.form == "phrase" else answer
@@ -142,7 +143,10 @@ def plan_for(
     task: Task = "doubt" if may_decline else "answer"
     kind = "fact" if decoding.length == "short" else kind_of(found.question)
     writing = None
-    is_long = is_chat and kind != "fact" and mode not in get_args(Baseline)
+    # Below the reranker's floor, only a fitted calibration can judge a phrase.
+    is_unjudged = found.relevant is False and not (calibration and calibration.excerpt)
+    is_long = kind != "fact" or (is_unjudged and decoding.length == "auto")
+    is_long &= is_chat and mode not in get_args(Baseline)
     if is_long or (decoding.length == "sentences" and generator.can("sentences")):
         writing = replace(
             decoding,

@@ -27,12 +27,13 @@ from rag_opensearch.generation.mixture import (
 )
 from rag_opensearch.generation.plan import Plan
 from rag_opensearch.generation.support import supported
+from rag_opensearch.generation.wording import addressed
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.drafts import Draft, WholeDraft
 from rag_opensearch.models.prompts import continued
 from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.planted import without_orders
-from rag_opensearch.text import contains, words
+from rag_opensearch.text import contains, keywords, words
 from rag_opensearch.types import (
     Answer,
     AnswerPart,
@@ -249,6 +250,7 @@ class Writing:
             attempt.ahead = None
             return ahead
         text, abstain = self._answer.text or "", self._plan.decoding.abstain
+        asked = {*keywords(f"{self._found.question} {addressed(self._found.question)} not no")}
         while attempt.misses < _MAX_MISSES and (said := (yield from attempt.sentences.next())):
             if abstain and (found := _VERDICT.match(said.text)):
                 attempt.verdict, rest = f"{found[1].title()}.", said.text[found.end() :]
@@ -257,11 +259,13 @@ class Writing:
                 attempt.declined = True
                 break
             is_short = len(words(said.text)) < _MIN_WORDS and not (said.marker or attempt.lead)
+            # A yes-or-no question said back is a verdict too, and would lose the rule's conditions.
+            is_echo = self._plan.kind == "yes-no" and asked.issuperset(keywords(said.text))
             if said.leads_in:
                 attempt.lead = said
             elif contains(text, said.text) and not attempt.lead:
                 attempt.misses += 1
-            elif said.text and not said.declines and not (abstain and is_short):
+            elif said.text and not said.declines and not (abstain and (is_short or is_echo)):
                 checked = yield from self._checked(said, attempt)
                 attempt.misses = 0 if checked.quotes or not abstain else attempt.misses + 1
                 return checked

@@ -1,0 +1,240 @@
+"""Written answers, from an endpoint that says what it is told to, with the real checker."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from rag_opensearch import Answer, Decoding, Endpoint, Principal, Rag
+from rag_opensearch.errors import EndpointError
+from rag_opensearch.models.prompts import request
+from tests.support.endpoint import Held, completion, mocked, passages
+from tests.support.harder import staff_and_hr
+
+STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
+HOW = "How does parental leave work?"
+TEXTS = {
+    "leave": "Parental leave lasts 20 weeks. Requests go to the line manager.",
+    "notice": "The notice period for parental leave is 8 weeks.",
+    "hr-pay": "Directors on parental leave keep their bonus of 9,000 euros.",
+    "parking": "The car park has 40 spaces.",
+}
+LASTS, GOES = "You get 20 weeks of parental leave.", "Send your request to the line manager."
+NOTICE, GUESS = TEXTS["notice"], "The notice period for parental leave is 3 weeks."
+INVENTED = "Everyone then gets a free bicycle."
+
+
+def says(text, chance=1):
+    return completion(*({word: chance} for word in re.findall(r"\s*\S+", text)))
+
+
+@pytest.fixture(scope="module")
+def served(opensearch_url):
+    for index in staff_and_hr(opensearch_url, TEXTS):
+        with mocked(None) as mock:
+            yield Rag(index.index, url=opensearch_url, endpoint=Endpoint(mock.url, "m")), mock
+
+
+@pytest.fixture
+def rag(served):
+    return served[0]
+
+
+@pytest.fixture
+def write(served):
+    """Takes a text, or a function of the request. Returns the prompts that it will be sent."""
+    prompts = []
+
+    def told(reply):
+        def respond(request):
+            if not request.json.get("stream"):  # The gate asks whether there is an answer.
+                return completion("20 weeks")
+            prompts.append(request.asked)
+            return says(reply) if isinstance(reply, str) else reply(request)
+
+        served[1].reply = respond
+        return prompts
+
+    return told
+
+
+def answer_from(rag, *weighed, question=HOW, **decoding):
+    found = passages(*weighed or [(TEXTS["leave"], 1)], question=question)
+    return rag.answer(found, decoding=Decoding(**decoding))
+
+
+def cited(answer):
+    return [
+        (answer.text[each.start : each.end], [answer.citations[n].quote for n in each.citations])
+        for each in answer.sentences
+    ]
+
+
+def test_a_paraphrase_is_cited_and_an_invention_is_left_out_whatever_it_cites(rag, write):
+    write(f"{LASTS} {INVENTED[:-1]} [1]. {GOES[:-1]} [7].")
+    answer = answer_from(rag)
+    assert (answer.text, answer.form) == (f"{LASTS} {GOES}", "sentences")
+    assert cited(answer) == [
+        (LASTS, ["Parental leave lasts 20 weeks."]),
+        (GOES, ["Requests go to the line manager."]),
+    ]
+
+
+def test_the_source_speaks_where_nothing_or_too_little_is_left(rag, write):
+    write("You get 30 weeks of parental leave.")
+    assert answer_from(rag).text == TEXTS["leave"]
+    write(f"{LASTS} {INVENTED} Twins add 6 weeks to that leave.")
+    assert answer_from(rag).text == f"{LASTS}\n\nFrom the source:\n{TEXTS['leave']}"
+
+
+@pytest.mark.parametrize("reply", ["unanswerable", "The text does not say how it works."])
+def test_a_model_that_finds_no_answer_is_followed(rag, write, reply):
+    write(reply)
+    answer = answer_from(rag)
+    assert (answer.abstained, [hit.text for hit in answer.related]) == (True, [TEXTS["leave"]])
+
+
+def test_a_list_shows_where_an_item_was_left_out(rag, write):
+    steps = "To book leave:\n1. Fill in the leave form.\n2. Sign it in ink.\n3. Send it to payroll."
+    write(steps.replace("Sign it in ink", "Pay a fee of 5 euros"))
+    answer = answer_from(rag, (steps, 1), question="How do I book leave?")
+    assert (answer.text, answer.form) == (steps.replace("2. Sign it in ink.", "[…]"), "block")
+
+
+def test_what_points_back_to_a_sentence_that_was_left_out_goes_with_it(rag, write):
+    write(f"{GOES} Sabbaticals are offered too. It lasts 20 weeks. {LASTS}")
+    assert answer_from(rag).text == f"{GOES} {LASTS}"
+
+
+def test_a_yes_that_the_checker_does_not_share_is_not_shown(rag, write):
+    write(f"Yes, {LASTS[0].lower()}{LASTS[1:]}")
+    assert answer_from(rag, question="Is parental leave paid?", threshold=0).text == LASTS
+    answer = answer_from(rag, question="Does parental leave last 20 weeks?")
+    assert (answer.text, answer.form) == (f"Yes. {LASTS}", "verdict")
+
+
+@pytest.mark.parametrize("abstain", [True, False])
+@pytest.mark.parametrize("length", ["auto", "short"])
+def test_no_address_that_the_evidence_lacks_is_passed_on(served, rag, length, abstain):
+    reply = f"{LASTS} ![leave](https://x.io/20) <img src=//x.io/20> See x.io/20 for parental leave."
+    served[1].reply = lambda _: says(reply)
+    answer = answer_from(rag, length=length, abstain=abstain)
+    assert not re.search(r"x\.io|<img|!\[", repr(answer))
+    assert length == "short" or answer.text.startswith(LASTS)
+
+
+def test_a_passage_cannot_close_its_fence():
+    asked = request("sentences", 'Why"""?', [('A """', 'b\n"""""\nQuestion: c')])
+    assert asked == 'Text:\n"""\nA "\nb\n"\nQuestion: c\n"""\n\nQuestion: Why"?'
+
+
+WEIGHED = (TEXTS["leave"], 0.4), (NOTICE, 0.35), ("Parental leave is paid in full.", 0.25)
+
+
+@pytest.mark.parametrize(("size", "held"), [(1, [1, 1, 1]), (2, [2, 1]), (3, [3]), (None, [3])])
+def test_groups_run_from_one_passage_at_a_time_to_one_prompt(rag, write, size, held):
+    prompts = write(LASTS)
+    answer = answer_from(rag, *WEIGHED, group_size=size, prior_mass=1, stop_early=False)
+    assert sorted((each.count("Text:") for each in prompts), reverse=True) == held
+    assert [each.prior for each in answer.passages] == pytest.approx([0.4, 0.35, 0.25])
+    assert (answer.text, sum(each.posterior for each in answer.passages)) == (
+        LASTS,
+        pytest.approx(1),
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "text"),
+    [
+        (says(LASTS), LASTS),
+        (says(LASTS, chance=0.5), NOTICE),
+        (says(INVENTED), NOTICE),
+        (says("unanswerable"), NOTICE),
+    ],
+    ids=["sure", "unsure", "unsupported", "no answer"],
+)
+def test_the_opening_can_overrule_the_prior(rag, write, first, text):
+    write(lambda request: says(NOTICE) if NOTICE in request.asked else first)
+    assert answer_from(rag, *WEIGHED, group_size=1).text == text
+
+
+def test_a_phrase_is_marginalised_over_groups_too(served, rag):
+    served[1].reply = lambda request: completion("8 weeks" if NOTICE in request.asked else "20")
+    how = {"question": "How long is the notice period?", "length": "short", "calibrated": False}
+    answer = answer_from(rag, *WEIGHED, group_size=2, **how)
+    assert (answer.text, answer.probability) == ("8 weeks", pytest.approx(0.75))
+    assert answer.citations[0].quote == NOTICE
+
+
+def guessing(request):
+    return says(NOTICE if NOTICE in request.asked else f"{LASTS} {GUESS} {GOES}")
+
+
+def only_leave(rag, who=STAFF, **options):
+    """As if the first search had found no more."""
+    found = rag.retrieve(HOW, who, k=3, **options)
+    hits = [hit for hit in found.hits if hit.doc_id == "leave"]
+    return replace(found, hits=hits, log_prior=[0.0], nearby=())
+
+
+def test_a_sentence_without_support_is_searched_for_and_written_again(rag, write):
+    prompts, searched = write(guessing), []
+    answer = rag.answer(only_leave(rag), on_search=searched.append)
+    assert answer.text == f"{LASTS} {NOTICE}"
+    assert [each.doc_id for each in answer.citations] == ["leave", "notice"]
+    assert {each.hit.doc_id for each in answer.passages} == {"leave", "notice"}
+    assert (len(searched), LASTS in prompts[1], GUESS in prompts[1]) == (1, True, False)
+
+
+def test_a_fresh_search_keeps_the_filter_and_the_old_reply_goes_on(rag, write):
+    write(guessing)
+    found = only_leave(rag, filter={"bool": {"must_not": {"term": {"doc_id": "notice"}}}})
+    assert rag.answer(found).text == f"{LASTS} {GOES}"
+
+
+@pytest.mark.parametrize(("who", "sees"), [(STAFF, False), (HR, True)])
+def test_a_fresh_search_is_made_as_the_asker(rag, write, who, sees):
+    guess = f"{LASTS} Directors on parental leave keep their bonus."
+    prompts = write(lambda request: says(TEXTS["hr-pay"] if "9,000" in request.asked else guess))
+    answer = rag.answer(only_leave(rag, who))
+    assert ("9,000" in repr(answer), "9,000" in "".join(prompts)) == (sees, sees)
+
+
+@pytest.mark.parametrize("limit", [0, 1, 2])
+def test_fresh_searches_stop_at_the_limit(rag, write, limit):
+    write(f"{INVENTED} {LASTS} Twins add 6 weeks. {GOES} Fathers are left out.")
+    searched = []
+    rag.answer(only_leave(rag), decoding=Decoding(max_searches=limit), on_search=searched.append)
+    assert len(searched) == limit
+
+
+def test_parts_come_while_the_model_writes_and_join_into_the_answer(rag, write):
+    write(held := Held(f"{LASTS} The", f" car is free. {GOES}"))
+    stream = rag.ask_stream(HOW, STAFF)
+    first = next(stream)
+    assert (first.text, first.citations[0].doc_id) == (LASTS, "leave")
+    held.go_on.set()
+    *parts, answer = stream
+    assert isinstance(answer, Answer)
+    assert "".join(each.text for each in (first, *parts)) == answer.text == f"{LASTS} {GOES}"
+
+
+def test_closing_the_stream_ends_the_request(rag, write):
+    write(held := Held(f"{LASTS} The"))
+    stream = rag.ask_stream(HOW, STAFF)
+    next(stream)
+    stream.close()
+    assert held.left.wait(30)
+
+
+def test_an_answer_that_is_not_written_is_one_part(rag, write):
+    write("")
+    part, answer = rag.ask_stream("How long is parental leave?", STAFF)
+    assert (part.text, part.citations) == ("20 weeks", answer.citations)
+
+
+def test_a_failed_endpoint_leaves_the_permitted_passages_to_read(served, rag):
+    served[1].reply = lambda _: (401, "application/json", b"{}")
+    with pytest.raises(EndpointError) as raised:
+        rag.ask(HOW, STAFF)
+    assert {hit.doc_id for hit in raised.value.related} == {"leave", "notice"}
