@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from rag_opensearch import Acl, Document, Principal, Rag, RagError
+from rag_opensearch import Acl, Decoding, Document, Principal, Rag, RagError
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LEAVE = "How long is parental leave?"
@@ -32,7 +32,7 @@ def rag(opensearch_url):
 
 @pytest.mark.parametrize("mode", ["sequence", "token"])
 def test_a_chat_model_gives_a_short_cited_answer_and_declines_a_forbidden_one(rag, mode):
-    answer = rag.ask(LEAVE, STAFF, mode=mode)
+    answer = rag.ask(LEAVE, STAFF, mode=mode, decoding=Decoding(length="short"))
     assert answer.text == "26 weeks"
     assert [citation.quote for citation in answer.citations] == ["Parental leave lasts 26 weeks."]
     assert rag.ask("How large is the signing bonus?", STAFF, mode=mode).abstained
@@ -47,9 +47,10 @@ def test_an_exported_chat_model_answers_without_the_export_libraries(rag, opense
     rag.export(tmp_path / "models")
     program = f"""
 import sys
-from rag_opensearch import Principal, Rag
+from rag_opensearch import Decoding, Principal, Rag
 rag = Rag(sys.argv[1], url=sys.argv[2], models=sys.argv[3])
-print(rag.ask({LEAVE!r}, Principal("s", ["staff"])).text, rag.model_names()[0], sep="\\n")
+answer = rag.ask({LEAVE!r}, Principal("s", ["staff"]), decoding=Decoding(length="short"))
+print(answer.text, rag.model_names()[0], sep="\\n")
 print(sorted(sys.modules.keys() & ["jinja2", "torch", "transformers"]))
 """
     command = [sys.executable, "-c", program, rag.index, opensearch_url, tmp_path / "models"]

@@ -58,7 +58,9 @@ class ChatModel(OnnxGenerator):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = manifest = ChatManifest.read(folder)
         self.name = manifest.name
-        self.traits = Traits(tasks=ALL_TASKS, max_tokens=manifest.max_reply_tokens)
+        self.traits = Traits(
+            tasks=ALL_TASKS, answers_while_doubting=True, max_tokens=manifest.max_reply_tokens
+        )
         # No token starts the decoder. `start` is looked at only by bans, and these rules have none.
         self.rules = TokenRules(start=manifest.end_tokens[0], end=manifest.end_tokens[0])
         self.format = chat_format(folder, manifest)
