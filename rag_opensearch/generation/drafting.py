@@ -59,8 +59,9 @@ class Sentences:
 
     @property
     def likelihood(self) -> float:
-        """That of a mean token so far, as a whole reply's mostly says how long it is."""
-        known = self.draft.log_probabilities
+        """That of a mean token of what was read, as the product mostly says how long it is."""
+        # A word has at least one token. Any beyond these may or may not have come yet.
+        known = self.draft.log_probabilities[: len(self.draft.text[: self._done].split())]
         return math.exp(math.fsum(known) / max(len(known), 1))
 
     def next(self) -> Steps[Said | None]:

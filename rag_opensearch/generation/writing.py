@@ -98,7 +98,7 @@ class Writing:
         self._drafted: list[Span] = []
         self._last: Said | None = None
         self._left_out: Said | None = None
-        self._dropped = 0
+        self._dropped: list[str] = []
 
     def begin(self) -> Steps[None]:
         plan, found = self._plan, self._found
@@ -115,9 +115,13 @@ class Writing:
 
     def go_on(self) -> Steps[str | None]:
         """Show sentences until one has no support, and return it. None at the end."""
+        # The opening answers a yes-or-no question. The rest would mislead without it.
+        if self._plan.kind == "yes-no" and self._dropped and not self._answer.text:
+            return None
         while checked := (yield from self._next(self._attempt)):
             if not checked.quotes and self._plan.decoding.abstain:
-                self._left_out, self._dropped = checked.said, self._dropped + 1
+                self._left_out = checked.said
+                self._dropped.append(checked.said.text)
                 return checked.said.text
             self._show(checked)
         return None
@@ -142,7 +146,8 @@ class Writing:
         is_better = bool(attempt.ahead and attempt.ahead.quotes)
         (old if is_better else attempt).sentences.draft.close()
         if is_better:
-            self._attempt, self._left_out, self._dropped = attempt, None, self._dropped - 1
+            self._attempt, self._left_out = attempt, None
+            self._dropped.pop()
             known = self._answer.passages
             added = [
                 WeighedPassage(h, 0.0, 0.0)
@@ -152,12 +157,12 @@ class Writing:
             self._answer = replace(self._answer, passages=[*known, *added])
 
     def finish(self) -> Answer:
-        quoted, kept = self._quoted, len(self._answer.sentences)
-        if not kept:
+        quoted = self._quoted
+        if not self._answer.text:
             is_refused = self._attempt.declined and self._plan.decoding.abstain
             return abstention(UNSUPPORTED) if is_refused or quoted is None else quoted
         is_cut = self._attempt.sentences.draft.is_cut or self._attempt.misses >= _MAX_MISSES
-        if quoted and self._dropped > kept:
+        if quoted and self._lacks_too_much(quoted):
             self._add(f"\n\n{SOURCE}\n", quoted.text or "", quoted.citations)
         elif self._last and self._last.marker and (self._left_out or is_cut):
             self._add(f"\n{OMISSION}", "", [])
@@ -184,6 +189,13 @@ class Writing:
         quoted, own = self._quoted, self._attempt.verdict
         checked = (quoted.text or "").split()[0] if quoted and quoted.form == "verdict" else ""
         return checked if own in ("", checked) else ""
+
+    def _lacks_too_much(self, quoted: Answer) -> bool:
+        """Most was left out, or a third of it and with that something that the source says."""
+        dropped, kept = len(self._dropped), len(self._answer.sentences)
+        lost = set(keywords(" ".join(self._dropped))).intersection(keywords(quoted.text or ""))
+        lost.difference_update(keywords(f"{self._found.question} {self._answer.text} you your"))
+        return dropped > kept or (2 * dropped >= kept and len(lost) > 1)
 
     def _choose_group(self) -> Steps[None]:
         decoding, found = self._plan.decoding, self._found
@@ -265,6 +277,8 @@ class Writing:
                 attempt.lead = said
             elif contains(text, said.text) and not attempt.lead:
                 attempt.misses += 1
+            elif abstain and is_echo and not (is_short or text):
+                break
             elif said.text and not said.declines and not (abstain and (is_short or is_echo)):
                 checked = yield from self._checked(said, attempt)
                 attempt.misses = 0 if checked.quotes or not abstain else attempt.misses + 1
