@@ -27,6 +27,7 @@ _LOG_LIMIT: Final = 10.0
 # Everyday wording lowers every passage's score, but leaves the right one ahead of the fifth.
 _RIVAL: Final = 4
 _LEAD_LIMIT: Final = 8.0
+_VOTE: Final = 2.0
 _ON_TOPIC: Final = 0.15
 _STEPS: Final = re.compile(r"(?:.*\n)?1[.)] .*\n")
 
@@ -79,6 +80,8 @@ def checked_excerpt(
     """As `checked`, for the source's own sentences. They are the mixture's one passage."""
     question, (shown,) = mixture.retrieved.question, mixture.retrieved.hits
     found = yield from _signals(mixture, answer, shown, kind)
+    if mixture.method == "vote":  # Without log-probabilities, a guess would count as certain.
+        found["unanswerable"] = math.copysign(_VOTE, found["unanswerable"])
     confidence = model.confidence(found)
     if kind != "yes-no":
         confidence *= not _names_another(question, shown, [each.hit for each in answer.passages])

@@ -115,8 +115,9 @@ class Writing:
 
     def go_on(self) -> Steps[str | None]:
         """Show sentences until one has no support, and return it. None at the end."""
-        # The opening answers a yes-or-no question. The rest would mislead without it.
-        if self._plan.kind == "yes-no" and self._dropped and not self._answer.text:
+        # The opening answers the question, and the rest would be beside the point without it.
+        is_opening = self._dropped and not self._answer.text
+        if is_opening and (self._plan.kind == "yes-no" or self._has_lost_something()):
             return None
         while checked := (yield from self._next(self._attempt)):
             if not checked.quotes and self._plan.decoding.abstain:
@@ -162,7 +163,7 @@ class Writing:
             is_refused = self._attempt.declined and self._plan.decoding.abstain
             return abstention(UNSUPPORTED) if is_refused or quoted is None else quoted
         is_cut = self._attempt.sentences.draft.is_cut or self._attempt.misses >= _MAX_MISSES
-        if quoted and self._lacks_too_much(quoted):
+        if quoted and self._lacks_too_much() and not contains(self._answer.text, quoted.text or ""):
             self._add(f"\n\n{SOURCE}\n", quoted.text or "", quoted.citations)
         elif self._last and self._last.marker and (self._left_out or is_cut):
             self._add(f"\n{OMISSION}", "", [])
@@ -190,12 +191,16 @@ class Writing:
         checked = (quoted.text or "").split()[0] if quoted and quoted.form == "verdict" else ""
         return checked if own in ("", checked) else ""
 
-    def _lacks_too_much(self, quoted: Answer) -> bool:
-        """Most was left out, or a third of it and with that something that the source says."""
+    def _lacks_too_much(self) -> bool:
         dropped, kept = len(self._dropped), len(self._answer.sentences)
-        lost = set(keywords(" ".join(self._dropped))).intersection(keywords(quoted.text or ""))
+        return dropped > kept or (2 * dropped >= kept and self._has_lost_something())
+
+    def _has_lost_something(self) -> bool:
+        """Whether what was left out spoke of what the source says, and was no mere invention."""
+        source = self._quoted.text if self._quoted else ""
+        lost = set(keywords(" ".join(self._dropped))).intersection(keywords(source or ""))
         lost.difference_update(keywords(f"{self._found.question} {self._answer.text} you your"))
-        return dropped > kept or (2 * dropped >= kept and len(lost) > 1)
+        return len(lost) > 1
 
     def _choose_group(self) -> Steps[None]:
         decoding, found = self._plan.decoding, self._found
