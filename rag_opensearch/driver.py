@@ -13,7 +13,7 @@ from rag_opensearch.generation.answer import related
 from rag_opensearch.generation.chains import Chain, is_nested
 from rag_opensearch.generation.confidence import abstention
 from rag_opensearch.generation.pending import Pending
-from rag_opensearch.generation.plan import Plan, plan_for
+from rag_opensearch.generation.plan import plan_for
 from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
 from rag_opensearch.generation.writing import OnPart, Writing
@@ -83,12 +83,12 @@ class Driver:
         found, answers = first, list[Answer]()
         while True:
             # Read, shape and check.
-            if plan.writing:
-                answer = yield from self._written(plan, found, on_search, on_part)
-            else:
-                answer = yield from plan.answer(found)
+            answer = yield from plan.answer(found)
+            if is_written := plan.is_written(answer):
+                writing = Writing(plan, found, answer, on_part)
+                answer = yield from self._written(writing, found, decoding, on_search)
             answers.append(answer)
-            is_settled = answer.citations or (plan.writing and answer.text)
+            is_settled = answer.citations or (is_written and answer.text)
             if is_settled or len(answers) == searches:
                 break
             # Retrieve again.
@@ -106,28 +106,17 @@ class Driver:
         return _timed(answer, first, time.perf_counter() - began)
 
     def _written(
-        self, plan: Plan, found: Retrieved, on_search: OnSearch | None, on_part: OnPart | None
+        self, writing: Writing, found: Retrieved, decoding: Decoding, on_search: OnSearch | None
     ) -> Steps[Answer]:
         """An unsupported sentence is searched for, as the same asker and with the same filter."""
-        quoted = None
-        if plan.mode not in ("no-retrieval", "one-prompt") or not found.hits:
-            quoted = yield from plan.answer(found)
-            if quoted.abstained:
-                return quoted
-        with closing(Writing(plan, found, quoted, on_part)) as writing:
+        with closing(writing):
             yield from writing.begin()
-            searches = 0
+            left = decoding.max_searches if writing.can_write_again else 0
             while (lacking := (yield from writing.go_on())) is not None:
-                if (
-                    found.request
-                    and writing.can_write_again
-                    and searches < plan.decoding.max_searches
-                ):
-                    searches += 1
-                    words = f"{found.question} {lacking}"[:MAX_QUESTION_LENGTH]
-                    more = self.index.search(
-                        replace(found.request, question=words), Retriever.retrieve
-                    )
+                if found.request and left:
+                    left, words = left - 1, f"{found.question} {lacking}"[:MAX_QUESTION_LENGTH]
+                    again = replace(found.request, question=words)
+                    more = self.index.search(again, Retriever.retrieve)
                     if on_search:
                         on_search(more)
                     yield from writing.write_again(more)

@@ -22,12 +22,13 @@ from rag_opensearch.values import values_in
 # One wording whether the fact is forbidden, absent, or the index is empty for this asker.
 NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
 UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
+REFUSED: Final = 2.0
+"""The log odds that a chat model's plain "unanswerable" stands for."""
 # Log signals are clipped here, as a larger value tells nothing more.
 _LOG_LIMIT: Final = 10.0
 # Everyday wording lowers every passage's score, but leaves the right one ahead of the fifth.
 _RIVAL: Final = 4
 _LEAD_LIMIT: Final = 8.0
-_VOTE: Final = 2.0
 _ON_TOPIC: Final = 0.15
 _STEPS: Final = re.compile(r"(?:.*\n)?1[.)] .*\n")
 
@@ -80,8 +81,9 @@ def checked_excerpt(
     """As `checked`, for the source's own sentences. They are the mixture's one passage."""
     question, (shown,) = mixture.retrieved.question, mixture.retrieved.hits
     found = yield from _signals(mixture, answer, shown, kind)
-    if mixture.method == "vote":  # Without log-probabilities, a guess would count as certain.
-        found["unanswerable"] = math.copysign(_VOTE, found["unanswerable"])
+    # The doubt is of these sentences only, and a chat model has yet to read the other passages.
+    if mixture.generator.is_chat and (mixture.method == "vote" or found["unanswerable"] > REFUSED):
+        found["unanswerable"] = math.copysign(REFUSED, found["unanswerable"])
     confidence = model.confidence(found)
     if kind != "yes-no":
         confidence *= not _names_another(question, shown, [each.hit for each in answer.passages])

@@ -1,7 +1,7 @@
 """Reads, shapes and checks one search's passages, in the way that suits the question."""
 
 from dataclasses import dataclass, replace
-from typing import Final, get_args
+from typing import Final, Literal, get_args
 
 from rag_opensearch.calibration import DEFAULT_CALIBRATION, Calibration, Logistic
 from rag_opensearch.generation import answer as shape
@@ -27,6 +27,7 @@ from rag_opensearch.settings import Decoding
 from rag_opensearch.text import row_spans
 from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
 
+_When = Literal["never", "if unsure", "always"]
 _WRITTEN_TOKENS: Final = 320
 _WRITTEN_GROUP: Final = 3
 # A phrase that is less sure is shown in its sentence, so that the asker can judge it.
@@ -48,8 +49,27 @@ class Plan:
     """None if the confidence is not calibrated."""
     excerpt_model: Logistic | None
     """The same for the source's own sentences."""
-    writing: Decoding | None
-    """For an answer in the generator's own words, which then follows `answer`."""
+    writes: _When
+    """When `answer` only prepares an answer in the generator's own words."""
+
+    @property
+    def writing(self) -> Decoding:
+        decoding = self.decoding
+        is_grouped = self.generator.is_chat and self.mode == "sequence"
+        return replace(
+            decoding,
+            max_tokens=decoding.max_tokens or _WRITTEN_TOKENS,
+            group_size=decoding.group_size or (_WRITTEN_GROUP if is_grouped else 1),
+            # As in the paper: one group hardly ever gives another's long answer.
+            rescoring="fast",
+        )
+
+    def is_written(self, answer: Answer) -> bool:
+        if self.writes == "if unsure" and self.decoding.abstain and self.decoding.calibrated:
+            is_disputed = any(each.citations for each in answer.alternatives)
+            is_unsure = answer.form == "sentences" and answer.confidence < _SURE_PHRASE
+            return is_unsure and not is_disputed
+        return self.writes == "always" and not answer.abstained
 
     def answer(self, found: Retrieved) -> Steps[Answer]:
         abstain, usable = self.decoding.abstain, narrowed(found)
@@ -58,12 +78,14 @@ class Plan:
         found = usable or found
         reads_apart = self.mode not in ("no-retrieval", "one-prompt")
         may_quote = reads_apart and self.decoding.length != "short"
-        quotes = may_quote and (self.kind != "fact" or self.writing is not None)
+        quotes = may_quote and (self.kind != "fact" or self.writes == "always")
         # Only a calibration that was fitted below the reranker's floor can judge an answer there.
         is_fitted = self.calibration and self.calibration.excerpt
         judge = self.excerpt_model if quotes else is_fitted
         if abstain and found.relevant is False and not (judge and shape.near(found)):
             return abstention(NOTHING_RELEVANT)
+        if self.writes == "always" and not reads_apart:  # A baseline has nothing to fall back on.
+            return Answer(text=None, abstained=False, reason=None, confidence=0.0)
         answer = yield from (self._quoted if quotes else self._generated)(found)
         # Where a table has a row for each case, no one phrase answers.
         is_tabled = found.relevant and any(len(row_spans(h.text)) > 1 for h in found.hits[:1])
@@ -136,26 +158,18 @@ def plan_for(
         generator.trained and generator.trained.task == "doubt"
     )
     # With no calibration to judge its answer, a chat model must at least be free to give none.
-    is_chat = generator.can("sentences") and generator.can("doubt")
-    one_pass = one_pass or (is_chat and decoding.calibrated and not calibration)
+    one_pass = one_pass or (generator.is_chat and decoding.calibrated and not calibration)
     untaught = mode == "fusion" and generator.traits.mode != mode
     may_decline = one_pass and generator.traits.answers_while_doubting and not untaught
     task: Task = "doubt" if may_decline else "answer"
     kind = "fact" if decoding.length == "short" else kind_of(found.question)
-    writing = None
-    # Below the reranker's floor, only a fitted calibration can judge a phrase.
-    is_unjudged = found.relevant is False and not (calibration and calibration.excerpt)
-    is_long = kind != "fact" or (is_unjudged and decoding.length == "auto")
-    is_long &= is_chat and mode not in get_args(Baseline)
-    if is_long or (decoding.length == "sentences" and generator.can("sentences")):
-        writing = replace(
-            decoding,
-            max_tokens=decoding.max_tokens or _WRITTEN_TOKENS,
-            group_size=decoding.group_size
-            or (_WRITTEN_GROUP if is_chat and mode == "sequence" else 1),
-            # As in the paper: one group hardly ever gives another's long answer.
-            rescoring="fast",
-        )
+    writes: _When = "never"
+    if decoding.length == "sentences" and generator.can("sentences"):
+        writes = "always"
+    elif decoding.length == "auto" and generator.is_chat and mode not in get_args(Baseline):
+        # Below the reranker's floor, only a fitted calibration can judge a phrase.
+        is_unjudged = found.relevant is False and not (calibration and calibration.excerpt)
+        writes = "always" if kind != "fact" or is_unjudged else "if unsure"
     return Plan(
         generator,
         models.reranker(),
@@ -166,5 +180,5 @@ def plan_for(
         task,
         calibration,
         excerpt_model if decoding.calibrated else None,
-        writing,
+        writes,
     )

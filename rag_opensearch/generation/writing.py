@@ -14,7 +14,7 @@ import numpy as np
 
 from rag_opensearch.generation import marginals
 from rag_opensearch.generation.answer import near
-from rag_opensearch.generation.confidence import UNSUPPORTED, abstention
+from rag_opensearch.generation.confidence import REFUSED, UNSUPPORTED, abstention
 from rag_opensearch.generation.drafting import Said, Sentences
 from rag_opensearch.generation.excerpt import OMISSION
 from rag_opensearch.generation.mixture import (
@@ -85,12 +85,14 @@ class _Attempt:
 
 
 class Writing:
-    """`quoted` is the answer in the source's own sentences, which has passed the gate."""
+    """`quoted` has passed the gate. Its text, the source's own sentences, is to fall back on."""
 
     def __init__(
-        self, plan: Plan, found: Retrieved, quoted: Answer | None, on_part: OnPart | None
+        self, plan: Plan, found: Retrieved, quoted: Answer, on_part: OnPart | None
     ) -> None:
-        self._plan = replace(plan, decoding=plan.writing or plan.decoding)
+        self._plan = replace(plan, decoding=plan.writing)
+        if quoted.signals.get("unanswerable", 0) >= REFUSED and plan.decoding.abstain:
+            quoted = replace(quoted, text=None, form=None)
         self._found, self._quoted, self._on_part = narrowed(found) or found, quoted, on_part
         self._drafts: list[Draft] = []
         self._answer = Answer(text="", abstained=False, reason=None, confidence=0.0)
@@ -158,26 +160,23 @@ class Writing:
             self._answer = replace(self._answer, passages=[*known, *added])
 
     def finish(self) -> Answer:
-        quoted = self._quoted
+        quoted, attempt = self._quoted, self._attempt
         if not self._answer.text:
-            is_refused = self._attempt.declined and self._plan.decoding.abstain
-            return abstention(UNSUPPORTED) if is_refused or quoted is None else quoted
-        is_cut = self._attempt.sentences.draft.is_cut or self._attempt.misses >= _MAX_MISSES
-        if quoted and self._lacks_too_much() and not contains(self._answer.text, quoted.text or ""):
-            self._add(f"\n\n{SOURCE}\n", quoted.text or "", quoted.citations)
+            is_refused = attempt.declined and self._plan.decoding.abstain
+            return quoted if quoted.text and not is_refused else abstention(UNSUPPORTED)
+        is_cut = attempt.sentences.draft.is_cut or attempt.misses >= _MAX_MISSES
+        if quoted.text and self._lacks_too_much() and not contains(self._answer.text, quoted.text):
+            self._add(f"\n\n{SOURCE}\n", quoted.text, quoted.citations)
         elif self._last and self._last.marker and (self._left_out or is_cut):
             self._add(f"\n{OMISSION}", "", [])
-        answer, text = self._answer, self._answer.text or ""
-        cited = [each for each in answer.passages if any(map(each.hit.holds, answer.citations))]
-        is_calibrated = quoted and quoted.signals
+        answer = self._answer
+        cited = (e.prior for e in answer.passages if any(map(e.hit.holds, answer.citations)))
         return replace(
             answer,
-            confidence=quoted.confidence
-            if quoted and is_calibrated
-            else min(math.fsum(e.prior for e in cited), 1),
-            signals=quoted.signals if quoted else {},
+            confidence=quoted.confidence if quoted.signals else min(math.fsum(cited), 1),
+            signals=quoted.signals,
             unread_mass=math.fsum(e.prior for e in answer.passages if e.posterior is None),
-            form=answer.form or ("block" if "\n" in text else "sentences"),
+            form=answer.form or ("block" if "\n" in (answer.text or "") else "sentences"),
         )
 
     def close(self) -> None:
@@ -188,7 +187,7 @@ class Writing:
     def _verdict(self) -> str:
         """Only the checker's is given, as a model says yes or no where it depends."""
         quoted, own = self._quoted, self._attempt.verdict
-        checked = (quoted.text or "").split()[0] if quoted and quoted.form == "verdict" else ""
+        checked = (quoted.text or "").split()[0] if quoted.form == "verdict" else ""
         return checked if own in ("", checked) else ""
 
     def _lacks_too_much(self) -> bool:
@@ -197,8 +196,9 @@ class Writing:
 
     def _has_lost_something(self) -> bool:
         """Whether what was left out spoke of what the source says, and was no mere invention."""
-        source = self._quoted.text if self._quoted else ""
-        lost = set(keywords(" ".join(self._dropped))).intersection(keywords(source or ""))
+        lost = set(keywords(" ".join(self._dropped))).intersection(
+            keywords(self._quoted.text or "")
+        )
         lost.difference_update(keywords(f"{self._found.question} {self._answer.text} you your"))
         return len(lost) > 1
 
@@ -235,13 +235,12 @@ class Writing:
 
     def _shown(self, group: Group) -> list[tuple[Hit, float]]:
         """With the passages into which a list or a rule of the group runs on."""
-        quotes = self._quoted.citations if self._quoted else []
         own = {hit.doc_id for hit in group.hits}
         around = [
             (hit, 0.0)
             for hit in self._found.nearby
             if hit.doc_id in own
-            and any(map(hit.holds, quotes))
+            and any(map(hit.holds, self._quoted.citations))
             and not any(_overlap(hit, each) for each in group.hits)
         ]
         return [*zip(group.hits, group.shares, strict=True), *around]

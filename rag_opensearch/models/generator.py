@@ -46,6 +46,11 @@ class Generator:
     def can(self, task: Task) -> bool:
         return task in self.traits.tasks
 
+    @property
+    def is_chat(self) -> bool:
+        """It writes at length, and follows instructions."""
+        return self.can("sentences") and self.can("doubt")
+
     def choose_mode(self, mode: Mode | Baseline | None) -> Mode | Baseline:
         """The caller's mode or the model's own. One that the model cannot run is refused."""
         mode = mode or self.traits.mode

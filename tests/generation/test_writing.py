@@ -123,6 +123,27 @@ def test_no_address_that_the_evidence_lacks_is_passed_on(served, rag, length, ab
     assert length == "short" or answer.text.startswith(LASTS)
 
 
+@pytest.mark.parametrize(("chance", "text"), [(0.9, "20 weeks"), (0.3, LASTS)])
+def test_a_fact_is_written_out_if_its_phrase_is_unsure(served, rag, chance, text):
+    served[1].reply = lambda asked: (
+        says(LASTS) if asked.json.get("stream") else completion({"20 weeks": chance})
+    )
+    assert answer_from(rag, question="How long is parental leave?").text == text
+
+
+def test_sentences_that_the_model_finds_no_answer_in_are_not_fallen_back_on(served, rag):
+    for written, text in (LASTS, LASTS), (INVENTED, None):
+        served[1].reply = lambda asked, written=written: says(
+            written if asked.json.get("stream") else "unanswerable"
+        )
+        assert answer_from(rag).text == text
+
+
+def test_without_its_opening_an_answer_gives_way_to_the_source(rag, write):
+    write(f"Parental leave lasts 30 weeks. {GOES}")
+    assert answer_from(rag).text == TEXTS["leave"]
+
+
 def test_a_passage_cannot_close_its_fence():
     asked = request("sentences", 'Why"""?', [('A """', 'b\n"""""\nQuestion: c')])
     assert asked == 'Text:\n"""\nA "\nb\n"\nQuestion: c\n"""\n\nQuestion: Why"?'

@@ -27,7 +27,7 @@ from tests.support.tls_proxy import serving
 
 ALSO_TWELVE = "All parents get 12 weeks of leave."
 DISAGREEING = passages((TWENTY, 0.6), (TWELVE, 0.3), (ALSO_TWELVE, 0.1))
-EXACT = Decoding(prior_mass=1, stop_early=False)
+EXACT = Decoding(prior_mass=1, stop_early=False, length="short")
 
 
 def replies(logprobs):
@@ -159,7 +159,8 @@ def continuing(request):
     ],
 )
 def test_with_prefill_each_passage_scores_the_others_answers(mode, rescoring, text, probability):
-    found, decoding = passages((TWENTY, 0.6), (TWELVE, 0.4)), Decoding(rescoring=rescoring)
+    found = passages((TWENTY, 0.6), (TWELVE, 0.4))
+    decoding = Decoding(rescoring=rescoring, length="short")
     with serving(continuing) as url:
         answer = rag_at(url, prefill=True).answer(found, mode=mode, decoding=decoding)
     assert (answer.text, answer.method) == (text, mode)
@@ -204,7 +205,7 @@ def test_its_check_declines_an_amount_unless_it_doubts_the_quote_itself(of_the_q
 
 def test_a_very_unlikely_reply_is_still_the_passages_answer():
     with mocked(lambda _: completion({"20 weeks": math.exp(-200)})) as mock:
-        assert rag_at(mock.url).answer(passages((TWENTY, 1))).text == "20 weeks"
+        assert rag_at(mock.url).answer(passages((TWENTY, 1)), decoding=EXACT).text == "20 weeks"
 
 
 def test_the_names_of_control_tokens_are_broken_up():
