@@ -59,6 +59,8 @@ _LIMITS: Final = (
     ),
 )
 _ONLY_UP_TO: Final = re.compile(r"\b(can|may) only(?=(?: \w+){1,4} up to\b)")
+_EXAMPLE: Final = re.compile(r"(?:for )?(?:example|instance)\b", re.IGNORECASE)
+_SUPPOSING: Final = re.compile(r"\b(?:examples?|instance|e\.g|such as|suppose|if)\b", re.IGNORECASE)
 _GRANTING: Final = re.compile(
     r"\b(?:may|can|allowed|permitted|eligible|entitled|qualif(?:y|ies))\b(?! ?not|['\u2019]t)", re.I
 )
@@ -66,7 +68,7 @@ _CLAUSE: Final = r"((?:[^,;.:()]|[,.](?=\d))*)"
 _CONDITION: Final = re.compile(
     r"(?<!even )(?<!see )(?<!check )(?<!ask )(?<!know )(?<!determine )(?<!as )"
     r"\b(?:if|unless|provided that|(?:as|so) long as|subject to|except|only (?:when|after|with)"
-    r"|after(?= \w+ (?:day|week|month|year)s?\b))\b"
+    r"|in the event(?! of)|after(?= \w+ (?:day|week|month|year)s?\b))\b"
     r"(?! (?:you(?:['\u2019]d| would)? (?:like|want|wish|prefer|need|choose)|needed|necessary"
     rf"|possible|applicable|any|so|desired)\b){_CLAUSE}",
     re.IGNORECASE,
@@ -131,6 +133,8 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
         return "words"
     if _changes_a_value(said, quoted, read):
         return "value"
+    if any(_takes_an_example(said, line) for line in window):
+        return "example"
     if _changes_a_name(said, read):
         return "name"
     if _flips(said, read) or _changes_lists(said, window[0]):
@@ -193,6 +197,21 @@ def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[
             elif any(is_like(value, each) and value.unit == each.unit for each in found):
                 other.append(score)
     return bool(own and other) and max(other) > max(own)
+
+
+def _takes_an_example(said: Statement, line: Line) -> bool:
+    """Whether a worked example's amounts are given as the asker's own, or as the rule."""
+    if not any(each and _EXAMPLE.match(each.text) for each in (line, line.lead_in)):
+        return False
+    if _SUPPOSING.search(f"{said.before} {said.text}"):
+        return False
+    asked, shown = _values(said.question), _values(line.text)
+    return any(
+        any(is_stated_by(value, each) for each in shown)
+        and not any(is_stated_by(value, each) for each in asked)
+        for value in _values(said.text)
+        if value.is_amount
+    )
 
 
 def _changes_a_name(said: Statement, read: Sequence[Line]) -> bool:

@@ -28,7 +28,7 @@ from rag_opensearch.values import values_in
 BORNE_OUT: Final = 0.6
 """On the train sets, 11 of the 12 amounts that `bears_out` put below this were wrong."""
 _EARLIER_SENTENCES: Final = 2
-_SURE: Final = 0.98
+SURE: Final = 0.98
 # Even a rule without conditions seldom says "always", but one with them is far below this.
 _UNCONDITIONAL: Final = 0.1
 # Inference models read "you may, if" as "you may", and do not look a case up in a list.
@@ -58,9 +58,9 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     labels = yield from judged(checker, statement, premise)
     if labels is None:
         return None
-    if may_deny and labels[REFUTES] >= _SURE:
+    if may_deny and labels[REFUTES] >= SURE:
         return False
-    if may_affirm and labels[SUPPORTS] >= _SURE:
+    if may_affirm and labels[SUPPORTS] >= SURE:
         always = yield from judged(checker, f"{statement[:-1]}, no matter what.", premise)
         if always is not None and always[SUPPORTS] >= _UNCONDITIONAL:
             return True

@@ -25,7 +25,7 @@ from rag_opensearch.generation.evidence import (
     windows,
 )
 from rag_opensearch.generation.forms import kind_of
-from rag_opensearch.generation.statements import BORNE_OUT
+from rag_opensearch.generation.statements import BORNE_OUT, SURE
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker
@@ -47,7 +47,7 @@ _SOURCE: Final = (
 # No source has these words, and they state nothing.
 _FRAMING: Final = re.compile(
     rf"""^(?:(?:also|additionally|however|furthermore|moreover|therefore|finally|lastly|overall
-        |then|next|first(?:ly)?|second(?:ly)?|so|thus|for[ ](?:example|instance)|specifically
+        |then|next|first(?:ly)?|second(?:ly)?|so|thus|specifically
         |in[ ](?:addition|summary|short|fact|contrast)|on[ ]the[ ]other[ ]hand),[ ]
       | (?:according[ ]to|based[ ]on)[ ]{_SOURCE.replace(" ", "[ ]")},[ ]
       | {_SOURCE.replace(" ", "[ ]")}[ ](?:says?|states?|mentions?)[ ]that[ ]
@@ -56,8 +56,8 @@ _FRAMING: Final = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ANNOUNCING: Final = re.compile(
-    r"\b(?:(?:(?:need|have) to )?(?:(?:follow|take) (?:these|the following) steps|do the following)"
-    r"|here(?: are the steps| is how|'s how)|the steps are as follows)\b",
+    r"\b(?:(?:(?:need|have) to )?(?:follow(?:ing)?|take) (?:these|the following) steps"
+    r"|do the following|here(?: are the steps| is how|'s how)|the steps are as follows)\b",
     re.IGNORECASE,
 )
 _PRONOUN: Final = re.compile(r"(?:it(?! is \w+ (?:that|to [a-z]))|they|he|she)(?= )", re.IGNORECASE)
@@ -85,6 +85,8 @@ def supported(
     text = text[verdict.end() :] if verdict else text
     turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
     statement = Statement(_FRAMING.sub("", text), in_words(question), in_words(before))
+    if not statement.terms:
+        return []
     lines = lines_of(statement.text, [passages[z] for z in turns])
     found = yield from _supporting(checker, statement, text, lines)
     if found and verdict and not (yield from _agrees(checker, verdict[1], statement, found)):
@@ -108,12 +110,16 @@ def _supporting(
                 return window
     if checker is None:
         return []
+    # "You can keep them", to "Can I keep them?", is a yes. It must be sure, and from one place.
+    is_verdict = bool(affirmed(said.question)) and said.terms <= terms(f"{said.question} allowed")
     tried: list[list[Line]] = []
     for window in windows(claim, lines):
         read = completed(window)
         if read in tried or objection(said, window, read):
             continue
-        if (yield from _follows(checker, claim, read)):
+        if is_verdict and len(quotes(sorted(window, key=lambda line: line.order))) > 1:
+            continue
+        if (yield from _follows(checker, claim, read, SURE if is_verdict else _SUPPORTED)):
             return read
         tried.append(read)
         if len(tried) == _MOST_CHECKS:
@@ -121,11 +127,11 @@ def _supporting(
     return []
 
 
-def _follows(checker: Checker, claim: str, read: Sequence[Line]) -> Steps[bool]:
+def _follows(checker: Checker, claim: str, read: Sequence[Line], least: float) -> Steps[bool]:
     context, text = premise(read)
     claim = at_the_limits(claim, text)
     labels = yield from judged(checker, claim, (context, text))
-    if labels is None or labels[SUPPORTS] < _SUPPORTED:
+    if labels is None or labels[SUPPORTS] < least:
         return False
     # A bonus of 9,000 is earned too, but it is not what one earns.
     sums = [each for each in values_in(claim) if each.is_money and not each.reach]

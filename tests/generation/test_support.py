@@ -113,6 +113,7 @@ def test_a_sentence_in_other_words_is_cited_to_the_least_that_supports_it(
         ("Staff may take a sabbatical.", SABBATICAL),
         ("You may book business class for your flight.", FLIGHT),
         ("You can work from another country.", ABROAD),
+        ("Change your time to 2 hours.", "For example:\n\n1. Change your time to 2 hours."),
         ("Staff get a laptop.", "Staff get a laptop after 6 months."),
         ("Staff can join the pension plan.", "Full-time staff can join the pension plan."),
         ("Taxis are repaid.", "Taxis are repaid. This applies only after 10 pm."),
