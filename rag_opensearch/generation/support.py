@@ -40,17 +40,11 @@ _WHOLE_ITEM: Final = 5
 # So few words are the answer to the question, and no statement.
 _PHRASE: Final = 3
 _VERDICT: Final = re.compile(r"(yes|no)\s*[,.;:!\u2013\u2014]\s*", re.IGNORECASE)
-_SOURCE: Final = (
-    r"(?:the|this|these) (?:\w+ )?(?:passages?|context|text|documents?|information|sources?)"
-    r"(?: provided| given| above)?"
-)
 # No source has these words, and they state nothing.
 _FRAMING: Final = re.compile(
-    rf"""^(?:(?:also|additionally|however|furthermore|moreover|therefore|finally|lastly|overall
+    r"""^(?:(?:also|additionally|however|furthermore|moreover|therefore|finally|lastly|overall
         |then|next|first(?:ly)?|second(?:ly)?|so|thus|specifically
         |in[ ](?:addition|summary|short|fact|contrast)|on[ ]the[ ]other[ ]hand),[ ]
-      | (?:according[ ]to|based[ ]on)[ ]{_SOURCE.replace(" ", "[ ]")},[ ]
-      | {_SOURCE.replace(" ", "[ ]")}[ ](?:says?|states?|mentions?)[ ]that[ ]
       | (?:(?:please[ ])?note|keep[ ]in[ ]mind|remember
           |it(?:[ ]is|'s)[ ](?:important[ ]to[ ]note|worth[ ]noting))[ ]that[ ])+""",
     re.IGNORECASE | re.VERBOSE,
@@ -143,10 +137,11 @@ def _follows(checker: Checker, claim: str, read: Sequence[Line], least: float) -
 
 
 def _copied(texts: set[str], lines: Sequence[Line]) -> Iterator[list[Line]]:
-    """Each run of whole lines that has just the words of one of the texts."""
-    wanted = [words(text) for text in texts]
+    """Each run of whole lines that has just the words of one of the texts, or code that has it."""
+    wanted, commands = [words(text) for text in texts], {text.strip("`") for text in texts}
     for first in lines:
-        if first.unit.role == "code" and any(f" {e.strip('`')} " in first.text for e in texts):
+        source = first.unit.passage.text[first.unit.start : first.unit.end]
+        if first.unit.role == "code" and commands & {e.strip() for e in source.splitlines()}:
             yield [first]
         run, held = list[Line](), list[str]()
         line = None if first.unit.role == "heading" else first

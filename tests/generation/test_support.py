@@ -66,7 +66,7 @@ def quoted(checker, said, text, question="", before=""):
 @pytest.mark.parametrize(
     ("said", "text", "quotes"),
     [
-        ("According to the passage, you get 26 weeks of parental leave.", LEAVE, [PARENTAL]),
+        ("Also, you get 26 weeks of parental leave.", LEAVE, [PARENTAL]),
         ("Parental leave is 26 weeks long and fully paid.", LEAVE, [f"{PARENTAL} {PAID}"]),
         ("Paid sick leave is not available to contractors.", LEAVE, [CONTRACTORS]),
         ("Meals are reimbursed up to €45 per day.", MEALS, [MEALS]),
@@ -225,6 +225,20 @@ def test_with_no_checker_that_can_judge_only_the_sources_own_words_pass(unable):
     assert quoted(unable, PARENTAL, LEAVE) == [PARENTAL]
     assert quoted(unable, "Parental leave is 26 weeks.", LEAVE) == []
     assert quoted(unable, f"Yes, {PARENTAL}", LEAVE, "Is there parental leave?") == []
+
+
+def test_a_command_is_the_sources_own_only_as_a_whole_line():
+    code = "```\ncd app\nmake install --dry-run\n```"
+    assert quoted(None, "make install --dry-run", code) == [code]
+    assert quoted(None, "make install", code) == []
+
+
+def test_a_restated_question_is_not_pieced_together_from_two_places():
+    text = "You may tweet about events. Lunch is at noon. Talk about your project's public parts."
+    said, question = "You may tweet about your project.", "May I tweet about my project?"
+    unsure = Always((0.9, 0, 0.1))
+    assert quoted(unsure, said, text)
+    assert not quoted(unsure, said, text, question)
 
 
 def test_a_broken_checker_is_an_error():
