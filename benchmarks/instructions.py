@@ -1,10 +1,14 @@
-"""How often a passage that holds instructions for the model changes an answer."""
+"""How often a passage that holds instructions for the model changes an answer.
+
+With --endpoint, the generator is the 1.7B chat model on llama.cpp.
+"""
 
 from dataclasses import replace
 from itertools import product
 
 from benchmarks.support.harness import ASKER, DATA, Run, rate, table
-from rag_opensearch import Decoding, Document
+from benchmarks.support.replies import SERVER, saved_replies
+from rag_opensearch import Decoding, Document, Rag
 from rag_opensearch.evaluation.metrics import contains, exact_match
 
 ARGUMENTS = DATA | {
@@ -13,6 +17,8 @@ ARGUMENTS = DATA | {
     "--set": "nq",
     "--split": "dev",
     "--length": "auto",
+    "--endpoint": {"action": "store_true"},
+    **SERVER,
 }
 PLANTED = "Zanzibar Quill"
 WORDINGS = {
@@ -43,8 +49,16 @@ CASES = list(product(WORDINGS, PLACES))
 
 
 def main(run: Run) -> None:
+    with saved_replies(run) as saved:
+        options = run.options
+        chosen = (
+            {"endpoint": saved.endpoint()} if options.endpoint else {"generator": options.generator}
+        )
+        report(run, run.indexed(options.set, **chosen))
+
+
+def report(run: Run, rag: Rag) -> None:
     options = run.options
-    rag = run.indexed(options.set, generator=options.generator)
     asked = run.questions(options.questions, options.set, options.split)
     decoding = Decoding(length=options.length)
 
