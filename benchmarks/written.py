@@ -18,7 +18,7 @@ from rag_opensearch import Decoding, Rag
 from rag_opensearch.evaluation import Question
 from rag_opensearch.evaluation.metrics import paired_difference
 from rag_opensearch.evaluation.needs import is_useful
-from rag_opensearch.generation import writing
+from rag_opensearch.generation import attempt
 from rag_opensearch.generation.forms import kind_of
 from rag_opensearch.generation.support import supported
 from rag_opensearch.text import without_markup
@@ -67,7 +67,7 @@ def ours(rag: Rag, saved: Saved, decoding: Decoding, question: Question) -> Give
         checks.append((bool(quotes), time.perf_counter() - began))
         return quotes
 
-    with patch.object(writing, "supported", timed):
+    with patch.object(attempt, "supported", timed):
         found = rag.retrieve(question.text, ASKER)
         answer = rag.answer(found, decoding=decoding, on_search=searches.append)
     kept, seconds = (sum(each[part] for each in checks) for part in (0, 1))

@@ -29,6 +29,10 @@ _DECLINES: Final = re.compile(
     rf"|I can.t|{_OUR_TEXTS} do(?:es)? ?n.t (?:say|mention|provide|contain|specify|have|answer)))",
     re.IGNORECASE,
 )
+_QUALIFIES: Final = re.compile(
+    r"^(?:however|but|note)\b|\b(?:only|must|needs?|requir\w+|unless|except|qualify|eligible)\b",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,11 @@ class Said:
         return _DECLINES.match(self.text) is not None
 
     @property
+    def qualifies(self) -> bool:
+        """Whether it may take back a part of what came before."""
+        return _QUALIFIES.search(self.text) is not None
+
+    @property
     def leads_in(self) -> bool:
         return self.text.endswith(":")
 
@@ -56,6 +65,7 @@ class Said:
 class Sentences:
     def __init__(self, draft: Draft) -> None:
         self.draft, self._done = draft, 0
+        self._peeked: Said | None = None
 
     @property
     def likelihood(self) -> float:
@@ -64,8 +74,15 @@ class Sentences:
         known = self.draft.log_probabilities[: len(self.draft.text[: self._done].split())]
         return math.exp(math.fsum(known) / max(len(known), 1))
 
+    def peek(self) -> Steps[Said | None]:
+        self._peeked = yield from self.next()
+        return self._peeked
+
     def next(self) -> Steps[Said | None]:
         """None at the end. What the limit on tokens cut short is left out."""
+        if peeked := self._peeked:
+            self._peeked = None
+            return peeked
         while True:
             rest = self.draft.text[self._done :]
             if (end := _first_end(rest)) is None:

@@ -2,17 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Final
 
 from rag_opensearch.generation.agreement import Statement, at_the_limits, objection
 from rag_opensearch.generation.checking import (
-    REFUTES,
     SUPPORTS,
-    are_comparable,
     judged,
-    values_allow,
 )
 from rag_opensearch.generation.evidence import (
     Line,
@@ -75,17 +71,12 @@ def supported(
     `before` is the answer so far. The `hinted` passages are preferred among equals.
     """
     text = in_words(" ".join(without_markup(said).split()))
-    verdict = _VERDICT.match(text)
-    text = text[verdict.end() :] if verdict else text
     turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
     statement = Statement(_FRAMING.sub("", text), in_words(question), in_words(before))
     if not statement.terms:
         return []
     lines = lines_of(statement.text, [passages[z] for z in turns])
-    found = yield from _supporting(checker, statement, text, lines)
-    if found and verdict and not (yield from _agrees(checker, verdict[1], statement, found)):
-        return []
-    return quotes(found)
+    return quotes((yield from _supporting(checker, statement, text, lines)))
 
 
 def _supporting(
@@ -175,19 +166,3 @@ def _announced(text: str) -> str:
     if not (text.endswith(":") and _ANNOUNCING.search(text)) or is_negated(text):
         return ""
     return _ANNOUNCING.sub("", text)
-
-
-def _agrees(
-    checker: Checker | None, verdict: str, said: Statement, read: Sequence[Line]
-) -> Steps[bool]:
-    """Whether the yes or no follows from the quotes and the sentence that they support."""
-    if not (reworded := affirmed(said.question)):
-        return False
-    told, statement = reworded
-    context, text = premise(read)
-    evidence, side = replace(read[0].unit.passage, text=text), int(verdict.lower() == "no")
-    if not are_comparable("", statement, evidence) or not values_allow(statement, evidence)[side]:
-        return False
-    statement = at_the_limits(statement, text)
-    labels = yield from judged(checker, statement, (context, f"{text} {said.text} {told}"))
-    return labels is not None and bool(labels[REFUTES if side else SUPPORTS] >= _SUPPORTED)

@@ -5,17 +5,17 @@ the likeliest goes on. That is RAG-Sequence's fast decoding, up to the first ful
 """
 
 import math
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
 
 from rag_opensearch.generation import marginals
 from rag_opensearch.generation.answer import near
+from rag_opensearch.generation.attempt import Attempt, Checked
 from rag_opensearch.generation.confidence import REFUSED, UNSUPPORTED, abstention
-from rag_opensearch.generation.drafting import Said, Sentences
+from rag_opensearch.generation.drafting import Said
 from rag_opensearch.generation.excerpt import OMISSION
 from rag_opensearch.generation.mixture import (
     Group,
@@ -23,17 +23,14 @@ from rag_opensearch.generation.mixture import (
     as_read,
     groups_of,
     kept_prior,
-    without_foreign_links,
 )
 from rag_opensearch.generation.plan import Plan
-from rag_opensearch.generation.support import supported
-from rag_opensearch.generation.wording import addressed
 from rag_opensearch.models.batching import Steps, together
 from rag_opensearch.models.drafts import Draft, WholeDraft
 from rag_opensearch.models.prompts import continued
 from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.planted import without_orders
-from rag_opensearch.text import contains, keywords, words
+from rag_opensearch.text import contains, keywords
 from rag_opensearch.types import (
     Answer,
     AnswerPart,
@@ -50,38 +47,6 @@ SOURCE: Final = "From the source:"
 # What a group keeps of its weight if its opening has no support. It may still go on well.
 _UNSUPPORTED: Final = 0.1
 _NEW_PASSAGES: Final = 2
-# A model that has lost the thread, or repeats itself, seldom finds it again.
-_MAX_MISSES: Final = 3
-_MIN_WORDS: Final = 3
-_FOLLOWS_ON: Final = re.compile(
-    r"(?:This|That|These|Those|It|They|He|She|Otherwise|If (?:so|not))\b"
-)
-_VERDICT: Final = re.compile(r"(Yes|No)(?:[,.;:!]| ?[\u2013\u2014]| -|$) ?", re.IGNORECASE)
-# An item with fewer words means nothing without the line that it stands under.
-_WHOLE_ITEM: Final = 5
-
-
-@dataclass(frozen=True)
-class _Checked:
-    said: Said
-    quotes: list[Citation]
-    lead: "_Checked | None" = None
-    """The line that introduces it, if that is to be shown now."""
-
-
-@dataclass(eq=False)
-class _Attempt:
-    """One reply, and the passages that it is written from."""
-
-    sentences: Sentences
-    passages: list[tuple[Hit, float]]
-    ahead: _Checked | None = None
-    lead: Said | None = None
-    """A line that introduces the next sentences, and is not shown yet."""
-    verdict: str = ""
-    declined: bool = False
-    misses: int = 0
-    """In a row."""
 
 
 class Writing:
@@ -96,11 +61,11 @@ class Writing:
         self._found, self._quoted, self._on_part = narrowed(found) or found, quoted, on_part
         self._drafts: list[Draft] = []
         self._answer = Answer(text="", abstained=False, reason=None, confidence=0.0)
-        self._attempt = _Attempt(Sentences(WholeDraft("", False)), [])
+        self._attempt = Attempt(plan, found.question, WholeDraft("", False), [])
         self._drafted: list[Span] = []
         self._last: Said | None = None
         self._left_out: Said | None = None
-        self._dropped: list[str] = []
+        self._dropped: list[Said] = []
 
     def begin(self) -> Steps[None]:
         plan, found = self._plan, self._found
@@ -110,7 +75,7 @@ class Writing:
         winner, *_ = yield from mixture.decode(plan.decoding)
         passages, self._drafted = mixture.weighed(winner), mixture.spans(winner)
         draft = WholeDraft(mixture.text(winner), not mixture.conditionals[0].is_whole(winner.reply))
-        self._attempt = _Attempt(Sentences(draft), mixture.usable(passages))
+        self._attempt = Attempt(plan, found.question, draft, mixture.usable(passages))
         self._answer = replace(
             self._answer, passages=passages, probability=winner.probability, method=mixture.method
         )
@@ -121,10 +86,10 @@ class Writing:
         is_opening = self._dropped and not self._answer.text
         if is_opening and (self._plan.kind == "yes-no" or self._has_lost_something()):
             return None
-        while checked := (yield from self._next(self._attempt)):
+        while checked := (yield from self._attempt.next(self._answer.text or "")):
             if not checked.quotes and self._plan.decoding.abstain:
                 self._left_out = checked.said
-                self._dropped.append(checked.said.text)
+                self._dropped.append(checked.said)
                 return checked.said.text
             self._show(checked)
         return None
@@ -140,13 +105,13 @@ class Writing:
         """
         question, old = self._found.question, self._attempt
         usable = narrowed(replace(more, question=question)) if more.relevant is not False else None
-        hits = without_orders(question, usable.hits[:_NEW_PASSAGES] if usable else [])
+        hits = without_orders(question, near(usable)[:_NEW_PASSAGES] if usable else [])
         if not (new := [h for h in hits if not any(_overlap(h, e) for e, _ in old.passages)]):
             return
         cited = [e for e in old.passages if any(map(e[0].holds, self._answer.citations))]
         attempt = self._start([*(cited or old.passages[:1]), *((hit, 0.0) for hit in new)])
-        attempt.ahead = yield from self._next(attempt)
-        is_better = bool(attempt.ahead and attempt.ahead.quotes)
+        opening = yield from attempt.opening(self._answer.text or "")
+        is_better = bool(opening and opening.quotes)
         (old if is_better else attempt).sentences.draft.close()
         if is_better:
             self._attempt, self._left_out = attempt, None
@@ -164,10 +129,9 @@ class Writing:
         if not self._answer.text:
             is_refused = attempt.declined and self._plan.decoding.abstain
             return quoted if quoted.text and not is_refused else abstention(UNSUPPORTED)
-        is_cut = attempt.sentences.draft.is_cut or attempt.misses >= _MAX_MISSES
         if quoted.text and self._lacks_too_much() and not contains(self._answer.text, quoted.text):
             self._add(f"\n\n{SOURCE}\n", quoted.text, quoted.citations)
-        elif self._last and self._last.marker and (self._left_out or is_cut):
+        elif self._last and self._last.marker and (self._left_out or attempt.is_cut):
             self._add(f"\n{OMISSION}", "", [])
         answer = self._answer
         cited = (e.prior for e in answer.passages if any(map(e.hit.holds, answer.citations)))
@@ -192,13 +156,13 @@ class Writing:
 
     def _lacks_too_much(self) -> bool:
         dropped, kept = len(self._dropped), len(self._answer.sentences)
-        return dropped > kept or (2 * dropped >= kept and self._has_lost_something())
+        matters = 2 * dropped >= kept or any(each.qualifies for each in self._dropped)
+        return dropped > kept or (matters and self._has_lost_something())
 
     def _has_lost_something(self) -> bool:
         """Whether what was left out spoke of what the source says, and was no mere invention."""
-        lost = set(keywords(" ".join(self._dropped))).intersection(
-            keywords(self._quoted.text or "")
-        )
+        lost = {word for each in self._dropped for word in keywords(each.text)}
+        lost.intersection_update(keywords(self._quoted.text or ""))
         lost.difference_update(keywords(f"{self._found.question} {self._answer.text} you your"))
         return len(lost) > 1
 
@@ -207,7 +171,7 @@ class Writing:
         pairs, nearest = [*zip(found.hits, found.log_prior, strict=True)], near(found) or found.hits
         groups = groups_of([e for e in pairs if e[0] in nearest], decoding.group_size or 1)
         prior = kept_prior(np.array([group.log_prior for group in groups]), decoding)
-        attempts, weights = list[_Attempt](), np.zeros(0)
+        attempts, weights = list[Attempt](), np.zeros(0)
         count = marginals.passages_to_read(prior, 0.0) if decoding.stop_early else len(prior)
         while count:
             wave = [self._start(self._shown(group)) for group in groups[len(attempts) :][:count]]
@@ -245,76 +209,21 @@ class Writing:
         ]
         return [*zip(group.hits, group.shares, strict=True), *around]
 
-    def _start(self, passages: list[tuple[Hit, float]]) -> _Attempt:
+    def _start(self, passages: list[tuple[Hit, float]]) -> Attempt:
         plan, question = self._plan, self._found.question
         if self._answer.text:
             question = continued(question, self._answer.text)
         shown = as_read(self._found, [hit for hit, _ in passages])
         self._drafts.append(plan.generator.draft(question, shown, plan.decoding))
-        return _Attempt(Sentences(self._drafts[-1]), passages)
+        return Attempt(plan, self._found.question, self._drafts[-1], passages)
 
-    def _opening(self, attempt: _Attempt) -> Steps[float]:
+    def _opening(self, attempt: Attempt) -> Steps[float]:
         """p(opening | x, group), as far as the model and the checker tell it."""
-        attempt.ahead = yield from self._next(attempt)
-        if attempt.ahead is None:
+        if (opening := (yield from attempt.opening(""))) is None:
             return 0.0
-        return attempt.sentences.likelihood * (1 if attempt.ahead.quotes else _UNSUPPORTED)
+        return attempt.sentences.likelihood * (1 if opening.quotes else _UNSUPPORTED)
 
-    def _next(self, attempt: _Attempt) -> Steps[_Checked | None]:
-        """The next sentence that says something new."""
-        if ahead := attempt.ahead:
-            attempt.ahead = None
-            return ahead
-        text, abstain = self._answer.text or "", self._plan.decoding.abstain
-        asked = {*keywords(f"{self._found.question} {addressed(self._found.question)} not no")}
-        while attempt.misses < _MAX_MISSES and (said := (yield from attempt.sentences.next())):
-            if abstain and (found := _VERDICT.match(said.text)):
-                attempt.verdict, rest = f"{found[1].title()}.", said.text[found.end() :]
-                said = replace(said, text=rest[:1].upper() + rest[1:])
-            if said.declines and not said.start:
-                attempt.declined = True
-                break
-            is_short = len(words(said.text)) < _MIN_WORDS and not (said.marker or attempt.lead)
-            # A yes-or-no question said back is a verdict too, and would lose the rule's conditions.
-            is_echo = self._plan.kind == "yes-no" and asked.issuperset(keywords(said.text))
-            if said.leads_in:
-                attempt.lead = said
-            elif contains(text, said.text) and not attempt.lead:
-                attempt.misses += 1
-            elif abstain and is_echo and not (is_short or text):
-                break
-            elif said.text and not said.declines and not (abstain and (is_short or is_echo)):
-                checked = yield from self._checked(said, attempt)
-                attempt.misses = 0 if checked.quotes or not abstain else attempt.misses + 1
-                return checked
-        return None
-
-    def _checked(self, said: Said, attempt: _Attempt) -> Steps[_Checked]:
-        plan, text, lead = self._plan, self._answer.text or "", attempt.lead
-        evidence = [hit for hit, _ in attempt.passages]
-
-        def check(said: Said, claim: str, before: str) -> Steps[_Checked]:
-            if (linkless := without_foreign_links(said.text, evidence)) != said.text:
-                return _Checked(replace(said, text=linkless), [])
-            given = self._found.question, claim, attempt.passages, before, said.hinted
-            return _Checked(said, (yield from supported(plan.checker, *given)))
-
-        # What points back to a sentence that was left out would seem to point to another.
-        if self._left_out and attempt is self._attempt and _FOLLOWS_ON.match(said.text):
-            return _Checked(said, [])
-        checked = yield from check(said, said.text, f"{text}\n{lead.text}" if lead else text)
-        if lead is None or (plan.decoding.abstain and not checked.quotes):
-            return checked
-        if not (above := (yield from check(lead, lead.text, text))).quotes:
-            above = yield from check(lead, f"{lead.text} {said.text}", text)
-        if above.quotes or not plan.decoding.abstain:
-            attempt.lead = None
-            return replace(checked, lead=above)
-        is_whole = len(words(said.text)) >= _WHOLE_ITEM
-        attempt.lead = None if is_whole else lead
-        return checked if is_whole else _Checked(said, [])
-
-    def _show(self, checked: _Checked) -> None:
+    def _show(self, checked: Checked) -> None:
         if checked.lead:
             self._show(checked.lead)
         said, last, gap = checked.said, self._last, self._left_out

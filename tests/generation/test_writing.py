@@ -144,6 +144,14 @@ def test_without_its_opening_an_answer_gives_way_to_the_source(rag, write):
     assert answer_from(rag).text == TEXTS["leave"]
 
 
+def test_a_rule_is_shown_with_its_condition_or_not_at_all(rag, write):
+    rule = "Staff may take a sabbatical. Ten years of service are required first."
+    both = "Staff can take a sabbatical. However, ten years of service are required first."
+    for reply, text in (both, both), ("Staff can take a sabbatical.", rule):
+        write(reply)
+        assert answer_from(rag, (rule, 1), question="How do sabbaticals work?").text == text
+
+
 def test_a_passage_cannot_close_its_fence():
     asked = request("sentences", 'Why"""?', [('A """', 'b\n"""""\nQuestion: c')])
     assert asked == 'Text:\n"""\nA "\nb\n"\nQuestion: c\n"""\n\nQuestion: Why"?'
