@@ -105,7 +105,7 @@ def _shipped(generator: str, reranker: str, *rows: tuple[float, ...]) -> Calibra
 
 
 # Fitted on train splits by `python -m benchmarks abstention DATA --fit 1`, for each profile
-# and for one extractive reader.
+# and for one extractive reader and one chat model.
 _ENGLISH: Final = "cross-encoder/ms-marco-MiniLM-L6-v2"
 DEFAULT_CALIBRATION: Final = _shipped(
     "google/flan-t5-base",
@@ -142,5 +142,12 @@ SHIPPED: Final = (
         (0.05, 0.12, 1.21, 0.67, 0.27, -1.81, 0.42, 0.35, 0.05),
         (-0.05, 0.19, 0.42, 0.12, 0.21, -2.14, 1.08, 0.34, 0.41),
         (0.45, 0.25, 0.36, 0.0, 0.09, 0.0, 0.6, 0.11, 0.32),
+    ),
+    _shipped(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        _ENGLISH,
+        (-2.04, 0.04, 1.12, -0.36, -0.09, -2.36, 0.61, 0.46, 0.05),
+        (-2.08, 0.09, 0.69, -0.94, -0.1, -3.02, 1.67, 0.57, 0.37),
+        (0.21, 0.23, 0.32, 0.0, -0.11, 0.0, 1.42, -0.04, 0.29),
     ),
 )
