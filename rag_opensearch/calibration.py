@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Final
 
 from rag_opensearch.errors import IncompatibleIndexError
@@ -114,6 +114,13 @@ DEFAULT_CALIBRATION: Final = _shipped(
     (-1.75, 0.17, 0.78, -0.43, -0.36, -1.85, 0.89, 0.34, 0.41),
     (0.28, 0.21, 0.3, 0.0, -0.69, 0.0, 0.77, 0.09, 0.36),
 )
+_SMOLLM: Final = _shipped(
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    _ENGLISH,
+    (-2.04, 0.04, 1.12, -0.36, -0.09, -2.36, 0.61, 0.46, 0.05),
+    (-2.08, 0.09, 0.69, -0.94, -0.1, -3.02, 1.67, 0.57, 0.37),
+    (0.21, 0.23, 0.32, 0.0, -0.11, 0.0, 1.42, -0.04, 0.29),
+)
 SHIPPED: Final = (
     DEFAULT_CALIBRATION,
     _shipped(
@@ -143,11 +150,6 @@ SHIPPED: Final = (
         (-0.05, 0.19, 0.42, 0.12, 0.21, -2.14, 1.08, 0.34, 0.41),
         (0.45, 0.25, 0.36, 0.0, 0.09, 0.0, 0.6, 0.11, 0.32),
     ),
-    _shipped(
-        "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-        _ENGLISH,
-        (-2.04, 0.04, 1.12, -0.36, -0.09, -2.36, 0.61, 0.46, 0.05),
-        (-2.08, 0.09, 0.69, -0.94, -0.1, -3.02, 1.67, 0.57, 0.37),
-        (0.21, 0.23, 0.32, 0.0, -0.11, 0.0, 1.42, -0.04, 0.29),
-    ),
+    _SMOLLM,
+    replace(_SMOLLM, generator=f"{_SMOLLM.generator} at an endpoint"),
 )

@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import onnxruntime
 import pytest
 
-from rag_opensearch import Rag, RagError
+from rag_opensearch import Endpoint, Rag, RagError
+from rag_opensearch.calibration import SHIPPED
 from rag_opensearch.models import folders
 from rag_opensearch.models.manifest import MANIFEST, read_manifest
 from rag_opensearch.models.onnx import runtime
 from rag_opensearch.models.onnx.encoders import OnnxReranker
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
+from rag_opensearch.models.registry import Models
 from rag_opensearch.settings import PROFILES
 from rag_opensearch.types import UNKNOWN_TEXT
 from tests.support import checkpoints
@@ -199,3 +202,13 @@ def test_a_question_that_leaves_no_room_is_refused(generator):
 def test_a_letter_that_the_vocabulary_lacks_is_marked_not_dropped(generator):
     tokens = tuple(generator.tokenizer.pieces("Maria Skłodowska of ł town").ids)
     assert generator.text(tokens) == f"Maria Sk{UNKNOWN_TEXT}odowska of {UNKNOWN_TEXT} town"
+
+
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_a_chat_models_calibration_serves_its_endpoint_unless_that_votes(logprobs):
+    name = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        endpoint = Endpoint(f"http://127.0.0.1:{server.getsockname()[1]}", name, logprobs=logprobs)
+        served = Models(Runtime(), None, None, endpoint).generator().name
+    weights = {each.generator: each.weights for each in SHIPPED}
+    assert weights.get(served) == (weights[name] if logprobs else None)
