@@ -159,7 +159,7 @@ def without_foreign_addresses(text: str, evidence: str) -> str:
         if not _ADDRESS.search(word := found[0].strip()):
             return found[0]
         address = re.escape(word.lstrip("(\"'`*").rstrip(".,;:!?)\"'`*"))
-        is_held = re.search(rf"(?<![\w.@-]){address}(?![\w-]|\.\w)", evidence, re.IGNORECASE)
+        is_held = re.search(rf"(?<![\w.@-]){address}(?![\w-]|[./?#]\w)", evidence, re.IGNORECASE)
         return found[0] if is_held else ""
 
     return re.sub(r"[ ]?\S+", kept, text)

@@ -18,6 +18,10 @@ from rag_opensearch.values import Value, is_like, is_within, settled, values_in
 # The quotes must have this share of the statement's terms, and of each longer clause's.
 _SHARED: Final = 0.6
 _SHARED_BY_CLAUSE: Final = 0.3
+_ENGLISH: Final = re.compile(
+    r"\b(?:the|you|your|is|are|of|to|and|for|can|must|with|be|how|what|my|does)\b", re.IGNORECASE
+)
+_PERIODS: Final = ("second", "minute", "hour", "day", "week", "month", "year")
 _CLAUSE_END: Final = re.compile(
     r"[,;:]\s|(?<!\d)\s[-\u2013\u2014]\s|[()]|[.!?]\s"
     r"|\s(?=(?:and|but|or|while|whereas|because|since|so|which|although)\s)"
@@ -35,6 +39,7 @@ _DENYING: Final = re.compile(
     r"|(?:un|non-?|dis|in|im)\w+(?:[ai]ble|ed|ary|id|ent|ect|ly))\b|n['\u2019]t\b",
     re.IGNORECASE,
 )
+_EXCLUDING: Final = re.compile(r"\b(?:exclu[ds]|prohibit|forbid|banned|ineligible)", re.IGNORECASE)
 _DENIED: Final = re.compile(
     r"(?:\b(?:not|never|cannot|no)|n['\u2019]t) (?!only\b|just\b)((?:\w+ ?){1,3})", re.IGNORECASE
 )
@@ -87,6 +92,7 @@ _QUALIFICATION: Final = re.compile(
 # A next sentence that takes back a part of the rule.
 _PREREQUISITE: Final = re.compile(
     r"\b(?:(?:required|needed|approved) (?:first|beforehand)|(?:must|need to|have to) first)\b"
+    r"|\b(?:needs?|must|requir\w+)\b.{0,80}\b(?:first|beforehand|approval|permission)\b"
     r"|^(?:but|however)\b.*\b(?:only|must|requir\w+)\b|^to (?:qualify|be eligible|do so)\b"
     r"|^(?:this|that|it|doing so) (?:requires|needs|is only|is subject to)\b",
     re.IGNORECASE,
@@ -104,6 +110,8 @@ class Statement:
     question: str
     before: str
     """The answer so far."""
+    lines: Sequence[Line] = ()
+    """All that it was written from."""
 
     @cached_property
     def terms(self) -> set[str]:
@@ -137,8 +145,12 @@ def objection(said: Statement, window: Sequence[Line], read: Sequence[Line]) -> 
         return "example"
     if _changes_a_name(said, read):
         return "name"
-    if _flips(said, read) or _changes_lists(said, window[0]):
+    if any(_is_another_case(said, line) for line in window) or _loses_its_case(said, window[0]):
+        return "case"
+    if _flips(said, read) or any(_changes_lists(said, line) for line in window):
         return "negation"
+    if _joins_otherwise(said.text, quoted):
+        return "condition"
     if _hardens(said.text, quoted):
         return "modal"
     if any(_drops_a_limit(said, line) for line in window):
@@ -161,6 +173,8 @@ def at_the_limits(text: str, quoted: str) -> str:
 def _adds_words(said: Statement, held: set[str]) -> bool:
     """A model that invents mostly adds a clause to a true one, and the checker lets that by."""
     held = held | terms(said.question)
+    if len(said.terms) > 2 and not _ENGLISH.search(f"{said.text} {said.question}"):
+        return not said.terms <= held  # No other rule would see an opposite.
     clauses = [each for each in map(terms, said.clauses) if len(each) > 2]
     return len(said.terms - held) > max((1 - _SHARED) * len(said.terms), 1) or any(
         len(each & held) < _SHARED_BY_CLAUSE * len(each) for each in clauses
@@ -194,9 +208,60 @@ def _is_a_neighbours(value: Value, clause: str, said: Statement, read: Sequence[
             score = len(about & terms(part)) + len(about & (line.terms | line.topic))
             if any(is_stated_by(value, each) or _takes_in(value, each) for each in found):
                 own.append(score)
-            elif any(is_like(value, each) and value.unit == each.unit for each in found):
+            elif any(_measure_alike(value, each) for each in found):
                 other.append(score)
     return bool(own and other) and max(other) > max(own)
+
+
+def _measure_alike(value: Value, other: Value) -> bool:
+    are_periods = value.unit in _PERIODS and other.unit in _PERIODS
+    return are_periods or (is_like(value, other) and value.unit == other.unit)
+
+
+def _is_another_case(said: Statement, line: Line) -> bool:
+    """Whether the answer is speaking of one section's case, and the line is from another's."""
+    own, asked = _case(line), terms(said.question)
+    spoken = [said.before[start:end] for start, end in sentence_spans(said.before)]
+    turns = [said.terms, *map(terms, reversed(spoken)), asked]
+    above = {frozenset(terms(name)) for each in said.lines for name in _names_of(each)[:-1]}
+    if own in above:  # What opens a page holds for all of its cases.
+        return False
+    for case in {_case(each) for each in said.lines} - {own} - above:
+        ours, theirs = own - case, case - own
+        if not (ours and theirs):
+            continue
+        # Such as "Basic plan" and "Plus plan", and not "Eligibility" and "How to apply".
+        are_cases = (own & case and len(ours) == len(theirs)) or ours | theirs <= asked
+        rivals = (each.terms & said.terms for each in said.lines if _case(each) == case)
+        if are_cases or any(len(shared) > max(len(said.terms) / 2, 1) for shared in rivals):
+            last = next((each for each in turns if ours <= each or theirs <= each), ours)
+            if not ours <= last:
+                return True
+    return False
+
+
+def _case(line: Line) -> frozenset[str]:
+    return frozenset(terms(_names_of(line)[-1]))
+
+
+def _names_of(line: Line) -> list[str]:
+    """Its document's title, and then its headings."""
+    return list(dict.fromkeys([line.unit.passage.title, *line.unit.headings]))
+
+
+def _loses_its_case(said: Statement, line: Line) -> bool:
+    """Whether it gives one case's amount as everyone's, where like sentences give others'."""
+    told = terms(f"{said.question} {said.before} {said.text}")
+    parts = [part for e in (line.last, line, line.next) if e for part in _CLAUSE_END.split(e.text)]
+    for value in (each for each in _values(said.text) if each.is_amount):
+        own = next((e for e in parts if any(is_stated_by(value, v) for v in _values(e))), "")
+        for rival in parts:
+            amounts = [v for v in _values(rival) if v.unit == value.unit and v.is_amount]
+            if own and amounts and rival != own and len(terms(own) & terms(rival)) > 2:
+                opening = terms(" ".join(own.split()[:2])) - terms(rival) - terms(value.text)
+                if opening and opening.isdisjoint(told):
+                    return True
+    return False
 
 
 def _takes_an_example(said: Statement, line: Line) -> bool:
@@ -270,7 +335,18 @@ def _changes_lists(said: Statement, line: Line) -> bool:
     ours, theirs = (each.rpartition(", ")[2] for each in (said.lead_in, line.lead_in.text))
     if is_negated(theirs):
         return not _DENYING.search(f"{ours} {said.text}")
-    return is_negated(ours) and not _DENYING.search(f"{theirs} {line.text}")
+    return bool(is_negated(ours) or _EXCLUDING.search(ours)) and not _DENYING.search(
+        f"{theirs} {line.text}"
+    )
+
+
+def _joins_otherwise(text: str, quoted: str) -> bool:
+    """Whether two conditions that must both hold have become a choice, or the other way round."""
+    ours, theirs = (
+        set(re.findall(r" (and|or) (?!more|less)", " ".join(_CONDITION.findall(each))))
+        for each in (text, quoted)
+    )
+    return bool(ours and theirs) and ours.isdisjoint(theirs)
 
 
 def _hardens(text: str, quoted: str) -> bool:
@@ -323,7 +399,9 @@ def _drops_a_condition(said: Statement, line: Line) -> bool:
 
 def _conditions(said: Statement, line: Line, grants: bool) -> Iterator[str]:
     part = max(line.text.split("; "), key=lambda each: len(terms(each) & said.terms))
-    yield from _CONDITION.findall(part)
+    for condition in _CONDITION.findall(part):
+        both = condition.split(" and ")
+        yield from both if all(len(terms(each)) > 1 for each in both) else [condition]
     following = line.next.text if line.next and line.next.unit.joint == "sentence" else ""
     if _APPLIES_ONLY.match(following):
         yield following

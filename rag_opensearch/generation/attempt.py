@@ -1,25 +1,31 @@
 """One reply of the generator: which of its sentences say something, and which have support."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
 from rag_opensearch.generation.drafting import Said, Sentences
+from rag_opensearch.generation.evidence import Line, lines_of, terms
 from rag_opensearch.generation.mixture import without_foreign_links
 from rag_opensearch.generation.plan import Plan
-from rag_opensearch.generation.support import supported
-from rag_opensearch.generation.wording import addressed
+from rag_opensearch.generation.support import copied_code, supported
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.drafts import Draft
-from rag_opensearch.text import contains, keywords, words
+from rag_opensearch.text import contains, is_negated, words
 from rag_opensearch.types import Citation, Hit
 
 # A model that has lost the thread, or repeats itself, seldom finds it again.
 _MAX_MISSES: Final = 3
 _MIN_WORDS: Final = 3
-# An item with fewer words means nothing without the line that it stands under.
-_WHOLE_ITEM: Final = 5
+# Headings that models give to any answer. They claim nothing.
+_PLAIN_HEADINGS: Final = terms(
+    "answer summary overview details steps note important key points differences similarities "
+    "eligibility requirements conditions duration cost price pay coverage process how apply "
+    "options here following follow instructions example tips main short"
+)
 _FOLLOWS_ON: Final = re.compile(r"(?:Th(?:is|at|ese|ose|ey)|It|He|She|Otherwise|If (?:so|not))\b")
+_NUMBERED: Final = re.compile(r"^\d{1,2}[.)] ", re.MULTILINE)
 _VERDICT: Final = re.compile(r"(Yes|No)(?:[,.;:!]| ?[\u2013\u2014]| -|$) ?", re.IGNORECASE)
 
 
@@ -27,8 +33,8 @@ _VERDICT: Final = re.compile(r"(Yes|No)(?:[,.;:!]| ?[\u2013\u2014]| -|$) ?", re.
 class Checked:
     said: Said
     quotes: list[Citation]
-    lead: "Checked | None" = None
-    """The line that introduces it, if that is to be shown now."""
+    leads: Sequence["Checked"] = ()
+    """The lines that introduce it, and are to be shown now."""
 
 
 class Attempt:
@@ -39,12 +45,16 @@ class Attempt:
     ) -> None:
         self.sentences, self.passages = Sentences(draft), passages
         self._checker, self._question = plan.checker, question
-        self._abstain, self._is_yes_or_no = plan.decoding.abstain, plan.kind == "yes-no"
+        self._abstain = plan.decoding.abstain
         self.verdict = ""
         """The model's own "Yes." or "No."."""
         self.declined = False
         self._ahead: Checked | None = None
-        self._lead: Said | None = None
+        self._leads: list[Said] = []
+        self._is_under_way = False
+        """A sentence has come since the last of the leads."""
+        self._has_begun = False
+        self._step: Citation | None = None
         self._misses = 0
 
     @property
@@ -61,48 +71,90 @@ class Attempt:
         if ahead := self._ahead:
             self._ahead = None
             return ahead
-        asked = set(keywords(f"{self._question} {addressed(self._question)} not no"))
         while self._misses < _MAX_MISSES and (said := (yield from self.sentences.next())):
             if found := _VERDICT.match(said.text):
                 self.verdict, rest = f"{found[1].title()}.", said.text[found.end() :]
-                said = replace(said, text=rest[:1].upper() + rest[1:])
-            if said.declines and not said.start:
+                said = replace(said, text=rest[:1].upper() + rest[1:], label="")
+            if said.declines and not self._has_begun:
                 self.declined = True
                 break
-            is_short = len(words(said.text)) < _MIN_WORDS and not (said.marker or self._lead)
+            is_short = len(words(said.text)) < _MIN_WORDS
+            is_short &= not (said.marker or said.code or self._leads)
+            # Two lists may share an item.
+            earlier = shown.rpartition(":\n")[2] if said.marker else shown
             if said.leads_in:
-                self._lead = said
-            elif not said.text or said.declines or (self._abstain and is_short):
+                self._leads = [*([] if self._is_under_way else self._leads), said]
+                self._is_under_way = False
+            elif not said.text or (self._abstain and is_short):
                 continue
-            elif contains(shown, said.text) and not self._lead:
+            elif contains(earlier, said.text) and not self._leads:
                 self._misses += 1
-            elif self._abstain and self._is_yes_or_no and asked.issuperset(keywords(said.text)):
-                # The question said back is a verdict too, and would lose the rule's conditions.
-                if not shown:
-                    break
             else:
-                checked = yield from self._under_its_lead(said, shown)
+                self._has_begun = self._is_under_way = True
+                checked = yield from self._under_its_leads(said, shown)
                 self._misses = 0 if checked.quotes or not self._abstain else self._misses + 1
                 return checked
         return None
 
-    def _under_its_lead(self, said: Said, shown: str) -> Steps[Checked]:
+    def _under_its_leads(self, said: Said, shown: str) -> Steps[Checked]:
         # What points back to a sentence that was left out would seem to point to another.
         if self._misses and _FOLLOWS_ON.match(said.text):
             return Checked(said, [])
-        lead = self._lead
-        checked = yield from self._with_its_caveat(said, f"{shown}\n{lead.text}" if lead else shown)
-        if lead is None or (self._abstain and not checked.quotes):
+        before = "\n".join([shown, *(lead.text for lead in self._leads)])
+        checked = yield from self._with_its_caveat(said, before)
+        if not checked.quotes and said.label:
+            checked = yield from self._without_its_label(said, before)
+        if said.marker[:1].isdigit() and checked.quotes and self._is_out_of_turn(checked.quotes):
+            checked = Checked(checked.said, [])
+        if self._abstain and not checked.quotes:
             return checked
-        if not (above := (yield from self._checked(lead, lead.text, shown))).quotes:
-            above = yield from self._checked(lead, f"{lead.text} {said.text}", shown)
-        if above.quotes or not self._abstain:
-            self._lead = None
-            return replace(checked, lead=above)
-        if len(words(said.text)) < _WHOLE_ITEM:
-            return Checked(said, [])
-        self._lead = None
-        return checked
+        leads = []
+        for lead in self._leads:
+            above = yield from self._checked(lead, lead.text, shown)
+            if not above.quotes and self._says_nothing_new(above.said.text, checked.quotes):
+                above = Checked(above.said, checked.quotes)
+            if not above.quotes:
+                above = yield from self._checked(lead, f"{lead.text} {said.text}", shown)
+            if self._abstain and not above.quotes:
+                # Without it, the sentence would stand under another, or lose its sense.
+                return Checked(said, [])
+            leads.append(above)
+        self._leads = []
+        return replace(checked, leads=leads)
+
+    def _without_its_label(self, said: Said, before: str) -> Steps[Checked]:
+        rest = replace(said, text=said.text.removeprefix(said.label).strip())
+        bare = yield from self._checked(rest, rest.text, f"{before}\n{said.label}")
+        if bare.quotes and self._says_nothing_new(said.label, bare.quotes):
+            return Checked(said, bare.quotes)
+        # One with a word of the question or the passages may name a case, which the rest needs.
+        known = " ".join([self._question, *(f"{e.context} {e.text}" for e, _ in self.passages)])
+        is_idle = not is_negated(said.label) and terms(said.label).isdisjoint(terms(known))
+        return bare if is_idle else Checked(bare.said, [])
+
+    def _is_out_of_turn(self, quotes: list[Citation]) -> bool:
+        """Whether a step comes before the last one in the source's own numbered list."""
+        last, step = self._step, quotes[-1]
+        if not _NUMBERED.search(step.quote):
+            return False
+        if (
+            last
+            and (last.doc_id, last.heading) == (step.doc_id, step.heading)
+            and step.end < last.end
+        ):
+            return True
+        self._step = step
+        return False
+
+    def _says_nothing_new(self, heading: str, quotes: list[Citation]) -> bool:
+        """Whether it has only words of the quotes and their headings, and denies no more."""
+        source = " ".join(
+            f"{line.unit.context} {line.text}"
+            for line in lines_of(heading, self.passages)
+            if any(_is_quoted(line, quote) for quote in quotes)
+        )
+        is_denial = is_negated(heading) and not is_negated(source)
+        return not is_denial and terms(heading) <= terms(source) | _PLAIN_HEADINGS
 
     def _with_its_caveat(self, said: Said, before: str) -> Steps[Checked]:
         """A rule that fails for want of its condition may pass with the next sentence."""
@@ -119,8 +171,16 @@ class Attempt:
         return checked
 
     def _checked(self, said: Said, claim: str, before: str) -> Steps[Checked]:
+        if said.code:
+            return Checked(said, copied_code(said.code, self.passages))
         linkless = without_foreign_links(said.text, [hit for hit, _ in self.passages])
         if linkless != said.text:
             return Checked(replace(said, text=linkless), [])
         given = self._question, claim, self.passages, before, said.hinted
         return Checked(said, (yield from supported(self._checker, *given)))
+
+
+def _is_quoted(line: Line, quote: Citation) -> bool:
+    hit, unit = line.unit.passage, line.unit
+    start, end = hit.start + unit.start, hit.start + unit.end
+    return hit.doc_id == quote.doc_id and start < quote.end and quote.start < end

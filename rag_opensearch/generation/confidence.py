@@ -23,7 +23,7 @@ from rag_opensearch.values import values_in
 NOTHING_RELEVANT: Final = "No passage that you may see is relevant to this question."
 UNSUPPORTED: Final = "No passage that you may see supports an answer to this question."
 REFUSED: Final = 2.0
-"""The log odds that a chat model's plain "unanswerable" stands for."""
+"""The log odds from which a chat model is taken to have found no answer."""
 # Log signals are clipped here, as a larger value tells nothing more.
 _LOG_LIMIT: Final = 10.0
 # Everyday wording lowers every passage's score, but leaves the right one ahead of the fifth.
@@ -82,8 +82,10 @@ def checked_excerpt(
     question, (shown,) = mixture.retrieved.question, mixture.retrieved.hits
     found = yield from _signals(mixture, answer, shown, kind)
     # The doubt is of these sentences only, and a chat model has yet to read the other passages.
-    if mixture.generator.is_chat and (mixture.method == "vote" or found["unanswerable"] > REFUSED):
-        found["unanswerable"] = math.copysign(REFUSED, found["unanswerable"])
+    if mixture.method == "vote":
+        found["unanswerable"] = 0.0 if found["unanswerable"] > 0 else -REFUSED
+    elif mixture.generator.is_chat:
+        found["unanswerable"] = min(found["unanswerable"], REFUSED)
     confidence = model.confidence(found)
     if kind != "yes-no":
         confidence *= not _names_another(question, shown, [each.hit for each in answer.passages])

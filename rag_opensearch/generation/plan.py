@@ -68,7 +68,7 @@ class Plan:
         if self.writes == "if unsure" and self.decoding.abstain and self.decoding.calibrated:
             is_disputed = any(each.citations for each in answer.alternatives)
             is_unsure = answer.form == "sentences" and answer.confidence < _SURE_PHRASE
-            return is_unsure and not is_disputed
+            return (is_unsure and not is_disputed) or not (answer.text or answer.abstained)
         return self.writes == "always" and not answer.abstained
 
     def answer(self, found: Retrieved) -> Steps[Answer]:
@@ -106,7 +106,13 @@ class Plan:
             read = mixture.usable(answer.passages)
             quotes = yield from cite_verdict(self.checker, found.question, said, read)
             answer = replace(answer, citations=quotes)
-        answer = yield from checked(mixture, answer, calibration, decoding, self.checker)
+        phrase = answer
+        answer = yield from checked(mixture, phrase, calibration, decoding, self.checker)
+        is_unjudged = self.writes == "if unsure" and self.task == "doubt" and not calibration
+        if answer.abstained and phrase.text and is_unjudged and decoding.threshold is None:
+            # It found an answer, but not in words that can be cited. Only a sentence can still do.
+            passed = yield from self._quoted(found)
+            return replace(passed, text=None, form=None)
         if decoding.length == "short" or answer.abstained:
             return answer
         is_judged = decoding.abstain and (calibration or self.task == "doubt")

@@ -35,7 +35,6 @@ _MOST_CHECKS: Final = 3
 _WHOLE_ITEM: Final = 5
 # So few words are the answer to the question, and no statement.
 _PHRASE: Final = 3
-_VERDICT: Final = re.compile(r"(yes|no)\s*[,.;:!\u2013\u2014]\s*", re.IGNORECASE)
 # No source has these words, and they state nothing.
 _FRAMING: Final = re.compile(
     r"""^(?:(?:also|additionally|however|furthermore|moreover|therefore|finally|lastly|overall
@@ -72,11 +71,27 @@ def supported(
     """
     text = in_words(" ".join(without_markup(said).split()))
     turns = sorted(range(len(passages)), key=lambda z: (z not in hinted, -passages[z][1]))
-    statement = Statement(_FRAMING.sub("", text), in_words(question), in_words(before))
+    stated = _FRAMING.sub("", text)
+    lines = lines_of(stated, [passages[z] for z in turns])
+    statement = Statement(stated, in_words(question), in_words(before), lines)
     if not statement.terms:
         return []
-    lines = lines_of(statement.text, [passages[z] for z in turns])
     return quotes((yield from _supporting(checker, statement, text, lines)))
+
+
+def copied_code(code: Sequence[str], passages: Sequence[tuple[Hit, float]]) -> list[Citation]:
+    """A quote for each line, which one passage must have in this order, alone or in backticks."""
+    for hit, posterior in passages:
+        found, done = list[Citation](), 0
+        for line in code:
+            whole = re.compile(rf"(?:^[ \t]*(?:\$ )?|`)({re.escape(line)})(?=[ \t\r]*$|`)", re.M)
+            if not (held := whole.search(hit.text, done)):
+                break
+            found.append(hit.part(*held.span(1)).citation(posterior))
+            done = held.end()
+        else:
+            return found
+    return []
 
 
 def _supporting(
@@ -155,7 +170,7 @@ def _standing_alone(said: Statement) -> str:
     ):
         return answered(said.question, said.text.rstrip("."))
     if (pronoun := _PRONOUN.match(text)) and (spans := sentence_spans(said.before)):
-        last = _FRAMING.sub("", _VERDICT.sub("", said.before[spans[-1][0] :], 1))
+        last = _FRAMING.sub("", said.before[spans[-1][0] :])
         if subject := _SUBJECT.match(last):
             return subject[0].strip() + text[pronoun.end() :]
     return text

@@ -56,6 +56,7 @@ class Writing:
         self, plan: Plan, found: Retrieved, quoted: Answer, on_part: OnPart | None
     ) -> None:
         self._plan = replace(plan, decoding=plan.writing)
+        self._source = quoted.text or ""
         if quoted.signals.get("unanswerable", 0) >= REFUSED and plan.decoding.abstain:
             quoted = replace(quoted, text=None, form=None)
         self._found, self._quoted, self._on_part = narrowed(found) or found, quoted, on_part
@@ -129,10 +130,15 @@ class Writing:
         if not self._answer.text:
             is_refused = attempt.declined and self._plan.decoding.abstain
             return quoted if quoted.text and not is_refused else abstention(UNSUPPORTED)
-        if quoted.text and self._lacks_too_much() and not contains(self._answer.text, quoted.text):
+        if attempt.sentences.draft.is_cut and attempt.sentences.unread.qualifies:
+            self._dropped.append(attempt.sentences.unread)
+        is_lacking, gap = self._lacks_too_much(), self._left_out
+        if is_lacking and quoted.text and not contains(self._answer.text, quoted.text):
             self._add(f"\n\n{SOURCE}\n", quoted.text, quoted.citations)
-        elif self._last and self._last.marker and (self._left_out or attempt.is_cut):
+        elif (gap and gap.stands_apart) or (attempt.is_cut and self._last and self._last.marker):
             self._add(f"\n{OMISSION}", "", [])
+        elif is_lacking and not quoted.text:
+            self._add(f" {OMISSION}", "", [])
         answer = self._answer
         cited = (e.prior for e in answer.passages if any(map(e.hit.holds, answer.citations)))
         return replace(
@@ -156,13 +162,14 @@ class Writing:
 
     def _lacks_too_much(self) -> bool:
         dropped, kept = len(self._dropped), len(self._answer.sentences)
-        matters = 2 * dropped >= kept or any(each.qualifies for each in self._dropped)
-        return dropped > kept or (matters and self._has_lost_something())
+        if dropped > kept or any(each.qualifies or each.code for each in self._dropped):
+            return True
+        return 2 * dropped >= kept and self._has_lost_something()
 
     def _has_lost_something(self) -> bool:
         """Whether what was left out spoke of what the source says, and was no mere invention."""
         lost = {word for each in self._dropped for word in keywords(each.text)}
-        lost.intersection_update(keywords(self._quoted.text or ""))
+        lost.intersection_update(keywords(self._source))
         lost.difference_update(keywords(f"{self._found.question} {self._answer.text} you your"))
         return len(lost) > 1
 
@@ -224,12 +231,11 @@ class Writing:
         return attempt.sentences.likelihood * (1 if opening.quotes else _UNSUPPORTED)
 
     def _show(self, checked: Checked) -> None:
-        if checked.lead:
-            self._show(checked.lead)
+        for lead in checked.leads:
+            self._show(lead)
         said, last, gap = checked.said, self._last, self._left_out
-        is_listed = said.marker or (said.opens_line and (said.leads_in or (last and last.marker)))
-        before = "\n" if is_listed else " "
-        if gap and gap.marker:  # A list with a hole must not pass for a whole one.
+        before = "\n" if said.stands_apart else " "
+        if gap and gap.stands_apart:  # A list with a hole must not pass for a whole one.
             before = f"\n{OMISSION}\n"
         if last is None:
             before = f"{self._verdict}{before}".lstrip()

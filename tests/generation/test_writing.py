@@ -87,7 +87,15 @@ def test_the_source_speaks_where_nothing_or_too_little_is_left(rag, write):
     assert answer_from(rag).text == f"{LASTS}\n\nFrom the source:\n{TEXTS['leave']}"
 
 
-@pytest.mark.parametrize("reply", ["unanswerable", "The text does not say how it works."])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "unanswerable",
+        "I'm sorry, but the provided texts do not contain that.",
+        "There is no information about how it works.",
+        f"The policy doesn't mention that. In general:\n- {LASTS}",
+    ],
+)
 def test_a_model_that_finds_no_answer_is_followed(rag, write, reply):
     write(reply)
     answer = answer_from(rag)
@@ -150,6 +158,123 @@ def test_a_rule_is_shown_with_its_condition_or_not_at_all(rag, write):
     for reply, text in (both, both), ("Staff can take a sabbatical.", rule):
         write(reply)
         assert answer_from(rag, (rule, 1), question="How do sabbaticals work?").text == text
+
+
+PLANS = """# Health plans
+
+## Basic plan
+
+The Basic plan costs $40 per month. The deductible is $1,500 per year. It covers doctor visits.
+
+## Plus plan
+
+The Plus plan costs $120 per month. The deductible is $300 per year. It covers doctor visits."""
+RESET = """1. Unplug all network cables.
+2. Hold the reset button for 10 seconds.
+3. Wait two minutes for the router to restart."""
+UPDATE = "To update the router, run:\n\n```\naero login --admin\naero update --channel stable\n```"
+COSTS = "The company reimburses:\n- Visa fees\n\nThe company does not reimburse:\n- Alcohol"
+FLYING = "You may fly business class if the flight is over 8 hours and your director approves it."
+ABROAD = "You may work abroad for up to 20 days a year. You need written approval from HR first."
+CARERS = "Primary carers get 20 weeks of paid leave. Secondary carers get 8 weeks of paid leave."
+PROBATION = "Während der Probezeit dürfen höchstens fünf Tage Urlaub genommen werden."
+QUESTIONS = {
+    PLANS: "What is the difference between the Basic and Plus plans?",
+    RESET: "How do I reset the router?",
+    UPDATE: "How do I update the router?",
+    COSTS: "List what is reimbursed and what is not",
+    FLYING: "Can I fly business class?",
+    ABROAD: "Can I work abroad?",
+    CARERS: "Explain paid leave",
+    PROBATION: "Urlaub Probezeit",
+}
+
+
+def own_words(rag, write, text, reply):
+    """What is shown of the reply, without any of the source's sentences that stand in."""
+    write(reply)
+    answer = answer_from(rag, (text, 1), question=QUESTIONS[text], threshold=0)
+    is_written = answer.text != answer_of_source(rag, write, text)
+    return answer.text.partition("\n\nFrom the source:")[0] if is_written else ""
+
+
+def answer_of_source(rag, write, text):
+    write(INVENTED)
+    return answer_from(rag, (text, 1), question=QUESTIONS[text], threshold=0).text
+
+
+@pytest.mark.parametrize(
+    ("text", "reply", "shown"),
+    [
+        (
+            PLANS,
+            "## Basic\n- Covers doctor visits\n\n## Plus\n**Coverage:**\n- Covers doctor visits",
+            "Basic:\n- Covers doctor visits\nPlus:\nCoverage:\n- Covers doctor visits",
+        ),
+        (
+            PLANS,
+            "1. **Basic plan**\n   - **Cost:** $40 per month【1†source】\n2. **Plus plan**\n"
+            "   - **Affordability:** It costs $120 per month.\n\nLet me know if you need more!",
+            "1. Basic plan:\n  - Cost: $40 per month\n2. Plus plan:\n  - It costs $120 per month.",
+        ),
+        (
+            UPDATE,
+            "Run:\n```bash\naero login --admin\naero update --channel stable\n```",
+            "Run:\n```\naero login --admin\naero update --channel stable\n```",
+        ),
+    ],
+)
+def test_a_large_models_formatting_keeps_its_sense(rag, write, text, reply, shown):
+    assert own_words(rag, write, text, reply) == shown
+
+
+BASIC = "The Basic plan costs $40 per month."
+
+
+@pytest.mark.parametrize(
+    ("text", "reply", "wrong"),
+    [
+        (PLANS, f"{BASIC} The deductible is $300 per year.", "$300"),
+        (
+            PLANS,
+            f"{BASIC} Plus is pricier, by three times. The deductible is $300 per year.",
+            "$300",
+        ),
+        (PLANS, "**Basic plan**\n- Costs $120 per month", "$120"),
+        (
+            PLANS,
+            f"{BASIC}\n**Plus (best for families):**\n- The deductible is $300 a year.",
+            "$300",
+        ),
+        (RESET, "1. Unplug the cables.\n2. Wait ten seconds for the router to restart.", "ten"),
+        (
+            RESET,
+            "1. Hold the reset button for 10 seconds.\n2. Unplug all network cables.",
+            "Unplug",
+        ),
+        (UPDATE, "Run:\n```\naero login --admin\naero update --channel beta\n```", "aero"),
+        (UPDATE, "Run:\n```\naero update --channel stable\naero login --admin\n```", "aero"),
+        (COSTS, "**Excluded:**\n- Alcohol\n- Visa fees", "Visa"),
+        (FLYING, "You may fly business class if the flight is over 8 hours.", "fly"),
+        (FLYING, FLYING.replace(" and ", " or "), "fly"),
+        (ABROAD, "Yes, you can work abroad for up to 20 days a year.", "abroad"),
+        (CARERS, "You get 20 weeks of paid leave.", "20"),
+        (PROBATION, PROBATION.replace("höchstens", "mindestens"), "Tage"),
+    ],
+)
+def test_what_would_mislead_is_not_shown(rag, write, text, reply, wrong):
+    assert wrong not in own_words(rag, write, text, reply)
+
+
+def test_a_warning_that_was_left_out_brings_the_source(rag, write):
+    write(f"{LASTS} {GOES} Be careful, as a late one forfeits it all.")
+    assert answer_from(rag).text == f"{LASTS} {GOES}\n\nFrom the source:\n{TEXTS['leave']}"
+
+
+@pytest.mark.parametrize(("written", "text"), [(LASTS, LASTS), (INVENTED, None)])
+def test_a_fact_that_cannot_be_cited_as_a_phrase_may_be_written(served, rag, written, text):
+    served[1].reply = lambda asked: says(written if asked.json.get("stream") else "five months")
+    assert answer_from(rag, question="How long is parental leave?").text == text
 
 
 def test_a_passage_cannot_close_its_fence():
