@@ -153,13 +153,13 @@ def without_markup(text: str) -> str:
 
 
 def without_foreign_addresses(text: str, evidence: str) -> str:
-    """Less each word that could make a client fetch something, unless the evidence has it whole."""
+    """Less each word that could make a client fetch something, unless the evidence holds it."""
 
     def kept(found: re.Match[str]) -> str:
         if not _ADDRESS.search(word := found[0].strip()):
             return found[0]
         address = re.escape(word.lstrip("(\"'`*").rstrip(".,;:!?)\"'`*"))
-        is_held = re.search(rf"(?<![\w.@-]){address}(?![\w-]|[./?#]\w)", evidence, re.IGNORECASE)
+        is_held = re.search(rf"(?<![\w.@-]){address}(?![\w-]|\.\w)", evidence, re.IGNORECASE)
         return found[0] if is_held else ""
 
     return re.sub(r"[ ]?\S+", kept, text)

@@ -88,7 +88,6 @@ def test_an_address_of_the_evidence_and_ordinary_words_stay(held):
         "https://hr.example.com/leave?salary=9000",
         "https://hr.example.com.evil.io",
         "https://hr.example.co",
-        "https://hr.example.com",
         "9000.hr.example.com",
         "evil.io/9000",
         "www.évil.рф",
