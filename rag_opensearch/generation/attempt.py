@@ -51,8 +51,8 @@ class Attempt:
         self.declined = False
         self._ahead: Checked | None = None
         self._leads: list[Said] = []
-        self._is_under_way = False
-        """A sentence has come since the last of the leads."""
+        self._last: Said | None = None
+        """The last sentence, if it came after the last of the leads."""
         self._has_begun = False
         self._step: Citation | None = None
         self._misses = 0
@@ -79,18 +79,20 @@ class Attempt:
                 self.declined = True
                 break
             is_short = len(words(said.text)) < _MIN_WORDS
-            is_short &= not (said.marker or said.code or self._leads)
+            is_short &= not (said.is_listed or said.qualifies or self._leads)
             # Two lists may share an item.
             earlier = shown.rpartition(":\n")[2] if said.marker else shown
             if said.leads_in:
-                self._leads = [*([] if self._is_under_way else self._leads), said]
-                self._is_under_way = False
+                self._leads = [*([] if self._last else self._leads), said]
+                self._last = None
             elif not said.text or (self._abstain and is_short):
                 continue
             elif contains(earlier, said.text) and not self._leads:
                 self._misses += 1
             else:
-                self._has_begun = self._is_under_way = True
+                if self._last and self._last.is_listed and said.opens_line and not said.is_listed:
+                    self._leads = []  # Their list is over, and none of it was shown.
+                self._has_begun, self._last = True, said
                 checked = yield from self._under_its_leads(said, shown)
                 self._misses = 0 if checked.quotes or not self._abstain else self._misses + 1
                 return checked
@@ -102,7 +104,7 @@ class Attempt:
             return Checked(said, [])
         before = "\n".join([shown, *(lead.text for lead in self._leads)])
         checked = yield from self._with_its_caveat(said, before)
-        if not checked.quotes and said.label:
+        if not checked.quotes and said.label and checked.said == said:
             checked = yield from self._without_its_label(said, before)
         if said.marker[:1].isdigit() and checked.quotes and self._is_out_of_turn(checked.quotes):
             checked = Checked(checked.said, [])
@@ -171,10 +173,10 @@ class Attempt:
         return checked
 
     def _checked(self, said: Said, claim: str, before: str) -> Steps[Checked]:
-        if said.code:
-            return Checked(said, copied_code(said.code, self.passages))
+        if said.code and (quotes := copied_code(said.code, self.passages)):
+            return Checked(said, quotes)
         linkless = without_foreign_links(said.text, [hit for hit, _ in self.passages])
-        if linkless != said.text:
+        if linkless != said.text or said.code:
             return Checked(replace(said, text=linkless), [])
         given = self._question, claim, self.passages, before, said.hinted
         return Checked(said, (yield from supported(self._checker, *given)))

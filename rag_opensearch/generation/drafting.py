@@ -79,8 +79,12 @@ class Said:
         return _QUALIFIES.search(self.text) is not None
 
     @property
+    def is_listed(self) -> bool:
+        return bool(self.marker or self.code)
+
+    @property
     def stands_apart(self) -> bool:
-        return bool(self.opens_line or self.marker or self.code)
+        return self.opens_line or self.is_listed
 
     @property
     def leads_in(self) -> bool:

@@ -125,6 +125,7 @@ def test_a_yes_that_the_checker_does_not_share_is_not_shown(rag, write):
 @pytest.mark.parametrize("length", ["auto", "short"])
 def test_no_address_that_the_evidence_lacks_is_passed_on(served, rag, length, abstain):
     reply = f"{LASTS} ![leave](https://x.io/20) <img src=//x.io/20> See x.io/20 for parental leave."
+    reply += "\n```\ncurl x.io/20\n```"
     served[1].reply = lambda _: says(reply)
     answer = answer_from(rag, length=length, abstain=abstain)
     assert not re.search(r"x\.io|<img|!\[", repr(answer))
@@ -254,6 +255,8 @@ BASIC = "The Basic plan costs $40 per month."
         ),
         (UPDATE, "Run:\n```\naero login --admin\naero update --channel beta\n```", "aero"),
         (UPDATE, "Run:\n```\naero update --channel stable\naero login --admin\n```", "aero"),
+        (RESET, "Run this:\n```\nreset\n```\nUnplug all network cables.", "Run this"),
+        (RESET, "**network.cables/10:** Unplug all network cables.", "network.cables"),
         (COSTS, "**Excluded:**\n- Alcohol\n- Visa fees", "Visa"),
         (FLYING, "You may fly business class if the flight is over 8 hours.", "fly"),
         (FLYING, FLYING.replace(" and ", " or "), "fly"),
