@@ -106,7 +106,8 @@ class Writing:
         """
         question, old = self._found.question, self._attempt
         usable = narrowed(replace(more, question=question)) if more.relevant is not False else None
-        hits = without_orders(question, near(usable)[:_NEW_PASSAGES] if usable else [])
+        nearest = near(replace(usable, question=more.question)) if usable else []
+        hits = without_orders(question, nearest[:_NEW_PASSAGES])
         if not (new := [h for h in hits if not any(_overlap(h, e) for e, _ in old.passages)]):
             return
         cited = [e for e in old.passages if any(map(e[0].holds, self._answer.citations))]

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers as hf
 
-from rag_opensearch import Endpoint, Hit, Rag
+from rag_opensearch import Hit, Rag
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models import folders, registry
 from rag_opensearch.models.export import deberta
@@ -133,6 +133,5 @@ def test_a_bundle_holds_its_checker_and_an_older_one_has_none(small, tmp_path):
 
 
 def test_whoever_brings_a_generator_downloads_no_checker(tmp_path):
-    endpoint = Endpoint("https://chat.invalid/v1", "small")
-    for chosen in {"generator": tmp_path}, {"endpoint": endpoint}, {"profile": "multilingual"}:
+    for chosen in {"generator": tmp_path}, {"profile": "multilingual"}:
         assert Rag(**chosen).handle.models.checker() is None

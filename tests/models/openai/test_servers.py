@@ -268,7 +268,7 @@ def vllm(body):
 )
 def test_vllm_scores_another_passages_answer_in_one_request(rescoring, text, first, scored):
     found = passages((TWENTY, 0.6), (TWELVE, 0.4))
-    decoding = Decoding(rescoring=rescoring)
+    decoding = Decoding(rescoring=rescoring, length="short")
     with mocked(lambda request: vllm(request.json)) as mock:
         mock.trial = mock.reply
         answer = rag_at(mock.url).answer(found, decoding=decoding)
