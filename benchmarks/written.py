@@ -37,7 +37,7 @@ INSTRUCTION = (
 )
 REFUSAL = re.compile(
     r"do(es)?(n't| not) (know|have (enough )?information|mention|provide|specify|say|contain)"
-    r"|no (information|mention|answer)|not (mentioned|specified|provided)",
+    r"|no (specific )?(information|mention|answer)|not (mentioned|specified|provided)",
     re.IGNORECASE,
 )
 
@@ -96,7 +96,8 @@ def main(run: Run) -> None:
     for question, row in zip(asked, rows, strict=True) if options.show else ():
         print(f"\n{question.kind}: {question.text}\n  Needs: {question.needs}")
         for name, given in row.items():
-            mark = "useful" if is_useful(given.text, question.needs, question.kind) else "not"
+            is_right = question.answers and is_useful(given.text, question.needs, question.kind)
+            mark = "useful" if is_right else "not"
             print(f"  {name}, {mark}:\n{indent(given.text or 'Declined', '    ')}")
 
     useful, lines = {}, []

@@ -135,7 +135,8 @@ class Writing:
             self._dropped.append(attempt.sentences.unread)
         is_lacking, gap = self._lacks_too_much(), self._left_out
         if is_lacking and quoted.text and not contains(self._answer.text, quoted.text):
-            self._add(f"\n\n{SOURCE}\n", quoted.text, quoted.citations)
+            rest = quoted.text.removeprefix(self._answer.text).lstrip()
+            self._add(f"\n\n{SOURCE}\n", rest, quoted.citations)
         elif (gap and gap.stands_apart) or (attempt.is_cut and self._last and self._last.marker):
             self._add(f"\n{OMISSION}", "", [])
         elif is_lacking and not quoted.text:

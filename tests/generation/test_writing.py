@@ -269,6 +269,12 @@ def test_what_would_mislead_is_not_shown(rag, write, text, reply, wrong):
     assert wrong not in own_words(rag, write, text, reply)
 
 
+def test_the_source_does_not_repeat_a_copied_opening(rag, write):
+    first, second = "Parental leave lasts 20 weeks.", "Requests go to the line manager."
+    write(f"{first} You must bring a bicycle.")
+    assert answer_from(rag).text == f"{first}\n\nFrom the source:\n{second}"
+
+
 def test_a_warning_that_was_left_out_brings_the_source(rag, write):
     write(f"{LASTS} {GOES} Be careful, as a late one forfeits it all.")
     assert answer_from(rag).text == f"{LASTS} {GOES}\n\nFrom the source:\n{TEXTS['leave']}"
