@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Final
 
 from rag_opensearch.generation.drafting import Said, Sentences
-from rag_opensearch.generation.evidence import Line, lines_of, terms
+from rag_opensearch.generation.evidence import lines_of, terms
 from rag_opensearch.generation.mixture import without_foreign_links
 from rag_opensearch.generation.plan import Plan
 from rag_opensearch.generation.support import copied_code, supported
@@ -153,7 +153,7 @@ class Attempt:
         source = " ".join(
             f"{line.unit.context} {line.text}"
             for line in lines_of(heading, self.passages)
-            if any(_is_quoted(line, quote) for quote in quotes)
+            if any(map(line.unit.is_in, quotes))
         )
         is_denial = is_negated(heading) and not is_negated(source)
         return not is_denial and terms(heading) <= terms(source) | _PLAIN_HEADINGS
@@ -180,9 +180,3 @@ class Attempt:
             return Checked(replace(said, text=linkless), [])
         given = self._question, claim, self.passages, before, said.hinted
         return Checked(said, (yield from supported(self._checker, *given)))
-
-
-def _is_quoted(line: Line, quote: Citation) -> bool:
-    hit, unit = line.unit.passage, line.unit
-    start, end = hit.start + unit.start, hit.start + unit.end
-    return hit.doc_id == quote.doc_id and start < quote.end and quote.start < end

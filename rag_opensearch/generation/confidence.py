@@ -45,7 +45,7 @@ def checked(
         return abstention(UNSUPPORTED)
     unread = math.fsum(each.prior for each in answer.passages if each.posterior is None)
     answer = replace(answer, unread_mass=unread, method=mixture.method)
-    if not (decoding.calibrated and answer.passages and answer.form == "phrase"):
+    if not (decoding.calibrated and answer.passages):
         return _unless_doubtful(answer, decoding)
 
     hit, text = cited_hit(answer.passages, answer.citations), answer.text or ""
