@@ -53,7 +53,7 @@ _DENY_ROLES: Final = ("deny", "deny_users", "deny_groups")
 # If one of these is not found, documents become visible. Any other only hides them.
 HIDING_ROLES: Final = (*_DENY_ROLES, "tenant")
 _LIST_ROLES: Final = ("text", "metadata", *ALLOW_ROLES, *_DENY_ROLES)
-_SINGLE_ROLES: Final = ("title", "public", "tenant")
+_SINGLE_ROLES: Final = ("title", "url", "updated", "vector", "public", "tenant")
 MAX_FIELDS: Final = 256
 # What OpenSearch allows in a name, which rules out patterns, lists and remote clusters.
 _SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
@@ -333,6 +333,10 @@ class SourceFields:
     _: KW_ONLY
     text: Sequence[str]
     title: str | None = None
+    url: str | None = None
+    updated: str | None = None
+    vector: str | None = None
+    """The source's own vectors. No passage is then encoded."""
     metadata: Sequence[str] = ()
     allow: Sequence[str] = ()
     """Fields of whole entries, `user:NAME` and `group:NAME`. The next two hold bare names."""
@@ -344,6 +348,8 @@ class SourceFields:
     public: str | None = None
     tenant: str | None = None
     all_public: bool = False
+    source_security: bool = False
+    """The security plugin's rules on the source decide who sees what, in place of ACL fields."""
     share_without_tenant: bool = False
     """Let every tenant share a document whose `tenant` field is empty. Otherwise it is hidden."""
     require_tenant: bool = field(default=False, compare=False)
@@ -372,13 +378,21 @@ class SourceFields:
             raise InputError("No text field is named. Pass --text-field.")
 
     def _check_permissions(self) -> None:
-        for flag in ("all_public", "share_without_tenant", "require_tenant"):
+        for flag in ("all_public", "source_security", "share_without_tenant", "require_tenant"):
             if not isinstance(getattr(self, flag), bool):
                 raise InputError(f"`{flag}` must be True or False.")
-        if self.all_public == any(role in (*ALLOW_ROLES, "public") for role, _ in self.named):
+        roles = {role for role, _ in self.named}
+        if self.source_security:
+            if self.all_public or not roles.isdisjoint((*ALLOW_ROLES, *HIDING_ROLES, "public")):
+                raise InputError(
+                    "With --source-security, the source's rules alone decide who sees what. "
+                    "Leave out --public and the permission fields."
+                )
+        elif self.all_public != roles.isdisjoint((*ALLOW_ROLES, "public")):
             raise InputError(
                 "Say who may see the documents: name the fields that allow it, such as "
-                "--allow-groups-field, or else pass --public for everyone."
+                "--allow-groups-field, or else pass --source-security for the cluster's own "
+                "roles, or --public for everyone."
             )
         if self.require_tenant and self.share_without_tenant:
             raise InputError("Pass --require-tenant or --share-without-tenant, not both.")

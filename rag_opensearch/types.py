@@ -22,6 +22,8 @@ Form = Literal["phrase", "verdict", "sentences", "block"]
 Label = Literal["supports", "refutes", "not_enough_information"]
 Filter = Mapping[str, Any]
 Tokens = tuple[int, ...]
+DocumentKey = tuple[str, str]
+"""An index and an id: two indices may use the same id."""
 HEADING_SEPARATOR: Final = " > "
 UNKNOWN_TEXT: Final = "\N{REPLACEMENT CHARACTER}"
 
@@ -39,6 +41,8 @@ class Place:
     """The headings that the text stands under, from the outermost."""
     columns: str | None = None
     """A table's caption, and its column names where its rows do not repeat them."""
+    field: str | None = None
+    """The source's field, where its security rules may hide one field and show another."""
 
     @property
     def column_names(self) -> str:
@@ -48,7 +52,7 @@ class Place:
     @property
     def section(self) -> tuple[object, ...]:
         """No passage holds two of these. It may cross a page or a row."""
-        return self.slide, self.sheet, self.heading
+        return self.slide, self.sheet, self.heading, self.field
 
     @property
     def stored(self) -> dict[str, Any]:
@@ -128,6 +132,10 @@ class Document:
     """Where it was read, such as `docs.jsonl:12`. Used in error messages, never stored."""
     places: Sequence[Place] = field(default=(), kw_only=True)
     """Its pages, rows and headings, in order. Citations name them."""
+    url: str | None = field(default=None, kw_only=True)
+    """Where people can open it. Only an `http` or `https` address is kept."""
+    updated: str | None = field(default=None, kw_only=True)
+    """The date that its source states. It is stored as `YYYY-MM-DD`."""
     filing: Filing | None = field(default=None, kw_only=True, compare=False, repr=False)
     """Set by `read_documents`, so that a rerun cannot widen access or undo an operator's change."""
 
@@ -141,6 +149,9 @@ class DocumentText:
     title: str
     text: str
     places: tuple[Place, ...]
+    url: str | None = None
+    updated: str | None = None
+    index: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,6 +236,14 @@ class Hit:
     metadata: dict[str, Any]
     places: tuple[Place, ...] = ()
     """The document's that hold for this passage. The first may start before it."""
+    url: str | None = None
+    updated: str | None = None
+    index: str | None = None
+    """The name of the index that holds it."""
+
+    @property
+    def document(self) -> DocumentKey:
+        return self.index or "", self.doc_id
 
     @property
     def place(self) -> Place:
@@ -243,13 +262,14 @@ class Hit:
         )
 
     def holds(self, quote: "Citation") -> bool:
-        return self.doc_id == quote.doc_id and self.start <= quote.start < self.end
+        return self.document == quote.document and self.start <= quote.start < self.end
 
     def citation(self, posterior: float) -> "Citation":
         at = self.place
         quote = Citation(
             self.doc_id, self.revision, self.title, self.text, self.start, self.end, posterior
         )
+        quote = replace(quote, url=self.url, updated=self.updated, index=self.index)
         return replace(
             quote, page=at.page, slide=at.slide, sheet=at.sheet, row=at.row, heading=at.heading
         )
@@ -321,6 +341,13 @@ class Citation:
     sheet: str | None = None
     row: int | None = None
     heading: str | None = None
+    url: str | None = None
+    updated: str | None = None
+    index: str | None = None
+
+    @property
+    def document(self) -> DocumentKey:
+        return self.index or "", self.doc_id
 
 
 @dataclass(frozen=True)

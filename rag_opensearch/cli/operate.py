@@ -43,6 +43,9 @@ def _field(meaning: str) -> object:
 class _FieldOptions:
     text_field: Annotated[list[str], _field("The text, such as body or page.text. Repeatable.")]
     title_field: Annotated[str | None, _field("The title.")] = None
+    url_field: Annotated[str | None, _field("The address that people open.")] = None
+    updated_field: Annotated[str | None, _field("The date of its last change.")] = None
+    vector_field: Annotated[str | None, _field("Its vector, so that no passage is encoded.")] = None
     metadata_field: Annotated[_Paths, _field("A field to keep for filters. Repeatable.")] = None
     allow_groups_field: Annotated[_Paths, _field("Groups that may see it. Repeatable.")] = None
     allow_users_field: Annotated[_Paths, _field("Users who may see it. Repeatable.")] = None
@@ -53,6 +56,10 @@ class _FieldOptions:
     public_field: Annotated[str | None, _field("True where everyone may see it.")] = None
     tenant_field: Annotated[str | None, _field("The tenant that it is kept in.")] = None
     public: Annotated[bool, Option("--public", help="Let everyone see every document.")] = False
+    source_security: Annotated[
+        bool,
+        Option("--source-security", help="Let the source's roles decide, with no ACL fields."),
+    ] = False
     share_without_tenant: Annotated[
         bool,
         Option("--share-without-tenant", help="Let all tenants share documents that have none."),

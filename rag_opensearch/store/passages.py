@@ -188,7 +188,8 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
 def _placed(passage: Passage) -> dict[str, object]:
     places = places_within(passage.document.places, passage.start, passage.end)
     heading = context_of("", place_at(places, passage.start))
-    return {"heading": heading, "places": [place.stored for place in places]}
+    placed: dict[str, object] = {"heading": heading, "places": [each.stored for each in places]}
+    return placed | ({"field": places[0].field} if places and places[0].field else {})
 
 
 def _by_write(records: Iterable[Record]) -> dict[str, Record]:

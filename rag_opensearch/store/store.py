@@ -261,8 +261,9 @@ def _read_text(cluster: Cluster, layout: Layout, doc_id: str, asker: Asker) -> D
         if record == before and len(stored) == stored[0].get("total", before.passages):
             document = join_passages(before, stored)
             revision = str(before.revision)
+            shown = document.title, document.text, (*document.places,)
             return DocumentText(
-                doc_id, revision, document.title, document.text, (*document.places,)
+                doc_id, revision, *shown, document.url, document.updated, layout.name
             )
     if record is None:
         return None

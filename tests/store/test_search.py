@@ -9,7 +9,7 @@ import pytest
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
 from rag_opensearch.errors import ClusterError, ConflictError, InputError
 from rag_opensearch.ingest.pipeline import Ingestion
-from rag_opensearch.store import search
+from rag_opensearch.store import lexical, search
 from rag_opensearch.types import Hit, Place
 from tests.support.store import ANN, Crash, doc, split_lines
 
@@ -106,7 +106,7 @@ def test_words_are_cut_where_the_analyser_cuts_them(corpus):
     text = "\n".join([*texts, *("".join(rng.choices(odd, k=6)) for _ in range(1500))])
     tokens = corpus.client.indices.analyze(body={"tokenizer": "standard", "text": text})["tokens"]
     # Underscores alone are passed on, and the analyser drops them.
-    words = [word for word in search.split_words(text) if word.strip("_ि्\u0301\xad\u200c")]
+    words = [word for word in lexical.split_words(text) if word.strip("_ि्\u0301\xad\u200c")]
     assert words == [token["token"] for token in tokens]
 
 

@@ -10,7 +10,7 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.settings import MAX_TITLE_LENGTH, SourceFields
 from rag_opensearch.store.permissions import NOBODY
 from rag_opensearch.text import without_comments
-from rag_opensearch.types import Document
+from rag_opensearch.types import Document, Place
 
 Body = Mapping[str, Any]
 
@@ -28,9 +28,15 @@ def read_document(
     except InputError:
         acl = NOBODY
     title = " ".join(_texts(body, [fields.title] if fields.title else []))[:MAX_TITLE_LENGTH]
-    text = "\n\n".join(_texts(body, fields.text))
+    text, places = "", []
+    for path in fields.text:
+        if own := "\n\n".join(_texts(body, [path])):
+            text += "\n\n" * bool(text)
+            # A role may hide one field, so no passage may hold two.
+            places += [Place(len(text), field=path)] * fields.source_security
+            text += own
     metadata = _uncommented(_metadata(body, fields.metadata))
-    return Document(doc_id, text, title, metadata, acl, source=doc_id)
+    return Document(doc_id, text, title, metadata, acl, source=doc_id, places=tuple(places))
 
 
 def read_acl(
