@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
 from typing import TYPE_CHECKING, Any, Final, Literal
 
 from rag_opensearch.acl import Acl, Asker
@@ -134,8 +135,8 @@ class Document:
     """Its pages, rows and headings, in order. Citations name them."""
     url: str | None = field(default=None, kw_only=True)
     """Where people can open it. Only an `http` or `https` address is kept."""
-    updated: str | None = field(default=None, kw_only=True)
-    """The date that its source states. It is stored as `YYYY-MM-DD`."""
+    updated: str | date | None = field(default=None, kw_only=True)
+    """The date that its source states, or a `datetime`. It is stored as `YYYY-MM-DD`."""
     filing: Filing | None = field(default=None, kw_only=True, compare=False, repr=False)
     """Set by `read_documents`, so that a rerun cannot widen access or undo an operator's change."""
 

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Final, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from rag_opensearch.errors import InputError
 from rag_opensearch.ingest.chunking import (
     MAX_PASSAGES,
@@ -25,9 +28,16 @@ from rag_opensearch.settings import Slice
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.guard import Consent, Guard, IsFree, RefusedError, has_moved, release
 from rag_opensearch.store.index_versions import successor
-from rag_opensearch.store.passages import Passage, complete_documents, passages_of
+from rag_opensearch.store.passages import Passage, complete_documents, passages_of, read_back
 from rag_opensearch.store.records import DELETE, Origin, Record, read_records
-from rag_opensearch.store.writer import Change, Outcome, Writer, new_write, revision_of
+from rag_opensearch.store.writer import (
+    Change,
+    Outcome,
+    Writer,
+    new_write,
+    revision_of,
+    same_content,
+)
 from rag_opensearch.types import (
     Document,
     EncodedDocument,
@@ -46,6 +56,8 @@ _QUICK_SECONDS: Final = 2.0
 _SLOW_SECONDS: Final = 15.0
 
 _Plan = tuple[Document, Change, Spans]
+_Vectors = Mapping[tuple[str, int, int], NDArray[np.float32]]
+"""By a passage's document, start and end."""
 
 MAX_FAILURES: Final = 100
 
@@ -189,9 +201,10 @@ class Ingestion:
             for passage in passages_of(document, change.new, spans)
         )
         refused: dict[str, str] = {}
+        kept = _kept_vectors(self.cluster, writer.layout, plans)
 
         def task(part: list[Passage], last: bool) -> Callable[[], IngestReport]:
-            vectors = embedder.vectors(part)
+            vectors = _vectors(embedder, part, kept)
 
             def write() -> IngestReport:
                 refused.update(writer.add(part, vectors))
@@ -347,18 +360,21 @@ def _plan(
     documents = batch.documents
     if not layout.takes_places:
         documents = {doc_id: replace(each, places=()) for doc_id, each in documents.items()}
+    if "url" in layout.unmapped:
+        documents = {id_: replace(each, url=None, updated=None) for id_, each in documents.items()}
     records = {id_: d.record for id_, d in documents.items() if isinstance(d, FetchedDocument)}
     records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
     revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
-    same_text = {id_: each for id_, each in records.items() if each.revision == revisions[id_]}
-    kept = complete_documents(cluster, layout, same_text.values(), old_cuts=False)
+    unchanged = [each for id_, each in records.items() if each.revision == revisions[id_]]
+    kept = complete_documents(cluster, layout, unchanged, old_cuts=False)
 
     plans: list[_Plan] = []
     for doc_id, document in documents.items():
         assert document.acl is not None
         old = records[doc_id]
+        same_text = same_content(old.revision, revisions[doc_id])
         try:
-            new = guard.admit(old, document.acl, document.filing, doc_id in same_text)
+            new = guard.admit(old, document.acl, document.filing, same_text)
             spans = [] if doc_id in kept or new.hold == DELETE else embedder.spans(document)
         except RefusedError as refusal:
             batch.refuse(doc_id, str(document.source), refusal)
@@ -376,6 +392,28 @@ def _plan(
             new = replace(new, origin=document.origin)
         plans.append((document, Change(old, new), spans))
     return plans
+
+
+def _kept_vectors(cluster: Cluster, layout: Layout, plans: Sequence[_Plan]) -> _Vectors:
+    """The stored vectors of the documents that have only a new link or date."""
+    records = [
+        change.old
+        for document, change, _ in plans
+        if change.old.revision != change.new.revision
+        and same_content(change.old.revision, change.new.revision)
+        and not isinstance(document, EncodedDocument)
+    ]
+    return {
+        (record.doc_id, each["start"], each["end"]): np.array(each["vector"], np.float32)
+        for record, stored in read_back(cluster, layout, records, vectors=True)
+        for each in stored
+    }
+
+
+def _vectors(embedder: Embedder, part: Sequence[Passage], kept: _Vectors) -> NDArray[np.float32]:
+    known = [kept.get((each.record.doc_id, each.start, each.end)) for each in part]
+    new = iter(embedder.vectors([p for p, old in zip(part, known, strict=True) if old is None]))
+    return np.array([next(new) if old is None else old for old in known], np.float32)
 
 
 def _passage_groups(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:

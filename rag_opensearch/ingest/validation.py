@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from rag_opensearch.acl import Acl, check_name
 from rag_opensearch.errors import InputError, check_count, check_instance, check_text
+from rag_opensearch.links import read_date, web_link
 from rag_opensearch.settings import MAX_DOCUMENT_LENGTH, MAX_TITLE_LENGTH
 from rag_opensearch.tables import with_captions
 from rag_opensearch.types import Document, Filing, Place
@@ -54,7 +55,9 @@ def validated(item: object) -> Document:
         raise InputError(
             f"The metadata takes {size:,} bytes; the limit is {_MAX_METADATA_BYTES:,}. Trim it."
         )
-    return replace(item, metadata=metadata, places=with_captions(item.text, _places(item)))
+    places = with_captions(item.text, _places(item))
+    url, updated = web_link(item.url), read_date(item.updated)
+    return replace(item, metadata=metadata, places=places, url=url, updated=updated)
 
 
 def _places(document: Document) -> tuple[Place, ...]:

@@ -13,10 +13,11 @@ READABLE_FORMATS: Final = (1, 2, FORMAT)
 
 _COPY_FIELDS: Final = ("total", "gap", "old_cuts")
 _PLACE_FIELDS: Final = ("heading", "places")
+_SOURCE_FIELDS: Final = ("url", "updated", "field")
 _FILE_FIELDS: Final = ("file", "file_stamp", "own_acl")
 _HOLD_FIELDS: Final = ("filing", "hold", "hidden")
 ADDED_FIELDS: Final = {
-    "passages": (*_COPY_FIELDS, *_PLACE_FIELDS),
+    "passages": (*_COPY_FIELDS, *_PLACE_FIELDS, *_SOURCE_FIELDS),
     "records": ("origin", *_FILE_FIELDS, *_HOLD_FIELDS),
 }
 
@@ -39,6 +40,7 @@ def unmapped_fields(meta: Mapping[str, Any], properties: Mapping[str, Any]) -> f
     return frozenset(
         (() if "total" in properties else _COPY_FIELDS)
         + (() if "places" in properties else _PLACE_FIELDS + _FILE_FIELDS)
+        + (() if "url" in properties else _SOURCE_FIELDS)
         + (() if meta.get("records_format") == 2 else _HOLD_FIELDS)
         + (() if meta["format"] == 2 else ("origin",))
     )

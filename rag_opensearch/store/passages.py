@@ -29,6 +29,8 @@ FIELDS: Final = (
     "gap",
     "old_cuts",
     "places",
+    "url",
+    "updated",
 )
 
 Stored = dict[str, Any]
@@ -153,12 +155,14 @@ def join_passages(record: Record, stored: list[Stored]) -> Document:
         last = each["end"]
     places = tuple(dict.fromkeys(place for each in stored for place in stored_places(each)))
     title, metadata = stored[0]["title"], stored[0]["metadata"]
-    return Document(record.doc_id, "".join(pieces), title, metadata, places=places)
+    stated = {key: stored[0].get(key) for key in ("url", "updated")}
+    return Document(record.doc_id, "".join(pieces), title, metadata, places=places, **stated)
 
 
 def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> bytes:
     document, record = passage.document, passage.record
     for_copies = {"total": passage.total, "gap": passage.gap, "old_cuts": passage.old_cuts}
+    stated = {"url": document.url, "updated": document.updated}
     source = bulk.compact(
         {
             "doc_id": record.doc_id,
@@ -177,6 +181,7 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
             "metadata_terms": metadata_terms(document.metadata),
         }
         | {key: value for key, value in for_copies.items() if key not in layout.unmapped}
+        | {key: value for key, value in stated.items() if value}
         | (_placed(passage) if document.places else {})
     )
     # Nine digits restore a float32 exactly; `json` would print seventeen.

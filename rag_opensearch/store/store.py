@@ -262,9 +262,8 @@ def _read_text(cluster: Cluster, layout: Layout, doc_id: str, asker: Asker) -> D
             document = join_passages(before, stored)
             revision = str(before.revision)
             shown = document.title, document.text, (*document.places,)
-            return DocumentText(
-                doc_id, revision, *shown, document.url, document.updated, layout.name
-            )
+            stated = stored[0].get("url"), stored[0].get("updated")
+            return DocumentText(doc_id, revision, *shown, *stated, layout.name)
     if record is None:
         return None
     raise ConflictError("The document is being rewritten. Try again, or finish its ingest.")

@@ -26,6 +26,7 @@ from rag_opensearch.store.records import Record, read_records, swap_records
 from rag_opensearch.types import Document
 
 PAGE: Final = 1000
+_HASH_LENGTH: Final = 20
 # A partial update would merge the ACLs, and a late one would restore an old ACL.
 _COPY_ACL: Final = (
     "if (ctx._source.acl_version < params.acl_version) { ctx._source.putAll(params) } "
@@ -159,15 +160,26 @@ def reconcile(
 
 
 def revision_of(document: Document) -> str:
+    """A hash of the content, and then one of the link and date if it has either."""
     places = [place.stored for place in document.places]
     content = json.dumps(
         [document.title, document.text, document.metadata, *places], sort_keys=True
     )
-    return hashlib.sha256(content.encode()).hexdigest()[:20]
+    stated = f"{document.url} {document.updated}" if document.url or document.updated else ""
+    return _hash(content) + (stated and _hash(stated)[:8])
+
+
+def same_content(revision: str | None, other: str | None) -> bool:
+    """Tell whether two revisions differ in no more than their link and date."""
+    return bool(revision and other and revision[:_HASH_LENGTH] == other[:_HASH_LENGTH])
 
 
 def new_write() -> str:
     return secrets.token_hex(12)
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_HASH_LENGTH]
 
 
 def _disagreeing(

@@ -1,0 +1,78 @@
+"""A document's link and date, from the values that its file, row or source states."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import Final
+from urllib.parse import quote, urlsplit
+
+from rag_opensearch.dates import find_dates
+from rag_opensearch.errors import InputError
+
+MAX_URL_LENGTH: Final = 4096
+_WEB: Final = re.compile(r"(https?)://(?:[^/?#\\]*@)?([\w.:\[\]-]+)([/?#].*)?", re.IGNORECASE)
+# Each of these would end the link in a terminal, an attribute or Markdown.
+_UNSAFE: Final = re.compile(r'[ "<>\\`]')
+# A weekday before the date, and a time after it.
+_BEFORE: Final = re.compile(r"(?:[^\W\d]+\.?,?\s+(?:the\s|den\s)?)?")
+_AFTER: Final = re.compile(
+    r"\.?|Z|(?:T|[+-]|,?\s+(?:at\s|um\s|-\s)?)\d\d?(?:[:.h]?\d\d|\s?[ap]m).*", re.I
+)
+_LONGEST_DATE: Final = 80
+# Seconds or milliseconds since 1970, from 1973 on. A smaller number may be a year or a serial.
+_EPOCH: Final = re.compile(r"(\d{9,10})(?:\d{3})?(?:\.\d+)?", re.ASCII)
+
+
+def web_link(value: object) -> str | None:
+    """`value` if it is an `http` or `https` address, without any user and password in it."""
+    if not isinstance(value, str) or len(value := value.strip()) > MAX_URL_LENGTH:
+        return None
+    if not value.isprintable() or not (parts := _WEB.fullmatch(value)):
+        return None
+    rest = _UNSAFE.sub(lambda character: quote(character[0]), parts[3] or "")
+    link = f"{parts[1].lower()}://{parts[2]}{rest}"
+    try:
+        return link if (split := urlsplit(link)).hostname and split.port != 0 else None
+    except ValueError:
+        return None
+
+
+def read_date(value: object) -> str | None:
+    """The day that `value` states, as `YYYY-MM-DD`. None if it is empty; InputError if unclear."""
+    if isinstance(value, date):
+        return value.isoformat()[:10]
+    if value is None or not (text := " ".join(str(value).split())):
+        return None
+    if epoch := _EPOCH.fullmatch(text):
+        return read_date(datetime.fromtimestamp(int(epoch[1]), UTC))
+    days = _days(text) if len(text) <= _LONGEST_DATE else []
+    if len(days) > 1:
+        raise InputError(
+            f"The date {text!r} is ambiguous: it may be {days[0]} or {days[1]}. Write one of those."
+        )
+    if not days:
+        raise InputError(
+            f"{text[:_LONGEST_DATE]!r} is not a date with a day, a month and a year. "
+            "Write it as in 2025-03-14."
+        )
+    return days[0].isoformat()
+
+
+def clear_date(value: object) -> str | None:
+    """Like `read_date`, but None if it is unclear."""
+    try:
+        return read_date(value)
+    except InputError:
+        return None
+
+
+def _days(text: str) -> list[date]:
+    with suppress(ValueError):
+        return [datetime.fromisoformat(text).date()]
+    days = []
+    for start, end, readings in find_dates(text)[:1]:
+        if _BEFORE.fullmatch(text[:start]) and _AFTER.fullmatch(text[end:]):
+            for reading in readings:
+                with suppress(ValueError):
+                    days.append(date(*reading))
+    return days
