@@ -98,7 +98,7 @@ def answers_rightly(answer: Answer, question: Question) -> bool:
 
 def shows_evidence(answer: Answer, evidence: str) -> bool:
     """Look in the related passages and the quotes. It may run from one quote into the next."""
-    quotes = sorted(answer.citations, key=lambda each: (each.doc_id, each.start))
+    quotes = sorted(answer.citations, key=lambda each: (each.document, each.start))
     shown = [" ".join(each.quote for each in quotes), *(hit.text for hit in answer.related)]
     return any(has_evidence(text, evidence) for text in shown)
 

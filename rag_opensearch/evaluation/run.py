@@ -164,8 +164,8 @@ def _has_answer(hit: Hit, question: Question) -> bool:
     return any(contains(hit.text, text) for text in question.answers)
 
 
-def _place(hit: Hit) -> tuple[str, str, int]:
-    return hit.doc_id, hit.revision, hit.start
+def _place(hit: Hit) -> tuple[object, ...]:
+    return hit.document, hit.revision, hit.start
 
 
 def _passage(hit: Hit, question: Question, hop: int) -> Passage:

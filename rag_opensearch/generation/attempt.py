@@ -141,7 +141,7 @@ class Attempt:
             return False
         if (
             last
-            and (last.doc_id, last.heading) == (step.doc_id, step.heading)
+            and (last.document, last.heading) == (step.document, step.heading)
             and step.end < last.end
         ):
             return True

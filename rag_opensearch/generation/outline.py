@@ -65,14 +65,14 @@ class Unit:
     def is_in(self, text: Hit | Citation) -> bool:
         """If only in part."""
         start, end = text.start - self.passage.start, text.end - self.passage.start
-        return self.passage.doc_id == text.doc_id and start < self.end and self.start < end
+        return self.passage.document == text.document and start < self.end and self.start < end
 
 
 def pages(passages: Sequence[Hit]) -> list[list[Unit]]:
     """The units of each run of passages that follow each other in a document."""
     found: list[list[Unit]] = []
-    by_place = sorted(passages, key=lambda hit: (hit.doc_id, hit.revision, hit.start, -hit.end))
-    for _, hits in groupby(by_place, lambda hit: (hit.doc_id, hit.revision)):
+    by_place = sorted(passages, key=lambda hit: (hit.document, hit.revision, hit.start, -hit.end))
+    for _, hits in groupby(by_place, lambda hit: (hit.document, hit.revision)):
         done = None
         for hit in hits:
             if done is not None and hit.start < done:

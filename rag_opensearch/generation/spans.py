@@ -322,7 +322,7 @@ def _terms(text: str) -> set[str]:
 
 
 def _is_alike(one: Unit, other: Unit) -> bool:
-    if one.role == "row" and one.passage.doc_id == other.passage.doc_id:
+    if one.role == "row" and one.passage.document == other.passage.document:
         return one.place.columns == other.place.columns and one.headings == other.headings
     ours, theirs = ({w for w in keywords(unit.text) if w.isalpha()} for unit in (one, other))
     return 3 * len(ours & theirs) >= max(len(ours), len(theirs))

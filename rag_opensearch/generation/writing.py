@@ -208,11 +208,11 @@ class Writing:
 
     def _shown(self, group: Group) -> list[tuple[Hit, float]]:
         """With the passages into which a list or a rule of the group runs on."""
-        own = {hit.doc_id for hit in group.hits}
+        own = {hit.document for hit in group.hits}
         around = [
             (hit, 0.0)
             for hit in self._found.nearby
-            if hit.doc_id in own
+            if hit.document in own
             and any(map(hit.holds, self._quoted.citations))
             and not any(_overlap(hit, each) for each in group.hits)
         ]
@@ -263,7 +263,7 @@ class Writing:
 
 
 def _overlap(one: Hit, other: Hit) -> bool:
-    return one.doc_id == other.doc_id and one.start < other.end and other.start < one.end
+    return one.document == other.document and one.start < other.end and other.start < one.end
 
 
 def _moved(spans: Sequence[Span], start: int, end: int, to: int) -> list[Span]:

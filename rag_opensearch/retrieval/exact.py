@@ -14,7 +14,7 @@ from itertools import chain, groupby, pairwise
 from typing import Final
 
 from rag_opensearch.text import keywords, sentence_spans
-from rag_opensearch.types import HEADING_SEPARATOR, Hit, Retrieved
+from rag_opensearch.types import HEADING_SEPARATOR, DocumentKey, Hit, Retrieved
 from rag_opensearch.values import Value, is_like, is_same, is_within, settled, values_in
 
 _MAX_VALUES: Final = 8
@@ -263,7 +263,7 @@ def _judge(
             says = _without_mentions(says, above, passages, words)
         subjects = _documents_about(hits, says, above)
         for at, sentences in enumerate(passages):
-            may_be_silent = each.need < Need.STATED or hits[at].doc_id in subjects
+            may_be_silent = each.need < Need.STATED or hits[at].document in subjects
             about = _scopes(above[at], says[at], sentences, may_be_silent)
             kept[at] = [old and new for old, new in zip(kept[at], about, strict=True)]
             exact[at] &= _singles_out(each, headings[at], sentences)
@@ -294,19 +294,19 @@ def _read(hits: Sequence[Hit]) -> tuple[list[list[Value]], list[list[_Sentence]]
     """Each hit's headings and sentences, with their dates read as the document writes them."""
     headings = [values_in(hit.context) for hit in hits]
     passages = [_sentences(hit.text, hit.place.column_names) for hit in hits]
-    around: dict[str, list[Value]] = {}
+    around: dict[DocumentKey, list[Value]] = {}
     for hit, heading, sentences in zip(hits, headings, passages, strict=True):
-        around.setdefault(hit.doc_id, []).extend(
+        around.setdefault(hit.document, []).extend(
             [*heading, *(value for each in sentences for value in each.values)]
         )
     settle = {
-        doc_id: dict(zip(values, settled(values, values), strict=True))
-        for doc_id, values in around.items()
+        document: dict(zip(values, settled(values, values), strict=True))
+        for document, values in around.items()
     }
     return (
-        [[settle[hit.doc_id][v] for v in own] for hit, own in zip(hits, headings, strict=True)],
+        [[settle[hit.document][v] for v in own] for hit, own in zip(hits, headings, strict=True)],
         [
-            [replace(one, values=[settle[hit.doc_id][v] for v in one.values]) for one in own]
+            [replace(one, values=[settle[hit.document][v] for v in one.values]) for one in own]
             for hit, own in zip(hits, passages, strict=True)
         ],
     )
@@ -442,12 +442,12 @@ def _without_mentions(
 
 def _documents_about(
     hits: Sequence[Hit], says: Sequence[Sequence[_Says]], above: Sequence[_Says]
-) -> set[str]:
+) -> set[DocumentKey]:
     """Those with the value and no neighbour. A manual names its product once, and goes on."""
-    said: dict[str, set[_Says]] = {}
+    said: dict[DocumentKey, set[_Says]] = {}
     for hit, row, heading in zip(hits, says, above, strict=True):
-        said.setdefault(hit.doc_id, set()).update(row, [heading])
-    return {doc_id for doc_id, each in said.items() if each - {_Says.NOTHING} == {_Says.IT}}
+        said.setdefault(hit.document, set()).update(row, [heading])
+    return {document for document, each in said.items() if each - {_Says.NOTHING} == {_Says.IT}}
 
 
 def _scopes(

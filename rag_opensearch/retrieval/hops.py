@@ -29,7 +29,7 @@ def hop(retriever: Retriever, request: Request, first: Retrieved) -> Retrieved:
     hits = [
         hit
         for hit in found.hits
-        if (hit.doc_id, hit.end) != (source.doc_id, source.end)
+        if (hit.document, hit.end) != (source.document, source.end)
         and not added.isdisjoint(keywords(f"{hit.context} {hit.text}"))
     ]
     found = replace(found, hits=hits)

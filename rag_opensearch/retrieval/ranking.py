@@ -15,7 +15,7 @@ from rag_opensearch.retrieval.exact import as_spelt, rescored
 from rag_opensearch.retrieval.planted import without_echoes, without_orders
 from rag_opensearch.text import keywords, sentence_spans, without_markup
 from rag_opensearch.tracing import Timings, stage
-from rag_opensearch.types import Hit, Retrieved
+from rag_opensearch.types import DocumentKey, Hit, Retrieved
 
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
@@ -41,7 +41,7 @@ _CONVINCING: Final = 4.0
 _FUSED_HINT, _DENSE_HINT = 4.0, 3.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
-Bonuses = dict[tuple[str, int], float]
+Bonuses = dict[tuple[DocumentKey, int], float]
 """What is added to the reranker's logit, by a passage's document and end."""
 
 
@@ -111,7 +111,7 @@ class Reranking:
             return logits(self.reranker, self.question, led)
 
     def _with_bonus(self, hit: Hit) -> float:
-        return hit.score + self.bonuses.get((hit.doc_id, hit.end), 0.0)
+        return hit.score + self.bonuses.get((hit.document, hit.end), 0.0)
 
     def _top(self, hits: list[Hit], k: int) -> list[Hit]:
         return sorted(hits, key=lambda hit: -self._with_bonus(hit))[:k]
@@ -153,7 +153,7 @@ def encoder_bonuses(dense: Sequence[Hit], scale: float) -> Bonuses:
 
     A passage that only BM25 found gets none, like the last that the encoder found.
     """
-    return {(hit.doc_id, hit.end): scale * (hit.score - dense[-1].score) for hit in dense}
+    return {(hit.document, hit.end): scale * (hit.score - dense[-1].score) for hit in dense}
 
 
 def search_hints(fused: Sequence[Hit], dense: Sequence[Hit]) -> Bonuses:
@@ -163,7 +163,7 @@ def search_hints(fused: Sequence[Hit], dense: Sequence[Hit]) -> Bonuses:
     """
     spread = dense[0].score - dense[-1].score if dense else 0.0
     near = encoder_bonuses(dense, _DENSE_HINT / spread) if spread > 0 else {}
-    keyed = {(hit.doc_id, hit.end): hit.score for hit in fused}
+    keyed = {(hit.document, hit.end): hit.score for hit in fused}
     return {key: _FUSED_HINT * score + near.get(key, 0.0) for key, score in keyed.items()}
 
 
@@ -174,10 +174,10 @@ def rank_prior(count: int) -> list[float]:
 
 def fuse(*rankings: Sequence[Hit]) -> list[Hit]:
     """Reciprocal rank fusion (Cormack et al. 2009). A tie goes to the earlier ranking."""
-    fused: dict[tuple[str, int], Hit] = {}
+    fused: dict[tuple[DocumentKey, int], Hit] = {}
     for ranking in rankings:
         for rank, hit in enumerate(ranking, start=1):
-            key = (hit.doc_id, hit.start)
+            key = (hit.document, hit.start)
             so_far = fused[key].score if key in fused else 0.0
             fused[key] = replace(hit, score=so_far + 1 / (_RANK_CONSTANT + rank))
     return sorted(fused.values(), key=lambda hit: -hit.score)

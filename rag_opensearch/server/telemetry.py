@@ -56,10 +56,8 @@ class Audit:
     def shown(
         self, action: str, caller: Caller, hits: Iterable[Hit | Citation | DocumentText]
     ) -> None:
-        """Record what a caller sees. The plugin's hits name an index, and maybe no revision."""
-        places = dict.fromkeys(
-            (getattr(hit, "index", self._index), hit.doc_id, hit.revision or None) for hit in hits
-        )
+        """Record what a caller sees. The plugin's hits may have no revision."""
+        places = dict.fromkeys((hit.index, hit.doc_id, hit.revision or None) for hit in hits)
         shown = [dict(zip(("index", "doc_id", "revision"), each, strict=True)) for each in places]
         self._record(action, caller, {"shown": shown})
 

@@ -163,8 +163,8 @@ def evidence_among(hits: list[Hit], claim: str, k: int, reranker: Reranker | Non
     """
     best = rank_hits(claim, hits[: k + RERANK_MARGIN], k, reranker, {})
     read = worth_reading(claim, best.hits, np.exp(best.log_prior), reranked=reranker is not None)
-    chosen = {(best.hits[z].doc_id, best.hits[z].end) for z in read}
-    return [n for n, hit in enumerate(hits) if (hit.doc_id, hit.end) in chosen]
+    chosen = {(best.hits[z].document, best.hits[z].end) for z in read}
+    return [n for n, hit in enumerate(hits) if (hit.document, hit.end) in chosen]
 
 
 @dataclass(frozen=True)

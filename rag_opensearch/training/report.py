@@ -141,7 +141,7 @@ def best_encoder_weight(
         hits, bonuses = found.hits[:_RERANKED], encoder_bonuses(found.dense, 1 / temperature)
         if any(holding := [is_relevant(hit, question) for hit in hits]):
             logits = reranker.score(question.text, [(hit.context, hit.text) for hit in hits])
-            own = np.array([bonuses.get((hit.doc_id, hit.end), 0.0) for hit in hits])
+            own = np.array([bonuses.get((hit.document, hit.end), 0.0) for hit in hits])
             rows.append((logits, own, holding))
 
     def likelihood(weight: float) -> float:

@@ -26,4 +26,7 @@ export function merged(ranges) {
 
 /** One document can give several passages, so its id alone does not place a citation. */
 export const overlaps = (hit, citation) =>
-  hit.doc_id === citation.doc_id && hit.start < citation.end && citation.start < hit.end;
+  hit.index === citation.index &&
+  hit.doc_id === citation.doc_id &&
+  hit.start < citation.end &&
+  citation.start < hit.end;

@@ -41,6 +41,7 @@ from rag_opensearch.types import (
     Answer,
     AnswerPart,
     Citation,
+    DocumentKey,
     DocumentText,
     Hit,
     Mode,
@@ -147,15 +148,15 @@ class _Shown:
 
     def __init__(self, action: str, caller: Caller, service: Service) -> None:
         self._write = partial(service.record_shown, action, caller)
-        self._known: set[tuple[str, str]] | None = None
+        self._known: set[tuple[DocumentKey, str]] | None = None
 
     async def record(self, shown: Sequence[Hit | Citation]) -> None:
         """The first call logs a line. A later one does if it has other documents."""
         known = self._known or set()
-        new = [each for each in shown if (each.doc_id, each.revision) not in known]
+        new = [each for each in shown if (each.document, each.revision) not in known]
         if new or self._known is None:
             await self._write(new)
-        self._known = known | {(each.doc_id, each.revision) for each in new}
+        self._known = known | {(each.document, each.revision) for each in new}
 
     async def result(self, work: asyncio.Future[T]) -> T:
         """If the generator's endpoint fails, the refusal has the passages that were found."""
