@@ -1,6 +1,7 @@
 """A document's link and date, from the values that its file, row or source states."""
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Final
@@ -14,13 +15,19 @@ _WEB: Final = re.compile(r"(https?)://(?:[^/?#\\]*@)?([\w.:\[\]-]+)([/?#].*)?", 
 # Each of these would end the link in a terminal, an attribute or Markdown.
 _UNSAFE: Final = re.compile(r'[ "<>\\`]')
 # A weekday before the date, and a time after it.
-_BEFORE: Final = re.compile(r"(?:[^\W\d]+\.?,?\s+(?:the\s|den\s)?)?")
+_BEFORE: Final = re.compile(r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |[^\W\d]+, )?", re.I)
 _AFTER: Final = re.compile(
     r"\.?|Z|(?:T|[+-]|,?\s+(?:at\s|um\s|-\s)?)\d\d?(?:[:.h]?\d\d|\s?[ap]m).*", re.I
 )
 _LONGEST_DATE: Final = 80
-# Seconds or milliseconds since 1970, from 1973 on. A smaller number may be a year or a serial.
-_EPOCH: Final = re.compile(r"(\d{9,10})(?:\d{3})?(?:\.\d+)?", re.ASCII)
+# Seconds, or parts of them, since 1970, from 1973 on. A smaller number may be a year or a serial.
+_EPOCH: Final = re.compile(r"(?!(?:19|20)\d{10}$)(\d{9,10})(?:\d{3}){0,3}(?:\.\d+)?", re.ASCII)
+# The letters of Java's date patterns, which mappings use, as `strptime` has them.
+_CODES: Final = {
+    **{"yyyy": "%Y", "uuuu": "%Y", "yy": "%y", "uu": "%y", "M": "%m", "MM": "%m", "d": "%d"},
+    **{"dd": "%d", "H": "%H", "HH": "%H", "h": "%I", "hh": "%I", "mm": "%M", "ss": "%S"},
+    **{"SSS": "%f", "a": "%p", "Z": "%z", "X": "%z", "XX": "%z", "XXX": "%z"},
+}
 
 
 def web_link(value: object) -> str | None:
@@ -37,15 +44,16 @@ def web_link(value: object) -> str | None:
         return None
 
 
-def read_date(value: object) -> str | None:
-    """The day that `value` states, as `YYYY-MM-DD`. None if it is empty; InputError if unclear."""
+def read_date(value: object, formats: Sequence[str] = ()) -> str | None:
+    """The day that `value` states, as `YYYY-MM-DD`. None if it is empty; InputError if unclear.
+
+    `formats` are those of a mapping, such as `dd/MM/yyyy`, and count first.
+    """
     if isinstance(value, date):
         return value.isoformat()[:10]
     if value is None or not (text := " ".join(str(value).split())):
         return None
-    if epoch := _EPOCH.fullmatch(text):
-        return read_date(datetime.fromtimestamp(int(epoch[1]), UTC))
-    days = _days(text) if len(text) <= _LONGEST_DATE else []
+    days = sorted({*_formatted(text, formats)} or _days(text)) if len(text) <= _LONGEST_DATE else []
     if len(days) > 1:
         raise InputError(
             f"The date {text!r} is ambiguous: it may be {days[0]} or {days[1]}. Write one of those."
@@ -58,15 +66,25 @@ def read_date(value: object) -> str | None:
     return days[0].isoformat()
 
 
-def clear_date(value: object) -> str | None:
+def clear_date(value: object, formats: Sequence[str] = ()) -> str | None:
     """Like `read_date`, but None if it is unclear."""
     try:
-        return read_date(value)
+        return read_date(value, formats)
     except InputError:
         return None
 
 
+def _formatted(text: str, formats: Sequence[str]) -> Iterator[date]:
+    for pattern in formats:
+        codes = re.sub(r"([a-zA-Z])\1*", lambda run: _CODES.get(run[0], run[0]), pattern)
+        with suppress(ValueError, re.error):
+            if "%d" in codes:
+                yield datetime.strptime(text, codes.replace("'", "")).date()
+
+
 def _days(text: str) -> list[date]:
+    if epoch := _EPOCH.fullmatch(text):
+        return [datetime.fromtimestamp(int(epoch[1]), UTC).date()]
     with suppress(ValueError):
         return [datetime.fromisoformat(text).date()]
     days = []

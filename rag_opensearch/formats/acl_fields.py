@@ -213,12 +213,14 @@ def refuse_keys(value: object, remedy: str = _NAME_IT, apart: Collection[object]
 def refuse_front_matter(markdown: str) -> None:
     """Apply `refuse_keys` to the front matter of a Markdown file's text."""
     refuse_keys(
-        _front_matter(re.sub(r"\r\n?", "\n", markdown).lstrip()),
+        front_matter(markdown),
         "Remove it from the front matter or rename it, and pass --allow or --deny.",
     )
 
 
-def _front_matter(text: str) -> object:
+def front_matter(markdown: str) -> object:
+    """Its keys and values; a list of single pairs if its syntax is faulty; None if it has none."""
+    text = re.sub(r"\r\n?", "\n", markdown).lstrip()
     parse: Callable[[str], object]
     if front := _FRONT_MATTER.match(text):
         is_toml = front[1] == "+++" or front[2] == "toml"

@@ -27,6 +27,7 @@ from rag_opensearch.formats.blocks import (
 from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
+from rag_opensearch.formats.stated import declared_by
 
 _MAX_DEPTH: Final = 5000
 _TAG: Final = re.compile(
@@ -110,6 +111,7 @@ def parse(path: Path, options: Options) -> Extracted:
     )
     notices = hidden_notices({"element": len(visibility.hidden)})
     found = outline.extracted(next(filter(None, titles), ""), notices)
+    found = replace(found, declared=declared_by(page))
     return replace(found, notices=(_UNDECODED, *notices)) if "\ufffd" in found.text else found
 
 

@@ -16,10 +16,11 @@ from markdown_it.common.utils import normalizeReference
 from markdown_it.token import Token
 from selectolax.lexbor import LexborHTMLParser
 
-from rag_opensearch.formats.acl_fields import refuse_front_matter
+from rag_opensearch.formats.acl_fields import front_matter, refuse_front_matter
 from rag_opensearch.formats.html import Visibility
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Headings, hidden_notices, tidy
+from rag_opensearch.formats.stated import declared_in
 from rag_opensearch.formats.text import read_text
 from rag_opensearch.text import COMMENT
 from rag_opensearch.types import Place
@@ -67,7 +68,8 @@ def parse(path: Path, options: Options) -> Extracted:
     text, hidden = _without_hidden(text, in_vault)
     if hidden:  # A comment may have stood above it.
         refuse_front_matter(text)
-    return Extracted(text, _title(text), _places(text), tuple(hidden_notices(hidden)))
+    notices, declared = tuple(hidden_notices(hidden)), declared_in(front_matter(text))
+    return Extracted(text, _title(text), _places(text), notices, declared)
 
 
 def _title(text: str) -> str:
@@ -78,10 +80,10 @@ def _title(text: str) -> str:
     return _first_heading(opening)
 
 
-def _declared_title(front_matter: str) -> str:
+def _declared_title(written: str) -> str:
     try:
         # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
-        fields = yaml.load(front_matter, Loader=yaml.BaseLoader)
+        fields = yaml.load(written, Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         return ""
     pairs = fields.items() if isinstance(fields, dict) else ()

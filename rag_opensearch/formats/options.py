@@ -21,6 +21,8 @@ class Columns:
     id: str | None = None
     text: Sequence[str] = ()
     title: str | None = None
+    url: str | None = None
+    updated: str | None = None
     metadata: Sequence[str] = ()
     allow_users: Sequence[str] = ()
     allow_groups: Sequence[str] = ()
@@ -58,8 +60,13 @@ class Columns:
         return _given(*self.grants, *self.denials, self.tenant)
 
     @property
-    def named(self) -> tuple[str, ...]:
+    def shaping(self) -> tuple[str, ...]:
+        """All but the link and the date."""
         return _given(self.id, *self.text, self.title, *self.metadata, *self.permissions)
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return _given(*self.shaping, self.url, self.updated)
 
 
 @dataclass(frozen=True, kw_only=True)

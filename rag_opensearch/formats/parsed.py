@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from rag_opensearch.errors import InputError
@@ -24,6 +24,8 @@ class Extracted:
     places: tuple[Place, ...] = ()
     notices: tuple[str, ...] = ()
     """What the user should know was left out, such as pages that are only pictures."""
+    declared: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The links and dates in its front matter or head, by name."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ PARSERS: Final = {
     "json": (".json",),
     "text": (".txt",),
 }
-VERSION: Final = 4
+VERSION: Final = 5
 """Raise it when a parser's text changes, so that files are read again. A new format need not."""
 
 JSON_LINES: Final = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Final
+from urllib.parse import quote, urlsplit
 
 from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.errors import InputError, check_instance
@@ -19,9 +20,11 @@ from rag_opensearch.formats.child import ParserProcess
 from rag_opensearch.formats.jsonl import read_rows
 from rag_opensearch.formats.options import Columns, Limits, Options, ends_with
 from rag_opensearch.formats.parsed import Entry, Extracted
+from rag_opensearch.formats.stated import stated_date, stated_link
 from rag_opensearch.formats.text import check_encoding, unreadable
 from rag_opensearch.ingest.acl_rules import Rules, matcher, matches
 from rag_opensearch.ingest.rows import Emptied, Item, RowIds, digest, documents_from_rows, filing_of
+from rag_opensearch.links import web_link
 from rag_opensearch.settings import MAX_TITLE_LENGTH
 from rag_opensearch.store.records import canonical_path
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
@@ -47,13 +50,17 @@ def read_documents(
     columns: Columns | None = None,
     exclude: Sequence[str] = (),
     limits: Limits | None = None,
+    base_url: str | None = None,
 ) -> Iterator[Document | Failure]:
     """The documents in `paths`, with a `Failure` for each row or file that is not one.
 
     `acl` serves documents that have none; its deny entries and tenant apply to all.
     `notify` hears of what was passed over, such as a folder's files of other types.
+    `base_url` is where the named folder is published, for documents that state no link.
     """
-    files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify or _ignore)
+    files = Files(
+        paths, acl, rules, columns, exclude, encoding, limits, notify or _ignore, base_url
+    )
 
     def items() -> Iterator[Item]:
         yield from files.scan.failures
@@ -101,6 +108,7 @@ class Files:
         encoding: str,
         limits: Limits | None,
         notify: Notify,
+        base_url: str | None = None,
     ) -> None:
         check_encoding(encoding)
         if acl is not None and not isinstance(acl, Acl):
@@ -113,6 +121,11 @@ class Files:
             raise InputError("`rules` must be a file's path.")
         if rules is not None and lets_in(acl):
             raise InputError("The rules say who is let in. Leave out --public and --allow.")
+        self._base_url = web_link(base_url)
+        if base_url is not None and not self._base_url:
+            raise InputError(
+                "--base-url must be an http or https address, such as https://wiki/docs."
+            )
         self.paths = _named(paths)
         self.notify: Notify = lambda message: notify(escaped(message))
         self._acl, self._exclude = acl, tuple(sorted({*map(str, exclude)}))
@@ -153,6 +166,15 @@ class Files:
         exclude, stamp = self._exclude, self._stamp(file)
         return replace(filing, ruled=self.ruled, exclude=exclude, options=self._hash, stamp=stamp)
 
+    def _link(self, file: Path) -> str | None:
+        """Its address: its path from the named folder, or its name, under the base."""
+        if self._base_url is None:
+            return None
+        named, root = self.scan.files[file], self.scan.root_of[file]
+        path = quote(os.fsencode(named.name if named == root else named.relative_to(root)))
+        base = urlsplit(self._base_url)
+        return base._replace(path=f"{base.path.rstrip('/')}/{path}").geturl()
+
     def _stamp(self, file: Path) -> str | None:
         """A hash that changes with the file and with how it is parsed. None just after an edit."""
         try:
@@ -163,7 +185,7 @@ class Files:
             return None
         columns = self._options.columns if ends_with(file, registry.TABULAR) else None
         facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        reading = registry.VERSION, self._options.encoding, columns
+        reading = registry.VERSION, self._options.encoding, columns, self._link(file)
         return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
 
     def read(self, files: Sequence[Path], row_ids: RowIds) -> Iterator[Item]:
@@ -173,7 +195,11 @@ class Files:
             for file in (file for file in files if ends_with(file, in_rows) and _is_file(file)):
                 row_ids.preview(file, self._items(file, child, _ignore))
             for file in files:
-                yield from row_ids.last(file, self._items(file, child, self.notify), self.notify)
+                link = self._link(file)
+                for item in row_ids.last(file, self._items(file, child, self.notify), self.notify):
+                    if link and isinstance(item, Document) and not item.url:
+                        item = replace(item, url=link)
+                    yield item
 
     def _items(self, file: Path, child: ParserProcess, notify: Notify) -> Iterator[Item]:
         named, options = self.scan.files[file], self._options
@@ -297,6 +323,11 @@ def _whole_document(
         notify(f"{named}: {notice}")
     if not text.strip():
         return Emptied(str(named), "The file is empty, or has no text. Leave it out.")
+    try:
+        updated = stated_date(found)
+    except InputError as error:
+        updated = None
+        notify(f"{named}: {error} The file is stored without a date.")
     return Document(
         str(file),
         text,
@@ -304,6 +335,8 @@ def _whole_document(
         acl=acl,
         source=str(named),
         places=found.places,
+        url=stated_link(found),
+        updated=updated,
         filing=replace(filing, digest=digest(text)),
     )
 

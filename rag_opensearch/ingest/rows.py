@@ -3,6 +3,7 @@
 import hashlib
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from rag_opensearch.formats.acl_fields import (
 from rag_opensearch.formats.jsonl import describe, fold_keys, leaves, read_id
 from rag_opensearch.formats.options import Columns, fold
 from rag_opensearch.formats.parsed import Entry, Notice, Row
+from rag_opensearch.links import read_date, web_link
 from rag_opensearch.store.records import absolute_path, path_text
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
 
@@ -46,9 +48,9 @@ def documents_from_rows(
     notify: Notify,
     filing: Filing,
 ) -> Iterator[Document | Failure]:
-    file, chosen = Path(filing.file), bool(columns.named)
-    empty, told = True, False
-    unfilled = [*columns.metadata, *filter(None, [columns.title])]
+    file, empty, told = Path(filing.file), True, False
+    unfilled = [*columns.metadata, *filter(None, [columns.title, columns.url, columns.updated])]
+    stated = LinksAndDates(columns)
     for row in rows:
         if isinstance(row, Notice):
             notify(f"{path}: {row.message}")
@@ -57,6 +59,8 @@ def documents_from_rows(
         if isinstance(row, Failure):
             yield row
             continue
+        # To name a link or a date changes nothing else about rows that are documents already.
+        chosen = bool(columns.shaping or (columns.named and not _is_document(row)))
         try:
             if chosen:
                 document = _document_from_columns(file, row, columns, shared)
@@ -68,9 +72,14 @@ def documents_from_rows(
         if not told and (remark := _closed_remark(document) if chosen else _metadata_remark(row)):
             told = True
             notify(f"{row.source}: {remark}")
-        filled = [*document.metadata, columns.title if document.title else None]
+        document = stated.added(document, row)
+        own = {columns.title: document.title, columns.url: document.url}
+        filled = [*document.metadata, *(name for name, value in own.items() if value)]
+        filled += [columns.updated] * bool(document.updated)
         unfilled = [name for name in unfilled if name not in filled]
         yield filed_row(document, row, columns, filing)
+    for notice in stated.notices:
+        notify(notice)
     if empty:
         yield Emptied(str(path), "The file has no rows. Check what wrote it, or leave it out.")
     elif unfilled:
@@ -114,6 +123,38 @@ def refused_row(row: Row, columns: Columns, error: InputError) -> Failure:
         doc_id = read_id(_Fields(row, columns).value(columns.id or "id"), "The id")
         return _RefusedRow(row.source, str(error), doc_id)
     return Failure(row.source, str(error))
+
+
+class LinksAndDates:
+    """Gives documents the link and the date of their rows. A bad value costs only itself."""
+
+    def __init__(self, columns: Columns | None = None) -> None:
+        self._names = (columns and columns.url) or "url", (columns and columns.updated) or "updated"
+        self._first: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def added(self, document: Document, row: Row) -> Document:
+        address, day = (_value_at(row.fields, name) for name in self._names)
+        if not (url := web_link(address)) and address:
+            # The value is not quoted, as it may hold a password.
+            self._note("link", row, f"{self._names[0]!r} is not an http or https address.")
+        try:
+            updated = read_date(day)
+        except InputError as error:
+            updated = None
+            self._note("date", row, str(error))
+        return replace(document, url=url, updated=updated) if url or updated else document
+
+    @property
+    def notices(self) -> list[str]:
+        return [
+            f"{first} Rows stored without their {what}: {self._counts[what]:,}."
+            for what, first in self._first.items()
+        ]
+
+    def _note(self, what: str, row: Row, cause: str) -> None:
+        self._first.setdefault(what, f"{row.source}: {cause}")
+        self._counts[what] += 1
 
 
 class Emptied(Failure):
@@ -278,6 +319,21 @@ def _document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl |
     return Document(doc_id, text, heading, metadata, acl, row.source, places=places)
 
 
+def _is_document(row: Row) -> bool:
+    return not row.of_table and {"id", "text"} <= {*map(fold, row.fields)}
+
+
+def _value_at(fields: Mapping[str, Any], name: str) -> Any:
+    """The value of a key in any letter case, or None. `a.b` names a key inside an object."""
+    name = fold(name)
+    for key, value in fields.items():
+        if (folded := fold(key)) == name:
+            return value
+        if isinstance(value, dict) and name.startswith(f"{folded}."):
+            return _value_at(value, name.removeprefix(f"{folded}."))
+    return None
+
+
 def _id(file: Path, row: Row, fields: _Fields, columns: Columns) -> str:
     if name := columns.id or fields.default("id"):
         if (value := fields.value(name)) in ("", None):
@@ -379,7 +435,7 @@ def _closed_remark(document: Document) -> str | None:
 
 
 def _metadata_remark(row: Row) -> str | None:
-    others = [key for key in row.fields if key.strip().lower() not in _ROW_KEYS]
+    others = [key for key in row.fields if fold(key) not in (*_ROW_KEYS, "url", "updated")]
     return f"other keys, such as {others[0]!r}, are stored as metadata." if others else None
 
 

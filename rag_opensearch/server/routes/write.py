@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from typing import Annotated, Any, Final, TypeVar
 
@@ -14,7 +14,7 @@ from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import acl_from_json
 from rag_opensearch.formats.jsonl import describe, fold_keys, read_id
 from rag_opensearch.formats.parsed import Row
-from rag_opensearch.ingest.rows import document_from_row
+from rag_opensearch.ingest.rows import LinksAndDates, document_from_row
 from rag_opensearch.server import guard
 from rag_opensearch.server.auth import Caller
 from rag_opensearch.server.guard import TheCaller, TheService
@@ -47,6 +47,8 @@ _ROW: Final = {
         "id": _ID,
         "text": {"type": "string"},
         "title": {"type": "string"},
+        "url": {"type": ["string", "null"]},
+        "updated": {"type": ["string", "number", "null"]},
         "metadata": {"type": "object"},
         "acl": _ACL,
     },
@@ -77,6 +79,12 @@ class SetAcl(Delete):
 
 
 @dataclass(frozen=True)
+class Ingested(IngestReport):
+    notices: list[str] = field(default_factory=list)
+    """Why a link or a date was left out."""
+
+
+@dataclass(frozen=True)
 class Changed:
     doc_id: str
     acl: Annotated[Any, WithJsonSchema(_ACL)]
@@ -89,20 +97,20 @@ class Deleted:
 
 
 @router.post("/v1/ingest")
-async def ingest(body: Ingest, caller: TheCaller, service: TheService) -> IngestReport:
+async def ingest(body: Ingest, caller: TheCaller, service: TheService) -> Ingested:
     """Store documents. If any is refused, the others are stored and the status is 422."""
     service.readiness.check_loaded()
     left = threading.Event()
 
-    def store() -> IngestReport:
-        items = list(_documents(body.documents))
+    def store() -> Ingested:
+        items = list(_documents(body.documents, stated := LinksAndDates()))
         acls = [{"doc_id": i.id, "acl": i.acl} for i in items if isinstance(i, Document)]
         with service.audit.changing("ingest", caller, acls):
             wanted = takewhile(lambda _: not left.is_set(), items)
             report = service.rag.ingest(wanted, change_tenant=body.change_tenant)
             if left.is_set():
                 raise Refusal(499, "The client left.", kind="abandoned")
-        return report
+        return Ingested(**vars(report), notices=stated.notices)
 
     try:
         return await service.call(service.ingests, caller, store)
@@ -149,7 +157,7 @@ def _has_key(fields: dict[str, Any], key: str) -> bool:
     return key in fold_keys(fields, [key])
 
 
-def _documents(rows: list[Any]) -> Iterator[Document | Failure]:
+def _documents(rows: list[Any], stated: LinksAndDates) -> Iterator[Document | Failure]:
     for number, row in enumerate(rows):
         source = f"documents[{number}]"
         try:
@@ -157,6 +165,6 @@ def _documents(rows: list[Any]) -> Iterator[Document | Failure]:
                 raise InputError(f"Expected an object, not {describe(row)}.")
             if not _has_key(row, "acl"):
                 raise InputError('It has no ACL. Give it one: "acl": {"allow": ["group:NAME"]}.')
-            yield document_from_row(Row(source, row), None)
+            yield stated.added(document_from_row(read := Row(source, row), None), read)
         except InputError as error:
             yield Failure(source, str(error))
