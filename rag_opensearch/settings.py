@@ -59,6 +59,7 @@ MAX_FIELDS: Final = 256
 _SOURCE_NAME: Final = re.compile(r'[^-_+\\/*?"<>|\s,#:][^\\/*?"<>|\s,#:]{0,254}')
 
 _MAX_CONCURRENCY: Final = 64
+_MAX_DIMENSIONS: Final = 16_000
 _HARMLESS_QUERY: Final = re.compile(r"|api-version=(?:\d{4}-\d\d-\d\d(?:-preview)?|preview|v\d)")
 _VISIBLE_ASCII: Final = re.compile("[!-~]+")
 # It never quotes the URL, which may hold a key.
@@ -417,15 +418,23 @@ class SourceFields:
 
     @property
     def paths(self) -> list[str]:
+        """What a read checks. The vector is large, and changes neither the text nor who sees it."""
+        return sorted({path for role, path in self.named if role != "vector"})
+
+    @property
+    def all_paths(self) -> list[str]:
         return sorted({path for _, path in self.named})
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A server that is sent each question, with the passages that its asker may see."""
+    """A server that is sent each question, with the passages that its asker may see.
+
+    As an `encoder`, it is sent each question, and every passage that is stored.
+    """
 
     url: str
-    """What comes before `/chat/completions`, or the whole URL."""
+    """What comes before `/chat/completions` or `/embeddings`, or the whole URL."""
     model: str
     _: KW_ONLY
     api_key: str | None = field(default=None, repr=False)
@@ -438,6 +447,8 @@ class Endpoint:
     """Ask for log-probabilities. Without them, the passages vote."""
     prefill: bool = False
     """The server continues a started reply, which RAG-Token needs."""
+    dimensions: int | None = None
+    """Ask an embeddings server to shorten its vectors to this."""
 
     def __post_init__(self) -> None:
         private = _is_private(self.url)
@@ -455,6 +466,8 @@ class Endpoint:
         if not isinstance(self.ca_file, str | Path | None):
             raise InputError("The endpoint's `ca_file` must be a path.")
         check_count(self.concurrency, "The endpoint's concurrency", _MAX_CONCURRENCY)
+        if self.dimensions is not None:
+            check_count(self.dimensions, "The endpoint's dimensions", _MAX_DIMENSIONS)
         if type(self.logprobs) is not bool or type(self.prefill) is not bool:
             raise InputError("`logprobs` and `prefill` must be True or False.")
         if self.prefill and not self.logprobs:

@@ -221,6 +221,20 @@ class EncoderIdentity:
     fingerprint: str
     dimension: int
     query_encoder: str | None = field(default=None, compare=False)
+    query_prefix: str | None = field(default=None, compare=False)
+    passage_prefix: str | None = field(default=None, compare=False)
+    """Each is None where it is the model's own. Any other adds a suffix to the fingerprint."""
+    signs: str | None = field(default=None, compare=False, repr=False)
+    """In hex, of a server's vector for a fixed text: it may give a name to another model."""
+
+    @property
+    def model(self) -> str:
+        """The fingerprint, whatever the prefixes."""
+        return self.fingerprint.partition(".")[0]
+
+    def encodes_passages_as(self, other: "EncoderIdentity") -> bool:
+        ours, theirs = ((each.model, each.dimension, each.passage_prefix) for each in (self, other))
+        return ours == theirs
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,9 @@ def _copy(
     embedder_for: EmbedderFor,
 ) -> Iterator[Passage]:
     """Copy from one index, and yield each passage once it is written."""
-    alike = (origin.encoder, origin.chunking) == (target.encoder, target.chunking)
+    alike = (
+        origin.encoder.encodes_passages_as(target.encoder) and origin.chunking == target.chunking
+    )
     documents = read_back(cluster, origin, records, vectors=alike)
     embedder = None if alike else embedder_for(target)
     recut = origin.chunking != target.chunking

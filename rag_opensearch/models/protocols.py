@@ -35,6 +35,8 @@ Row = NDArray[np.floating[Any]]
 """A log-probability for each token of the vocabulary."""
 OWN_ENCODER: Final = "own-"
 """Starts the fingerprint of a user's encoder, which cannot be loaded by its name."""
+SERVED_ENCODER: Final = "server-"
+"""The same, of an embeddings server's model."""
 
 
 class Encoder(Protocol):

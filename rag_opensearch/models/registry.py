@@ -17,6 +17,7 @@ from rag_opensearch.errors import (
     RestrictedGeneratorError,
     check_choice,
     check_instance,
+    check_text,
 )
 from rag_opensearch.models.folders import (
     Bundle,
@@ -36,8 +37,10 @@ from rag_opensearch.models.onnx.extractive import ExtractiveReader
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
 from rag_opensearch.models.own import CheckedEncoder, Name, check_given
+from rag_opensearch.models.prefixes import PrefixedEncoder
 from rag_opensearch.models.protocols import (
     OWN_ENCODER,
+    SERVED_ENCODER,
     Checker,
     Encoder,
     Passages,
@@ -79,6 +82,7 @@ class Models:
         bundle: Name,
         endpoint: Endpoint | None = None,
         share_with: Acl | None = None,
+        prefixes: tuple[str | None, str | None] = (None, None),
         **given: object,
     ) -> None:
         check_instance(endpoint, Endpoint, "endpoint")
@@ -86,6 +90,11 @@ class Models:
         given = {role: model for role, model in given.items() if model is not None}
         if endpoint and "generator" in given:
             raise InputError("An endpoint takes the generator's place. Name only one of them.")
+        if isinstance(server := given.get("encoder"), Endpoint):
+            # Here, so that other encoders do not pay for loading the HTTP client.
+            from rag_opensearch.models.openai.encoder import ServedEncoder
+
+            given["encoder"] = ServedEncoder(server)
         for role, model in {**given, "models": bundle}.items():
             check_given(role, model)
         bundled, names = Bundle("default"), dict[str, str]()
@@ -99,9 +108,16 @@ class Models:
         self.runtime, self.notify = runtime, runtime.notify
         self.endpoint, self._share_with = endpoint, share_with
         self._own: dict[str, Any] = {r: m for r, m in given.items() if not isinstance(m, Name)}
-        if "encoder" in self._own:
-            if "query_encoder" in given:
-                raise InputError("An encoder object encodes questions too. Omit `query_encoder`.")
+        self._prefixes = prefixes
+        for prefix in prefixes:
+            check_text("" if prefix is None else prefix, "A prefix")
+        if "encoder" in self._own and "query_encoder" in given:
+            raise InputError(
+                "An encoder object or endpoint encodes questions too. Omit `query_encoder`."
+            )
+        if "encoder" in self._own and not isinstance(self._own["encoder"], PrefixedEncoder):
+            if prefixes != (None, None):
+                raise InputError("An encoder object adds its own prefixes. Leave them out.")
             self._own["encoder"] = CheckedEncoder(self._own["encoder"])
         self._names = names | {r: str(m) for r, m in given.items() if r not in self._own}
         # Whoever brings a generator may have no network, or have trained it to check claims.
@@ -117,18 +133,44 @@ class Models:
     @property
     def encoder_is_chosen(self) -> bool:
         """If not, an existing index decides which encoder is used."""
+        return self._model_is_chosen or self._prefixes != (None, None)
+
+    @property
+    def _model_is_chosen(self) -> bool:
         chosen = {"encoder", "query_encoder"} & {*self._names, *self._own}
         return bool(chosen) or self.defaults.generator_encodes_questions
 
-    def encoder(self, of_index: EncoderIdentity | None = None) -> Encoder:
-        """The chosen encoder, or the profile's. `of_index` fills in a half that was not named."""
-        own: Encoder | None = self._own.get("encoder")
-        return self._load_encoder(self._encoder_folder(of_index)) if own is None else own
+    def encoder(
+        self, of_index: EncoderIdentity | None = None, folder: str | None = None
+    ) -> Encoder:
+        """The chosen encoder, or the profile's. `of_index` fills in what was not named."""
+        if of_index is not None and not self._model_is_chosen:
+            model = self._model_of(of_index, folder)
+        elif "encoder" in self._own:
+            model = self._own["encoder"]
+        else:
+            model = self._load_encoder(self._encoder_folder(of_index))
+        return _prefixed(model, of_index, *self._prefixes)
 
     def encoder_of(self, identity: EncoderIdentity, folder: str | None = None) -> Encoder:
         """The encoder that an index names, from an exported folder that has it or else by name."""
-        if (loaded := self.loaded_encoder(identity.fingerprint)) is not None:
+        return _prefixed(self._model_of(identity, folder), identity)
+
+    def named_encoder(
+        self, name: str, query_encoder: str | None = None, of_index: EncoderIdentity | None = None
+    ) -> Encoder:
+        model = self._load_encoder(exported("encoder", name, self.notify, query_encoder))
+        return _prefixed(model, of_index, *self._prefixes)
+
+    def _model_of(self, identity: EncoderIdentity, folder: str | None) -> Encoder:
+        if (loaded := self.loaded_encoder(identity.model)) is not None:
             return loaded
+        if identity.fingerprint.startswith(SERVED_ENCODER):
+            raise IncompatibleIndexError(
+                f"The index was built with the model {identity.name!r} of an embeddings server, "
+                "whose address it does not keep. Pass --encoder-endpoint URL and that "
+                "--encoder-endpoint-model, or in Python `encoder=Endpoint(url, model)`."
+            )
         if identity.fingerprint.startswith(OWN_ENCODER):
             raise IncompatibleIndexError(
                 f"The index was built with the encoder object {identity.name!r}. Pass that to "
@@ -137,12 +179,9 @@ class Models:
         for name in filter(None, (self._name("encoder"), folder)):
             if is_exported(name):
                 found = exported("encoder", name, self.notify)
-                if EncoderManifest.read(found).fingerprint == identity.fingerprint:
+                if EncoderManifest.read(found).fingerprint == identity.model:
                     return self._load_encoder(found)
-        return self.named_encoder(identity.name, identity.query_encoder)
-
-    def named_encoder(self, name: str, query_encoder: str | None = None) -> Encoder:
-        return self._load_encoder(exported("encoder", name, self.notify, query_encoder))
+        return self.named_encoder(identity.name, identity.query_encoder, identity)
 
     def loaded_encoder(self, fingerprint: str) -> Encoder | None:
         loaded = (e for e in (self._own.get("encoder"), *self._encoders.values()) if e is not None)
@@ -208,7 +247,8 @@ class Models:
         exports = {role: str(folder) for role, folder in folders.items()}
         given = self._names | {"checker": NO_CHECKER} | self._own | exports
         given.pop("query_encoder", None)
-        other = Models(self.runtime, self.bundle.profile, None, None, self._share_with, **given)
+        profile, prefixes = self.bundle.profile, self._prefixes
+        other = Models(self.runtime, profile, None, None, self._share_with, prefixes, **given)
         other.bundle = replace(other.bundle, calibration=calibration)
         return other
 
@@ -245,6 +285,8 @@ class Models:
         return folders
 
     def _refuse_own(self, action: str) -> None:
+        if isinstance(self._own.get("encoder"), PrefixedEncoder):
+            raise InputError(f"An embeddings server cannot be {action}. Name an --encoder instead.")
         if own := sorted(self._own.keys() - {"checker"}):
             raise InputError(f"Your own {own[0]} object cannot be {action}. Name a model instead.")
 
@@ -289,3 +331,7 @@ class Models:
             name, partner = of_index.name, of_index.query_encoder
         partner = self._names.get("query_encoder", partner)
         return exported("encoder", name, self.notify, partner)
+
+
+def _prefixed(model: Encoder, of_index: EncoderIdentity | None, *chosen: str | None) -> Encoder:
+    return model.for_index(of_index, *chosen) if isinstance(model, PrefixedEncoder) else model

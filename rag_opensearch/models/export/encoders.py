@@ -5,7 +5,6 @@ These are sentence-transformers encoders, DPR's pair of encoders, and cross-enco
 
 import hashlib
 import json
-import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -36,18 +35,11 @@ from rag_opensearch.models.export.graphs import (
 from rag_opensearch.models.manifest import EncoderManifest, RerankerManifest
 from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker, titled
 from rag_opensearch.models.onnx.runtime import Runtime
+from rag_opensearch.models.prefixes import EXPORTED, prefixes_by_name
 from rag_opensearch.settings import Precision
 
 _Compute = Callable[[dict[str, Tensor]], Tensor]
 _DPR_TOKENS: Final = 256
-# (query, passage) prefixes that these models state only in their model cards.
-_UNDECLARED_PREFIXES: Final = {
-    r"\be5-(small|base|large)(?!.*instruct)": ("query: ", "passage: "),
-    r"\bbge-(small|base|large)-en": (
-        "Represent this sentence for searching relevant passages: ",
-        "",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -183,11 +175,7 @@ def _prefixes(name: str, model: Any) -> tuple[str, str]:
         return next(filter(None, map(model.prompts.get, [*kinds, model.default_prompt_name])), "")
 
     prefixes = declared("query"), declared("document", "passage", "corpus")
-    if not any(prefixes):
-        for pattern, known in _UNDECLARED_PREFIXES.items():
-            if re.search(pattern, name, re.IGNORECASE):
-                return known
-    return prefixes
+    return prefixes if any(prefixes) else prefixes_by_name(name, EXPORTED)
 
 
 def _dpr_partner(name: str) -> str:

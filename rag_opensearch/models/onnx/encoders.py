@@ -18,22 +18,21 @@ from rag_opensearch.models.manifest import (
     RerankerManifest,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.prefixes import PrefixedEncoder, Prefixes
 from rag_opensearch.models.protocols import Passages
 from rag_opensearch.types import EncoderIdentity
 
 _CUDA_BATCH: Final = 32
 
 
-class OnnxEncoder:
+class OnnxEncoder(PrefixedEncoder):
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.folder = folder
         self.manifest = manifest = EncoderManifest.read(folder)
         self.name, self.dimension = manifest.name, manifest.dimension
         self.unit_vectors = manifest.unit_vectors
         self.weight = float((manifest.trained or {}).get("weight", 0))
-        self.identity = EncoderIdentity(
-            manifest.name, manifest.fingerprint, manifest.dimension, manifest.query_encoder
-        )
+        self.prefixes = self.declared = Prefixes(manifest.query_prefix, manifest.passage_prefix)
         self.model = SequenceModel(folder, manifest, runtime)
         self._tokenizer = self._query_tokenizer = TextTokenizer(folder / "passage.tokenizer.json")
         self.tokenizer = self._tokenizer.raw
@@ -42,11 +41,16 @@ class OnnxEncoder:
             self._query_graph = "query"
             self._query_tokenizer = TextTokenizer(folder / "query.tokenizer.json")
 
+    @property
+    def bare_identity(self) -> EncoderIdentity:
+        fingerprint, partner = self.manifest.fingerprint, self.manifest.query_encoder
+        return EncoderIdentity(self.name, fingerprint, self.dimension, partner)
+
     def encode_questions(self, questions: Sequence[str]) -> NDArray[np.float32]:
         return np.array(self.model.run(self._query_graph, [*map(self.question_tokens, questions)]))
 
     def question_tokens(self, question: str) -> Encoding:
-        limit, prefix = self.manifest.max_input_tokens, self.manifest.query_prefix
+        limit, prefix = self.manifest.max_input_tokens, self.prefixes.query
         return self._query_tokenizer.framed(limit, prefix + question)
 
     def encode_passages(self, passages: Passages) -> NDArray[np.float32]:
@@ -65,8 +69,8 @@ class OnnxEncoder:
         limit = self.manifest.max_input_tokens
         title = self._tokenizer.clipped(title, limit // 4)
         if self.manifest.title_as_pair:
-            return self._tokenizer.framed(limit, title, text)
-        return self._tokenizer.framed(limit, self.manifest.passage_prefix + titled(title, text))
+            return self._tokenizer.framed(limit, self.prefixes.passage + title, text)
+        return self._tokenizer.framed(limit, self.prefixes.passage + titled(title, text))
 
 
 class OnnxReranker:

@@ -5,7 +5,6 @@ Only a trial with a fixed text changes the dialect, so no asker's request can ch
 
 import asyncio
 import math
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,7 +15,7 @@ from typing import Final
 
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.models.batching import Steps, awaited
-from rag_opensearch.models.openai.client import Client, RefusedError
+from rag_opensearch.models.openai.client import Client, RefusedError, event_loop
 from rag_opensearch.models.openai.dialect import Ask, Dialect
 from rag_opensearch.models.openai.replies import Reply, spelling
 from rag_opensearch.settings import Endpoint
@@ -37,8 +36,6 @@ _TRIAL: Final = Ask(
 )
 # Between two runs, a log-probability moves with what shares the server's batch.
 _SAME: Final = 0.5
-_LOOPS: Final[dict[int, asyncio.AbstractEventLoop]] = {}
-_STARTING: Final = threading.Lock()
 OnText = Callable[[Reply], None]
 
 
@@ -68,7 +65,7 @@ class Chat:
     def start(self, ask: Ask, on_text: OnText | None = None) -> Future[Reply]:
         """With `on_text` the reply is streamed. Cancelling the future closes its connection."""
         job = self._reply(ask, on_text, self._batch.turns, self._batch.trying)
-        return asyncio.run_coroutine_threadsafe(job, _loop())
+        return asyncio.run_coroutine_threadsafe(job, event_loop())
 
     async def _reply(
         self, ask: Ask, on_text: OnText | None, turns: asyncio.Semaphore, trying: asyncio.Lock
@@ -202,12 +199,3 @@ def _checked(reply: Reply, ask: Ask, dialect: Dialect) -> Reply:
             "The endpoint has stopped giving log-probabilities. Restore them, or turn them off."
         )
     return reply
-
-
-def _loop() -> asyncio.AbstractEventLoop:
-    """One for each process, as a forked one has lost its parent's thread."""
-    with _STARTING:
-        if os.getpid() not in _LOOPS:
-            loop = _LOOPS[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="rag-endpoint", daemon=True).start()
-        return _LOOPS[os.getpid()]

@@ -1,11 +1,14 @@
 """The `openai` client, held to what was configured. No error quotes a reply or the key."""
 
+import asyncio
 import json
+import os
 import re
 import ssl
+import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import anyio
@@ -21,16 +24,39 @@ NOT_A_COMPLETION: Final = (
     "The endpoint's reply is not a chat completion. Check that its URL is that of an "
     "OpenAI-compatible API, which usually ends in /v1."
 )
-_PATH: Final = "/chat/completions"
 # OpenAI may give a 400 in place of an empty reply, when reasoning has taken all the tokens.
 _USED_UP: Final = "model output limit was reached"
 _REMEDIES: Final = {
-    400: "Check the model's name, and that its context holds the passages and the answer.",
     401: "Check its key.",
     403: "Check what its key may use.",
     404: "Check the model's name and the URL, which usually ends in /v1.",
     429: "It is over its rate or its quota. Try again later, or lower its concurrency.",
 }
+_LOOPS: Final[dict[int, asyncio.AbstractEventLoop]] = {}
+_STARTING: Final = threading.Lock()
+
+
+class Api(NamedTuple):
+    path: str
+    unreadable: str
+    remedies: dict[int, str]
+
+
+CHAT: Final = Api(
+    "/chat/completions",
+    NOT_A_COMPLETION,
+    {400: "Check the model's name, and that its context holds the passages and the answer."},
+)
+EMBEDDINGS: Final = Api(
+    "/embeddings",
+    NOT_A_COMPLETION.replace("a chat completion", "a list of embeddings"),
+    # llama.cpp gives 500 for a text that is too long, and 501 without --embeddings.
+    dict.fromkeys(
+        (400, 413, 422, 500, 501),
+        "Check that it serves embeddings of this model, and that its context holds a passage. "
+        "--chunk-size makes them shorter.",
+    ),
+)
 
 
 class RefusedError(EndpointError):
@@ -43,9 +69,9 @@ class RefusedError(EndpointError):
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._timeout, url = endpoint.timeout, urlsplit(endpoint.url)
-        path = url.path.rstrip("/").removesuffix(_PATH)
+    def __init__(self, endpoint: Endpoint, api: Api = CHAT) -> None:
+        self._api, self._timeout, url = api, endpoint.timeout, urlsplit(endpoint.url)
+        path = url.path.rstrip("/").removesuffix(api.path)
         self.url = url._replace(path=path, query="").geturl()
         try:
             tls = ssl.create_default_context(cafile=endpoint.ca_file)
@@ -89,16 +115,21 @@ class Client:
                 raise
             yield {"choices": [{"finish_reason": "length"}]}
 
-    async def _chunks(self, body: dict[str, Any]) -> AsyncGenerator[Any]:
-        options = self._options
+    async def whole(self, body: dict[str, Any]) -> Any:
+        path, options = self._api.path, self._options
         with self._explained():
-            if not body.get("stream"):
-                whole = await self._openai.post(_PATH, cast_to=bytes, body=body, options=options)
-                yield json.loads(whole)
-                return
+            reply = await self._openai.post(path, cast_to=bytes, body=body, options=options)
+            return json.loads(reply)
+
+    async def _chunks(self, body: dict[str, Any]) -> AsyncGenerator[Any]:
+        if not body.get("stream"):
+            yield await self.whole(body)
+            return
+        path, options = self._api.path, self._options
+        with self._explained():
             events = openai.AsyncStream[object]
             async with await self._openai.post(
-                _PATH, cast_to=object, body=body, options=options, stream=True, stream_cls=events
+                path, cast_to=object, body=body, options=options, stream=True, stream_cls=events
             ) as stream:
                 if "json" in stream.response.headers.get("content-type", ""):
                     yield json.loads(await stream.response.aread())
@@ -130,11 +161,11 @@ class Client:
             message = f"could not be reached ({cause}). Check its URL, and its CA file for https."
             raise EndpointError(self._that(message), "unreachable") from None
         except (ValueError, RecursionError):
-            raise EndpointError(NOT_A_COMPLETION) from None
+            raise EndpointError(self._api.unreadable) from None
 
     def _failure(self, error: openai.APIStatusError) -> EndpointError:
         status, wait = error.status_code, error.response.headers.get("retry-after", "")
-        remedy = _REMEDIES.get(status, "See its log.")
+        remedy = (_REMEDIES | self._api.remedies).get(status, "See its log.")
         if 300 <= status < 400:
             remedy = "Redirects are not followed. Give the final URL."
         if re.fullmatch("[0-9]{1,9}", wait):
@@ -152,6 +183,15 @@ class Client:
 
     def _that(self, message: str) -> str:
         return f"The endpoint {self.url} {message}"
+
+
+def event_loop() -> asyncio.AbstractEventLoop:
+    """One for each process, as a forked one has lost its parent's thread."""
+    with _STARTING:
+        if os.getpid() not in _LOOPS:
+            loop = _LOOPS[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="rag-endpoint", daemon=True).start()
+        return _LOOPS[os.getpid()]
 
 
 class _OpenAI(openai.AsyncOpenAI):
