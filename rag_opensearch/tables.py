@@ -31,6 +31,12 @@ def with_captions(text: str, places: Sequence[Place]) -> tuple[Place, ...]:
     return tuple(by_start[at] for at in sorted(by_start) if at < len(text))
 
 
+def passage_breaks(places: Sequence[Place]) -> set[int]:
+    """The offsets that no passage crosses: where another section or table starts."""
+    sections = (b.start for a, b in pairwise([Place(0), *places]) if a.section != b.section)
+    return {*sections, *later_tables(places)}
+
+
 def later_tables(places: Sequence[Place]) -> Iterator[int]:
     """Where a section's second and later tables start. No passage should hold two."""
     last = None
@@ -57,7 +63,8 @@ def _captioned(text: str, places: Sequence[Place]) -> Iterator[tuple[int, int, s
         ]
         caption, done = _last_paragraph(text, above), trim(text, end, following)[0]
         below = text[done : min(following, done + _LONGEST_CAPTION)].partition("\n")[0]
-        if _NUMBERED.match(below) and not (caption and _NUMBERED.match(text, caption[0])):
+        is_below = _NUMBERED.match(below) and place_at(places, done).field == here.field
+        if is_below and not (caption and _NUMBERED.match(text, caption[0])):
             # Directly above the next table, it could be that one's.
             is_next = following < len(text) and not text[done + len(below) : following].strip()
             if not (is_next and not _is_followed_by_caption(text, tables[-1][1])):

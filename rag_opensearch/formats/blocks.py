@@ -6,12 +6,12 @@ their header rows, so most of this module is about finding them.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import pairwise
 from typing import Final
 
-from rag_opensearch.formats.parsed import Outline
+from rag_opensearch.formats.parsed import Origin, Outline
 
 PAGE_TURN: Final = "\f"
 BULLET: Final = "-"
@@ -49,6 +49,7 @@ class Paragraph:
     bold: bool = False
     page: int | None = None
     """Where it begins. Each `PAGE_TURN` in the text begins the next."""
+    origins: Sequence[Origin] = field(default=(), compare=False)
 
     @property
     def line(self) -> str:
@@ -100,6 +101,7 @@ def write_blocks(outline: Outline, blocks: Iterable[Block], paged: bool = False)
             outline.paragraph(block.line)
         else:
             _write_across_pages(outline, block.text, page)
+        outline.trace(block.origins)
 
 
 def with_guessed_headings(blocks: Sequence[Block]) -> Sequence[Block]:
@@ -224,6 +226,15 @@ def _write_table(outline: Outline, table: Table, paged: bool) -> None:
             page = max(_first_page(cell.blocks) for cell in cells) if paged else 0
             outline.page(page or None)
             outline.row([name for name, _ in pairs], [text for _, text in pairs])
+            outline.trace(_origins(cells))
+
+
+def _origins(cells: Iterable[Cell]) -> Iterator[Origin]:
+    for block in (block for cell in cells for block in cell.blocks):
+        if isinstance(block, Paragraph):
+            yield from block.origins
+        else:
+            yield from _origins(dict.fromkeys(cell for row in block.rows for cell in row.cells))
 
 
 def _first_page(blocks: Sequence[Block]) -> int:

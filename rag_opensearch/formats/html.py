@@ -1,5 +1,6 @@
 """HTML pages: their main content, without what is hidden or belongs to the site around it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ from rag_opensearch.formats.blocks import (
 )
 from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
+from rag_opensearch.formats.parsed import Extracted, Origin, Outline, hidden_notices
 from rag_opensearch.formats.stated import declared_by
 
 _MAX_DEPTH: Final = 5000
@@ -78,13 +79,17 @@ _COLOURS: Final = {
     **dict.fromkeys(("black", "#000000", "rgb(0,0,0)"), "#000"),
 }
 
+# For a `Budget`, a step takes about as long as one column of a table's row.
+_MATCHES_A_STEP: Final = 8
+_STEPS_A_NODE: Final = 4
+
 # Elements as headings, paragraphs and tables.
 _LEVELS: Final = {f"h{level}": level for level in range(1, 7)}
-_BLOCKS: Final = {
+BLOCKS: Final = {
     "address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details",
     "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header",
     "hgroup", "hr", "legend", "li", "main", "menu", "ol", "p", "pre", "section", "summary", "table",
-    "td", "th", "tr", "ul",
+    "td", "th", "tr", "ul", *_LEVELS,
 }  # fmt: skip
 _BOLD_WEIGHTS: Final = ("bold", "bolder", "600", "700", "800", "900")
 # Tables inside more than this many are read as running text.
@@ -115,14 +120,48 @@ def parse(path: Path, options: Options) -> Extracted:
     return replace(found, notices=(_UNDECODED, *notices)) if "\ufffd" in found.text else found
 
 
+def read_markup(markup: str, is_whole: bool, budget: "Budget") -> Outline:
+    """Read a whole page, or a part that is all content.
+
+    A text that is followed by a comment such as `<!--7-->` is traced to that number.
+    """
+    page = LexborHTMLParser(markup, scripting=True)
+    visibility, outline = Visibility(page, budget=budget), Outline()
+    if is_whole or not page.body:
+        blocks = _content(page, visibility)
+    else:
+        blocks = _Parser(visibility).blocks(page.body, _Inherited(in_content=True))
+    write_blocks(outline, with_guessed_headings(blocks))
+    return outline
+
+
+@dataclass
+class Budget:
+    """Counts the steps that can outgrow a page's length, where no time limit would stop them."""
+
+    left: float = math.inf
+
+    def spend(self, steps: int) -> None:
+        self.left -= steps
+        if self.left < 0:
+            raise InputError(
+                "Its HTML has too many nested or unclosed tags, style rules or merged cells for "
+                "its length. Simplify it, or use a field that has its plain text."
+            )
+
+
 class Visibility:
     """Decides which elements are content, from their tags, attributes and inline style sheets."""
 
-    def __init__(self, page: LexborHTMLParser, *, whole: bool = True) -> None:
+    def __init__(
+        self, page: LexborHTMLParser, *, whole: bool = True, budget: Budget | None = None
+    ) -> None:
+        self.budget = budget or Budget()
         self.hidden: set[int] = set()
         """The elements with text that were found to be hidden."""
         self._ruled: dict[int, list[tuple[tuple[int, ...], str, str]]] = {}
         sheets = page.css("style")
+        self._elements = len(page.css("*")) if sheets else 0
         for sheet in sheets:
             if sheet.attributes.get("media") in (None, "", "all", "screen"):
                 for selectors, style in _rules(sheet.text()):
@@ -138,8 +177,29 @@ class Visibility:
         for selector in selectors if declared else ():
             weight = selector.count("#"), selector.count("."), len(_TYPE.findall(selector))
             ranked = [((urgent, 0, *weight), name, setting) for name, setting, urgent in declared]
-            for node in page.css(selector):
+            for node in self._selected(page, selector):
+                self.budget.spend(len(ranked) * _STEPS_A_NODE)
                 self._ruled.setdefault(node.mem_id, []).extend(ranked)
+
+    def _selected(self, page: LexborHTMLParser, selector: str) -> list[LexborNode]:
+        """Match one descendant at a time: the parser's own search takes exponential time."""
+        found: list[LexborNode] = []
+        for number, part in enumerate(re.sub(r"\s*>\s*", ">", selector).split()):
+            outer, found = {node.mem_id for node in found}, page.css(part)
+            self.budget.spend(self._elements // _MATCHES_A_STEP + len(found) * _STEPS_A_NODE)
+            if number:
+                found = [node for node in found if self._is_within(node, part.count(">"), outer)]
+            if not found:
+                break
+        return found
+
+    def _is_within(self, node: LexborNode, skipped: int, outer: set[int]) -> bool:
+        while parent := node.parent:
+            self.budget.spend(1)
+            node, skipped = parent, skipped - 1
+            if skipped < 0 and node.mem_id in outer:
+                return True
+        return False
 
     def _style(self, node: LexborNode) -> dict[str, str]:
         """Apply the cascade: importance, then the element's own style, specificity, and order."""
@@ -226,6 +286,7 @@ class _Parser:
         self._visibility = visibility
         self._blocks: list[Block] = []
         self._pieces: list[str] = []
+        self._origins: list[Origin] = []
         self._bold, self._after_break, self._label = True, False, ""
 
     def blocks(self, root: LexborNode, setting: _Inherited) -> list[Block]:
@@ -235,7 +296,7 @@ class _Parser:
             if (visit := next(open_elements[-1], None)) is None:
                 open_elements.pop()
             elif visit[0].is_text_node:
-                self._text(visit[0].text_content or "", visit[1])
+                self._text(visit[0].text_content or "", visit[1], _stretch(visit[0]))
             elif visit[0].is_element_node and self._is_content(*visit):
                 open_elements.append(self._element(*visit))
         self._end_paragraph()
@@ -253,7 +314,7 @@ class _Parser:
     def _element(self, node: LexborNode, outer: _Inherited) -> _Visits:
         tag, style = node.tag or "", _declarations(node.attributes.get("style"))
         setting = _inside(node, style, outer)
-        display = style.get("display", "block" if tag in _BLOCKS or tag in _LEVELS else "inline")
+        display = style.get("display", "block" if tag in BLOCKS else "inline")
         apart = not display.startswith(("inline", "contents"))
         if apart:
             self._separate(outer)
@@ -291,6 +352,7 @@ class _Parser:
 
     def _table(self, table: LexborNode, setting: _Inherited) -> Table:
         rows: list[TableRow] = []
+        width = 0
         groups = self._shown(table, "thead", "tbody") + self._shown(table, "tfoot")
         for group in groups:
             # Each cell that reaches down from above, with how many rows it has left.
@@ -307,19 +369,23 @@ class _Parser:
                     reaching[cell], start = _number(node, "rowspan", 1) or len(lines), stop
                 header = group.tag == "thead" or (group.tag == "tbody" and _names_columns(nodes))
                 rows.append(TableRow(sorted(reaching, key=lambda cell: cell.start), header))
+                width = max(width, start)
+                self._visibility.budget.spend(width + len(reaching) ** 2 // _MATCHES_A_STEP)
                 reaching = {cell: left - 1 for cell, left in reaching.items() if left > 1}
+        self._visibility.budget.spend(width * len(rows))
         return Table(rows)
 
     def _shown(self, parent: LexborNode, *tags: str) -> list[LexborNode]:
         return [e for e in parent.iter() if e.tag in tags and not self._visibility.excludes(e)]
 
-    def _text(self, text: str, setting: _Inherited) -> None:
+    def _text(self, text: str, setting: _Inherited, stretch: int | None = None) -> None:
         text = shown_in(setting.font, text.translate(_AS_BROWSERS_SHOW))
         for number, line in enumerate(text.split("\n") if setting.preformatted else [text]):
             if number:
                 self._separate(setting)
             self._pieces.append(superscript(line) if setting.raised else line)
             if line.strip():
+                self._origins += [] if stretch is None else [(stretch, self._pieces[-1])]
                 self._bold &= setting.bold
                 self._after_break = False
 
@@ -339,9 +405,15 @@ class _Parser:
     def _end_paragraph(self, level: int | None = None) -> None:
         if text := " ".join("".join(self._pieces).split()):
             label = "" if level else self._label
-            self._blocks.append(Paragraph(f"{label} {text}".lstrip(), level, self._bold))
+            text = f"{label} {text}".lstrip()
+            self._blocks.append(Paragraph(text, level, self._bold, origins=self._origins))
             self._label = ""
-        self._pieces, self._bold = [], True
+        self._pieces, self._origins, self._bold = [], [], True
+
+
+def _stretch(text: LexborNode) -> int | None:
+    said = (after.comment_content or "") if (after := text.next) and after.is_comment_node else ""
+    return int(said) if said.isdecimal() and len(said) < 10 else None
 
 
 def _inside(node: LexborNode, style: dict[str, str], outer: _Inherited) -> _Inherited:

@@ -1,7 +1,7 @@
 """What a parser returns: one document, which an `Outline` builds, or a list of rows."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
@@ -46,6 +46,8 @@ class Notice:
     message: str
 
 
+Origin = tuple[int, str]
+"""The number of a stretch of the source, and the text that was read from it."""
 Entry = Row | Failure | Notice
 Parsed = Extracted | list[Entry]
 
@@ -61,6 +63,19 @@ class Outline:
         self._headings = Headings()
         self._bare: int | None = None
         """The first place of a run of headings that has no text under it yet."""
+        self.origins: list[tuple[int, int, int]] = []
+        """The start and end of what came from each numbered stretch of the source."""
+
+    def trace(self, origins: Iterable[Origin]) -> None:
+        """Note where the text that was written last came from."""
+        last, found = self._pieces[-1] if self._pieces else "", []
+        offset, end = self._length - len(last), len(last)
+        # From the end, as a cell stands after its column's name, which may hold the same words.
+        for number, text in reversed([*origins]):
+            if (text := tidy(text)) and (start := last.rfind(text, 0, end)) >= 0:
+                found.append((offset + start, offset + start + len(text), number))
+                end = start
+        self.origins += reversed(found)
 
     def page(self, number: int | None) -> None:
         self._move(page=number)

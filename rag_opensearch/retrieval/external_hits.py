@@ -26,10 +26,10 @@ from rag_opensearch.retrieval.ranking import (
 from rag_opensearch.retrieval.retriever import check_question
 from rag_opensearch.retrieval.typos import corrected
 from rag_opensearch.settings import MAX_K
-from rag_opensearch.tables import later_tables, with_captions
+from rag_opensearch.tables import passage_breaks, with_captions
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.tracing import Timings, stage
-from rag_opensearch.types import Document, Hit, Retrieved
+from rag_opensearch.types import Document, Hit, Place, Retrieved
 
 SHORTLIST: Final = 12
 """How many passages the reranker reads, at least."""
@@ -69,6 +69,11 @@ def check_results(results: Sequence[Sequence[Document]]) -> None:
     for part in (part for parts in results for part in parts):
         for what, value in ("id", part.id), ("title", part.title), ("text", part.text):
             check_text(value, f"A result's {what}")
+        if not isinstance(part.places, list | tuple) or not all(
+            isinstance(place, Place) and place.start in range(len(part.text))
+            for place in part.places
+        ):
+            raise InputError("A result's `places` must be a list of Places within its text.")
         if part.id in ids:
             raise InputError(f"The id {part.id[:100]!r} is in `results` twice. Make each unique.")
         ids.add(part.id)
@@ -120,10 +125,10 @@ def _fits(text: str, start: int, end: int) -> bool:
 
 
 def _passages(part: Document) -> list[Hit]:
-    text, places = part.text, with_captions(part.text, ())
+    text, places = part.text, with_captions(part.text, part.places)
     whole = Hit(part.id, "", part.title, text, 0, len(text), 0.0, dict(part.metadata), places)
     return [
         whole.part(begin + start, begin + end)
-        for begin, stop in pairwise([0, *later_tables(places), len(text)])
+        for begin, stop in pairwise(sorted({0, *passage_breaks(places), len(text)}))
         for start, end in cut(text[begin:stop])
     ]

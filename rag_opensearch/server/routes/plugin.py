@@ -1,14 +1,15 @@
 """The plugin's two calls. They read no document: an answer comes from the hits that were sent."""
 
 import asyncio
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from typing import Annotated, Any, Final, Self
 
 from pydantic import Field, model_validator
 
+from rag_opensearch.formats.fields import Figures, Shown, read_field, read_title, spoken
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheCaller, TheService
@@ -17,7 +18,6 @@ from rag_opensearch.server.service import QueuedQuestion
 from rag_opensearch.server.settings import MAX_PLUGIN_BYTES
 from rag_opensearch.server.telemetry import shown_by
 from rag_opensearch.settings import MAX_TITLE_LENGTH, Decoding
-from rag_opensearch.text import shown_spans, without_comments
 from rag_opensearch.types import Alternative, Answer, Citation, Document, Hit, Mode, WeighedPassage
 
 MAX_HITS: Final = 50
@@ -80,6 +80,8 @@ class FieldCitation(Citation):
     index: str
     field: str
     value_index: int
+    shown: str
+    """The quote as a reader sees it: without its markup, and a figure after its field's name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,7 @@ class FieldHit(Hit):
     index: str
     field: str
     value_index: int
+    shown: str
 
 
 @dataclass(frozen=True)
@@ -114,21 +117,18 @@ class Vector:
 
 @dataclass(frozen=True)
 class _Value:
-    """Where a value lies among the hits, and the spans of it that are outside HTML comments."""
+    """Where a value lies among the hits, and how it was read."""
 
     place: dict[str, Any]
-    shown: list[tuple[int, int]]
+    read: Shown | Figures
+    values: list[str | None]
+    """All those of its field."""
 
-    def pieces(self, text: str, start: int) -> list[tuple[int, int, str]]:
-        """Cut `text`, which begins at `start`, at the comments, so that each piece is exact."""
-        pieces = []
-        for first, last in self.shown:
-            first = max(first, start)
-            piece = text[first - start : max(last - start, 0)]
-            if words := piece.strip():
-                first += piece.index(words)
-                pieces.append((first, first + len(words), words))
-        return pieces
+    def pieces(self, start: int, end: int) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Cut what was read around what the value hides. Yield each exact text, and its place."""
+        for position, first, last, shown in self.read.pieces(start, end):
+            own = {"value_index": position, "start": first, "end": last, "shown": shown}
+            yield (self.values[position] or "")[first:last], self.place | own
 
 
 @router.post("/v1/plugin/answer")
@@ -158,54 +158,55 @@ def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[_Value]]
     results: list[list[Document]] = []
     values: list[_Value] = []
     for hit in hits:
-        title = without_comments(hit.title or "")
+        title = read_title(hit.title or "")
         own = {"index": hit.index, "doc_id": hit.id, "revision": hit.revision or "", "title": title}
         results.append([])
         for each in hit.fields:
-            for value_index, raw in enumerate(each.values):
-                shown = shown_spans(raw or "")
-                if (text := _blanked(raw or "", shown)).strip():
-                    context = _context(title, each.field, text.strip())
-                    results[-1].append(Document(str(len(values)), text, context))
-                    place = own | {"field": each.field, "value_index": value_index}
-                    values.append(_Value(place, shown))
+            for read in read_field(each.field, each.values, strict=False):
+                if text := read.text.strip():
+                    is_named = isinstance(read, Figures)
+                    context = title[:_TITLE_READ] if is_named else _context(title, each.field, text)
+                    document = Document(str(len(values)), read.text, context, places=read.places)
+                    results[-1].append(document)
+                    values.append(_Value(own | {"field": each.field}, read, each.values))
     return results, values
-
-
-def _blanked(text: str, shown: list[tuple[int, int]]) -> str:
-    """Replace comments with spaces: no offset moves, and a sentence around one stays whole."""
-    return "".join(
-        " " * (start - last) + text[start:end]
-        for (_, last), (start, end) in pairwise([(0, 0), *shown])
-    )
 
 
 def _context(title: str, path: str, value: str) -> str:
     """Title a value. A bare one, such as a name, also needs its field's name; prose does not."""
     if len(value) > _BARE_LENGTH or value.rstrip().endswith((".", "?", "!")):
         return title[:_TITLE_READ]
-    label = re.sub(r"[._-]+|(?<=[a-z])(?=[A-Z])", " ", path[-_BARE_LENGTH:]).lower()
+    label = spoken(path)
     return f"{title[:_TITLE_READ]}, {label}" if title else label
 
 
 def _placed(answer: Answer, values: list[_Value]) -> FieldAnswer:
     def quotes(citation: Citation) -> list[FieldCitation]:
-        value = values[int(citation.doc_id)]
-        whole = FieldCitation(**vars(citation) | value.place)
-        return [
-            replace(whole, start=start, end=end, quote=text)
-            for start, end, text in value.pieces(citation.quote, citation.start)
-        ]
+        pieces = values[int(citation.doc_id)].pieces(citation.start, citation.end)
+        return [FieldCitation(**vars(citation) | at | {"quote": text}) for text, at in pieces]
 
     def passage(hit: Hit) -> FieldHit:
-        """Where comments split a hit, keep the piece that is quoted, else the longest."""
+        """Where hidden text splits a hit, keep the piece that is quoted, else the longest."""
         value = values[int(hit.doc_id)]
-        parts = [
-            hit.part(start - hit.start, end - hit.start)
-            for start, end, _ in value.pieces(hit.text, hit.start)
+        cited = [
+            (at["value_index"], at["start"])
+            for each in answer.citations
+            if hit.holds(each)
+            for _, at in value.pieces(each.start, each.end)
         ]
-        best = max(parts, key=lambda part: (any(map(part.holds, answer.citations)), len(part.text)))
-        return FieldHit(**vars(best) | value.place)
+
+        def worth(piece: tuple[str, dict[str, Any]]) -> tuple[bool, int]:
+            at = piece[1]
+            held = (
+                n == at["value_index"] and at["start"] <= start < at["end"] for n, start in cited
+            )
+            return any(held), len(at["shown"])
+
+        text, at = max(value.pieces(hit.start, hit.end), key=worth)
+        # Only where nothing was left out do the places' offsets hold in the value.
+        if value.read.text != value.values[at["value_index"]] and hit.places:
+            hit = replace(hit, places=(replace(hit.place, start=at["start"]),))
+        return FieldHit(**vars(hit) | at | {"text": text})
 
     cut = [quotes(each) for each in answer.citations]
     firsts = [0, *accumulate(map(len, cut))]

@@ -1,6 +1,8 @@
 package ragopensearch;
 
+import java.math.BigDecimal;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -9,8 +11,11 @@ import org.opensearch.common.regex.Regex;
 import org.opensearch.common.xcontent.XContentHelper;
 import org.opensearch.search.SearchHit;
 
-/** What a hit shows, by dotted path. A null keeps the place of a value that is not text. */
+/** What a hit shows, by dotted path. A number or a boolean is spelt as in JSON. */
 final class FieldValues {
+  /** More numbers than this side by side are a vector, dense or sparse, which says nothing. */
+  private static final int MAX_NUMBERS = 32;
+
   private final Map<String, List<String>> byPath = new LinkedHashMap<>();
 
   /** Each path comes from one place: {@code _source}, else {@code fields}, else nested hits. */
@@ -83,7 +88,7 @@ final class FieldValues {
   }
 
   private void add(String path, Object value) {
-    if (path.length() > FieldChoice.MAX_NAME) {
+    if (path.length() > FieldChoice.MAX_NAME || isVector(value)) {
       return;
     }
     if (value instanceof List) {
@@ -91,8 +96,26 @@ final class FieldValues {
     } else if (value instanceof Map) {
       ((Map<?, ?>) value).forEach((key, child) -> add(join(path, key), child));
     } else if (!path.isEmpty()) {
-      at(path).add(value instanceof String ? (String) value : null);
+      // A null keeps the place of a value that is not read.
+      boolean isRead =
+          value instanceof String || value instanceof Number || value instanceof Boolean;
+      at(path).add(isRead ? spelt(value) : null);
     }
+  }
+
+  private static boolean isVector(Object value) {
+    Object parts = value instanceof Map ? ((Map<?, ?>) value).values() : value;
+    return parts instanceof Collection
+        && ((Collection<?>) parts).size() > MAX_NUMBERS
+        && ((Collection<?>) parts).stream().allMatch(Number.class::isInstance);
+  }
+
+  /** Java writes twelve million as 1.2E7. */
+  private static String spelt(Object value) {
+    String text = value.toString();
+    return value instanceof Number && text.contains("E")
+        ? new BigDecimal(text).stripTrailingZeros().toPlainString()
+        : text;
   }
 
   private List<String> at(String path) {
