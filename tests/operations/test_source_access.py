@@ -6,6 +6,7 @@ import pytest
 
 from rag_opensearch import UNRESTRICTED, Principal
 from rag_opensearch.errors import InputError, NotFoundError
+from rag_opensearch.formats.fields import Shown
 from rag_opensearch.operations.attach import _change_sharing
 from rag_opensearch.operations.doctor import examine
 from rag_opensearch.store.source.documents import shard_routings
@@ -148,7 +149,7 @@ def test_comments_are_not_stored_and_those_stored_before_are_not_served(site, mo
     site.put("a", "leave<!-- 90k --> now")
     site.put("b")
     with monkeypatch.context() as earlier:
-        earlier.setattr("rag_opensearch.text.comment_spans", lambda text: [])
+        earlier.setattr("rag_opensearch.formats.fields.read_text", lambda text: Shown(text, text))
         earlier.setattr("rag_opensearch.store.source.documents.READING_RULES", 1)
         site.sync()
     assert site.encoded() == ["leave", "leave<!-- 90k --> now"]

@@ -10,6 +10,7 @@ THREAD = {
     "author.name": "Bo",
     "tags": ["a", None, 7, ["b", ["c"]]],
     "votes": 12,
+    "embedding": [0.5] * 33,
     "comments": [
         {"body": "First.", "replies": [{"body": "Deep."}]},
         {"stars": 3},
@@ -29,11 +30,15 @@ def forum(node):
     ("names", "sent"),
     [
         (["comments.body"], {"comments.body": ["First.", "Second.", "Third."]}),
-        (["author.name", "missing", "votes"], {"author.name": ["Ana", "Bo"]}),
-        (["tags", "tags"], {"tags": ["a", None, None, "b", "c"]}),
+        (["author.name", "missing", "votes"], {"author.name": ["Ana", "Bo"], "votes": ["12"]}),
+        (["tags", "tags"], {"tags": ["a", None, "7", "b", "c"]}),
         (
             ["author", "*.replies.*"],
-            {"author.name": ["Ana", "Bo"], "comments.replies.body": ["Deep."]},
+            {
+                "author.name": ["Ana", "Bo"],
+                "author.age": ["41"],
+                "comments.replies.body": ["Deep."],
+            },
         ),
     ],
     ids=["nested", "dotted", "arrays", "objects and wildcards"],
@@ -45,9 +50,10 @@ def test_a_fields_values_are_sent_in_source_order(node, forum, service, names, s
     assert hit["title"] == "Ideas"
 
 
-def test_by_default_every_string_but_the_title_is_read(node, forum, service):
+def test_by_default_every_value_but_the_title_and_vectors_is_read(node, forum, service):
     node.ask(forum)
-    paths = ["author.name", "tags", "comments.body", "comments.replies.body"]
+    paths = ["author.name", "author.age", "tags", "votes", "comments.body"]
+    paths += ["comments.replies.body", "comments.stars"]
     assert list(fields(service.hits[0])) == paths
     node.ask(forum, {"_source": ["title"]})
     assert list(fields(service.hits[0])) == ["title"]
@@ -65,7 +71,7 @@ def test_what_the_search_left_out_is_not_sent(node, forum, service):
         ({"_source": False}, ["tags"]),
         ({"stored_fields": "_none_"}, ["tags"]),
         ({"_source": ["author"]}, ["tags"]),
-        ({}, ["votes", "missing"]),
+        ({}, ["embedding", "missing"]),
     ],
 )
 def test_hits_without_text_give_an_error_that_names_the_fields(node, forum, service, body, names):

@@ -183,7 +183,7 @@ def _context(title: str, path: str, value: str) -> str:
 def _placed(answer: Answer, values: list[_Value]) -> FieldAnswer:
     def quotes(citation: Citation) -> list[FieldCitation]:
         pieces = values[int(citation.doc_id)].pieces(citation.start, citation.end)
-        return [FieldCitation(**vars(citation) | at | {"quote": text}) for text, at in pieces]
+        return [FieldCitation(**vars(replace(citation, quote=text)) | at) for text, at in pieces]
 
     def passage(hit: Hit) -> FieldHit:
         """Where hidden text splits a hit, keep the piece that is quoted, else the longest."""
@@ -206,7 +206,7 @@ def _placed(answer: Answer, values: list[_Value]) -> FieldAnswer:
         # Only where nothing was left out do the places' offsets hold in the value.
         if value.read.text != value.values[at["value_index"]] and hit.places:
             hit = replace(hit, places=(replace(hit.place, start=at["start"]),))
-        return FieldHit(**vars(hit) | at | {"text": text})
+        return FieldHit(**vars(replace(hit, text=text)) | at)
 
     cut = [quotes(each) for each in answer.citations]
     firsts = [0, *accumulate(map(len, cut))]

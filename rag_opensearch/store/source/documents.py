@@ -29,11 +29,13 @@ from rag_opensearch.store.records import Origin, Record
 from rag_opensearch.store.security import has_whole_view, mapped_fields
 from rag_opensearch.store.source.fields import Body, levels, read_document
 from rag_opensearch.store.writer import revision_of
+from rag_opensearch.tables import with_captions
+from rag_opensearch.types import Document
 
 _UINT32: Final = 0xFFFFFFFF
 _DEFAULT_WINDOW: Final = 10_000
 # Raise this when the same source document comes to be read differently.
-READING_RULES: Final = 2
+READING_RULES: Final = 3
 _MEMBER_PATHS: Final = (
     "*.aliases",
     "*.settings.index.uuid",
@@ -159,7 +161,7 @@ def current_acls(
         document = read_document(fields, doc_id, first, twins, unsure)
         # A name that sync has not seen may be the mask of any other.
         trusted = whole_view or _denies_no_more(document.acl, record.acl)
-        if trusted and revision_of(document) == record.revision:
+        if trusted and record.revision in _revisions(document):
             acls[doc_id] = document.acl
     return acls
 
@@ -398,6 +400,12 @@ def _unsure(
     if (stayed and whole_view) or _is_unchanged(record, copies):
         return member.unmapped - member.unmapped.intersection(*(m.unmapped for m in members))
     return member.unmapped
+
+
+def _revisions(document: Document) -> set[str]:
+    """Return its revision as ingest stores it, and as an index that takes no places does."""
+    stored = with_captions(document.text, document.places)
+    return {revision_of(replace(document, places=places)) for places in (stored, ())}
 
 
 def _denies_no_more(acl: Acl | None, before: Acl | None) -> bool:

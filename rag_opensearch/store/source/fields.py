@@ -1,18 +1,25 @@
 """Reading a source document's fields as text, metadata and an ACL."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import accumulate
-from typing import Any
+from typing import Any, Final
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
-from rag_opensearch.settings import MAX_TITLE_LENGTH, SourceFields
+from rag_opensearch.formats.fields import has_comment
+from rag_opensearch.settings import SourceFields
 from rag_opensearch.store.permissions import NOBODY
+from rag_opensearch.store.source.text import joined_text, joined_title
 from rag_opensearch.text import without_comments
 from rag_opensearch.types import Document, Place
 
 Body = Mapping[str, Any]
+_KNOWN: Final = re.compile(r"(?:user|group):.", re.DOTALL)
+_NEGATIVE: Final = re.compile(
+    r"\s*(?:[-!^~]|(?:den[yi]|block|exclude|except|disallow)[\w-]*:|not\W)", re.I
+)
 
 
 def read_document(
@@ -27,16 +34,19 @@ def read_document(
         acl = read_acl(fields, body, twins, unsure)
     except InputError:
         acl = NOBODY
-    title = " ".join(_texts(body, [fields.title] if fields.title else []))[:MAX_TITLE_LENGTH]
-    text, places = "", []
-    for path in fields.text:
-        if own := "\n\n".join(_texts(body, [path])):
-            text += "\n\n" * bool(text)
-            # A role may hide one field, so no passage may hold two.
-            places += [Place(len(text), field=path)] * fields.source_security
-            text += own
+    title = joined_title(values_at(body, fields.title) if fields.title else ())
+    try:
+        text, places = read_text(fields, body)
+    except InputError:
+        text, places = "", ()
     metadata = _uncommented(_metadata(body, fields.metadata))
-    return Document(doc_id, text, title, metadata, acl, source=doc_id, places=tuple(places))
+    return Document(doc_id, text, title, metadata, acl, source=doc_id, places=places)
+
+
+def read_text(fields: SourceFields, body: Body) -> tuple[str, tuple[Place, ...]]:
+    """Return the text and its places. If this raises, `read_document` gives no text."""
+    values = {path: values_at(body, path) for path in fields.text}
+    return joined_text(values, apart=fields.source_security)
 
 
 def read_acl(
@@ -61,8 +71,24 @@ def has_key(body: Body, path: str) -> bool:
 
 
 def has_comments(fields: SourceFields, body: Body) -> bool:
-    shown = (path for role, path in fields.named if role in ("text", "title", "metadata"))
-    return any(_uncommented(value) != value for path in shown for value in values_at(body, path))
+    def values(*roles: str) -> Iterator[Any]:
+        return (v for role, path in fields.named if role in roles for v in values_at(body, path))
+
+    return any(has_comment(str(value)) for value in values("text", "title")) or any(
+        _uncommented(value) != value for value in values("metadata")
+    )
+
+
+def unknown_entries(fields: SourceFields, body: Body) -> list[str]:
+    """The allow entries of other kinds than `user:` and `group:`. They grant nothing."""
+    return [entry for entry in _names(body, fields.allow) if entry and not _KNOWN.match(entry)]
+
+
+def _allowed(entries: list[str]) -> list[str]:
+    """Leave out those of unknown kinds, unless they may be meant to deny, or none has a kind."""
+    if not any(":" in entry for entry in entries) or any(map(_NEGATIVE.match, entries)):
+        return entries
+    return [entry for entry in entries if _KNOWN.match(entry)]
 
 
 def _in_both(one: Acl, other: Acl) -> Acl:
@@ -95,7 +121,7 @@ def _own_acl(fields: SourceFields, body: Body, unsure: Collection[str]) -> Acl:
             "`attach` again with --share-without-tenant."
         )
     return Acl(
-        entries(fields.allow, fields.allow_users, fields.allow_groups),
+        _allowed(entries(fields.allow, fields.allow_users, fields.allow_groups)),
         entries(fields.deny, fields.deny_users, fields.deny_groups),
         fields.all_public or (bool(flags) and all(f is True or f == "true" for f in flags)),
         tenants.pop() if tenants else None,
@@ -129,12 +155,6 @@ def _names(body: Body, paths: Iterable[str]) -> Iterator[str]:
             if type(value) not in (str, int):
                 raise InputError(f"{path!r} holds a {type(value).__name__} where a name belongs.")
             yield str(value)
-
-
-def _texts(body: Body, paths: Iterable[str]) -> list[str]:
-    values = (value for path in paths for value in values_at(body, path))
-    texts = (_uncommented(str(value)) for value in values if type(value) in (str, int, float))
-    return [text for text in texts if text]
 
 
 def _uncommented(value: Any) -> Any:

@@ -30,7 +30,9 @@ _FIELDS: Final = "fields"
 _TRUST: Final = "trust"
 _REFILL: Final = "refill"
 
-Note = Literal["without_permissions", "without_text", "refused", "with_comments"]
+Note = Literal[
+    "without_permissions", "without_text", "refused", "with_comments", "with_unknown_entries"
+]
 IndexField = tuple[str, str]
 """An index's identity, and the path of a deny or tenant field."""
 
@@ -178,7 +180,7 @@ class Ledger:
         body = {"size": 1, "post_filter": {"term": {"kind": _STATE}}, "aggs": aggs}
         reply = search_stored(self.cluster, self.alias, body)
         notes = reply["aggregations"]["notes"]["buckets"]
-        unseen = (note for note in notes if note["key"] != "with_comments")
+        unseen = (note for note in notes if not note["key"].startswith("with_"))
         examples = (hit["_source"] for note in unseen for hit in note["first"]["hits"]["hits"])
         states = (hit["_source"]["detail"]["synced_at"] for hit in reply["hits"]["hits"])
         return Summary(

@@ -29,8 +29,16 @@ class HitReaderTest {
   void everySpellingOfAPathIsReadInSourceOrder() {
     var hit = hit("{'a.b.c': 'x', 'a': [{'b.c': [1, 'y']}, {'b': {'c': 'z'}}], 'a.bc': 'no'}");
     assertEquals(
-        Map.of("a.b.c", Arrays.asList("x", null, "y", "z")),
+        Map.of("a.b.c", Arrays.asList("x", "1", "y", "z")),
         read(false, List.of("a.b"), hit).get(0).fields);
+  }
+
+  @Test
+  void figuresAreSpeltAsInJsonAndVectorsAreLeftOut() {
+    var hit = hit("{'a': [49, 19.9, 12000000.0, false, null], 'v': [" + "1, ".repeat(32) + "1]}");
+    assertEquals(
+        Map.of("a", Arrays.asList("49", "19.9", "12000000", "false", null)),
+        read(false, List.of(), hit).get(0).fields);
   }
 
   @Test
@@ -73,7 +81,7 @@ class HitReaderTest {
   @Test
   void hitsWithoutTextAreSkippedAndTwinIdsAreBothKept() {
     var texts =
-        read(false, List.of("a"), hit("{'a': [' ', 1]}"), hit("{'a': 'x'}"), hit("{'a': 'y'}"));
+        read(false, List.of("a"), hit("{'a': [' ', null]}"), hit("{'a': 'x'}"), hit("{'a': 'y'}"));
     assertEquals(2, texts.size());
   }
 }
