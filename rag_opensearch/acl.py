@@ -6,7 +6,7 @@ in, so a deny matches every interpretation of its entry, and of the asker's own 
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -88,6 +88,23 @@ class Principal:
 
 class UnsurePrincipal(Principal):
     """A principal who may be in further groups, so that every group's deny entry applies."""
+
+
+class SignedIn(Principal):
+    """A user whom OpenSearch has recognised, with the credentials to search as them."""
+
+    def __init__(
+        self, user: str, groups: Collection[str], roles: Collection[str], authorization: str
+    ) -> None:
+        super().__init__(user, groups)
+        self._roles = _names(roles, "`roles`")
+        # No field and no text, so that nothing which prints or stores a principal meets them.
+        self.headers: Callable[[], dict[str, str]] = lambda: {"authorization": authorization}
+
+    @cached_property
+    def deniable(self) -> list[str]:
+        """A role that is named like a group grants nothing, but a deny may have meant it."""
+        return _deniable([*self.entries, *("group:" + role for role in self._roles)])
 
 
 class Unrestricted(Enum):

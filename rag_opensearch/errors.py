@@ -14,6 +14,10 @@ class InputError(RagError):
     """An argument, document, filter or file is not acceptable."""
 
 
+class CredentialsError(InputError):
+    """OpenSearch did not accept the asker's own credentials, or the index needs them."""
+
+
 class NotFoundError(RagError):
     """The index or document does not exist."""
 

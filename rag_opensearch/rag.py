@@ -60,7 +60,8 @@ from rag_opensearch.settings import (
     Slice,
     SourceFields,
 )
-from rag_opensearch.store.guard import Consent, explain
+from rag_opensearch.store.guard import Consent
+from rag_opensearch.store.sign_in import basic_authorization, sign_in
 from rag_opensearch.tracing import stage
 from rag_opensearch.types import (
     Answer,
@@ -137,6 +138,16 @@ class Rag:
         self.index = index
         self.handle = Index(index, url, connection, chosen, chunking, index_settings)
         """The index with its store and its models, for the package's own use."""
+
+    def sign_in(
+        self, username: str = "", password: str = "", *, authorization: str | None = None
+    ) -> Principal:
+        """The asker that the cluster knows by a password, or by an `Authorization` header.
+
+        It holds those credentials, which an index attached with `source_security` needs.
+        """
+        header = basic_authorization(username, password) if authorization is None else authorization
+        return sign_in(self.handle.store.cluster, header)
 
     # Questions.
 
@@ -433,7 +444,7 @@ class Rag:
         """For operators: whether `who` may see the document, and the rule that decides it."""
         if not isinstance(who, Principal):
             raise InputError("`explain` needs a Principal.")
-        return explain(self.handle.store.record(doc_id), who)
+        return self.handle.store.explain(doc_id, who)
 
     def delete(self, doc_id: str) -> bool:
         """Remove a document. Returns whether it existed."""

@@ -18,7 +18,9 @@ from rag_opensearch.store.reads import refresh
 from rag_opensearch.store.security import (
     TRUST_REMEDY,
     describe_bypass,
+    describe_exposure,
     filtering_pipeline,
+    is_secured,
     limiting_roles,
 )
 from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample_source
@@ -86,6 +88,7 @@ def preview(
     dimension = embedder.encoder.identity.dimension
     cost = estimate_cost(settings, dimension, text_bytes // max(len(passages), 1))
     visible = [each.acl for each in documents if each.acl and lets_in(each.acl)]
+    unseen = 0 if fields.source_security else len(documents) - len(visible)
     shared = sum(acl.tenant is None for acl in visible)
     return Preview(
         source=fields.source,
@@ -94,7 +97,7 @@ def preview(
         sample=[replace(each, text=each.text[:_SHOWN_CHARACTERS]) for each in documents[:_SHOWN]],
         documents=survey.total,
         sampled=len(documents),
-        without_permissions=round(scale * (len(documents) - len(visible))),
+        without_permissions=round(scale * unseen),
         without_tenant=round(scale * shared) if fields.tenant else None,
         skipped=round(scale * sum(not cut for cut in cuts)),
         passages=count,
@@ -119,7 +122,9 @@ def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bo
     cluster = index.store.cluster
     members = read_members(cluster, fields)
     check_view(cluster, fields, members)
-    if not trusted and not _was_trusted(index.store, fields):
+    if fields.source_security:
+        _check_source_security(index, fields, trusted)
+    elif not trusted and not _was_trusted(index.store, fields):
         _check_roles(cluster, fields.source)
     refresh(cluster, fields.source)
     total, few = sample_source(cluster, fields, SAMPLE)
@@ -133,6 +138,18 @@ def _was_trusted(store: Store, fields: SourceFields) -> bool:
         return False
     exists = bool(read_metas(store.cluster, layout.ledger))
     return exists and Ledger(store.cluster, layout).is_trusted()
+
+
+def _check_source_security(index: Index, fields: SourceFields, trusted: bool) -> None:
+    if trusted:
+        raise InputError("Pass --source-security or --trust-acl-fields, not both.")
+    if not is_secured(cluster := index.store.cluster):
+        raise InputError(
+            f"{cluster.address} has no security plugin, so --source-security would have no rules "
+            "to go by. Name the fields that hold permissions, or pass --public."
+        )
+    if roles := limiting_roles(cluster, fields.source, also_reading=index.name):
+        raise InputError(" ".join(describe_exposure(index.name, fields.source, roles)))
 
 
 def _check_roles(cluster: Cluster, source: str) -> None:

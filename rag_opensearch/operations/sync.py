@@ -45,6 +45,7 @@ from rag_opensearch.store.source.ledger import (
     shard_key,
 )
 from rag_opensearch.store.source.schema import has_new_doubts, review_fields
+from rag_opensearch.store.source.view import with_digests
 from rag_opensearch.store.writer import Change, reconcile
 from rag_opensearch.types import Document, Failure, IngestReport, Notify
 
@@ -278,13 +279,13 @@ class _Applier:
                 if not any(has_key(body, path) for path in self.fields.text):
                     applied.textless.add(doc_id)
                 continue
-            if not lets_in(document.acl):
+            if not (lets_in(document.acl) or self.fields.source_security):
                 reason = self._why_hidden(body, others, member)
                 applied.remarks[doc_id] = Remark("without_permissions", reason)
             elif has_comments(self.fields, body):
                 applied.remarks[doc_id] = Remark("with_comments", "Its comments are left out.")
-            applied.stored[doc_id] = copy.origin
-            yield FetchedDocument(**vars(document), record=records[doc_id], origin=copy.origin)
+            applied.stored[doc_id] = origin = with_digests(copy.origin, self.fields, body, document)
+            yield FetchedDocument(**vars(document), record=records[doc_id], origin=origin)
 
     def _fetch(self, locations: Sequence[Location]) -> Iterator[tuple[Copy, Body]]:
         return fetch_copies(self.cluster, self.fields, locations, self.verify)

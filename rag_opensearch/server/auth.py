@@ -1,13 +1,14 @@
 """Authentication: who is calling, and with which right. Only headers decide, never the body.
 
-A caller presents one of the service's keys, or a JWT that is verified against a key or a key set.
+A caller presents one of the service's keys, a JWT that is verified against a key or a key set, or
+the credentials that they use for OpenSearch, which then says who they are.
 """
 
 import asyncio
 import hmac
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
@@ -28,7 +29,7 @@ from rag_opensearch.server.settings import PREFIX, ServiceSettings
 _PRINCIPAL_HEADER: Final = "X-Rag-Principal"
 
 Right = Literal["read", "write", "plugin"]
-Via = Literal["token", "api_key", "write_key", "plugin_secret", "demo", "mcp"]
+Via = Literal["token", "opensearch", "api_key", "write_key", "plugin_secret", "demo", "mcp"]
 
 _KEY_RIGHTS: Final[dict[Via, Right]] = {
     "api_key": "read",
@@ -81,19 +82,25 @@ class Caller:
 
 
 class Authenticator:
-    def __init__(self, settings: ServiceSettings, demo: bool) -> None:
+    def __init__(
+        self, settings: ServiceSettings, demo: bool, sign_in: Callable[[str], Awaitable[Principal]]
+    ) -> None:
         if not (demo or settings.uses_index or settings.plugin_secret):
             raise InputError(
                 "No authentication is configured, so the service will not start. For users' tokens "
                 f"set {PREFIX}JWKS_URL, {PREFIX}JWT_ISSUER and {PREFIX}JWT_AUDIENCE; for a back "
-                f"end, {PREFIX}API_KEY; for the plugin, {PREFIX}PLUGIN_SECRET. To try it out, run "
+                f"end, {PREFIX}API_KEY; for the cluster's own users, {PREFIX}AUTH=opensearch; for "
+                f"the plugin, {PREFIX}PLUGIN_SECRET. To try it out, run "
                 "`rag-opensearch demo --serve`."
             )
-        self._settings, self._demo = settings, demo
+        self._settings, self._demo, self._sign_in = settings, demo, sign_in
         self._tokens = _TokenVerifier(settings) if settings.verifies_tokens else None
 
     async def admit(self, headers: Headers, right: Right) -> Caller:
-        token, named = _bearer(headers), _single_header(headers, _PRINCIPAL_HEADER)
+        given, named = (_single_header(headers, n) for n in ("Authorization", _PRINCIPAL_HEADER))
+        if self._settings.auth and not self._is_key(given):
+            return await self._admit_to_cluster(given, named, right)
+        token = _bearer(given)
         if token is None:
             if not (self._demo and right == "read"):
                 raise Refusal(401, f"Send `Authorization: Bearer` with {_NEEDS[right]}.")
@@ -115,6 +122,22 @@ class Authenticator:
                 403, "A write can reach any tenant's documents, so its token must have no tenant."
             )
         return Caller("token", principal)
+
+    def _is_key(self, header: str | None) -> bool:
+        token = (header or "").partition(" ")[2].strip()
+        return any(_matches(token, getattr(self._settings, via)) for via in _KEY_RIGHTS)
+
+    async def _admit_to_cluster(self, given: str | None, named: str | None, right: Right) -> Caller:
+        if right != "read":
+            key = "WRITE_KEY" if right == "write" else "PLUGIN_SECRET"
+            message = f"This call needs `Authorization: Bearer` with {PREFIX}{key}."
+            raise Refusal(401 if given is None else 403, message)
+        if given is None:
+            raise Refusal(401, "Send `Authorization` with the credentials you use for OpenSearch.")
+        principal = await self._sign_in(given)
+        if named is not None:
+            raise Refusal(403, f"OpenSearch says who the caller is. Remove {_PRINCIPAL_HEADER}.")
+        return Caller("opensearch", principal)
 
 
 class _TokenVerifier:
@@ -244,8 +267,8 @@ def _single_header(headers: Headers, name: str) -> str | None:
     return values[0] if values else None
 
 
-def _bearer(headers: Headers) -> str | None:
-    if (value := _single_header(headers, "Authorization")) is None:
+def _bearer(value: str | None) -> str | None:
+    if value is None:
         return None
     scheme, _, token = value.partition(" ")
     if scheme.lower() != "bearer" or not token.strip():

@@ -33,6 +33,7 @@ _TYPES: Final = {
     503: "unavailable",
 }
 _CALLERS_FAULTS: Final = {
+    errors.CredentialsError: 401,
     errors.InputError: 422,
     errors.NotFoundError: 404,
     errors.ConflictError: 409,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final, TypeVar
 
+from rag_opensearch.acl import Principal
 from rag_opensearch.errors import (
     ClusterError,
     IncompatibleIndexError,
@@ -39,6 +40,7 @@ from rag_opensearch.types import (
 
 # Each waiting ingest holds its body.
 _WAITING_INGESTS: Final = 8
+_WAITING_SIGN_INS: Final = 256
 _USUAL_K: Final = 5
 _PROBE_SECONDS: Final = 2
 _STALE_SECONDS: Final = 10
@@ -71,7 +73,7 @@ _Calls = WorkQueue[Callable[[], object]]
 class Service:
     def __init__(self, rag: Rag, settings: ServiceSettings, demo: Demo | None) -> None:
         self.rag, self.settings, self.demo = rag, settings, demo
-        self.auth = Authenticator(settings, demo is not None)
+        self.auth = Authenticator(settings, demo is not None, self._sign_in)
         self.audit = Audit(rag.index, settings.audit_log or STDOUT)
         self.rates = RateLimiter(settings.requests_per_minute)
         self.metrics = Metrics()
@@ -89,6 +91,8 @@ class Service:
         self.searches: _Calls = self._queue("searches", run_calls, size, workers + 1)
         self.ingests: _Calls = self._queue("ingests", run_calls, _WAITING_INGESTS, 1)
         self.changes: _Calls = self._queue("changes", run_calls, size, 4)
+        if settings.auth:
+            self._sign_ins: _Calls = self._queue("sign_ins", run_calls, _WAITING_SIGN_INS, 4)
         self.calibrations = Calibrations(rag, self.audit, [self._questions, self._plugin])
 
     def close(self, deadline: float) -> None:
@@ -123,6 +127,11 @@ class Service:
     ) -> None:
         """Write the hits to the audit log. Await it before any of them leaves the service."""
         await asyncio.to_thread(self.audit.shown, action, caller, hits)
+
+    async def _sign_in(self, authorization: str) -> Principal:
+        """Ask the cluster at every request, so that a changed role or password holds at once."""
+        work = partial(self.rag.sign_in, authorization=authorization)
+        return await self.call(self._sign_ins, Caller("opensearch"), work)
 
     def _queue(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Any, Final, Self
+from typing import Annotated, Any, Final, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
@@ -29,6 +29,7 @@ Count = Annotated[int, Field(ge=1)]
 class ServiceSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
 
+    auth: Literal["opensearch"] | None = None
     api_key: SecretStr | None = None
     write_key: SecretStr | None = None
     plugin_secret: SecretStr | None = None
@@ -70,7 +71,7 @@ class ServiceSettings(BaseSettings):
     @property
     def uses_index(self) -> bool:
         """False for a service that only the plugin calls."""
-        return any((self.verifies_tokens, self.api_key, self.write_key))
+        return any((self.auth, self.verifies_tokens, self.api_key, self.write_key))
 
     @field_validator(*_SECRETS)
     @classmethod
@@ -101,6 +102,8 @@ class ServiceSettings(BaseSettings):
         sources = f"{PREFIX}JWKS_URL, {PREFIX}JWT_KEY and {PREFIX}JWT_SECRET"
         if sum(map(bool, (self.jwt_key, self.jwt_secret, self.jwks_url))) > 1:
             raise ValueError(f"Set only one of {sources}")
+        if self.auth and self.verifies_tokens:
+            raise ValueError(f"With {PREFIX}AUTH, OpenSearch checks the tokens. Unset {sources}")
         needed = [self.verifies_tokens, self.jwt_issuer, self.jwt_audience]
         if any(needed) and not all(needed):
             raise ValueError(

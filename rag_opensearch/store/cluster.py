@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 from urllib.parse import unquote, urlsplit
@@ -71,12 +72,20 @@ class Cluster:
         self.address = ",".join(nodes)
         """The URL without credentials, safe to print."""
         self.client = OpenSearch(transport_class=_Failover, nodes=nodes)
+        self._tls_only = Connection(ca_file=connection.ca_file, timeout=connection.timeout)
+
+    @cached_property
+    def for_callers(self) -> OpenSearch:
+        """A client without our password, signature or certificate, which could stand in."""
+        return Cluster(self.address, self._tls_only).client
 
     def __repr__(self) -> str:
         return f"Cluster({self.address!r})"
 
     def close(self) -> None:
         self.client.close()
+        if "for_callers" in vars(self):
+            self.for_callers.close()
 
     @contextmanager
     def translating(self, action: str) -> Iterator[None]:

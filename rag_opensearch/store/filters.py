@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date
 from typing import Any, Final
 
@@ -33,16 +33,16 @@ _SUPPORTED: Final = (
 _WORD: Final = re.compile(r"[A-Za-z0-9]+|[^\x00-\x7f]")
 
 
-def translate_filter(filter: object) -> Query:
-    """Build the query that means `filter` on the stored fields."""
-    return _Translation().query(filter, 1)
+def translate_filter(filter: object, shows: Callable[[str], bool] = lambda _field: True) -> Query:
+    """Build the query that means `filter`. A field that `shows` denies counts as absent."""
+    return _Translation(shows).query(filter, 1)
 
 
 class _Translation:
     """One walk over a filter, which stops as soon as it is too big."""
 
-    def __init__(self) -> None:
-        self._clauses = 0
+    def __init__(self, shows: Callable[[str], bool]) -> None:
+        self._clauses, self._shows = 0, shows
 
     def query(self, node: object, depth: int) -> Query:
         if not isinstance(node, Mapping) or len(node) != 1:
@@ -64,16 +64,21 @@ class _Translation:
             case "ids":
                 return _terms("doc_id", _options(kind, body, ["values"]).get("values"))
             case "exists":
-                return _exists(body)
-            case "terms":
-                return _terms(*_one_field(kind, body))
-            case "range":
-                return _range(*_one_field(kind, body))
+                query, field = _exists(body), _field(body["field"])
+            case "terms" | "range":
+                field, spec = _one_field(kind, body)
+                query = _terms(field, spec) if kind == "terms" else _range(field, spec)
             case "term" | "prefix" | "wildcard":
-                return _pattern(kind, *_one_field(kind, body))
+                field, spec = _one_field(kind, body)
+                query = _pattern(kind, field, spec)
             case "match" | "match_phrase":
-                return self._match(kind, *_one_field(kind, body))
-        raise InputError(f"A filter cannot use the query {kind!r}. Use one of: {_SUPPORTED}.")
+                field, spec = _one_field(kind, body)
+                query = self._match(kind, field, spec)
+            case _:
+                raise InputError(
+                    f"A filter cannot use the query {kind!r}. Use one of: {_SUPPORTED}."
+                )
+        return query if self._shows(field) else {"match_none": {}}
 
     def _spend(self, clauses: int) -> None:
         self._clauses += clauses

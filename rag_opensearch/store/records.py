@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -59,6 +59,10 @@ class Origin:
     routing: str | None
     term: int
     seq_no: int
+    digests: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Of each field's values, where the source's security rules decide."""
+    starts: Mapping[str, int] = field(default_factory=dict, compare=False)
+    """There too, the offset of each text field."""
 
 
 @dataclass(frozen=True)
@@ -297,7 +301,7 @@ def _source(record: Record) -> dict[str, Any]:
     if record.hidden_tenant:
         source["acl"] = {"tenant": record.hidden_tenant}  # An ACL in part lets nobody in.
     if record.origin:
-        source["origin"] = asdict(record.origin)
+        source["origin"] = {k: v for k, v in vars(record.origin).items() if v != {}}
     if record.hold == DELETE:
         source["hold"] = DELETE
     if not (filing := record.filing):

@@ -84,11 +84,15 @@ def search(
     excluded: set[Write] = set()
     previous: dict[str, Record] = {}
     source = _SourceCheck(cluster, layout, readable)
-    size = k
+    words, size = asked_words(by.text or ""), k
     for _ in range(MAX_ROUNDS):
         visible = permission_clause(asker, *_without(excluded))
         clause = permission_clause(asker, *narrowing, *_without(excluded))
-        rankings = _fetch(cluster, layout, by, visible, clause, size)
+        scored = None
+        if words:  # They are weighed over all that is visible, whatever the filter.
+            counts = msearch(cluster, layout, statistics_queries(words, visible))
+            scored = bm25_query(words, read_statistics(words, counts), clause)
+        rankings = fetch(cluster, layout, by, scored, clause, size)
 
         # The realtime check: keep the writes that are current, and that the asker may read.
         seen = excluded | {_write(hit) for hits in rankings for hit in hits}
@@ -111,8 +115,8 @@ def search(
         miscounted = lexical and any(_write(hit) in hidden for hits in rankings for hit in hits[:k])
         if not (short or miscounted or any(_overtaken(hits, excluded, fresh) for hits in rankings)):
             return Found(
-                [_to_hit(layout, hit, _inner_product(hit["_score"])) for hit in dense],
-                [_to_hit(layout, hit, 1 / rank) for rank, hit in enumerate(lexical, 1)],
+                [to_hit(layout, hit, inner_product(hit["_score"])) for hit in dense],
+                [to_hit(layout, hit, 1 / rank) for rank, hit in enumerate(lexical, 1)],
                 _vectors([*dense, *lexical]),
             )
         excluded, previous = seen - current, records
@@ -132,22 +136,21 @@ def around(
 
     A revision is a hash of the whole text, so these are of the very documents that passed.
     """
-    near = [
-        {
-            "bool": {
-                "filter": [
-                    {"term": {"doc_id": hit.doc_id}},
-                    {"term": {"revision": hit.revision}},
-                    {"range": {"end": {"gt": hit.start - _BEFORE}}},
-                    {"range": {"start": {"lt": hit.end + _AFTER}}},
-                ]
-            }
-        }
-        for hit in hits
-    ]
-    body = _top(permission_clause(asker, *narrowing, any_of(near)), _MOST_AROUND)
-    reply = _msearch(cluster, layout, {"around": body})["around"]
-    return [_to_hit(layout, hit, 0.0) for hit in reply["hits"]["hits"]]
+    nearby = [near(hit.start, hit.end, doc_id=hit.doc_id, revision=hit.revision) for hit in hits]
+    clause = permission_clause(asker, *narrowing, any_of(nearby))
+    return [to_hit(layout, hit, 0.0) for hit in in_order(cluster, layout, clause)]
+
+
+def near(start: int, end: int, **terms: object) -> Query:
+    """Match the passages near this span that have the `terms`."""
+    edges = [{"end": {"gt": start - _BEFORE}}, {"start": {"lt": end + _AFTER}}]
+    wanted = [{"term": {name: value}} for name, value in terms.items()]
+    return {"bool": {"filter": [*wanted, *({"range": edge} for edge in edges)]}}
+
+
+def in_order(cluster: Cluster, layout: Layout, clause: Query) -> list[RawHit]:
+    reply = msearch(cluster, layout, {"around": _top(clause, _MOST_AROUND)})["around"]
+    return list(reply["hits"]["hits"])
 
 
 def knn_query(vector: list[float], clause: Query, size: int) -> Query:
@@ -169,28 +172,26 @@ def exact_query(vector: list[float], clause: Query, size: int) -> Query:
     return _top({"script_score": {"query": candidates, "script": script}}, size)
 
 
-def _fetch(
-    cluster: Cluster, layout: Layout, by: SearchBy, visible: Query, clause: Query, size: int
+def fetch(
+    cluster: Cluster, layout: Layout, by: SearchBy, scored: Query | None, clause: Query, size: int
 ) -> tuple[list[RawHit], list[RawHit]]:
-    """Return the dense and lexical hits of `clause`. Words are weighed over all of `visible`."""
-    vector, words, bodies = by.vector, asked_words(by.text or ""), {}
+    """Return the dense hits of `clause`, and the lexical hits of `scored`."""
+    vector, bodies = by.vector, {}
     fields = {"_source": (*FIELDS, "vector")} if by.with_vectors else {}
     if vector is not None:
         bodies["dense"] = knn_query(vector, clause, size) | fields
-    if words:
-        counts = _msearch(cluster, layout, statistics_queries(words, visible))
-        if scored := bm25_query(words, read_statistics(words, counts), clause):
-            bodies["lexical"] = _top(scored, size) | fields
-    replies = _msearch(cluster, layout, bodies) if bodies else {}
+    if scored:
+        bodies["lexical"] = _top(scored, size) | fields
+    replies = msearch(cluster, layout, bodies) if bodies else {}
     # The graph can miss visible passages; only an exact search shows that there are no more.
     if vector is not None and len(replies["dense"]["hits"]["hits"]) < size:
         body = exact_query(vector, clause, size) | fields
-        replies |= _msearch(cluster, layout, {"dense": body})
+        replies |= msearch(cluster, layout, {"dense": body})
     rankings = {name: reply["hits"]["hits"] for name, reply in replies.items()}
     return rankings.get("dense", []), rankings.get("lexical", [])
 
 
-def _msearch(cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]) -> dict[str, Any]:
+def msearch(cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]) -> dict[str, Any]:
     action = f"search {layout.name!r}"
     header = {"allow_partial_search_results": False}
     lines = [line for body in bodies.values() for line in (header, body)]
@@ -234,12 +235,12 @@ class _SourceCheck:
         return {write for write, allowed in self.verdicts.items() if not allowed}
 
 
-def _inner_product(score: float) -> float:
+def inner_product(score: float) -> float:
     """Undo the transform that keeps OpenSearch's scores positive."""
     return score - 1 if score >= 1 else 1 - 1 / score
 
 
-def _to_hit(layout: Layout, raw: RawHit, score: float) -> Hit:
+def to_hit(layout: Layout, raw: RawHit, score: float) -> Hit:
     source = raw["_source"]
     return Hit(
         doc_id=source["doc_id"],

@@ -49,8 +49,9 @@ _VARIABLE: Final = re.compile(r"\$?\{.*\}")
 # What Java's regular expressions read otherwise than Python's.
 _JAVA_ONLY: Final = re.compile(r"\$\{|&&|\[[^]]*\[")
 TRUST_REMEDY: Final = (
-    "If the attached ACL fields are the whole truth about who may read what, run `attach` once "
-    "with --trust-acl-fields."
+    "To let those rules decide, attach with --source-security in place of the ACL fields. If the "
+    "ACL fields are the whole truth about who may read what, run `attach` once with "
+    "--trust-acl-fields."
 )
 
 
@@ -113,8 +114,11 @@ def is_secured(cluster: Cluster) -> bool:
     return _plugin(cluster).present
 
 
-def limiting_roles(cluster: Cluster, source: str) -> list[str] | None:
-    """List the roles with DLS, FLS or masking on the source. None if they may not be read."""
+def limiting_roles(cluster: Cluster, source: str, also_reading: str = "") -> list[str] | None:
+    """List the roles with DLS, FLS or masking on the source. None if they may not be read.
+
+    With `also_reading`, only those that grant something on the indices of that name.
+    """
     if not is_secured(cluster):
         return []
     with cluster.translating("read the security plugin's roles"):
@@ -129,13 +133,15 @@ def limiting_roles(cluster: Cluster, source: str) -> list[str] | None:
                 return None
             raise
     names = _names(cluster, source)
+    ours = [also_reading, f"{also_reading}~passages~0"]
     return sorted(
         {
             name
             for name, role in roles.items()
             for entry in role.get("index_permissions", ())
             if any(map(entry.get, _ROLE_RULES))
-            and any(may_match(pattern, names) for pattern in entry["index_patterns"])
+            and _covers(entry, names)
+            and (not also_reading or _grants(role, ours))
         }
     )
 
@@ -170,6 +176,15 @@ def describe_bypass(source: str, roles: Collection[str] | None) -> str:
     return f"These roles have {rules}, which answers would bypass: {', '.join(map(repr, roles))}."
 
 
+def describe_exposure(name: str, source: str, roles: Collection[str]) -> tuple[str, str]:
+    """Say what is wrong with roles that are limited on the source but reach our copy of it."""
+    return (
+        f"These roles are limited on {source!r}, but their patterns also cover {name!r}, where "
+        f"their users could read every passage directly: {', '.join(map(repr, roles))}.",
+        "Attach under a name that those patterns do not cover, or narrow them.",
+    )
+
+
 def mapped_fields(mapping: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield each field of a mapping, with its dotted path."""
     for name, entry in mapping.get("properties", {}).items():
@@ -188,6 +203,15 @@ def may_match(pattern: str, names: Collection[str]) -> bool:
         return any(re.fullmatch(expression, name) for name in names)
     except re.error:
         return True
+
+
+def _covers(entry: Mapping[str, Any], names: Collection[str]) -> bool:
+    return any(may_match(pattern, names) for pattern in entry["index_patterns"])
+
+
+def _grants(role: Mapping[str, Any], names: Collection[str]) -> bool:
+    entries = role["index_permissions"]
+    return any(entry.get("allowed_actions") and _covers(entry, names) for entry in entries)
 
 
 def _plugin(cluster: Cluster) -> _Plugin:

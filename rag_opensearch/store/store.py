@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.acl import UNRESTRICTED, Acl, Asker, check_name
+from rag_opensearch.acl import UNRESTRICTED, Access, Acl, Asker, Principal, check_name
 from rag_opensearch.errors import (
     ClusterError,
     ConflictError,
@@ -18,7 +18,7 @@ from rag_opensearch.errors import (
     check_text,
 )
 from rag_opensearch.settings import MAX_K, Chunking, IndexSettings, SourceFields
-from rag_opensearch.store import guard, index_versions
+from rag_opensearch.store import caller_reads, guard, index_versions
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.filters import translate_filter
@@ -116,14 +116,23 @@ class Store:
         by = SearchBy(None if vector is None else _numbers(vector, encoder), text, with_vectors)
         narrowing = [] if filter is None else [translate_filter(filter)]
 
-        return self._on_current(
-            lambda layout: search(self.cluster, layout, asker, by, k, narrowing), encoder
-        )
+        def read(layout: Layout) -> Found:
+            if caller := caller_reads.caller_of(layout, asker):
+                return caller_reads.search(self.cluster, layout, caller, by, k, filter)
+            return search(self.cluster, layout, asker, by, k, narrowing)
+
+        return self._on_current(read, encoder)
 
     def around(self, asker: Asker, hits: Sequence[Hit], filter: Filter | None) -> list[Hit]:
         """Find the passages before and after hits that `search` has just given this asker."""
         narrowing = [] if filter is None else [translate_filter(filter)]
-        return self._on_current(lambda layout: around(self.cluster, layout, asker, hits, narrowing))
+
+        def read(layout: Layout) -> list[Hit]:
+            if caller := caller_reads.caller_of(layout, asker):
+                return caller_reads.around(self.cluster, layout, caller, hits, filter)
+            return around(self.cluster, layout, asker, hits, narrowing)
+
+        return self._on_current(read)
 
     def _on_current(self, read: Callable[[Layout], T], encoder: EncoderIdentity | None = None) -> T:
         """Read again if the name has moved to another index."""
@@ -147,6 +156,8 @@ class Store:
         """Count what `asker` may see, from the records: a crash can leave extra passages."""
         check_asker(asker)
         layout = self.require()
+        if caller := caller_reads.caller_of(layout, asker):
+            return Counts(*caller_reads.counts(self.cluster, layout, caller))
         action = f"count the documents of {self.name!r}"
         # Until its next sync, an index may hold documents that were taken to be shared.
         tenanted = asker is not UNRESTRICTED and layout.source and layout.source.needs_tenant
@@ -173,9 +184,19 @@ class Store:
         """Return a document's whole text. A forbidden one raises as an absent one does."""
         check_asker(asker)
         check_name(doc_id, "The document id")
-        if (found := _read_text(self.cluster, self.require(), doc_id, asker)) is None:
+        if caller := caller_reads.caller_of(layout := self.require(), asker):
+            found = caller_reads.text(self.cluster, layout, caller, doc_id)
+        else:
+            found = _read_text(self.cluster, layout, doc_id, asker)
+        if found is None:
             raise NotFoundError("There is no such document that you may see. Check the id.")
         return found
+
+    def explain(self, doc_id: str, who: Principal) -> Access:
+        record = self.record(doc_id)
+        if caller := caller_reads.caller_of(layout := self.known(), who):
+            return caller_reads.explain(self.cluster, layout, caller, doc_id)
+        return guard.explain(record, who)
 
     def writer(self, encoder: EncoderIdentity | None = None) -> Writer:
         """Return a writer for the index that the name points at now."""

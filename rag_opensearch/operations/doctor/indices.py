@@ -32,6 +32,7 @@ from rag_opensearch.store.search import MAX_SIZE
 from rag_opensearch.store.security import (
     TRUST_REMEDY,
     describe_bypass,
+    describe_exposure,
     filtering_pipeline,
     limiting_roles,
 )
@@ -138,8 +139,13 @@ def source(run: Run) -> Iterator[Finding]:
 
 def source_roles(run: Run) -> Iterator[Finding]:
     """Check whether the source's users are under rules that answers bypass."""
-    name = sync.require_source(run.layout).source
-    if "ledger" in run.serving and Ledger(run.cluster, run.layout).is_trusted():
+    name, own = (fields := sync.require_source(run.layout)).source, run.layout.owner
+    if fields.source_security:
+        if roles := limiting_roles(run.cluster, name, also_reading=own):
+            yield Finding("source_roles", "error", *describe_exposure(own, name, roles))
+        else:
+            yield Finding("source_roles", "ok", f"The rules on {name!r} decide who sees what.")
+    elif "ledger" in run.serving and Ledger(run.cluster, run.layout).is_trusted():
         found = "The ACL fields decide who sees what, as --trust-acl-fields said."
         yield Finding("source_roles", "ok", found)
     elif fault := filtering_pipeline(run.cluster, name):

@@ -1,0 +1,329 @@
+"""An index whose source's own roles decide, read with each caller's credentials."""
+
+import json
+import logging
+import pickle
+import secrets
+from base64 import b64encode
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+
+import httpx
+import pytest
+from opensearchpy import helpers
+
+from rag_opensearch import UNRESTRICTED, Acl, Document, Principal, Rag, SourceFields
+from rag_opensearch.errors import ClusterError, CredentialsError, InputError, NotFoundError
+from rag_opensearch.server import ServiceSettings
+from rag_opensearch.store import caller_reads
+from tests.support import random_users
+from tests.support.secured import PASSWORD
+from tests.support.serving import running
+
+pytestmark = pytest.mark.slow
+
+FIELDS = SourceFields(
+    "articles", text=["pay", "body"], title="title", metadata=["grade"], source_security=True
+)
+LEAVE = "Parental leave lasts 26 weeks."
+ARTICLES = {
+    "leave": {"team": "hr", "title": "Leave", "body": LEAVE},
+    "maya": {
+        "team": "hr",
+        "title": "Maya Lind",
+        "pay": "Her salary is 91,000 euros.",
+        "body": "She leads the design team in Oslo.",
+        "grade": 7,
+    },
+    "merger": {"team": "board", "title": "Merger", "body": "The merger closes on 3 March."},
+}
+HR = json.dumps({"term": {"team": "hr"}})
+
+
+@pytest.fixture
+def open_rag(security):
+    with ExitStack() as stack:
+
+        def open_as(account=None, **options):
+            url = security.url_of(account) if account else security.url
+            return stack.enter_context(Rag("handbook", url=url, profile="fast", **options))
+
+        yield open_as
+
+
+@pytest.fixture
+def attach(security, open_rag):
+    """Attaches these documents, and returns a reader with the least privileges."""
+
+    def attach(documents=ARTICLES, fields=FIELDS, **options):
+        put(security, documents)
+        report = open_rag(**options).attach(fields)
+        assert not report.without_permissions
+        return open_rag("reader", **options)
+
+    return attach
+
+
+def put(security, documents, index="articles"):
+    rows = ({"_id": id, **body} for id, body in documents.items())
+    helpers.bulk(security.client, rows, index=index, refresh=True)
+
+
+def ids(rag, who, question="leave merger design", **how):
+    return {hit.doc_id for hit in rag.search(question, who, **how)}
+
+
+def basic(user, password=PASSWORD):
+    return {"Authorization": "Basic " + b64encode(f"{user}:{password}".encode()).decode()}
+
+
+def test_document_rules_decide_and_a_change_holds_at_the_next_read(security, attach):
+    rag = attach()
+    security.user("ann", dls=HR)
+    ann = rag.sign_in("ann", PASSWORD)
+    assert ids(rag, ann) == {"leave", "maya"}
+    assert (rag.status(ann).documents, rag.status(ann).passages) == (2, 3)
+    assert "26 weeks" in rag.ask("How long is parental leave?", ann).text
+    assert rag.ask("When does the merger close?", ann).abstained
+    with pytest.raises(NotFoundError):
+        rag.text("merger", ann)
+    assert [rag.explain(id, ann).visible for id in ("leave", "merger")] == [True, False]
+
+    put(security, {"leave": ARTICLES["leave"] | {"team": "board"}})
+    put(security, {"merger": ARTICLES["merger"] | {"team": "hr"}})
+    assert ids(rag, ann) == {"maya", "merger"}
+    put(security, {"merger": ARTICLES["merger"] | {"team": "hr", "body": "It is off."}})
+    assert ids(rag, ann) == {"maya"}
+
+    security.user("ann", dls=json.dumps({"term": {"team": "board"}}))
+    assert ids(rag, ann) == {"leave"}
+    security.user("ann", "other")
+    assert (ids(rag, ann), rag.status(ann).documents) == (set(), 0)
+    security.client.security.delete_user(username="ann")
+    with pytest.raises(CredentialsError, match="did not accept"):
+        ids(rag, ann)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"fls": ["~pay", "~grade"]},
+        {"fls": ["title", "body"]},
+        {"masked_fields": ["pay", "grade"]},
+        {"masked_fields": ["pay::/[0-9]/::X", "grade"]},
+    ],
+)
+def test_a_hidden_field_reads_as_if_it_had_never_been_there(security, attach, open_rag, rule):
+    def everything(rag):
+        who = rag.sign_in("ann", PASSWORD)
+        filters = [None, {"term": {"metadata.grade": "7"}}]
+        filters.append({"bool": {"must_not": {"exists": {"field": "metadata.grade"}}}})
+        found = [
+            [asdict(hit) for hit in rag.search("Maya's salary in euros", who, **how)]
+            for how in (
+                *({"filter": each} for each in filters),
+                *({"retrieval": each} for each in ("dense", "bm25")),
+            )
+        ]
+        nearby = rag.retrieve("Which team does Maya lead?", who).nearby
+        return found, nearby, rag.text("maya", who), rag.status(who).passages
+
+    security.user("ann", **rule)
+    # The plugin masks only strings.
+    hidden = everything(attach(ARTICLES | {"maya": ARTICLES["maya"] | {"grade": "7"}}))
+    assert hidden[2].text == ARTICLES["maya"]["body"]
+    assert "maya" in {hit["doc_id"] for hit in hidden[0][0]}
+
+    put(
+        security, {"maya": {k: v for k, v in ARTICLES["maya"].items() if k not in ("pay", "grade")}}
+    )
+    open_rag().sync()
+    assert everything(open_rag("reader")) == hidden
+
+
+def test_the_fields_of_a_short_document_are_read_together(security, attach):
+    rag = attach()
+    security.user("ann", dls=HR)
+    ann = rag.sign_in("ann", PASSWORD)
+    [hit] = rag.search("salary", ann, filter={"term": {"metadata.grade": 7}})
+    assert hit.text == rag.text("maya", ann).text
+    assert ("91,000" in hit.text, "Oslo" in hit.text) == (True, True)
+
+
+def test_quotes_are_exact_in_the_callers_own_text(security, attach):
+    steps = [f"Locker {n} belongs to the team on floor {n % 9}." for n in range(50)]
+    body = " ".join([*steps, LEAVE, *steps])
+    long = {"pay": "Her salary is 91,000 euros. " * 100, "body": body}
+    rag = attach({"long": long}, replace(FIELDS, title=None, metadata=()))
+    security.user("ann", fls=["~pay"])
+    ann = rag.sign_in("ann", PASSWORD)
+    own = rag.text("long", ann)
+    found = rag.retrieve("How long is parental leave?", ann)
+    [citation] = rag.answer(found).citations
+    assert own.text == body
+    assert (own.text[citation.start : citation.end], citation.revision) == (LEAVE, own.revision)
+    assert all(own.text[hit.start : hit.end] == hit.text for hit in [*found.hits, *found.nearby])
+    assert any(hit.start > citation.end for hit in found.nearby)
+
+
+def test_a_hidden_title_finds_nothing_and_is_not_shown(security, attach):
+    rag = attach()
+    security.user("ann", masked_fields=["title"])
+    ann = rag.sign_in("ann", PASSWORD)
+    assert ids(rag, ann, "Maya Lind") == set()
+    assert ids(rag, ann, filter={"match": {"title": "Maya"}}) == set()
+    [hit] = rag.search("Who leads design?", ann)
+    assert (hit.doc_id, hit.title) == ("maya", "")
+
+
+@pytest.mark.parametrize("listed", [0, 2000])
+def test_the_few_visible_documents_are_found_behind_many_nearer_ones(
+    security, attach, monkeypatch, listed
+):
+    monkeypatch.setattr(caller_reads, "_ALWAYS_LISTED", listed)
+    monkeypatch.setattr(caller_reads, "_IDS_A_HIT", 0)
+    monkeypatch.setattr(caller_reads, "MAX_SIZE", 60)
+    settings = {"number_of_shards": 3, "max_result_window": 7}
+    security.client.indices.create(index="articles", body={"settings": settings})
+    near = {f"n{n}": {"team": "board", "body": f"Parental leave {n}"} for n in range(200)}
+    far = {f"f{n}": {"team": "hr", "body": f"Boilers leave soot in flue {n}"} for n in range(20)}
+    rag = attach(near | far, replace(FIELDS, text="body", title=None, metadata=()))
+    security.user("ann", dls=HR)
+    ann = rag.sign_in("ann", PASSWORD)
+    for retrieval in ("dense", "bm25"):
+        assert ids(rag, ann, "parental leave", retrieval=retrieval, k=30) == far.keys()
+        assert len(ids(rag, ann, "parental leave", retrieval=retrieval, k=3)) == 3
+
+
+def test_words_of_hidden_documents_do_not_move_the_order(security, attach, open_rag):
+    names = ["Abel", "Berit", "Cato", "Dagny"]
+    people = {name: {"team": "hr", "body": f"{name} has a desk."} for name in names}
+    rag = attach(people, replace(FIELDS, text="body", title=None, metadata=()))
+    security.user("ann", dls=HR)
+    ann = rag.sign_in("ann", PASSWORD)
+    before = rag.search(" ".join(names), ann, retrieval="bm25")
+    put(security, {f"memo{n}": {"team": "board", "body": "Abel and Cato go."} for n in range(5)})
+    open_rag().sync()
+    assert len(before) == 4
+    assert rag.search(" ".join(names), ann, retrieval="bm25") == before
+
+
+def test_index_rules_lookups_and_a_default_pipeline_hold(security, open_rag):
+    client = security.client
+    put(security, {"leave": ARTICLES["leave"], "maya": ARTICLES["maya"]}, "articles-hr")
+    put(security, {"merger": ARTICLES["merger"]}, "articles-board")
+    put(security, {"ann": {"teams": ["board"]}}, "other-teams")
+    client.indices.put_alias(index="articles-*", name="articles")
+    open_rag().attach(FIELDS)
+    rag = open_rag()
+    security.user("ann", "articles-hr")
+    ann = rag.sign_in("ann", PASSWORD)
+    assert ids(rag, ann) == {"leave", "maya"}
+
+    drafts = {"filter_query": {"query": {"ids": {"values": ["maya"]}}}}
+    client.search_pipeline.put(id="drafts", body={"request_processors": [drafts]})
+    client.indices.put_settings(index="articles-hr", body={"search.default_pipeline": "drafts"})
+    assert ids(rag, ann) == {"maya"}
+    client.indices.put_settings(index="articles-hr", body={"search.default_pipeline": None})
+
+    lookup = {"terms": {"team": {"index": "other-teams", "id": "${user.name}", "path": "teams"}}}
+    security.user("ann", "articles*", dls=json.dumps(lookup))
+    assert ids(rag, ann) == {"merger"}
+
+
+def test_a_claimed_principal_is_refused_on_every_read(security, attach):
+    rag = attach()
+    security.user("ann", dls=HR)
+    claimed = Principal("ann", ["admin"])
+    reads = [rag.search, rag.ask, rag.verify, rag.text, rag.explain, lambda _, who: rag.status(who)]
+    for read in reads:
+        with pytest.raises(CredentialsError, match="--sign-in"):
+            read("leave", claimed)
+    assert ids(rag, UNRESTRICTED) == ARTICLES.keys()
+
+
+def test_attach_refuses_roles_that_could_read_the_passages_directly(security, open_rag):
+    put(security, ARTICLES)
+    security.user("ann", "articles", "hand*", fls=["~pay"])
+    with pytest.raises(InputError, match=r"directly: 'of_ann'"):
+        open_rag().attach(FIELDS)
+    security.user("ann", fls=["~pay"])
+    open_rag().attach(FIELDS)
+    assert not [each for each in open_rag().doctor().findings if each.level == "error"]
+    security.user("ann", "*", fls=["~pay"])
+    errors = [each.check for each in open_rag().doctor().findings if each.level == "error"]
+    assert errors == ["source_roles"]
+
+
+def test_without_the_security_plugin_nobody_signs_in(opensearch_url, index_name):
+    with Rag(index_name, url=opensearch_url) as rag:
+        rag.handle.store.cluster.client.index(index=f"{index_name}-source", body={"body": LEAVE})
+        with pytest.raises(InputError, match="no security plugin"):
+            rag.attach(SourceFields(f"{index_name}-source", text="body", source_security=True))
+        with pytest.raises((ClusterError, CredentialsError)):
+            rag.sign_in("ann", PASSWORD)
+
+
+def test_the_service_signs_callers_in_and_keeps_no_credentials(security, attach, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    rag, key, audit = attach(), secrets.token_hex(32), tmp_path / "audit"
+    security.user("ann", dls=HR, backend_roles=["staff"])
+    claim = {"X-Rag-Principal": '{"user": "admin", "groups": []}'}
+    settings = ServiceSettings(auth="opensearch", api_key=key, audit_log=audit)
+    with running(rag, settings) as url, httpx.Client(base_url=url, timeout=60) as client:
+
+        def post(headers, route="search", question="leave merger design"):
+            return client.post(f"/v1/{route}", json={"question": question}, headers=headers)
+
+        me = client.get("/v1/me", headers=basic("ann"))
+        assert me.json() == {"user": "ann", "groups": ["staff"], "tenant": None}
+        assert {hit["doc_id"] for hit in post(basic("ann")).json()["hits"]} == {"leave", "maya"}
+        replies = [post(basic("ann"), "ask/stream", "How long is parental leave?")]
+        assert "26 weeks" in replies[0].text
+        refused = [
+            (401, {}),
+            (401, basic("ann", "wrong")),
+            (401, {"Authorization": "Bearer unknown"}),
+            (401, {"Authorization": "Digest x"}),
+            (401, {"Authorization": f"Bearer {key}", **claim}),
+            (403, basic("ann") | claim),
+        ]
+        for status, headers in refused:
+            replies.append(post(headers))
+            assert replies[-1].status_code == status
+        deleting = client.post("/v1/delete", json={"doc_id": "leave"}, headers=basic("ann"))
+        assert deleting.status_code == 403
+        replies.append(client.get("/metrics"))
+
+    ann = rag.sign_in("ann", PASSWORD)
+    stored = security.client.search(index="handbook~*", body={"size": 100})
+    kept = str([audit.read_text(), caplog.text, [r.text for r in replies], ann, vars(ann), stored])
+    assert '"via": "opensearch"' in kept
+    assert PASSWORD not in kept
+    assert basic("ann")["Authorization"].split()[1] not in kept
+    with pytest.raises((AttributeError, pickle.PicklingError)):
+        pickle.dumps(ann)
+
+
+def test_on_an_index_with_acls_back_end_roles_allow_and_any_role_denies(security, open_rag):
+    acls = {
+        "staff": Acl(["group:staff"]),
+        "by_role": Acl(["group:of_ann"]),
+        "denied": Acl(["group:staff"], ["group:of_ann"]),
+    }
+    (rag := open_rag()).ingest(Document(id, LEAVE, acl=acl) for id, acl in acls.items())
+    security.user("ann", backend_roles=["staff"])
+    assert ids(rag, rag.sign_in("ann", PASSWORD)) == {"staff"}
+
+
+def test_random_users_are_shown_only_what_their_own_search_shows(security, open_rag):
+    world = random_users.World(security, seed=0, documents=30, users=5)
+    (rag := open_rag(reranker="none")).attach(random_users.FIELDS)
+    shown = 0
+    for turn in range(60):
+        marks, leaks = world.read(rag, lambda user: rag.sign_in(user, PASSWORD))
+        assert not leaks
+        shown += marks
+        if turn % 4 == 0:
+            world.change()
+    assert shown > 500
