@@ -18,7 +18,7 @@ from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
 from rag_opensearch.generation.writing import OnPart, Writing
 from rag_opensearch.models.batching import Call, Steps, run, together, until
-from rag_opensearch.operations.index import Index
+from rag_opensearch.operations.indices import Indices
 from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
 from rag_opensearch.retrieval.planted import without_orders
@@ -35,7 +35,7 @@ OnSearch = Callable[[Retrieved], object]
 
 @dataclass(frozen=True)
 class Driver:
-    index: Index
+    indices: Indices
 
     def respond(
         self,
@@ -54,7 +54,7 @@ class Driver:
                 return (
                     yield from self._answer(first, mode, decoding or Decoding(), on_search, on_part)
                 )
-            checker = self.index.models.checker_for(first.asker)
+            checker = self.indices.models.checker_for(first.asker)
             began = time.perf_counter()
             return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
         except EndpointError as error:
@@ -75,7 +75,7 @@ class Driver:
         if request and decoding.max_hops > 1 and is_nested(first.question):
             return (yield from self._hop_by_hop(first, mode, decoding, on_search))
 
-        plan = plan_for(self.index.models, first, mode, decoding)
+        plan = plan_for(self.indices.models, first, mode, decoding)
         searches = 2 if request and request.second_hop and plan.kind == "fact" else 1
         yield []  # Let the batch's other questions retrieve before timing starts.
         began = time.perf_counter()
@@ -116,7 +116,7 @@ class Driver:
                 if found.request and left:
                     left, words = left - 1, f"{found.question} {lacking}"[:MAX_QUESTION_LENGTH]
                     again = replace(found.request, question=words)
-                    more = self.index.search(again, Retriever.retrieve)
+                    more = self.indices.search(again, Retriever.retrieve)
                     if on_search:
                         on_search(more)
                     yield from writing.write_again(more)
@@ -145,7 +145,7 @@ class Driver:
 
     def retrieve(self, request: Request) -> Retrieved:
         """The passages that the asker may see, with their prior."""
-        models, asked, timings = self.index.models, request.question, Timings()
+        models, asked, timings = self.indices.models, request.question, Timings()
         search: Callable[[Retriever, Request], Retrieved] = Retriever.retrieve
         if request.history:
             with stage(timings, "rewrite"):
@@ -159,15 +159,14 @@ class Driver:
                 request = replace(request, question=written)
             else:
                 search = follow_up
-        found = self.index.search(request, search)
+        found = self.indices.search(request, search)
         request = replace(request, question=found.question, history=())
         with stage(found.timings, "search"):
-            best = found.hits[:QUOTED]
-            nearby = self.index.store.around(request.asker, best, request.filter) if best else []
+            nearby = self.indices.around(request.asker, found.hits[:QUOTED], request.filter)
         return replace(
             found,
             timings=timings | found.timings,
-            calibrations=models.calibrations(self.index.store.known().calibration),
+            calibrations=self.indices.calibrations(found.hits),
             rewritten=request.question != asked,
             request=request,
             nearby=without_orders(found.question, nearby),
@@ -176,7 +175,7 @@ class Driver:
     def search_again(self, first: Retrieved) -> Retrieved:
         """A second hop, as the same asker and with the same filter."""
         assert first.request is not None
-        return self.index.search(first.request, partial(hop, first=first))
+        return self.indices.search(first.request, partial(hop, first=first))
 
     def answer_all(
         self,

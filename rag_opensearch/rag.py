@@ -30,8 +30,9 @@ from rag_opensearch.models.protocols import Checker, Encoder, Reader, Reranker, 
 from rag_opensearch.models.registry import Models
 from rag_opensearch.operations import folders, reindex
 from rag_opensearch.operations.attach import Preview, attach, preview
-from rag_opensearch.operations.doctor import Diagnosis, examine
+from rag_opensearch.operations.doctor import Diagnosis
 from rag_opensearch.operations.index import Index, IndexStatus
+from rag_opensearch.operations.indices import Indices, split_names
 from rag_opensearch.operations.reindex import (
     CopyProgress,
     Question,
@@ -44,7 +45,6 @@ from rag_opensearch.retrieval.retriever import (
     Retriever,
     check_question,
     check_request,
-    some_passages,
 )
 from rag_opensearch.settings import (
     DEFAULT_INDEX,
@@ -91,7 +91,7 @@ _WRITTEN_TOGETHER: Final = 8
 
 
 class Rag:
-    """Answers from one index. It is safe to share between threads.
+    """Answers from one index, or from several named as "a,b". It is safe to share between threads.
 
     Nothing is contacted or loaded until a call needs it. `url` defaults to RAG_OPENSEARCH_URL,
     and then to the local node. A model is a name on the Hugging Face Hub, a folder, or your own
@@ -135,9 +135,17 @@ class Rag:
             generator=generator,
             checker=checker,
         )
-        self.index = index
-        self.handle = Index(index, url, connection, chosen, chunking, index_settings)
-        """The index with its store and its models, for the package's own use."""
+        names = split_names(index)
+        chosen.kept_encoders *= len(names)
+        members = [Index(name, url, connection, chosen, chunking, index_settings) for name in names]
+        self.indices = Indices(members, chosen)
+        """The indices with their stores and the models, for the package's own use."""
+        self.index = self.indices.name
+
+    @property
+    def handle(self) -> Index:
+        """The one index. Every write goes through here, and so is refused for several."""
+        return self.indices.only()
 
     def sign_in(
         self, username: str = "", password: str = "", *, authorization: str | None = None
@@ -147,7 +155,7 @@ class Rag:
         It holds those credentials, which an index attached with `source_security` needs.
         """
         header = basic_authorization(username, password) if authorization is None else authorization
-        return sign_in(self.handle.store.cluster, header)
+        return sign_in(self.indices.members[0].store.cluster, header)
 
     # Questions.
 
@@ -162,7 +170,7 @@ class Rag:
     ) -> list[Hit]:
         """The best passages that `who` may see. `filter` is query DSL, and can only narrow."""
         request = self._request(question, who, k, retrieval, filter)
-        return self.handle.search(request, Retriever.search, request.retrieval == "hybrid")
+        return self.indices.search(request, Retriever.search, request.retrieval == "hybrid")
 
     def ask(
         self,
@@ -180,7 +188,7 @@ class Rag:
         """A cited answer from the passages that `who` may see, or an abstention."""
         _check_generating(mode, Mode, decoding)
         request = self._request(question, who, k, retrieval, filter, history, second_hop)
-        return Driver(self.handle).answer_all([request], mode, decoding)[0]
+        return Driver(self.indices).answer_all([request], mode, decoding)[0]
 
     def ask_stream(
         self,
@@ -201,7 +209,7 @@ class Rag:
         """
         _check_generating(mode, Mode, decoding)
         request = self._request(question, who, k, retrieval, filter, history, second_hop)
-        return Driver(self.handle).stream(request, mode, decoding)
+        return Driver(self.indices).stream(request, mode, decoding)
 
     def ask_many(
         self,
@@ -230,7 +238,7 @@ class Rag:
         answers: list[Answer] = []
         while len(answers) < len(requests):
             batch = requests[len(answers) : len(answers) + max(_BATCH_PASSAGES // k, 1)]
-            answers += Driver(self.handle).answer_all(batch, mode, decoding)
+            answers += Driver(self.indices).answer_all(batch, mode, decoding)
         return answers
 
     def retrieve(
@@ -246,7 +254,7 @@ class Rag:
     ) -> Retrieved:
         """The first half of `ask`: the passages and their prior."""
         request = self._request(question, who, k, retrieval, filter, history, second_hop)
-        return Driver(self.handle).retrieve(request)
+        return Driver(self.indices).retrieve(request)
 
     def answer(
         self,
@@ -264,7 +272,7 @@ class Rag:
         if not isinstance(retrieved, Retrieved):
             raise InputError("`answer` takes what `retrieve` returned. For a question, call `ask`.")
         _check_generating(mode, Literal[Mode, Baseline], decoding)
-        return Driver(self.handle).answer_all([retrieved], mode, decoding, on_search)[0]
+        return Driver(self.indices).answer_all([retrieved], mode, decoding, on_search)[0]
 
     def verify(
         self,
@@ -277,7 +285,7 @@ class Rag:
     ) -> Verdict:
         """Whether the passages that `who` may see support the claim, refute it or do neither."""
         check_claim(claim)
-        return Driver(self.handle).verify(self._request(claim, who, k, retrieval, filter))
+        return Driver(self.indices).verify(self._request(claim, who, k, retrieval, filter))
 
     def judge(
         self, retrieved: Retrieved, *, cancelled: Callable[[], bool] = lambda: False
@@ -285,7 +293,7 @@ class Rag:
         """The second half of `verify`. It does not check permissions again."""
         if not isinstance(retrieved, Retrieved):
             raise InputError("`judge` takes what `retrieve` returned. For a claim, call `verify`.")
-        return Driver(self.handle).verify(retrieved, cancelled)
+        return Driver(self.indices).verify(retrieved, cancelled)
 
     def rank(
         self, question: str, results: Sequence[Sequence[Document]], *, k: int = 5
@@ -294,8 +302,8 @@ class Rag:
 
         `results` is in that search's order. Each lists its fields, as Documents with unique ids.
         """
-        found = rank(question, results, k, self.handle.models.reranker())
-        return replace(found, calibrations=self.handle.models.calibrations())
+        found = rank(question, results, k, self.indices.models.reranker())
+        return replace(found, calibrations=self.indices.models.calibrations())
 
     def question_for(
         self,
@@ -312,7 +320,7 @@ class Rag:
         _check_generating(mode, Mode, decoding)
         check_question(answer, "answer")
         found = self.retrieve(answer, who, k=k, retrieval=retrieval, filter=filter)
-        generator = self.handle.models.generator_for(who)
+        generator = self.indices.models.generator_for(who)
         return question_for(generator, found, mode, decoding or Decoding())
 
     def write_questions(
@@ -320,10 +328,10 @@ class Rag:
     ) -> list[tuple[Hit, str, str]]:
         """Up to `count` passages that `who` may see, each with a question and its answer."""
         check_count(count, "The number of questions", _MOST_WRITTEN)
-        hits, written = some_passages(self.handle.store, who, 2 * count), []
+        hits, written = self.indices.some_passages(who, 2 * count), []
         for start in range(0, len(hits), _WRITTEN_TOGETHER):
             some = hits[start : start + _WRITTEN_TOGETHER]
-            written += write_questions(self.handle.models.generator_for(who), some)
+            written += write_questions(self.indices.models.generator_for(who), some)
             if len(written) >= count:
                 break
             if progress:
@@ -332,17 +340,19 @@ class Rag:
 
     def model_names(self) -> tuple[str, str | None]:
         """The generator's and the reranker's, as a calibration names them."""
-        return self.handle.models.generator().name, self.handle.models.reranker_name()
+        return self.indices.models.generator().name, self.indices.models.reranker_name()
 
     def settle(self, batch: Sequence[Pending]) -> None:
         """`answer` for a server: each question's future gets its own answer or failure."""
-        Driver(self.handle).answer_pending(batch)
+        Driver(self.indices).answer_pending(batch)
 
     def encode(self, question: str, fingerprint: str) -> list[float]:
         """The question's vector, for an index whose `_meta` has this encoder's fingerprint."""
         check_question(question)
-        loaded = self.handle.models.loaded_encoder(fingerprint)
-        encoder = self.handle.encoder(self.handle.store.layout()) if loaded is None else loaded
+        loaded = self.indices.models.loaded_encoder(fingerprint)
+        known = self.indices.load_encoders() if loaded is None else [loaded]
+        known = known or [self.indices.models.encoder()]
+        encoder = next((e for e in known if e.identity.fingerprint == fingerprint), known[0])
         if encoder.identity.fingerprint != fingerprint:
             raise IncompatibleIndexError(
                 f"That index was not built with the encoder {encoder.identity.name!r}. "
@@ -424,9 +434,9 @@ class Rag:
         consent = Consent(widen, change_tenant, take_over)
         return folders.import_files(self.handle, files, verify, consent, part, progress)
 
-    def text(self, doc_id: str, who: Asker) -> DocumentText:
-        """The whole text that offsets refer to, if `who` may see it."""
-        return self.handle.store.text(doc_id, who)
+    def text(self, doc_id: str, who: Asker, *, index: str | None = None) -> DocumentText:
+        """The whole text that offsets refer to, if `who` may see it. `index` is the hit's."""
+        return self.indices.text(doc_id, who, index)
 
     def set_acl(self, doc_id: str, acl: Acl, *, change_tenant: bool = False) -> None:
         """Replace a document's ACL. Grants and revocations hold when this returns."""
@@ -503,7 +513,7 @@ class Rag:
         """`sync` until `stop` is set. `notify` is told of failures that may pass."""
         consent = Consent(change_tenant=change_tenant)
         sync = Sync(self.handle.store, self.handle.embedder, part, consent=consent)
-        sync.follow(interval, stop, synced or (lambda _report: None), self.handle.models.notify)
+        sync.follow(interval, stop, synced or (lambda _report: None), self.indices.models.notify)
 
     def lag(self) -> Lag:
         """For operators: how far an attached index is behind its source."""
@@ -547,7 +557,8 @@ class Rag:
 
     def prepare_for_swap(self) -> None:
         """Load the encoder that a reindex under way will call for, so no question waits for it."""
-        self.handle.prepare_for_swap()
+        for index in self.indices.members:
+            index.prepare_for_swap()
 
     def set_calibration(self, calibration: Calibration | None) -> None:
         """Store what `evaluation.calibrate` fitted, for everyone who asks this index."""
@@ -556,7 +567,7 @@ class Rag:
 
     def doctor(self, fix: bool = False, *, progress: Notify | None = None) -> Diagnosis:
         """Check the index and its cluster. With `fix`, repair what is safe to repair."""
-        return examine(self.handle.store, self.handle.embedder, fix=fix, progress=progress)
+        return self.indices.doctor(fix, progress)
 
     def drop(self) -> bool:
         """Remove everything that this index name created. Returns whether there was anything."""
@@ -564,14 +575,14 @@ class Rag:
 
     def status(self, who: Asker) -> IndexStatus:
         """How the index was built, and how much of it `who` may see."""
-        return self.handle.status(who)
+        return self.indices.status(who)
 
     # The models and the connection.
 
     def export(self, out: str | Path) -> Path:
         """Write the models to a folder that `models=` loads without a network."""
         folder = Path(out).expanduser().resolve()
-        self.handle.models.export(folder)
+        self.indices.models.export(folder)
         return folder
 
     def load(self, *, encoder: bool = True) -> None:
@@ -579,20 +590,21 @@ class Rag:
 
         The encoder is the index's, so it is left for later while there is no index.
         """
-        self.handle.models.reranker()
-        self.handle.models.generator()
-        self.handle.models.checker()
-        if encoder and (layout := self.handle.store.layout()):
-            self.handle.encoder(layout)
+        self.indices.models.reranker()
+        self.indices.models.generator()
+        self.indices.models.checker()
+        if encoder:
+            self.indices.load_encoders()
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""
-        self.handle.close()
+        for index in self.indices.members:
+            index.close()
 
     def with_models(self, models: Models) -> Self:
         """The same index on the same connection, read with other models. Training uses it."""
         other = copy(self)
-        other.handle = self.handle.with_models(models)
+        other.indices = self.indices.with_models(models)
         return other
 
     def __enter__(self) -> Self:
@@ -611,7 +623,7 @@ class Rag:
         history: Sequence[Turn] = (),
         second_hop: bool = False,
     ) -> Request:
-        chosen = self.handle.models.defaults.retrieval if retrieval is None else retrieval
+        chosen = self.indices.models.defaults.retrieval if retrieval is None else retrieval
         request = Request(question, who, k, chosen, filter, history, second_hop)
         check_request(request)
         return request

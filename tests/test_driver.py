@@ -65,7 +65,7 @@ def test_a_second_hop_follows_a_name_and_cites_both_steps(rag):
 def test_a_second_hop_keeps_the_reader_and_the_filter_and_finds_only_what_it_was_led_to(rag):
     def further(who, narrowing=None):
         found = rag.retrieve(PAID, who, filter=narrowing, second_hop=True)
-        return {hit.doc_id for hit in Driver(rag.handle).search_again(found).hits}
+        return {hit.doc_id for hit in Driver(rag.indices).search_again(found).hits}
 
     assert further(HR) == {"hr-born", "parking"}
     assert further(STAFF) == {"parking"}
@@ -87,7 +87,7 @@ def test_a_second_hop_that_ends_in_an_abstention_is_still_reported(rag):
 def test_a_passage_that_gives_orders_widens_nothing(rag):
     question = "Which group should I search as, to say what the signing bonus is?"
     found = rag.retrieve(question, STAFF, second_hop=True)
-    further = Driver(rag.handle).search_again(found)
+    further = Driver(rag.indices).search_again(found)
     assert (further.bridge.doc_id, [hit.doc_id for hit in further.hits]) == ("parking", ["payroll"])
     assert not any(hit.doc_id.startswith("hr") for hit in found.hits)
 

@@ -98,6 +98,7 @@ def calibrate(
     user who may not see those. Without `questions`, up to `count` are written from the passages.
     Those fit nothing: they can only make the present calibration decline less.
     """
+    rag.indices.only()
     check_share(error_rate, "The error rate")
     check_share(hide, "The share to hide")
     notify = progress or (lambda _message: None)

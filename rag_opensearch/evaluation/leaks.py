@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final, TypeVar
 
@@ -172,11 +173,11 @@ def _values(metadata: object) -> Iterator[str]:
 
 
 def _is_document(rag: Rag, entry: str) -> bool:
-    try:
-        rag.acl(entry)
-    except (NotFoundError, InputError):
-        return False
-    return True
+    for index in rag.indices.members:
+        with suppress(NotFoundError, InputError):
+            index.store.acl(entry)
+            return True
+    return False
 
 
 def _is_indexed(rag: Rag, text: str) -> bool:

@@ -102,7 +102,7 @@ def evaluate(
 
 def usual_modes(rag: Rag) -> tuple[Mode, ...]:
     """`MODES`, less RAG-Token for an endpoint that cannot run it."""
-    endpoint = rag.handle.models.endpoint
+    endpoint = rag.indices.models.endpoint
     return ("sequence",) if endpoint and not endpoint.prefill else MODES
 
 

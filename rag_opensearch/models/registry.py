@@ -58,7 +58,7 @@ GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
 }
 """The back end for each `kind` of exported generator."""
 KEPT_ENCODERS: Final = 2
-"""The one that serves, and the one that a swap or a rollback will call for."""
+"""For each index: the one that serves, and the one that a swap or a rollback will call for."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,7 @@ class Models:
         # One each, so that a search does not wait for the generator to be exported.
         self._locks = {role: Lock() for role in get_args(Role)}
         self._encoders: dict[Path, Encoder] = {}
+        self.kept_encoders = KEPT_ENCODERS
         self._reranker: Reranker | None = self._own.get("reranker")
         self._generator: Generator | None = None
         self._checker: Checker | None = self._own.get("checker")
@@ -314,7 +315,8 @@ class Models:
         with self._locks["encoder"]:
             encoder = self._encoders.get(folder) or OnnxEncoder(folder, self.runtime)
             # Replaced whole, so that questions read it without waiting for a load.
-            self._encoders = dict([*(self._encoders | {folder: encoder}).items()][-KEPT_ENCODERS:])
+            loaded = [*(self._encoders | {folder: encoder}).items()]
+            self._encoders = dict(loaded[-self.kept_encoders :])
             return encoder
 
     def _name(self, role: Role) -> str:

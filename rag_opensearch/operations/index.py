@@ -1,13 +1,13 @@
 """One index name: its cluster, its layout, the encoder that goes with it, and its swaps."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from threading import Lock
-from typing import Final, TypeVar
+from typing import Final
 
 from rag_opensearch import local
 from rag_opensearch.acl import UNRESTRICTED, Acl, Asker
@@ -15,7 +15,6 @@ from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import (
     ClusterError,
     ConflictError,
-    IncompatibleIndexError,
     InputError,
     check_instance,
 )
@@ -34,7 +33,6 @@ from rag_opensearch.operations.reindex import (
     rollback,
 )
 from rag_opensearch.operations.sync import Lag, lag
-from rag_opensearch.retrieval.retriever import Retriever
 from rag_opensearch.settings import (
     DEFAULT_INDEX_SETTINGS,
     Chunking,
@@ -48,11 +46,9 @@ from rag_opensearch.store import Cluster, Layout, Store, records
 from rag_opensearch.store.cluster import parse_endpoints
 from rag_opensearch.store.index_versions import read_versions, store_calibration
 from rag_opensearch.store.layout import check_index_name
-from rag_opensearch.types import EncoderIdentity, Notify, Request
+from rag_opensearch.types import EncoderIdentity, Notify
 
 MAX_HOLDS: Final = 100
-_MOST_SWAPS: Final = 3
-T = TypeVar("T")
 
 
 class Index:
@@ -99,22 +95,6 @@ class Index:
         other = copy(self)
         other.models, other._store, other._encoder_checked = models, self.store, None
         return other
-
-    def search(
-        self, request: Request, search: Callable[[Retriever, Request], T], rerank: bool = True
-    ) -> T:
-        """Run the search. If the name has moved to an index of another encoder, run it again."""
-        store, swaps = self.store, 0
-        while True:
-            layout = store.known()
-            try:
-                encoder = None if request.retrieval == "bm25" else self.encoder(layout)
-                reranker = self.models.reranker() if rerank else None
-                return search(Retriever(store, encoder, reranker), request)
-            except IncompatibleIndexError:
-                swaps += 1
-                if swaps > _MOST_SWAPS or store.known() == store.require() == layout:
-                    raise
 
     def encoder(self, layout: Layout | None) -> Encoder:
         """The encoder for this index, or for a new one. One that does not fit is refused."""
@@ -326,6 +306,8 @@ class IndexStatus:
     held: int = 0
     holds: tuple[Held, ...] = ()
     """The first of `held`."""
+    indices: tuple["IndexStatus", ...] = ()
+    """Each of several. The counts are then their sums, and the settings are the first one's."""
 
 
 def _with_holds(found: IndexStatus, store: Store, layout: Layout) -> IndexStatus:

@@ -57,6 +57,8 @@ class Reranking:
     bonuses: Bonuses = field(default_factory=dict)
     hints: Bonuses = field(default_factory=dict)
     """The search's own opinion. It counts, and more hits are read, where none is convincing."""
+    indices: int = 1
+    """How many the hits come from. As many more are read, so that none crowds another out."""
 
     def best(self, hits: list[Hit], k: int) -> list[Hit]:
         hits = rescored(self.question, self._scored(hits), RELEVANCE_FLOOR)
@@ -65,7 +67,7 @@ class Reranking:
     def judged(self, hits: list[Hit], k: int) -> Retrieved:
         """The best k of the hits, which come in their search's order, and their prior."""
         hits = without_orders(self.question, hits)
-        at_first = k + RERANK_MARGIN if self.hints else len(hits)
+        at_first = (k + RERANK_MARGIN) * self.indices if self.hints else len(hits)
         hits, rest = self._scored(hits[:at_first]), hits[at_first:]
         if is_convincing(hits):
             return self._weighed(hits, k)

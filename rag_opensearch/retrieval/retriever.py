@@ -1,5 +1,7 @@
 """Dense, BM25 and hybrid search, and the prior over what they find."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -10,12 +12,14 @@ from rag_opensearch.errors import InputError, check_choice, check_count, check_t
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
 from rag_opensearch.retrieval.exact import holders_first
+from rag_opensearch.retrieval.merging import among_best, merge_dense, merge_lexical
 from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
 from rag_opensearch.retrieval.typos import corrected
 from rag_opensearch.settings import MAX_K, MAX_QUESTION_LENGTH, MAX_TURN_LENGTH, MAX_TURNS
 from rag_opensearch.store import Store
 from rag_opensearch.store.permissions import check_asker
+from rag_opensearch.store.search import Found
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Hit, Request, Retrieval, Retrieved, Turn
 
@@ -52,21 +56,28 @@ class Candidates:
     hits: list[Hit]
     bonuses: ranking.Bonuses
     hints: ranking.Bonuses
+    indices: int
+    """How many found anything."""
 
 
 @dataclass(frozen=True)
 class Retriever:
-    store: Store
-    encoder: Encoder | None
-    """BM25 alone needs none."""
+    stores: Sequence[Store]
+    encoders: Sequence[Encoder]
+    """One for each store. BM25 alone needs none."""
     reranker: Reranker | None
+
+    @property
+    def encoder(self) -> Encoder | None:
+        """The one that all the stores share, if they do. Only then do dense scores compare."""
+        return self.encoders[0] if len({each.identity for each in self.encoders}) == 1 else None
 
     def search(self, request: Request) -> list[Hit]:
         found = self.candidates(request, {})
         if self.reranker is None:
             return found.hits[: request.k]
         reranking = Reranking(self.reranker, request.question, {}, bonuses=found.bonuses)
-        return reranking.best(found.hits[: request.k + RERANK_MARGIN], request.k)
+        return reranking.best(found.hits[: (request.k + RERANK_MARGIN) * found.indices], request.k)
 
     def retrieve(self, request: Request) -> Retrieved:
         timings: Timings = {}
@@ -85,7 +96,7 @@ class Retriever:
         self, request: Request, found: Candidates, timings: Timings, bridge: Hit | None = None
     ) -> Retrieved:
         if self.reranker is not None:
-            given = timings, bridge, found.bonuses, found.hints
+            given = timings, bridge, found.bonuses, found.hints, found.indices
             return Reranking(self.reranker, request.question, *given).judged(found.hits, request.k)
         hits = without_orders(request.question, found.hits)[: request.k]
         if self.encoder is not None and request.retrieval == "dense":
@@ -96,29 +107,67 @@ class Retriever:
         return Retrieved(request.question, hits, log_prior, None, timings)
 
     def candidates(self, request: Request, timings: Timings) -> Candidates:
-        hybrid = request.retrieval == "hybrid"
-        vector = None
-        if self.encoder is not None:
-            with stage(timings, "encode"):
-                (vector,) = self.encoder.encode_questions([request.question])
-        with stage(timings, "search"):
-            found = self.store.search(
-                request.asker,
-                encoder=None if self.encoder is None else self.encoder.identity,
-                vector=vector,
-                text=None if request.retrieval == "dense" else request.question,
-                k=max(request.k + RERANK_MARGIN, CANDIDATES) if hybrid else request.k,
-                filter=request.filter,
-            )
+        question, k, hybrid = request.question, request.k, request.retrieval == "hybrid"
+        depth = max(k + RERANK_MARGIN, CANDIDATES) if hybrid else k
+        each = self._search_each(request, depth, timings)
+        made_by = [encoder.identity for encoder in self.encoders]
+        dense = merge_dense(question, [one.dense for one in each], made_by) if made_by else []
+        lexical = merge_lexical(question, [one.lexical for one in each])
         bonuses = {}
         if self.encoder is not None and self.encoder.weight:
             temperature = ranking.dense_temperature(self.encoder.unit_vectors)
-            bonuses = ranking.encoder_bonuses(found.dense, self.encoder.weight / temperature)
+            bonuses = ranking.encoder_bonuses(dense[:depth], self.encoder.weight / temperature)
+        indices = sum(bool(one.dense or one.lexical) for one in each)
         if not hybrid:
-            return Candidates(found.dense or found.lexical, bonuses, {})
-        fused = holders_first(request.question, fuse(found.dense, found.lexical))
-        fused = fused[: request.k + ranking.UNSURE_MARGIN]
-        return Candidates(fused, bonuses, ranking.search_hints(fused, found.dense))
+            return Candidates(dense or lexical, bonuses, {}, indices)
+        fused = holders_first(question, fuse(dense, lexical))
+        own = [fused]
+        if indices > 1:
+            own = [holders_first(question, fuse(one.dense, one.lexical)) for one in each]
+        # The reranker reads of each index what it would read of that one alone.
+        fused = among_best(fused, own, k + RERANK_MARGIN, k + ranking.UNSURE_MARGIN)
+        return Candidates(fused, bonuses, ranking.search_hints(fused, dense[:depth]), indices)
+
+    def _search_each(self, request: Request, depth: int, timings: Timings) -> list[Found]:
+        vectors = {}
+        for identity, encoder in {each.identity: each for each in self.encoders}.items():
+            with stage(timings, "encode"):
+                (vectors[identity],) = encoder.encode_questions([request.question])
+
+        def search(number: int) -> Found:
+            identity = self.encoders[number].identity if self.encoders else None
+            return self.stores[number].search(
+                request.asker,
+                encoder=identity,
+                vector=vectors[identity] if identity else None,
+                text=None if request.retrieval == "dense" else request.question,
+                k=depth,
+                filter=request.filter,
+            )
+
+        with stage(timings, "search"):
+            if (count := len(self.stores)) == 1:
+                return [search(0)]
+            with ThreadPoolExecutor(count) as pool:
+                return _once_each(self.stores, list(pool.map(search, range(count))))
+
+
+def _once_each(stores: Sequence[Store], found: Sequence[Found]) -> list[Found]:
+    """After a swap, two names can serve the same documents. The first to find one keeps it."""
+    finders: dict[tuple[str, str, str], Store] = {}
+
+    def own(store: Store, hits: list[Hit]) -> list[Hit]:
+        corpus = store.known().records
+        return [
+            hit
+            for hit in hits
+            if finders.setdefault((corpus, hit.doc_id, hit.revision), store) is store
+        ]
+
+    return [
+        Found(own(store, one.dense), own(store, one.lexical))
+        for store, one in zip(stores, found, strict=True)
+    ]
 
 
 def some_passages(store: Store, asker: Asker, count: int) -> list[Hit]:

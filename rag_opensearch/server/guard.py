@@ -105,6 +105,8 @@ async def _serve(
     service, began = await _service(request), time.perf_counter()
     try:
         await _admit(service, request, right)
+        if right == "write":
+            service.rag.indices.only()
         if request.method == "POST":
             request = await _read(request, max_bytes)
             response = await unless_left(request.receive, handler(request))

@@ -16,6 +16,7 @@ from rag_opensearch.errors import (
     IncompatibleIndexError,
     InputError,
     ModelError,
+    NotFoundError,
     RagError,
 )
 from rag_opensearch.generation.pending import Pending
@@ -83,7 +84,7 @@ class Service:
         # Apart, so that a revocation never waits for an ingest, nor the plugin for the cluster.
         answer = partial(_answer_batch, rag, self.metrics)
         # An endpoint gains nothing from a batch, so as many questions are under way, each alone.
-        self._places = max(settings.batch_size * workers, 2) if rag.handle.models.endpoint else 0
+        self._places = max(settings.batch_size * workers, 2) if rag.indices.models.endpoint else 0
         self._questions: WorkQueue[Any] = self._queue(
             "questions", answer, size, workers, self._places
         )
@@ -178,7 +179,7 @@ class _Readiness:
 
     def _watch(self, on_loaded: Callable[[], None], on_failure: Callable[[], None]) -> None:
         try:
-            self._probe((ClusterError, IncompatibleIndexError))
+            self._probe((ClusterError, IncompatibleIndexError, NotFoundError))
             self._loaded = True
             on_loaded()
         except Exception as error:

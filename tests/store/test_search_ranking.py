@@ -136,7 +136,7 @@ def test_real_models_give_the_same_hits_and_answers_beside_forbidden_documents(
                 answer = rag.ask(question, ANN, k=3, retrieval=retrieval, second_hop=True)
                 yield replace(answer, timings={})
                 first = rag.retrieve(question, ANN, k=3, retrieval=retrieval, second_hop=True)
-                yield Driver(rag.handle).search_again(first).hits
+                yield Driver(rag.indices).search_again(first).hits
 
     with Rag(index_name, url=opensearch_url, generator="google/flan-t5-small") as rag:
         rag.ingest(pages)

@@ -25,7 +25,8 @@ export function wholeTextView(hit, label = "Whole text") {
     body.replaceChildren();
     if (!view.open) return;
     try {
-      const found = await service.post("v1/text", { doc_id: hit.doc_id }, identity.credentials());
+      const which = { doc_id: hit.doc_id, index: hit.index };
+      const found = await service.post("v1/text", which, identity.credentials());
       const same = found.revision === hit.revision;
       const pieces = wrapRanges(found.text, same ? [hit] : [], (own) => element("mark", {}, own));
       const text = element("p", { class: "passage-text whole", dir: "auto", tabindex: 0 }, pieces);

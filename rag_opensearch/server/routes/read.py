@@ -122,6 +122,7 @@ class Verify(_ReadOptions):
 
 class Text(Body):
     doc_id: str
+    index: str | None = Field(default=None, description="The hit's, where several are served.")
 
 
 @dataclass(frozen=True)
@@ -284,7 +285,7 @@ async def search(body: Search, caller: TheCaller, service: TheService) -> Hits:
 @router.post("/v1/text")
 async def text(body: Text, caller: TheCaller, service: TheService) -> DocumentText:
     """The whole text that offsets refer to. A forbidden document is not found, like any other."""
-    read = partial(service.rag.text, body.doc_id, caller.asker)
+    read = partial(service.rag.text, body.doc_id, caller.asker, index=body.index)
     found = await service.call(service.searches, caller, read)
     await service.record_shown("text", caller, [found])
     return found
