@@ -165,11 +165,8 @@ def test_the_best_passages_index_gives_the_calibration(opensearch_url, rag, name
     rag.load()
 
 
-def test_every_write_is_refused_before_anything_is_contacted(tmp_path):
-    rag, fields = (
-        Rag("a,b", url="http://127.0.0.1:1"),
-        SourceFields("s", text=["t"], all_public=True),
-    )
+def test_every_write_is_refused_before_anything_is_made(quick, tmp_path):
+    rag, fields = quick("a", "b"), SourceFields("s", text=["t"], all_public=True)
     (rows := tmp_path / "rows.jsonl").write_text('{"id": "1", "text": "t", "vector": [1]}')
     asked = [Question(f"Question {n}?", ("yes",)) for n in range(50)]
     for write in (
@@ -188,9 +185,10 @@ def test_every_write_is_refused_before_anything_is_contacted(tmp_path):
         lambda: train(rag, asked, STAFF, tmp_path / "out"),
         *(rag.sync, rag.reindex, rag.rollback, rag.discard_spares, rag.drop),
     ):
-        with pytest.raises(InputError, match="one index at a time, such as 'a'"):
+        with pytest.raises(InputError, match=r"one index at a time, such as '.*-a'"):
             write()
     assert list(tmp_path.iterdir()) == [rows]
+    assert not any(quick(name).drop() for name in "ab")
 
 
 @pytest.mark.parametrize(
