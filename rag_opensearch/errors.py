@@ -55,13 +55,14 @@ class RestrictedGeneratorError(ModelError):
 
 
 class EndpointError(ModelError):
-    """The generator's endpoint could not be reached, or refused or failed a request."""
+    """A model's endpoint could not be reached, or refused or failed a request."""
 
     related: Sequence[Any] = ()
     """The `Hit`s that were found for the question, which its asker can still read."""
 
-    def __init__(self, message: str, fault: Fault = "failed") -> None:
+    def __init__(self, message: str, fault: Fault = "failed", role: str = "generator") -> None:
         super().__init__(message)
+        self.role = role
         self.fault = fault
         """What an asker may be told who is not to learn the endpoint's URL."""
 

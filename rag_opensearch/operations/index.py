@@ -21,7 +21,7 @@ from rag_opensearch.errors import (
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.models.own import Name
-from rag_opensearch.models.protocols import OWN_ENCODER, Encoder
+from rag_opensearch.models.protocols import OWN_ENCODER, SERVED_ENCODER, Encoder
 from rag_opensearch.models.registry import Models
 from rag_opensearch.operations.reindex import (
     CopyProgress,
@@ -150,7 +150,9 @@ class Index:
         check_instance(chunking, Chunking, "chunking")
         check_instance(settings, IndexSettings, "index_settings")
         if not isinstance(encoder, Name):
-            raise InputError("Pass an encoder object to `Rag`, and then call its `reindex()`.")
+            raise InputError(
+                "Pass an encoder object or endpoint to `Rag`, and call its `reindex()`."
+            )
         if encoder is None and query_encoder is not None:
             raise InputError("Name the encoder that goes with this query encoder.")
         layout = self.store.require()
@@ -160,7 +162,7 @@ class Index:
         if name is None:
             model = self._preferred_encoder(layout)
         else:
-            model = self.models.named_encoder(name, partner)
+            model = self.models.named_encoder(name, partner, layout.encoder)
         folder = self.models.exported_encoder(name)
         return IndexSpec(model.identity, chunking, (settings or own).over(own), folder)
 
@@ -174,11 +176,11 @@ class Index:
         progress: CopyProgress | None,
     ) -> ReindexReport:
         old = self.store.known().encoder
-        missing = self.models.loaded_encoder(old.fingerprint) is None
-        if missing and old.fingerprint.startswith(OWN_ENCODER) and not force:
+        missing = self.models.loaded_encoder(old.model) is None
+        if missing and old.fingerprint.startswith((OWN_ENCODER, SERVED_ENCODER)) and not force:
             raise InputError(
                 f"The new index cannot be compared with the old one without the encoder object "
-                f"{old.name!r}. Pass force=True."
+                f"or endpoint {old.name!r}. Pass force=True, or --force."
             )
         judge = None if force else partial(compare, self.store.cluster, self.own_encoder, questions)
         report = reindex(
@@ -229,7 +231,7 @@ class Index:
     def _preferred_encoder(self, layout: Layout) -> Encoder:
         if layout.records == self._encoder_checked or not self.models.encoder_is_chosen:
             return self.models.encoder_of(layout.encoder, layout.encoder_folder)
-        encoder = self.models.encoder(layout.encoder)
+        encoder = self.models.encoder(layout.encoder, layout.encoder_folder)
         if encoder.identity == layout.encoder:
             self._encoder_checked = layout.records
         return encoder

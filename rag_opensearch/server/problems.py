@@ -126,7 +126,7 @@ def refusal_for(error: Exception) -> Refusal:
         return Refusal(503, message, retry_after=5)
     if isinstance(error, errors.EndpointError):
         message = (
-            f"The generator's endpoint {_ENDPOINT_FAULTS[error.fault]}. See the service's log."
+            f"The {error.role}'s endpoint {_ENDPOINT_FAULTS[error.fault]}. See the service's log."
         )
         return Refusal(503, message, retry_after=5)
     return Refusal(500, "The service failed. See its log.")

@@ -69,7 +69,7 @@ class ServedEncoder(PrefixedEncoder):
         except ExceptionGroup as group:
             if not isinstance(first := group.exceptions[0], EndpointError):
                 raise
-            failure = EndpointError(str(first), first.fault)
+            failure = EndpointError(str(first), first.fault, "encoder")
         finally:
             job.cancel()
         raise failure  # Anew, as the first one's context holds the server's reply.
