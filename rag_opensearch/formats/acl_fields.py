@@ -189,7 +189,7 @@ def check_value(text: str, what: str) -> None:
 
 def refuse_stated(name: str, value: object = "", remedy: str = _NAME_IT) -> None:
     """Refuse a column or key that looks like a permission. With no value, its name decides."""
-    if _looks_like_permission(name, value):
+    if looks_like_permission(name, value):
         raise InputError(
             f"{name[:100]!r} looks like a permission, and would not be enforced. {remedy}"
         )
@@ -238,7 +238,7 @@ def front_matter(markdown: str) -> object:
     return [{key: value} for key, value in _PAIR.findall(written)]
 
 
-def _looks_like_permission(name: str, value: object) -> bool:
+def looks_like_permission(name: str, value: object) -> bool:
     if (kinds := _permission_kinds(name)) is None:
         return True
     items = value if isinstance(value, list) else [value]

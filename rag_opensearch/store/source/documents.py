@@ -49,6 +49,7 @@ _MEMBER_PATHS: Final = (
 )
 _MAX_HITS: Final = 2000
 SAMPLE: Final = 200
+SHUFFLED: Final = {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}}
 _FIRST_FETCH: Final = 16
 _MAX_FETCH: Final = 512
 _FETCH_BYTES: Final = 8 * 2**20
@@ -213,7 +214,7 @@ def sample_source(
 ) -> tuple[int, list[tuple[str, Body]]]:
     """Return how many documents the source shows, and a repeatable random sample."""
     body = {
-        "query": {"function_score": {"random_score": {"seed": 0, "field": "_seq_no"}}},
+        "query": SHUFFLED,
         "_source": fields.paths,
         "size": min(size, *(member.window for member in read_members(cluster, fields))),
         "track_total_hits": True,

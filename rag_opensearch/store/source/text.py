@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Final
 
 from rag_opensearch.formats.fields import read_field, read_title
 from rag_opensearch.settings import MAX_TITLE_LENGTH
 from rag_opensearch.types import Place
+
+NOT_TEXT: Final = ("knn_vector", "rank_features", "binary", "geo_shape", "percolator", "alias")
+"""The mapping's types whose values say nothing to a reader."""
 
 
 def joined_text(fields: Mapping[str, Iterable[Any]], apart: bool) -> tuple[str, tuple[Place, ...]]:
