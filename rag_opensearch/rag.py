@@ -396,6 +396,7 @@ class Rag:
         exclude: Sequence[str] = (),
         encoding: str = "utf-8",
         limits: Limits | None = None,
+        base_url: str | None = None,
         prune: bool = False,
         widen: bool = False,
         change_tenant: bool = False,
@@ -411,7 +412,7 @@ class Rag:
         if not isinstance(prune, bool):
             raise InputError("`prune` must be True or False.")
         consent, notify = Consent(widen, change_tenant, take_over), self.handle.models.notify
-        files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify)
+        files = Files(paths, acl, rules, columns, exclude, encoding, limits, notify, base_url)
         return folders.ingest_files(self.handle, files, consent, prune, part, progress)
 
     def import_vectors(

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
 
 
-def _column(meaning: str) -> Any:
-    return Option(metavar="COLUMN", help=meaning)
+def _column(meaning: str, *flags: str) -> Any:
+    return Option(*flags, metavar="COLUMN", help=meaning)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,9 @@ class _FolderOptions:
     prune: Annotated[
         bool, Option("--prune", help="Remove what is gone or excluded, not just hide it.")
     ] = False
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="Link each file to its path under this address.")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,12 @@ class _TableOptions:
         list[str] | None, _column("Its text. Default: `text`, else the other columns. Repeatable.")
     ] = None
     title_column: Annotated[str | None, _column("Its title. Default: `title`.")] = None
+    url_column: Annotated[
+        str | None, _column("Its link. Default: `url`.", "--url-field", "--url-column")
+    ] = None
+    updated_column: Annotated[
+        str | None, _column("Its date. Default: `updated`.", "--updated-field", "--updated-column")
+    ] = None
     metadata_column: Annotated[list[str] | None, _column("Kept for filters. Repeatable.")] = None
     allow_users_column: Annotated[
         list[str] | None, _column("Users who may see it, as in ann;bo. Repeatable.")
@@ -131,6 +140,7 @@ def ingest(
             exclude=folders.exclude or (),
             encoding=encoding,
             limits=limits.limits(),
+            base_url=folders.base_url,
             prune=folders.prune,
             part=part,
             **vars(overrides),
@@ -181,7 +191,7 @@ def delete(doc_id: DocId, target: Target, json: Json = False) -> None:
     # A mistyped id must not pass for a removal.
     if not deleted:
         raise NotFoundError(
-            f"The index {target.index!r} has no document {doc_id!r}. `search` shows the ids."
+            f"The index {target.index!r} has no document {doc_id!r}. `search --ids` shows them."
         )
     show({"doc_id": doc_id, "deleted": True}, f"Deleted {doc_id!r}.", json)
 

@@ -30,6 +30,7 @@ from rag_opensearch.ingest.chunking import PassageEncoder
 from rag_opensearch.ingest.rows import (
     Item,
     RowIds,
+    LinksAndDates,
     document_from_row,
     filed_row,
     filing_of,
@@ -153,7 +154,7 @@ class EncodedFiles:
         # Not-a-number fails both comparisons.
         if not 0 < float(np.abs(vector).max()) <= _LARGEST:
             raise InputError("The vector is all zeros, or not finite. Encode the passage again.")
-        document = filed_row(document, row, _NO_COLUMNS, filing)
+        document = filed_row(LinksAndDates().added(document, row), row, _NO_COLUMNS, filing)
         return EncodedDocument(**vars(document), vector=vector.astype(np.float32))
 
 
