@@ -44,6 +44,11 @@ def web_link(value: object) -> str | None:
         return None
 
 
+def shown_id(doc_id: str) -> str:
+    """An id as people are shown it. A file's is its path, and the server's folders are left out."""
+    return doc_id.rpartition("/")[2] or doc_id if doc_id.startswith("/") else doc_id
+
+
 def read_date(value: object, formats: Sequence[str] = ()) -> str | None:
     """The day that `value` states, as `YYYY-MM-DD`. None if it is empty; InputError if unclear.
 

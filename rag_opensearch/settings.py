@@ -355,6 +355,8 @@ class SourceFields:
     """Let every tenant share a document whose `tenant` field is empty. Otherwise it is hidden."""
     require_tenant: bool = field(default=False, compare=False)
     """States the default: such a document is hidden."""
+    date_formats: Sequence[str] = field(default=(), compare=False)
+    """The formats in the mapping of `updated`, such as `dd/MM/yyyy`. `attach` fills it in."""
 
     def __post_init__(self) -> None:
         check_name(self.source, "The source's name")

@@ -5,15 +5,18 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Final
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.cli.terminal import one_line
+from rag_opensearch.links import shown_id
 from rag_opensearch.settings import Chunking
 from rag_opensearch.text import without_markup
 from rag_opensearch.types import (
     HEADING_SEPARATOR,
+    Alternative,
     Answer,
     AnswerPart,
     Citation,
@@ -63,34 +66,46 @@ _SCORE_LABELS: Final = {
 }
 
 
-def hits(found: Sequence[Hit]) -> str:
+@dataclass(frozen=True)
+class Naming:
+    """What a source is named by, beside its title."""
+
+    index: bool = False
+    whole_id: bool = False
+    """A file's whole path, and not just its name."""
+
+
+_PLAINLY: Final = Naming()
+
+
+def hits(found: Sequence[Hit], naming: Naming = _PLAINLY) -> str:
     entries = [
-        f"{rank}. {_place(hit)}, score {hit.score:.3f}\n{_indented(hit.text)}"
+        f"{rank}. {_place(hit, naming, f'score {hit.score:.3f}')}\n{_indented(hit.text)}"
         for rank, hit in enumerate(found, 1)
     ]
     return "\n\n".join(entries) or "No passages found."
 
 
-def answer(reply: Answer) -> str:
+def answer(reply: Answer, naming: Naming = _PLAINLY) -> str:
     lines = _taken_as(reply.rewritten)
     if reply.text is None:
-        return "\n".join([*lines, f"No answer. {reply.reason}", *_related(reply.related)])
+        return "\n".join([*lines, f"No answer. {reply.reason}", *_related(reply.related, naming)])
     lines.append(_block(_with_markers(reply)) if reply.sentences else one_line(reply.text))
     if reply.citations:
         said = reply.text if reply.sentences else ""
-        lines += ["", _quotes(reply.citations, links=reply.hops - 1, said=said)]
+        lines += ["", _quotes(reply.citations, naming, links=reply.hops - 1, said=said)]
     for other in reply.alternatives:
         for citation in other.citations[:1]:
-            lines += ["", f"Also found: {one_line(other.text)}, in {_place(citation)}"]
+            lines += ["", f"{_rival(other, reply)} in {_place(citation, naming)}"]
             lines.append(_indented(f'"{citation.quote}"'))
     confidence = f"{reply.confidence:.2f}{'' if reply.signals else ' (not calibrated)'}"
     if reply.method == "vote":
         confidence += ", by a vote of the passages"
     lines += ["", f"Confidence {confidence}, in {reply.timings['total']:.2f} s."]
-    if reply.alternatives:
-        others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in reply.alternatives)
+    if phrases := [each for each in reply.alternatives if not _is_its_quote(each)]:
+        others = (f"{one_line(each.text)} ({each.probability:.2f})" for each in phrases)
         lines.append(f"Alternatives: {'; '.join(others)}")
-    return "\n".join([*lines, *_related(reply.related)])
+    return "\n".join([*lines, *_related(reply.related, naming)])
 
 
 def so_far(rewritten: str | None, parts: Sequence[AnswerPart]) -> str:
@@ -107,31 +122,34 @@ def so_far(rewritten: str | None, parts: Sequence[AnswerPart]) -> str:
     return "\n".join([*_taken_as(rewritten), _block(text)])
 
 
-def unfinished(rewritten: str | None, parts: Sequence[AnswerPart]) -> str:
-    quotes = _quotes(_cited(parts), said="".join(part.text for part in parts))
+def unfinished(
+    rewritten: str | None, parts: Sequence[AnswerPart], naming: Naming = _PLAINLY
+) -> str:
+    quotes = _quotes(_cited(parts), naming, said="".join(part.text for part in parts))
     return "\n\n".join(
         filter(None, [so_far(rewritten, parts), quotes, "The answer is unfinished."])
     )
 
 
-def to_read(found: Sequence[Hit]) -> str:
+def to_read(found: Sequence[Hit], naming: Naming = _PLAINLY) -> str:
     """In full, as there is no answer to read."""
-    return f"{_RELATED}\n\n{hits(found)}"
+    return f"{_RELATED}\n\n{hits(found, naming)}"
 
 
-def question(written: WrittenQuestion) -> str:
+def question(written: WrittenQuestion, naming: Naming = _PLAINLY) -> str:
     if written.text is None:
         return "No question. No passage that you may see yields one with this answer."
     vote = "Chosen by a vote of the passages." if written.method == "vote" else ""
-    return "\n\n".join(filter(None, [one_line(written.text), _quotes(written.citations), vote]))
+    quotes = _quotes(written.citations, naming)
+    return "\n\n".join(filter(None, [one_line(written.text), quotes, vote]))
 
 
-def verdict(checked: Verdict) -> str:
+def verdict(checked: Verdict, naming: Naming = _PLAINLY) -> str:
     shares = checked.probabilities
-    parts = [_VERDICT_HEADLINES[checked.label], _quotes(checked.citations)]
+    parts = [_VERDICT_HEADLINES[checked.label], _quotes(checked.citations, naming)]
     if checked.opposing:
         parts.append("Other passages say the opposite:")
-        parts.append(_quotes(checked.opposing, len(checked.citations) + 1))
+        parts.append(_quotes(checked.opposing, naming, len(checked.citations) + 1))
     parts.append(
         f"Supports {shares.supports:.2f}, refutes {shares.refutes:.2f}, not enough information "
         f"{shares.not_enough_information:.2f}, in {checked.timings['total']:.2f} s."
@@ -373,7 +391,7 @@ def training(report: "TrainingReport") -> str:
 
 
 def _quotes(
-    citations: Sequence[Citation], first: int = 1, *, links: int = 0, said: str = ""
+    citations: Sequence[Citation], naming: Naming, first: int = 1, *, links: int = 0, said: str = ""
 ) -> str:
     """Number the quotes from `first`. The last `links` of them led to a further search.
 
@@ -383,7 +401,7 @@ def _quotes(
     roles[len(roles) - links :] = ["which led to a second search"] * links
     lines = []
     for number, (citation, role) in enumerate(zip(citations, roles, strict=True), first):
-        lines.append(f"[{number}] {_place(citation)}, {role}")
+        lines.append(f"[{number}] {_place(citation, naming, role)}")
         if not said or _words(citation.quote) not in _words(said):
             lines.append(_indented(f'"{citation.quote}"'))
     return "\n".join(lines)
@@ -415,23 +433,39 @@ def _taken_as(rewritten: str | None) -> list[str]:
     return [] if rewritten is None else [f"Taken as: {one_line(rewritten)}", ""]
 
 
-def _related(found: Sequence[Hit]) -> list[str]:
+def _related(found: Sequence[Hit], naming: Naming) -> list[str]:
     lines = ["", _RELATED] if found else []
     for hit in found:
         opening = one_line(without_markup(_HEADINGS.sub("", hit.text)))
         if len(opening) > _OPENING_LENGTH:
             opening = textwrap.wrap(opening, _OPENING_LENGTH)[0] + " …"
-        lines += [f"- {_place(hit)}", _indented(opening)]
+        lines += [f"- {_place(hit, naming)}", _indented(opening)]
     return lines
 
 
-def _place(passage: Hit | Citation) -> str:
+def _rival(other: Alternative, reply: Answer) -> str:
+    own = [quote.updated for quote in reply.citations if quote.updated]
+    is_older = own and (other.citations[0].updated or max(own)) < max(own)
+    lead = "An older source differs" if is_older else "Also found"
+    return f"{lead}," if _is_its_quote(other) else f"{lead}: {one_line(other.text)},"
+
+
+def _is_its_quote(other: Alternative) -> bool:
+    return any(_words(other.text) == _words(quote.quote) for quote in other.citations)
+
+
+def _place(passage: Hit | Citation, naming: Naming, note: str = "") -> str:
+    """Its link has a line of its own, where a terminal can tell its end."""
     at = passage.place if isinstance(passage, Hit) else passage
     numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
     named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
     heading = (at.heading or "").removeprefix(passage.title + HEADING_SEPARATOR)
     where = ", ".join(filter(None, dict.fromkeys([passage.title, *named, heading])))
-    return one_line(f"{where} ({passage.doc_id}, {passage.start}-{passage.end})")
+    name = passage.doc_id if naming.whole_id else shown_id(passage.doc_id)
+    name += f" in {passage.index}" * naming.index
+    parts = [f"{where} ({name}, {passage.start}-{passage.end})"]
+    parts += filter(None, [passage.updated and f"updated {passage.updated}", note])
+    return one_line(", ".join(parts)) + (f"\n{_INDENT}{passage.url}" if passage.url else "")
 
 
 def _indented(text: str) -> str:

@@ -29,8 +29,8 @@ from rag_opensearch.formats.text import check_encoding, unreadable, wrong_encodi
 from rag_opensearch.ingest.chunking import PassageEncoder
 from rag_opensearch.ingest.rows import (
     Item,
-    RowIds,
     LinksAndDates,
+    RowIds,
     document_from_row,
     filed_row,
     filing_of,

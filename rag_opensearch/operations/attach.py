@@ -26,7 +26,7 @@ from rag_opensearch.store.security import (
 from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample_source
 from rag_opensearch.store.source.fields import Body, read_document
 from rag_opensearch.store.source.ledger import Ledger
-from rag_opensearch.store.source.schema import FieldUse, describe_fields
+from rag_opensearch.store.source.schema import FieldUse, describe_fields, with_date_formats
 from rag_opensearch.types import Document
 
 _SHOWN: Final = 3
@@ -63,11 +63,12 @@ def attach(
     progress: SyncProgress | None,
 ) -> SyncReport:
     sync = Sync(index.store, index.embedder, part, progress)
-    for use in _survey(index, fields, allow_unknown, trust_acl_fields).uses:
+    survey = _survey(index, fields, allow_unknown, trust_acl_fields)
+    for use in survey.uses:
         if use.warning:
             index.models.notify(use.warning)
-    _change_sharing(index.store, fields)
-    layout = index.create(fields)
+    _change_sharing(index.store, survey.fields)
+    layout = index.create(survey.fields)
     if trust_acl_fields:
         Ledger(index.store.cluster, layout).note_trust()
     return sync.once(allow_unknown=allow_unknown)
@@ -78,7 +79,7 @@ def preview(
 ) -> Preview:
     survey, layout = _survey(index, fields, allow_unknown, trust_acl_fields), index.store.layout()
     embedder = embedder_of(index.encoder(layout), index.new_chunking(layout))
-    documents = [read_document(fields, doc_id, body) for doc_id, body in survey.sample]
+    documents = [read_document(survey.fields, doc_id, body) for doc_id, body in survey.sample]
     cuts = [_passages(document, embedder) for document in documents]
     passages = [passage for cut in cuts for passage in cut]
     scale = survey.total / max(len(documents), 1)
@@ -113,6 +114,8 @@ class _Survey:
     total: int
     sample: list[tuple[str, Body]]
     uses: list[FieldUse]
+    fields: SourceFields
+    """With what the mapping adds."""
 
 
 def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bool) -> _Survey:
@@ -128,8 +131,9 @@ def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bo
         _check_roles(cluster, fields.source)
     refresh(cluster, fields.source)
     total, few = sample_source(cluster, fields, SAMPLE)
+    fields = with_date_formats(cluster, fields)
     uses = describe_fields(cluster, fields, [body for _, body in few], allow_unknown=allow_unknown)
-    return _Survey([member.index for member in members], total, few, uses)
+    return _Survey([member.index for member in members], total, few, uses, fields)
 
 
 def _was_trusted(store: Store, fields: SourceFields) -> bool:

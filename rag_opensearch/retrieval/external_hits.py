@@ -12,6 +12,7 @@ from itertools import chain, pairwise
 from typing import Final
 
 from rag_opensearch.errors import InputError, check_count, check_text
+from rag_opensearch.links import clear_date, web_link
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.exact import holders_first
 from rag_opensearch.retrieval.planted import without_orders
@@ -127,6 +128,7 @@ def _fits(text: str, start: int, end: int) -> bool:
 def _passages(part: Document) -> list[Hit]:
     text, places = part.text, with_captions(part.text, part.places)
     whole = Hit(part.id, "", part.title, text, 0, len(text), 0.0, dict(part.metadata), places)
+    whole = replace(whole, url=web_link(part.url), updated=clear_date(part.updated))
     return [
         whole.part(begin + start, begin + end)
         for begin, stop in pairwise(sorted({0, *passage_breaks(places), len(text)}))

@@ -9,6 +9,7 @@ from typing import Any, Final
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.fields import has_comment
+from rag_opensearch.links import clear_date, web_link
 from rag_opensearch.settings import SourceFields
 from rag_opensearch.store.permissions import NOBODY
 from rag_opensearch.store.source.text import joined_text, joined_title
@@ -40,7 +41,12 @@ def read_document(
     except InputError:
         text, places = "", ()
     metadata = _uncommented(_metadata(body, fields.metadata))
-    return Document(doc_id, text, title, metadata, acl, source=doc_id, places=places)
+    urls, dates = (values_at(body, path) if path else () for path in (fields.url, fields.updated))
+    url = next(filter(None, map(web_link, urls)), None)
+    updated = max(filter(None, (clear_date(v, fields.date_formats) for v in dates)), default=None)
+    return Document(
+        doc_id, text, title, metadata, acl, source=doc_id, places=places, url=url, updated=updated
+    )
 
 
 def read_text(fields: SourceFields, body: Body) -> tuple[str, tuple[Place, ...]]:

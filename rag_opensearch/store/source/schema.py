@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.links import read_date, web_link
 from rag_opensearch.settings import ALLOW_ROLES, HIDING_ROLES, SourceFields
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.reads import refresh
@@ -45,9 +46,21 @@ def describe_fields(
         elif role == "tenant" and few and not sampled:
             fate = "they are hidden" if fields.needs_tenant else "all tenants share them"
             warning = f"No sampled document has {path!r}, so {fate}."
+        elif role in ("url", "updated"):
+            warning = _unusable(fields, role, path, few)
         kind = known[path].get("type", "object") if path in known else "unmapped"
         uses.append(FieldUse(role, path, kind, sampled, warning))
     return uses
+
+
+def with_date_formats(cluster: Cluster, fields: SourceFields) -> SourceFields:
+    """Note how the mappings spell `updated`, which alone tells what 03/04/2025 is."""
+    if not fields.updated:
+        return fields
+    mappings = _checked_mappings(cluster, fields).values()
+    entries = (dict(mapped_fields(each)).get(fields.updated, {}) for each in mappings)
+    formats = {each for entry in entries for each in entry.get("format", "").split("||") if each}
+    return replace(fields, date_formats=sorted(formats))
 
 
 def review_fields(
@@ -91,6 +104,19 @@ def has_new_doubts(
         return False
     mappings = _checked_mappings(cluster, fields)
     return not _doubts(fields, members, mappings, notes.vouched) <= notes.doubted
+
+
+def _unusable(fields: SourceFields, role: str, path: str, few: Sequence[Body]) -> str | None:
+    """Say why a sampled document will lack its link or date."""
+    for value in (value for body in few for value in values_at(body, path) if value != ""):
+        if role == "url" and not web_link(value):
+            return f"Some values of {path!r} are no http or https address, and give no link."
+        try:
+            if role == "updated":
+                read_date(value, fields.date_formats)
+        except InputError as error:
+            return f"Some values of {path!r} give no date. {error}"
+    return None
 
 
 def _doubts(
