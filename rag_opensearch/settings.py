@@ -47,6 +47,17 @@ Quantisation = Literal["none", "scalar"]
 Learner = Literal["both", "encoder", "generator"]
 Objective = Literal["marginal", "distil"]
 
+NO_LANGUAGE: Final = "none"
+"""No word is stemmed, and none is a stop word."""
+_LANGUAGES: Final = (
+    "ar:arabic hy:armenian eu:basque bn:bengali bg:bulgarian ca:catalan zh:chinese cs:czech "
+    "da:danish nl:dutch en:english et:estonian fi:finnish fr:french gl:galician de:german el:greek "
+    "hi:hindi hu:hungarian id:indonesian it:italian ja:japanese ko:korean lv:latvian lt:lithuanian "
+    "no:norwegian pt:portuguese ro:romanian ru:russian es:spanish sv:swedish th:thai tr:turkish"
+)
+LANGUAGES: Final = dict(pair.split(":") for pair in _LANGUAGES.split())
+"""Each language that an index can name, by its code in ISO 639-1."""
+
 # The roles that the fields of an attached index can have.
 ALLOW_ROLES: Final = ("allow", "allow_users", "allow_groups")
 _DENY_ROLES: Final = ("deny", "deny_users", "deny_groups")
@@ -104,8 +115,12 @@ class IndexSettings:
     replicas: int | None = None
     engine: Engine | None = None
     quantisation: Quantisation | None = None
+    language: str | None = None
+    """For stems and stop words: `de` or `German`. An index of release 0.1.0 has none."""
 
     def __post_init__(self) -> None:
+        if self.language is not None:
+            object.__setattr__(self, "language", _language_named(self.language))
         if self.shards is not None:
             check_count(self.shards, "The number of shards", MAX_SHARDS)
         if self.replicas is not None:
@@ -120,7 +135,20 @@ class IndexSettings:
         return replace(other, **{k: v for k, v in asdict(self).items() if v is not None})
 
 
-DEFAULT_INDEX_SETTINGS: Final = IndexSettings(shards=1, engine="lucene", quantisation="none")
+def _language_named(given: object) -> str:
+    name = re.sub(r"[-_].*", "", str(given).strip().lower())  # A region changes nothing.
+    if (name := LANGUAGES.get(name, name)) not in (*LANGUAGES.values(), NO_LANGUAGE):
+        choices = ", ".join(f"{each} ({code})" for code, each in LANGUAGES.items())
+        raise InputError(
+            f"Unknown language {given!r}. Choose from: {choices}. For any other, or for several, "
+            f"use {NO_LANGUAGE}, which matches words as they are written."
+        )
+    return name
+
+
+DEFAULT_INDEX_SETTINGS: Final = IndexSettings(
+    shards=1, engine="lucene", quantisation="none", language="english"
+)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,19 @@ from typing import Final
 from sentencex import get_sentence_boundaries
 
 # Words.
-_UNSPACED: Final = "\u0e00-\u0e7f\u3040-\u9fff"
+# Korean has spaces, but none before a particle.
+_UNSPACED: Final = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3040-\u9fff\uac00-\ud7a3"
+# The Indic scripts less their full stops. `\w` leaves out their vowel signs.
+_INDIC: Final = "\u0900-\u0963\u0970-\u0dff"
+# Marks that writers may leave out. Those of kana, Thai and the Indic scripts make other words.
+_ACCENT: Final = re.compile(
+    "[\u00ad\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]"
+)
 _WORD: Final = re.compile(
     rf"""
       (?: (?<!\S) - )? \d+ (?: [.,] \d+ )*    # whole, so that 5 is not found in 2.5 or -5
-    | [{_UNSPACED}]                           # Thai, Chinese and Japanese go by character
+    | [{_UNSPACED}]                           # these go by character
+    | [{_INDIC}]+
     | [^\W_{_UNSPACED}]+
     | [$£€¥%\#+]
     """,
@@ -89,9 +97,7 @@ _ADDRESS = re.compile(
 def words(text: str) -> list[str]:
     """Words, numbers and units, without case, accents or thousands separators."""
     letters = unicodedata.normalize("NFKD", text.casefold().replace("\N{MINUS SIGN}", "-"))
-    accents = [letter for letter in set(letters) if unicodedata.combining(letter)]
-    plain = letters.translate(dict.fromkeys(map(ord, accents)))
-    plain = _AFTER_DATE.sub(" ", plain)
+    plain = _AFTER_DATE.sub(" ", unicodedata.normalize("NFC", _ACCENT.sub("", letters)))
     found = _WORD.findall(re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", plain))
     return [_SPELLINGS.get(word, word) for word in found]
 

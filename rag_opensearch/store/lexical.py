@@ -6,23 +6,26 @@ passages hold.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, pairwise, zip_longest
 from typing import Any, Final
 
 import regex  # type: ignore[import-untyped]
 
+from rag_opensearch.store.analysis import JOINED
 from rag_opensearch.store.permissions import Query, any_of
 from rag_opensearch.values import spellings, values_in
 
-# Lucene allows 1,024 clauses. A word takes one for each field, and half are left for the filter.
-_MAX_WORDS: Final = 256
+# Lucene allows 1,024 clauses. A term takes one for each field, and half are left for the filter.
+_MAX_TERMS: Final = 256
 _MAX_WITH_HEADINGS: Final = 170
 # Tuned on the train questions of seven sets.
 _FIELD_WEIGHTS: Final = {"text": 1.0, "title": 1.3, "heading": 1.0}
 # A whole value must outweigh its pieces in another order or spelling.
 _VALUE_WEIGHT: Final = 2
+# A longer run of characters is a clause, which no passage repeats whole.
+_LONGEST_RUN: Final = 24
 _TIE_BREAKER: Final = 0.5
 _BM25_B: Final = 0.4
 # BM25's discount for length where a word occurs once. No script can read a length in words.
@@ -57,6 +60,9 @@ _WORD: Final = regex.compile(
     """,
     regex.VERBOSE,
 )
+_JOINED: Final = regex.compile(JOINED)
+_RUN: Final = regex.compile(rf"(?:(?=\p{{L}}|\p{{So}})(?=[\p{{Han}}\p{{Hiragana}}]|{JOINED})\X)+")
+_SYLLABLE: Final = regex.compile(r"\p{Hangul}")
 
 
 @dataclass(frozen=True)
@@ -74,22 +80,52 @@ def split_words(text: str) -> list[str]:
     return [match[0] for match in _WORD.finditer(text)]
 
 
-def asked_words(question: str) -> dict[str, int]:
-    """Count the question's words, up to the limit on distinct ones, and add its values' phrases.
+def is_joined(word: str) -> bool:
+    """Tell whether the analyser makes a term of each of this word's characters."""
+    return _JOINED.search(word) is not None
 
-    The analyser cuts an identifier or a date into common pieces, but their order is rare.
+
+def asked_words(question: str) -> dict[str, int]:
+    """Count the question's words, and add phrases for its values and its unspaced text.
+
+    The analyser cuts an identifier, a date or a Chinese word into common pieces, but their order
+    is rare. What comes first is kept, up to the limit on terms.
     """
-    words = dict(islice(Counter(split_words(question)).items(), _MAX_WORDS))
-    room, seen = _MAX_WITH_HEADINGS - len(words), {word.lower() for word in words}
+    words: dict[str, int] = {}
+    used = 0
+
+    def add(word: str, weight: int, limit: int) -> None:
+        nonlocal used
+        if word not in words and used < used + _terms(word) <= limit:
+            words[word] = weight
+            used += _terms(word)
+
+    for word, count in Counter(split_words(question)).items():
+        if _terms(word) <= _LONGEST_RUN:
+            add(word, count, _MAX_TERMS)
+    seen = {word.lower() for word in words}
     # In turns, so that each value gets its commonest spellings.
     turns = zip_longest(*map(spellings, values_in(question)), fillvalue="")
     for pieces in map(split_words, chain.from_iterable(turns)):
-        phrase = " ".join(pieces).lower()
-        if phrase not in seen and 0 < len(pieces) <= room:
-            words[phrase] = _VALUE_WEIGHT
-            seen.add(phrase)
-            room -= len(pieces)
+        if (phrase := " ".join(pieces).lower()) not in seen:
+            add(phrase, _VALUE_WEIGHT, _MAX_WITH_HEADINGS)
+    for part in _parts(question):
+        add(part, 1, _MAX_TERMS)
     return words
+
+
+def _parts(question: str) -> Iterator[str]:
+    """Yield what may be words where no space divides them: each pair of characters."""
+    for run in _RUN.findall(question):
+        characters = regex.findall(r"\X", run)
+        if _SYLLABLE.match(run):  # A Korean word of one syllable, before its particle.
+            yield characters[0]
+        yield from map("".join, pairwise(characters))
+
+
+def _terms(phrase: str) -> int:
+    """Return no fewer than the terms that the analyser makes of it."""
+    return sum(len(word) if is_joined(word) else 1 for word in split_words(phrase))
 
 
 def statistics_queries(words: Mapping[str, int], visible: Query) -> dict[str, Query]:
@@ -132,7 +168,7 @@ def bm25_query(
     weights = {word: words[word] * _rarity(n, counts.texts) for word, n in counts.holding.items()}
     if not weights or not counts.mean_length:
         return None
-    fields = [*_FIELD_WEIGHTS][: 3 if len(weights) <= _MAX_WITH_HEADINGS else 2]
+    fields = [*_FIELD_WEIGHTS][: 3 if sum(map(_terms, weights)) <= _MAX_WITH_HEADINGS else 2]
     fields = [field for field in fields if field not in hidden]
     best = {
         "queries": [_field_query(field, weights) for field in fields],
