@@ -157,13 +157,14 @@ def point(cluster: Cluster, name: str, old: Layout | None, new: Layout) -> None:
 
 def replicate_companions(cluster: Cluster, layout: Layout) -> None:
     """Give the records and the ledger, which outlive a reindex, the passages' replicas."""
-    replicas = layout.settings.replicas
-    body = {"index.auto_expand_replicas": False, "index.number_of_replicas": replicas}
-    companions = [*layout.companions.values()]
+    indices, expansion = cluster.client.indices, "index.auto_expand_replicas"
+    body = {expansion: False, "index.number_of_replicas": layout.settings.replicas}
     with cluster.translating(f"set the replicas of {layout.name!r}"):
-        cluster.client.indices.put_settings(
-            index=companions, body=definition("records")["settings"] if replicas is None else body
-        )
+        if layout.settings.replicas is None:
+            # The default depends on the cluster's zones.
+            [passages] = indices.get_settings(index=layout.index, flat_settings=True).values()
+            body = {expansion: passages["settings"].get(expansion, False)}
+        indices.put_settings(index=[*layout.companions.values()], body=body)
 
 
 def discard(cluster: Cluster, serving: Layout, spares: Collection[Layout]) -> None:

@@ -39,6 +39,7 @@ _BYTES_A_TEXT_BYTE: Final = 1.2
 GRAPH_BYTES: Final = 256
 
 _PACKAGE: Final = Path(__file__).parents[1]
+_ZONES: Final = re.compile(r"a multiple of total awareness attributes \[(\d+)\]")
 _EXISTS: Final = "resource_already_exists_exception"
 
 
@@ -220,11 +221,10 @@ def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]
     body = definition("passages") | {"aliases": {**aliases, layout.passages: {}}}
     body["mappings"]["_meta"] = {META_KEY: layout.meta}
     body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
-    _set_shards(body, layout.settings)
     configure_vectors(cluster, body, layout.settings)
     with cluster.translating(f"create index {layout.name!r}"):
         try:
-            cluster.client.indices.create(index=layout.index, body=body)
+            _create(cluster, layout.index, body, layout.settings)
         except exceptions.TransportError as error:
             if "unknown setting [index.knn" in str(error.info):
                 raise ClusterError(
@@ -245,10 +245,9 @@ def create_companions(cluster: Cluster, layout: Layout) -> None:
         body = definition(kind)
         body["mappings"]["_meta"] = {META_KEY: {"format": FORMAT, "name": layout.owner}}
         body["aliases"] = {alias: {}}
-        _set_shards(body, layout.settings)
         with cluster.translating(f"create index {layout.name!r}"):
             try:
-                cluster.client.indices.create(index=alias.removesuffix("~alias"), body=body)
+                _create(cluster, alias.removesuffix("~alias"), body, layout.settings)
             except exceptions.RequestError as error:
                 if error.error != _EXISTS:
                     raise
@@ -351,6 +350,9 @@ def configure_vectors(cluster: Cluster, body: dict[str, Any], settings: IndexSet
     vector["method"]["engine"] = settings.engine
     if settings.quantisation == "scalar":
         vector |= _COMPRESSION[vector["method"]["engine"]]
+    else:
+        # Stated, as the k-NN plugin means to compress by default.
+        vector["compression_level"] = "1x"
 
 
 def _describe(encoder: EncoderIdentity) -> str:
@@ -366,12 +368,27 @@ def _foreign_index(name: str) -> IncompatibleIndexError:
     )
 
 
-def _set_shards(body: dict[str, Any], settings: IndexSettings) -> None:
-    """Set the shards and replicas in the definition of any of our indices."""
+def _create(cluster: Cluster, index: str, body: dict[str, Any], settings: IndexSettings) -> None:
+    """Create any of our indices. By default it has a copy in each zone that the cluster forces."""
     body["settings"]["index.number_of_shards"] = settings.shards
     if settings.replicas is not None:
         del body["settings"]["index.auto_expand_replicas"]
         body["settings"]["index.number_of_replicas"] = settings.replicas
+    try:
+        cluster.client.indices.create(index=index, body=body)
+    except exceptions.RequestError as error:
+        # The refusal counts the zones. Reading the cluster's settings takes another privilege.
+        if not (refusal := _ZONES.search(str(error.info))):
+            raise
+        zones = int(refusal[1])
+        if settings.replicas is not None:
+            raise ClusterError(
+                f"OpenSearch at {cluster.address} wants as many copies of an index in each of its "
+                f"{zones} zones, so it refuses --replicas {settings.replicas}. Pass --replicas "
+                f"{zones - 1}, or {2 * zones - 1} for two copies a zone."
+            ) from None
+        body["settings"]["index.auto_expand_replicas"] = f"0-{zones - 1}"
+        cluster.client.indices.create(index=index, body=body)
 
 
 def _check_faiss(cluster: Cluster) -> None:
@@ -395,12 +412,14 @@ def _check_faiss(cluster: Cluster) -> None:
 def _check_rescoring(cluster: Cluster) -> None:
     """Refuse a version that cannot rescore: quantised scores would give another prior."""
     with cluster.translating("read the cluster's version"):
-        version = cluster.client.info()["version"]["number"]
-    if tuple(map(int, version.split(".")[:2])) < _LUCENE_RESCORES_FROM:
-        raise ClusterError(
-            f"OpenSearch {version} cannot rescore Lucene's quantised vectors. "
-            "Upgrade to 3.1 or later, or leave --quantisation out."
-        )
+        # Not `GET /`, which speaks for one node, and in compatibility mode says 7.10.2.
+        nodes = cluster.client.nodes.info(metric="process")["nodes"].values()
+    for version in (node["version"] for node in nodes):
+        if tuple(map(int, version.split(".")[:2])) < _LUCENE_RESCORES_FROM:
+            raise ClusterError(
+                f"OpenSearch {version} cannot rescore Lucene's quantised vectors. "
+                "Upgrade every node to 3.1 or later, or leave --quantisation out."
+            )
 
 
 def _check_source(layout: Layout, source: SourceFields | None) -> None:

@@ -269,7 +269,10 @@ def test_sharded_search_keeps_recall_and_true_scores_at_the_estimated_cost(
 
 def test_quantisation_is_refused_where_lucene_cannot_rescore(blank):
     def older(request, send):
-        return {"version": {"number": "2.19.1"}} if request.url == "/" else send()
+        reply = send()
+        if request.url.startswith("/_nodes"):
+            reply["nodes"]["not yet upgraded"] = {"version": "2.19.1"}
+        return reply
 
     blank.hook = older
     with pytest.raises(ClusterError, match=r"2\.19\.1 cannot rescore"):
