@@ -167,6 +167,27 @@ def test_an_attached_index_is_left_out(node, articles, meta):
     assert "attached" in found["ext"]["rag"]["warnings"][0]
 
 
+def test_an_index_under_source_security_is_never_served(node, articles, service):
+    name = with_meta(node, source={"source": articles, "source_security": True}).name
+    remedy = "with your own OpenSearch credentials"
+    for knn in (True, False):
+        status, refusal = node.send(
+            "POST", f"{name}/_search", asking(knn=knn), search_pipeline="rag"
+        )
+        assert (status, remedy in str(refusal)) == (400, True)
+    lenient = {"request_processors": [{"rag_query": {"ignore_failure": True}}]}
+    assert hits(node.call("POST", f"{name}/_search", asking() | {"search_pipeline": lenient})) == []
+
+    beside = node.ask(f"{name},{articles}")
+    assert {hit["_index"] for hit in hits(beside)} == {articles}
+    assert remedy in beside["ext"]["rag"]["warnings"][0]
+
+    service.reset()
+    body = asking() | {"search_pipeline": {"response_processors": [{"rag_answer": {}}]}}
+    assert remedy in node.call("POST", f"{name}/_search", body)["ext"]["rag"]["error"]
+    assert service.calls == []
+
+
 def test_without_its_own_records_no_passage_is_shown(node, killed):
     lost, anothers = with_meta(node), with_meta(node, records=killed[0].records)
     node.call("DELETE", lost.records.removesuffix("~alias"))

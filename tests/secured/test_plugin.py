@@ -1,10 +1,12 @@
 """Our plugin passes on only what the security plugin shows the caller."""
 
+import json
+
 import pytest
 
 from rag_opensearch.store import Cluster, pipelines
 from tests.support.plugin_stand_in import reply
-from tests.support.store import HR, LEGAL, Crash, doc
+from tests.support.store import HR, LEGAL, Crash, HashEncoder, doc
 
 pytestmark = pytest.mark.slow
 
@@ -42,22 +44,55 @@ def test_the_service_is_sent_only_what_the_caller_may_see(security, stand_in, ru
         assert (words in sent) == (words != withheld)
 
 
+FOR_HR = {"term": {"acl.allow": "group:hr"}}
+LOOKED_UP = {"terms": {"acl.allow": {"index": "other-grants", "id": "visitor", "path": "entries"}}}
+NEAR = "\n".join(f"= 1 {n / 1000}" for n in range(600))
+
+
+def permit(index, query=None, **rules):
+    rules |= {"dls": json.dumps(query)} if query else {}
+    return {"index_patterns": [index], "allowed_actions": ["read"], **rules}
+
+
+def found_by_visitor(security, stand_in, index="handbook", **body):
+    pipelines.install(Cluster(security.url))
+    stand_in.reset()
+    stand_in.encode = reply(200, {"vector": HashEncoder().vector("= 1").tolist()})
+    found = Cluster(security.url_of("visitor")).client.search(
+        index=index,
+        body={"ext": {"rag": {"question": "Which?"}}, **body},
+        params={"search_pipeline": "rag"},
+    )
+    assert "warnings" not in found["ext"]["rag"]
+    return [(hit["_source"]["doc_id"], hit["_source"]["text"]) for hit in found["hits"]["hits"]]
+
+
 def test_rag_query_finds_the_few_passages_allowed_and_none_that_was_revoked(security, stand_in):
     site = security.site().create()
-    near = "\n".join(f"= 1 {n / 1000}" for n in range(600))
-    site.ingest(doc("near", near, LEGAL), doc("far", "= -1", HR), doc("revoked", "= -1", HR))
+    site.ingest(doc("near", NEAR, LEGAL), doc("far", "= -1", HR), doc("revoked", "= -1", HR))
     site.crash_before(lambda request: request.is_bulk_to("passages"))
     with pytest.raises(Crash):
         site.store.set_acl("revoked", LEGAL)
-    pipelines.install(Cluster(security.url))
-    rule = {"dls": '{"term": {"acl.allow": "group:hr"}}'}
-    security.grant({"index_patterns": ["handbook"], "allowed_actions": ["read"], **rule})
-    stand_in.reset()
-    stand_in.encode = reply(200, {"vector": site.encoder.vector("= 1").tolist()})
+    security.client.index(index="other-grants", id="visitor", body={"entries": ["group:hr"]})
+    for rule in (
+        permit("handbook", FOR_HR),
+        permit("handbook", FOR_HR, fls=["~acl.public", "~acl.deny"]),
+        permit("handbook", LOOKED_UP),
+    ):
+        security.grant(rule, permit("other-grants"))
+        assert found_by_visitor(security, stand_in) == [("far", "= -1")], rule
 
-    found = Cluster(security.url_of("visitor")).client.search(
-        index="handbook",
-        body={"ext": {"rag": {"question": "Which?"}}},
-        params={"search_pipeline": "rag"},
-    )
-    assert [hit["_source"]["doc_id"] for hit in found["hits"]["hits"]] == ["far"]
+
+def test_rag_query_finds_the_few_passages_allowed_of_one_document(security, stand_in):
+    security.site().create().ingest(doc("long", f"{NEAR}\n= -1", HR))
+    security.grant(permit("handbook", {"range": {"position": {"gte": 600}}}))
+    assert found_by_visitor(security, stand_in) == [("long", "= -1")]
+
+
+def test_a_full_page_from_an_open_index_does_not_hide_the_best_of_a_limited_one(security, stand_in):
+    site = security.site().create()
+    site.ingest(doc("near", NEAR, LEGAL), doc("best", "= 0.5", HR))
+    site.another("other").create().ingest(doc("open", NEAR.replace("= 1", "= 0.25"), HR))
+    security.grant(permit("handbook", FOR_HR), permit("other"))
+    found = found_by_visitor(security, stand_in, "handbook,other", size=3)
+    assert [doc_id for doc_id, _ in found] == ["best", "open", "open"]

@@ -59,6 +59,10 @@ final class AnswerProcessor extends AbstractProcessor implements SearchResponseP
 
   private Map<String, Object> answer(RagRequest rag, SearchHit[] hits, long deadline)
       throws Exception {
+    // `rag_query` keeps these out, but a pipeline need not have it.
+    if (node.indices.anyHasSourceSecurity(hits)) {
+      throw new RagFailure(PassageIndex.SOURCE_SECURITY);
+    }
     FieldChoice choice = rag.fieldChoice().orElse(defaults);
     // One more than fits shows that some were left out.
     var texts = new HitReader(choice, node.indices::holds).read(hits, AnswerBody.MAX_HITS + 1);

@@ -8,6 +8,12 @@ final class PassageIndex {
   private static final Integer FORMAT = 3;
   private static final Integer OLD_INGESTED_FORMAT = 1;
 
+  /** Why no passage of an index under {@link #hasSourceSecurity} is served. */
+  static final String SOURCE_SECURITY =
+      "An index that was attached with --source-security cannot be searched here, as only its "
+          + "source knows what you may see. Ask the service with your own OpenSearch credentials, "
+          + "or search the source with this pipeline.";
+
   final String fingerprint;
   final int dimension;
 
@@ -24,6 +30,11 @@ final class PassageIndex {
     return isIngested(meta) && fingerprint instanceof String && dimension instanceof Integer
         ? Optional.of(new PassageIndex((String) fingerprint, (Integer) dimension))
         : Optional.empty();
+  }
+
+  static boolean hasSourceSecurity(Map<String, Object> mapping) {
+    return Boolean.TRUE.equals(
+        Json.at(mapping, "_meta", "rag_opensearch", "source", "source_security"));
   }
 
   /** Follows {@code rag_opensearch/store/migration.py}. Without a source key, it is damaged. */

@@ -17,6 +17,7 @@ import org.opensearch.cluster.metadata.IndexNameExpressionResolver;
 import org.opensearch.common.compress.CompressedXContent;
 import org.opensearch.common.util.concurrent.ThreadContext;
 import org.opensearch.search.SearchHit;
+import org.opensearch.search.SearchHits;
 
 /** Finds our indices in the cluster state. Nothing read here may go into a message. */
 final class PassageIndices {
@@ -64,6 +65,23 @@ final class PassageIndices {
   boolean holds(SearchHit hit) {
     return hit.getClusterAlias() == null
         && PassageIndex.read(meta(state().metadata().index(hit.getIndex()))).isPresent();
+  }
+
+  boolean hasSourceSecurity(Target target) {
+    return PassageIndex.hasSourceSecurity(meta(target.metadata));
+  }
+
+  /** Whether one of these hits, or of their inner hits, is from such an index. */
+  boolean anyHasSourceSecurity(SearchHit[] hits) {
+    for (SearchHit hit : hits) {
+      var index = hit.getClusterAlias() == null ? state().metadata().index(hit.getIndex()) : null;
+      var inner = Objects.requireNonNullElse(hit.getInnerHits(), Map.<String, SearchHits>of());
+      if (PassageIndex.hasSourceSecurity(meta(index))
+          || inner.values().stream().anyMatch(each -> anyHasSourceSecurity(each.getHits()))) {
+        return true;
+      }
+    }
+    return false;
   }
 
   static boolean reachesRemote(SearchRequest search) {

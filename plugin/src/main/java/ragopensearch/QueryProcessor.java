@@ -54,11 +54,16 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
       return;
     }
     if (PassageQueries.readsPastQuery(search.source())) {
-      search.source(new SearchSourceBuilder().query(new MatchNoneQueryBuilder()));
-      next.onFailure(
-          new IllegalArgumentException(
-              "[rag_query] A suggester, a `global` aggregation or a `min_doc_count` of 0 ignores the"
-                  + " query, and would show passages that are no longer current. Leave it out."));
+      refuse(
+          search,
+          "A suggester, a `global` aggregation or a `min_doc_count` of 0 ignores the query, and "
+              + "would show passages that are no longer current. Leave it out.",
+          next);
+      return;
+    }
+    // A wildcard that also covers one must not stop the search of the others.
+    if (!remote && targets.stream().allMatch(node.indices::hasSourceSecurity)) {
+      refuse(search, PassageIndex.SOURCE_SECURITY, next);
       return;
     }
     SearchState state = SearchState.of(context);
@@ -69,7 +74,9 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
               search.source().query(new MatchNoneQueryBuilder());
               listener.onFailure(failure);
             });
-    if (targets.stream().anyMatch(target -> target.passages == null && target.records != null)) {
+    if (targets.stream().anyMatch(node.indices::hasSourceSecurity)) {
+      state.warnings.add(PassageIndex.SOURCE_SECURITY);
+    } else if (targets.stream().anyMatch(it -> it.passages == null && it.records != null)) {
       state.warnings.add(
           "An attached index was left out, as only its source knows what was revoked. Search that.");
     }
@@ -82,6 +89,11 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
           "The query ran as it was sent, without k-NN. Search indices of passages on their own.");
     }
     searchAsSent(search, targets, state, closed);
+  }
+
+  private static void refuse(SearchRequest search, String why, ActionListener<SearchRequest> next) {
+    search.source(new SearchSourceBuilder().query(new MatchNoneQueryBuilder()));
+    next.onFailure(new IllegalArgumentException("[" + TYPE + "] " + why));
   }
 
   private void searchAsSent(
@@ -97,7 +109,7 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
               PassageQueries.narrow(source, current);
               return search;
             });
-    Ranking ranking = (among, exactly) -> PassageQueries.asSent(source, among);
+    Ranking ranking = among -> PassageQueries.asSent(source, among);
     new RecordCheck(node.reads, search, targets, ranking, state.warnings, narrow).start();
   }
 
@@ -112,24 +124,16 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
       state.warnings.add("The hits follow `sort`, not the question. Remove it for a better answer.");
     }
     QueryBuilder asked = Objects.requireNonNullElse(source.query(), QueryBuilders.matchAllQuery());
-    int beam = PassageQueries.beam(source);
     node.calls.<Ranking>run(
         state,
         deadline -> {
           List<?> vector = encode(question, targets, deadline);
           QueryBuilder filter = queries.withAliasFilters(asked, targets);
-          return (among, exactly) -> {
-            QueryBuilder both = PassageQueries.both(filter, among);
-            return new SearchSourceBuilder()
-                .query(
-                    exactly
-                        ? PassageQueries.exact(vector, both)
-                        : queries.nearest(vector, both, beam));
-          };
+          return new VectorRanking(queries, vector, filter, source, targets);
         },
         cause -> {
           state.warnings.add("The hits are by shared words, not k-NN. " + cause);
-          return (among, exactly) ->
+          return among ->
               new SearchSourceBuilder()
                   .query(PassageQueries.lexical(question, PassageQueries.both(asked, among)));
         },
@@ -146,7 +150,7 @@ final class QueryProcessor extends AbstractProcessor implements SearchRequestPro
     return ActionListener.map(
         next,
         current -> {
-          QueryBuilder query = ranking.over(current, false).query();
+          QueryBuilder query = ranking.over(current).query();
           PassageQueries.keepHighlights(search.source());
           PassageQueries.hideVector(search.source().query(query));
           return search;

@@ -63,7 +63,12 @@ final class RecordCheck {
 
   interface Ranking {
     /** The search's order, over the passages that {@code among} matches. */
-    SearchSourceBuilder over(QueryBuilder among, boolean exactly) throws IOException;
+    SearchSourceBuilder over(QueryBuilder among) throws IOException;
+
+    /** True if that search may have missed passages, which it will find from now on. */
+    default boolean widen(SearchResponse found) {
+      return false;
+    }
   }
 
   private final Reads reads;
@@ -80,6 +85,8 @@ final class RecordCheck {
 
   /** What a passage carries when it has its record's text and ACL. */
   private final Set<String> stamps = new HashSet<>();
+
+  private boolean metHidden;
 
   RecordCheck(
       Reads reads,
@@ -119,7 +126,7 @@ final class RecordCheck {
     SearchSourceBuilder asked = search.source();
     SearchSourceBuilder source =
         ranking
-            .over(number == 1 ? termsQuery("_index", records.keySet()) : notRuledOut(), number > 1)
+            .over(number == 1 ? termsQuery("_index", records.keySet()) : notRuledOut())
             .size(PassageQueries.beam(asked))
             .trackTotalHits(false)
             .storedField("_none_")
@@ -134,14 +141,12 @@ final class RecordCheck {
             .pipeline(SearchPipelineService.NOOP_PIPELINE_ID);
     reads.search.accept(
         candidates,
-        asSearcher(
-            ActionListener.wrap(
-                found -> readRecords(found.getHits().getHits(), number), done::onFailure)));
+        asSearcher(ActionListener.wrap(found -> readRecords(found, number), done::onFailure)));
   }
 
-  private void readRecords(SearchHit[] hits, int round) throws IOException {
+  private void readRecords(SearchResponse found, int round) throws IOException {
     var request = new MultiGetRequest().realtime(true);
-    for (SearchHit hit : hits) {
+    for (SearchHit hit : found.getHits()) {
       String document = value(hit, "doc_id");
       var read = documentsRead.computeIfAbsent(hit.getIndex(), index -> new HashSet<>());
       if (document != null && read.add(document)) {
@@ -150,7 +155,7 @@ final class RecordCheck {
       }
     }
     if (request.getItems().isEmpty()) {
-      endRound(hits, round);
+      endRound(found, round);
       return;
     }
     ActionListener<MultiGetResponse> listener =
@@ -158,7 +163,7 @@ final class RecordCheck {
             ActionListener.wrap(
                 response -> {
                   response.forEach(this::note);
-                  endRound(hits, round);
+                  endRound(found, round);
                 },
                 failure -> done.onFailure(unreadable())));
     // As the node: the searcher may have no right to the records, and under the security plugin's
@@ -183,21 +188,26 @@ final class RecordCheck {
       throw unreadable();
     }
     Map<String, Object> record = item.getResponse().getSourceAsMap();
+    if (!Boolean.FALSE.equals(Json.at(record, "deleted"))) {
+      return;
+    }
     // A hidden document has no ACL.
-    if (Boolean.FALSE.equals(Json.at(record, "deleted"))
-        && Json.at(record, "acl", "public") instanceof Boolean) {
+    if (Json.at(record, "acl", "public") instanceof Boolean) {
       stamps.add(record.get("write") + ":" + record.get("acl_version"));
+    } else {
+      metHidden = true;
     }
   }
 
-  private void endRound(SearchHit[] hits, int round) throws IOException {
+  private void endRound(SearchResponse found, int round) throws IOException {
+    SearchHit[] hits = found.getHits().getHits();
     long current =
         Arrays.stream(hits)
             .filter(hit -> stamps.contains(value(hit, "write") + ":" + value(hit, "acl_version")))
             .count();
-    // Only an exact search shows that there are no more: document rules apply after k-NN.
     boolean whole =
-        current >= PassageQueries.pageEnd(search.source()) || (round > 1 && current == hits.length);
+        !ranking.widen(found)
+            && (current >= PassageQueries.pageEnd(search.source()) || current == hits.length);
     if (!whole && round < MAX_ROUNDS) {
       round(round + 1);
       return;
@@ -217,11 +227,9 @@ final class RecordCheck {
       var read = termsQuery("doc_id", documentsRead.getOrDefault(index, Set.of()));
       any.should(boolQuery().filter(termsQuery("_index", index)).mustNot(read));
     }
-    // Not in the first round, as field rules often hide the ACL.
-    return boolQuery()
-        .filter(termsQuery("_index", records.keySet()))
-        .filter(existsQuery("acl.public"))
-        .filter(any);
+    var left = boolQuery().filter(termsQuery("_index", records.keySet())).filter(any);
+    // Only where it helps, as it matches nothing if field rules hide the ACL.
+    return metHidden ? left.filter(existsQuery("acl.public")) : left;
   }
 
   /** It names what may pass, so that an alias which moves meanwhile lets nothing through. */
