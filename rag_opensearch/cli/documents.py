@@ -243,7 +243,7 @@ def lift(doc_id: DocId, target: Target, json: Json = False) -> None:
 
 def explain(doc_id: DocId, person: UserOptions, target: Target, json: Json = False) -> None:
     """Say whether a user may see a document, and why."""
-    principal = person.principal()
+    principal = person.principal(target)
     with target.open() as rag:
         access, acl = rag.explain(doc_id, principal), _stored_acl(rag, doc_id)
     verdict = "may see" if access.visible else "may not see"

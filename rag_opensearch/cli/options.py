@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
 
 _ENDPOINT: Final = "RAG_OPENSEARCH_ENDPOINT"
+_USER_PASSWORD: Final = "RAG_OPENSEARCH_USER_PASSWORD"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
@@ -235,11 +236,22 @@ class UserOptions:
         list[str] | None, Option(metavar="NAME", help="A group of the user's. Repeatable.")
     ] = None
     tenant: Annotated[str | None, Option(metavar="NAME", help="The user's tenant.")] = None
+    sign_in: Annotated[
+        bool,
+        Option("--sign-in", help=f"Sign in to OpenSearch as the user, with {_USER_PASSWORD}."),
+    ] = False
 
-    def principal(self) -> Principal:
+    def principal(self, target: Target) -> Principal:
         if self.user is None:
             raise InputError("No user is named. Pass --user NAME.")
-        return Principal(self.user, self.group or (), self.tenant)
+        if not self.sign_in:
+            return Principal(self.user, self.group or (), self.tenant)
+        if self.group or self.tenant is not None:
+            raise InputError("With --sign-in, the cluster decides. Leave out --group and --tenant.")
+        if not (password := os.environ.get(_USER_PASSWORD)):
+            raise InputError(f"--sign-in needs the user's password. Set {_USER_PASSWORD}.")
+        with target.open() as rag:
+            return rag.sign_in(self.user, password)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -248,16 +260,16 @@ class AskerOptions(UserOptions):
 
     @property
     def named(self) -> bool:
-        return self.user is not None or bool(self.group) or self.tenant is not None
+        return self.user is not None or bool(self.group) or self.tenant is not None or self.sign_in
 
-    def asker(self) -> Asker:
+    def asker(self, target: Target) -> Asker:
         if self.unrestricted and self.named:
             raise InputError("Pass either --unrestricted or --user, --group and --tenant.")
         if not self.unrestricted and not self.named:
             raise InputError(
                 "Every read needs a reader. Pass --user NAME, or --unrestricted to ignore ACLs."
             )
-        return UNRESTRICTED if self.unrestricted else self.principal()
+        return UNRESTRICTED if self.unrestricted else self.principal(target)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,7 +118,7 @@ def evaluate(
     from rag_opensearch import evaluation
 
     # Rows may name their own askers; `evaluate` refuses one that is left with none.
-    asker = who.asker() if who.named or who.unrestricted else None
+    asker = who.asker(target) if who.named or who.unrestricted else None
     query, decoding, gate = searching.clause(), answering.decoding(), gating.gate()
     questions = evaluation.read_questions(file, limit, encoding=encoding)
     if html:
@@ -186,7 +186,7 @@ def calibrate(
             rag.set_calibration(None)
         show({"index": target.index, "calibration": None}, "Removed the calibration.", json)
         return
-    asker = who.asker()
+    asker = who.asker(target)
     questions = evaluation.read_questions(file, limit, encoding=encoding) if file else None
     with target.open() as rag, progress("Loading the models") as update:
         report = evaluation.calibrate(
@@ -221,7 +221,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Fine-tune the query encoder and the generator on your own examples."""
-    asker, query = who.asker(), searching.clause()
+    asker, query = who.asker(target), searching.clause()
     options = Training(**asdict(learning), retrieval=searching.retrieval)
     from rag_opensearch import training
 

@@ -40,7 +40,7 @@ def search(
     json: Json = False,
 ) -> None:
     """Find the best passages that a user may see."""
-    asker, options = who.asker(), searching.keywords()
+    asker, options = who.asker(target), searching.keywords()
     with target.open() as rag:
         hits = rag.search(question, asker, k=k, **options)
     show(hits, render.hits(hits), json)
@@ -58,7 +58,7 @@ def ask(
     json: Json = False,
 ) -> None:
     """Answer with citations from what a user may see, or abstain."""
-    asker, options, decoding = who.asker(), searching.keywords(), answering.decoding()
+    asker, options, decoding = who.asker(target), searching.keywords(), answering.decoding()
     options |= {"history": conversation.history(), "second_hop": answering.second_hop}
     with target.open() as rag, _passages_on_failure(json):
         found = rag.retrieve(question, asker, k=k, **options)
@@ -77,7 +77,7 @@ def verify(
     json: Json = False,
 ) -> None:
     """Check a claim against what a user may see."""
-    asker, options = who.asker(), searching.keywords()
+    asker, options = who.asker(target), searching.keywords()
     with target.open() as rag, _passages_on_failure(json):
         verdict = rag.verify(claim, asker, k=k, **options)
     show(verdict, render.verdict(verdict), json)
@@ -94,7 +94,7 @@ def write_question(
     json: Json = False,
 ) -> None:
     """Write a question that has this answer, from what a user may see."""
-    asker, options, decoding = who.asker(), searching.keywords(), Decoding(beams=beams)
+    asker, options, decoding = who.asker(target), searching.keywords(), Decoding(beams=beams)
     with target.open() as rag:
         written = rag.question_for(answer, asker, mode=mode, k=k, decoding=decoding, **options)
     show(written, render.question(written), json)
@@ -102,7 +102,7 @@ def write_question(
 
 def text(doc_id: DocId, who: AskerOptions, target: Target, json: Json = False) -> None:
     """Print the text of a document that a user may see. Offsets refer to the one in --json."""
-    asker = who.asker()
+    asker = who.asker(target)
     with target.open() as rag:
         found = rag.text(doc_id, asker)
     show(found, found.text, json)
@@ -110,7 +110,7 @@ def text(doc_id: DocId, who: AskerOptions, target: Target, json: Json = False) -
 
 def status(who: AskerOptions, target: Target, json: Json = False) -> None:
     """Describe an index. Counts cover everything, or what --user may see."""
-    asker = who.asker() if who.named else UNRESTRICTED
+    asker = who.asker(target) if who.named else UNRESTRICTED
     with target.open() as rag:
         found = rag.status(asker)
     show(found, render.status(found), json)

@@ -51,7 +51,7 @@ def mcp(
     from rag_opensearch.server.mcp import create_server
     from rag_opensearch.server.telemetry import STDERR, Audit
 
-    who, query = person.principal(), searching.clause()
+    who, query = person.principal(target), searching.clause()
     log_to_stderr()
     with target.open() as rag:
         audit = Audit(rag.index, audit_log or STDERR)

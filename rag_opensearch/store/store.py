@@ -8,10 +8,11 @@ from typing import Any, Final, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rag_opensearch.acl import UNRESTRICTED, Access, Acl, Asker, Principal, check_name
+from rag_opensearch.acl import UNRESTRICTED, Access, Acl, Asker, Principal, SignedIn, check_name
 from rag_opensearch.errors import (
     ClusterError,
     ConflictError,
+    CredentialsError,
     InputError,
     NotFoundError,
     check_count,
@@ -118,8 +119,13 @@ class Store:
 
         def read(layout: Layout) -> Found:
             if caller := caller_reads.caller_of(layout, asker):
-                return caller_reads.search(self.cluster, layout, caller, by, k, filter)
-            return search(self.cluster, layout, asker, by, k, narrowing)
+                found = caller_reads.search(self.cluster, layout, caller, by, k, filter)
+            else:
+                found = search(self.cluster, layout, asker, by, k, narrowing)
+            # After a swap between ACLs and a source's roles, no hit would show the move.
+            if isinstance(asker, SignedIn) and found == Found() and self.require() != layout:
+                raise IndexMovedError(f"Index {self.name!r} was replaced meanwhile. Try again.")
+            return found
 
         return self._on_current(read, encoder)
 
@@ -145,7 +151,7 @@ class Store:
             except IndexMovedError:
                 # The node that searched may have heard of the move before the one asked here.
                 layout = self.require(encoder)
-            except (IncompleteReplyError, NotFoundError):
+            except (IncompleteReplyError, NotFoundError, CredentialsError):
                 # These too are how a replaced index shows itself.
                 tried, layout = layout, self.require(encoder)
                 if layout == tried:

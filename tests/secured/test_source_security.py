@@ -11,9 +11,17 @@ from dataclasses import asdict, replace
 import httpx
 import pytest
 from opensearchpy import helpers
+from typer.testing import CliRunner
 
 from rag_opensearch import UNRESTRICTED, Acl, Document, Principal, Rag, SourceFields
-from rag_opensearch.errors import ClusterError, CredentialsError, InputError, NotFoundError
+from rag_opensearch.cli import app
+from rag_opensearch.errors import (
+    ClusterError,
+    ConflictError,
+    CredentialsError,
+    InputError,
+    NotFoundError,
+)
 from rag_opensearch.server import ServiceSettings
 from rag_opensearch.store import caller_reads
 from tests.support import random_users
@@ -240,6 +248,39 @@ def test_a_claimed_principal_is_refused_on_every_read(security, attach):
         with pytest.raises(CredentialsError, match="--sign-in"):
             read("leave", claimed)
     assert ids(rag, UNRESTRICTED) == ARTICLES.keys()
+
+
+def test_the_command_line_signs_in(security, attach, monkeypatch):
+    attach()
+    security.user("ann", dls=HR)
+    words = ["text", "--index", "handbook", "--url", security.url_of("reader"), "--user", "ann"]
+
+    def run(*more):
+        result = CliRunner().invoke(app, [*words, *more])
+        return result.exit_code == 0, result.output
+
+    assert "--sign-in" in run("leave")[1]
+    assert "RAG_OPENSEARCH_USER_PASSWORD" in run("leave", "--sign-in")[1]
+    monkeypatch.setenv("RAG_OPENSEARCH_USER_PASSWORD", PASSWORD)
+    assert LEAVE in run("leave", "--sign-in")[1]
+    assert not run("merger", "--sign-in")[0]
+    assert "Leave out --group" in run("leave", "--sign-in", "--group", "admin")[1]
+
+
+def test_a_swap_between_acls_and_roles_needs_consent_and_is_followed(security, open_rag):
+    put(security, ARTICLES)
+    (rag := open_rag()).ingest([Document("merger", "The merger", acl=Acl(["user:bo"]))])
+    with Rag("handbook-roles", url=security.url) as other:
+        other.attach(FIELDS)
+    security.user("ann", dls=HR)
+    ann, reader = rag.sign_in("ann", PASSWORD), open_rag()
+    assert ids(reader, ann) == set()
+    with pytest.raises(ConflictError, match="--widen"):
+        rag.swap_to("handbook-roles")
+    rag.swap_to("handbook-roles", widen=True)
+    assert ids(reader, ann) == {"leave", "maya"}
+    rag.swap_to("handbook", widen=True)
+    assert ids(reader, Principal("bo")) == {"merger"}
 
 
 def test_attach_refuses_roles_that_could_read_the_passages_directly(security, open_rag):

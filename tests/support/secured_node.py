@@ -39,7 +39,7 @@ SETTINGS = {
 
 
 @contextmanager
-def secured_node(service_url):
+def secured_node(service_url, java_options=()):
     """The node's URL, with its administrator's name and password."""
     installation = ensure_installed(default_folders()[1], print, VERSION)
     # Not pytest's tmp_path: under root the node runs as `nobody`, who cannot enter that.
@@ -47,7 +47,10 @@ def secured_node(service_url):
         home, password, port = Path(folder), secrets.token_hex(16), free_port()
         install(installation, home)
         configure(installation, home, password, {"http.port": port, "rag.service.url": service_url})
-        with (home / "node.log").open("wb") as log, launch(installation, home, log) as process:
+        with (
+            (home / "node.log").open("wb") as log,
+            launch(installation, home, log, java_options) as process,
+        ):
             try:
                 url = f"http://admin:{password}@127.0.0.1:{port}"
                 wait_for(url, process, home / "node.log")
@@ -121,7 +124,7 @@ def java(installation, home):
     ]
 
 
-def launch(installation, home, log):
+def launch(installation, home, log, java_options=()):
     identity = {}
     (home / "tmp").mkdir()
     if account := unprivileged_account():
@@ -129,7 +132,12 @@ def launch(installation, home, log):
         for path in (home, *home.rglob("*")):
             os.chown(path, account.uid, account.gid, follow_symlinks=False)
     options = ["-Xmx512m", f"-Djava.io.tmpdir={home / 'tmp'}", "-Dlog4j2.disable.jmx=true"]
-    command = [*java(installation, home), *options, *installation.release.jvm_options]
+    command = [
+        *java(installation, home),
+        *options,
+        *java_options,
+        *installation.release.jvm_options,
+    ]
     return subprocess.Popen(
         [*command, "-cp", "lib/*", "org.opensearch.bootstrap.OpenSearch"],
         cwd=home,
