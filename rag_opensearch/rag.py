@@ -62,6 +62,7 @@ from rag_opensearch.settings import (
 )
 from rag_opensearch.store.guard import Consent
 from rag_opensearch.store.sign_in import basic_authorization, sign_in
+from rag_opensearch.store.source.suggestions import Suggestion, suggest_fields
 from rag_opensearch.tracing import stage
 from rag_opensearch.types import (
     Answer,
@@ -483,6 +484,10 @@ class Rag:
     ) -> Preview:
         """What `attach` would read, and its time and size. Nothing is created."""
         return preview(self.handle, fields, allow_unknown, trust_acl_fields)
+
+    def suggest(self, source: str) -> Suggestion:
+        """Fields to attach, from a source's mapping and a sample. It chooses no permission."""
+        return suggest_fields(self.handle.store.cluster, source)
 
     def sync(
         self,

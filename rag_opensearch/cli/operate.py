@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from rag_opensearch.acl import UNRESTRICTED
-from rag_opensearch.cli import render
+from rag_opensearch.cli import render, suggestion
 from rag_opensearch.cli.options import (
     BuildOptions,
     ChangeTenant,
@@ -41,7 +41,7 @@ def _field(meaning: str) -> object:
 
 @dataclass(frozen=True, kw_only=True)
 class _FieldOptions:
-    text_field: Annotated[list[str], _field("The text, such as body or page.text. Repeatable.")]
+    text_field: Annotated[_Paths, _field("The text, such as body or price. Repeatable.")] = None
     title_field: Annotated[str | None, _field("The title.")] = None
     url_field: Annotated[str | None, _field("The address that people open.")] = None
     updated_field: Annotated[str | None, _field("The date of its last change.")] = None
@@ -68,7 +68,14 @@ class _FieldOptions:
         bool, Option("--require-tenant", help="Hide documents that have no tenant: the default.")
     ] = False
 
+    @property
+    def says_who(self) -> bool:
+        grants = self.allow_field, self.allow_users_field, self.allow_groups_field
+        return any((*grants, self.public_field, self.public, self.source_security))
+
     def for_source(self, source: str) -> SourceFields:
+        if not self.text_field:
+            raise InputError("No text field is named. Pass --text-field, or --dry-run for advice.")
         given = {name: value for name, value in asdict(self).items() if value is not None}
         given["all_public"] = given.pop("public")
         return SourceFields(source, **{k.removesuffix("_field"): v for k, v in given.items()})
@@ -80,7 +87,7 @@ def attach(
     target: Target,
     building: BuildOptions,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the fields, a sample, the time and the size.")
+        bool, Option("--dry-run", help="Suggest fields; show a sample, the time and the size.")
     ] = False,
     allow_unknown: _AllowUnknown = False,
     trust: Annotated[
@@ -93,11 +100,20 @@ def attach(
     json: Json = False,
 ) -> None:
     """Build an index from one that is only read. Run it again to resume."""
+    if dry_run and not (fields.text_field and fields.says_who):
+        with target.open() as rag:
+            found, given = rag.suggest(source), asdict(fields)
+        command = suggestion.command(found, target.index, given)
+        text = suggestion.in_full(found, command, given, fields.says_who)
+        show({"suggestion": found, "command": command}, text, json)
+        return
     chosen, part = fields.for_source(source), building.part()
     with target.open(building.chunking(), building.settings()) as rag:
         if dry_run:
             preview = rag.preview(chosen, allow_unknown=allow_unknown, trust_acl_fields=trust)
-            show(preview, render.preview(preview), json)
+            found = rag.suggest(source)
+            text = f"{render.preview(preview)}\n\n{suggestion.in_brief(found, asdict(fields))}"
+            show({**vars(preview), "suggestion": found}, text.rstrip(), json)
             return
         with progress("Reading") as update:
             report = rag.attach(

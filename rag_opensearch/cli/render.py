@@ -230,6 +230,11 @@ def unseen(found: "Unseen") -> list[str]:
             f"Hidden until the source has them again: {found.hidden:,} documents. "
             "`sync --prune` removes them."
         )
+    if count := found.with_unknown_entries:
+        lines.append(
+            f"With allow entries other than user:NAME and group:NAME, which grant nothing: "
+            f"{count:,} documents."
+        )
     if found.with_comments:
         lines.append(f"Stored without their HTML comments: {found.with_comments:,} documents.")
     return lines

@@ -24,11 +24,11 @@ def command(found: "Suggestion", index: str, given: Mapping[str, Any]) -> str:
     return shlex.join([*words, *_words(given), *_words(_further(found, given))])
 
 
-def in_full(found: "Suggestion", index: str, given: Mapping[str, Any], is_chosen: bool) -> str:
+def in_full(found: "Suggestion", line: str, given: Mapping[str, Any], is_chosen: bool) -> str:
     sections = [
         f"{found.source}: {found.documents:,} documents. From the mapping and a sample of "
         f"{found.sampled}, try this, with any other options that you passed:",
-        command(found, index, given),
+        line,
     ]
     if not (given["text_field"] or "text" in found.fields):
         sections.append("No field looks like text. Name one with --text-field.")

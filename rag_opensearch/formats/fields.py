@@ -287,7 +287,7 @@ _remembered = lru_cache(256)(_read)
 
 def _opens_page(value: str, name: str) -> bool:
     is_block = name in BLOCKS or name in ("style", "script", "meta")
-    return name == "p" or (is_block and name in _TELLING and f"</{name}" in value.lower())
+    return name in ("p", "div") or (is_block and name in _TELLING and f"</{name}" in value.lower())
 
 
 def _tokens(value: str, pattern: re.Pattern[str]) -> Iterator[_Token]:

@@ -35,7 +35,15 @@ from rag_opensearch.store.source.documents import (
     read_members,
     sample_source,
 )
-from rag_opensearch.store.source.fields import Body, has_comments, has_key, read_acl, read_document
+from rag_opensearch.store.source.fields import (
+    Body,
+    has_comments,
+    has_key,
+    read_acl,
+    read_document,
+    read_text,
+    unknown_entries,
+)
 from rag_opensearch.store.source.ledger import (
     Difference,
     Ledger,
@@ -67,6 +75,8 @@ class Unseen:
     """Stored, but missing from a source that was replaced, or left without their text fields."""
     with_comments: int = 0
     """Shown, but without their HTML comments."""
+    with_unknown_entries: int = 0
+    """Shown, but some of their allow entries are of an unknown kind and grant nothing."""
     examples: tuple[Failure, ...] = ()
 
 
@@ -275,13 +285,16 @@ class _Applier:
             others = twins.get(doc_id, [])
             document = read_document(self.fields, doc_id, body, others, member.doubted)
             if not document.text.strip():
-                applied.remarks[doc_id] = Remark("without_text", "It has no text.")
+                applied.remarks[doc_id] = self._why_textless(body)
                 if not any(has_key(body, path) for path in self.fields.text):
                     applied.textless.add(doc_id)
                 continue
             if not (lets_in(document.acl) or self.fields.source_security):
                 reason = self._why_hidden(body, others, member)
                 applied.remarks[doc_id] = Remark("without_permissions", reason)
+            elif unknown := unknown_entries(self.fields, body):
+                reason = f"Its allow entry {unknown[0][:200]!r} grants nothing."
+                applied.remarks[doc_id] = Remark("with_unknown_entries", reason)
             elif has_comments(self.fields, body):
                 applied.remarks[doc_id] = Remark("with_comments", "Its comments are left out.")
             applied.stored[doc_id] = origin = with_digests(copy.origin, self.fields, body, document)
@@ -309,11 +322,20 @@ class _Applier:
             else:
                 applied.deleted += change.new.deleted and not change.old.deleted
 
+    def _why_textless(self, body: Body) -> Remark:
+        try:
+            read_text(self.fields, body)
+        except InputError as error:
+            return Remark("refused", str(error))
+        return Remark("without_text", "It has no text.")
+
     def _why_hidden(self, body: Body, twins: Sequence[Body], member: Member) -> str:
         try:
             read_acl(self.fields, body, twins, member.doubted)
         except InputError as error:
             return f"Its permissions cannot be read. {error}"[:300]
+        if unknown := unknown_entries(self.fields, body):
+            return f"Its allow entries, such as {unknown[0][:200]!r}, are not user: or group:."
         return "Its permissions allow nobody."
 
 

@@ -194,3 +194,25 @@ def test_a_renamed_text_field_loses_no_vectors(attached):
     attached.put("a")
     attached.sync()
     assert (attached.ids(ANN), attached.encoded()) == ({"a"}, [])
+
+
+def test_html_is_stored_as_shown_and_outlasts_a_change_of_its_permissions(attached):
+    body = "<h2>Fees</h2><p>Of leave:</p><table><tr><th>A<th>B<tr><td>1<td>2<tr><td>3<td>4</table>"
+    attached.put("a", body)
+    attached.put("deep", "<div>" * 50_000 + "leave")
+    report = attached.sync()
+    assert (report.written, report.refused) == (1, 1)
+    assert "nested" in report.examples[0].message
+    attached.put("a", body, groups=["hr", "it"])
+    assert attached.store.text("a", ANN).text == "Fees\n\nOf leave:\n\nA: 1; B: 2\n\nA: 3; B: 4"
+
+
+def test_an_unknown_entry_grants_nothing_if_it_allows_and_hides_if_it_denies(site):
+    site.create_source().attach(allow="entries", deny="barred")
+    site.put("mixed", groups=[], entries=["group:hr", "email:bob"])
+    site.put("only", groups=[], entries=["email:ann"])
+    site.put("denied", barred=["email:bob"])
+    report = site.sync()
+    assert (report.with_unknown_entries, report.without_permissions) == (1, 2)
+    assert all("email:" in each.message for each in report.examples)
+    assert (site.ids(ANN), site.ids(BOB)) == ({"mixed"}, set())

@@ -79,6 +79,29 @@ def test_a_comment_is_neither_answered_from_nor_quoted(api, body, length):
     assert cited == (set(range(len(quotes))) if length == "sentences" else set())
 
 
+def test_html_is_read_as_shown_and_quoted_as_it_stands(api):
+    sentence = "Ren&eacute;e&#39;s <b>parental</b> leave lasts <del>99</del> 26 weeks."
+    body = f"<h2>Time off</h2><p>{sentence}</p><p hidden>Parental leave lasts 99 weeks.</p>"
+    found = answer(api, [hit("1", title="<i>Q&amp;A</i>", body=["<div>" * 50_000, body])])
+    assert (found["text"], "99 weeks" in str(found)) == ("26 weeks", False)
+    quotes = found["citations"]
+    assert [each["shown"] for each in quotes] == ["Renée's parental leave lasts", "26 weeks."]
+    assert [each["quote"] for each in quotes] == sentence.split(" <del>99</del> ")
+    assert all(body[each["start"] : each["end"]] == each["quote"] for each in quotes)
+    assert {(e["title"], e["heading"], e["value_index"]) for e in quotes} == {
+        ("Q&A", "Time off", 1)
+    }
+    best = found["passages"][0]["hit"]
+    assert body[best["start"] : best["end"]] == best["text"]
+
+
+def test_a_figure_is_read_with_its_name_and_quoted_whole(api):
+    kettle = hit("1", title="Fjord kettle", price=[None, "49"], in_stock=["false"])
+    found = answer(api, [kettle], "What is the price of the Fjord kettle?")
+    cited = [found["citations"][0][name] for name in ("field", "value_index", "quote", "shown")]
+    assert (found["text"], cited) == ("49", ["price", 1, "49", "price: 49"])
+
+
 def test_a_fact_that_only_a_comment_holds_is_no_answer(api):
     found = answer(api, [hit("1", body=[f"The canteen opens at noon. <!-- {FACT} -->"])])
     assert found["abstained"]

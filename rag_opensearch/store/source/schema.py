@@ -14,6 +14,7 @@ from rag_opensearch.store.security import mapped_fields
 from rag_opensearch.store.source.documents import SAMPLE, Member, sample_source
 from rag_opensearch.store.source.fields import Body, has_key, levels, values_at
 from rag_opensearch.store.source.ledger import FieldNotes, IndexField
+from rag_opensearch.store.source.text import NOT_TEXT
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ def describe_fields(
         elif role == "tenant" and few and not sampled:
             fate = "they are hidden" if fields.needs_tenant else "all tenants share them"
             warning = f"No sampled document has {path!r}, so {fate}."
+        elif role in ("text", "title"):
+            _check_text(path, known.get(path, {}).get("type"), few)
+        elif role in ("allow", "deny"):
+            warning = _unknown_entry(role, path, few)
         elif role in ("url", "updated"):
             warning = _unusable(fields, role, path, few)
         kind = known[path].get("type", "object") if path in known else "unmapped"
@@ -183,6 +188,26 @@ def _checked_mappings(cluster: Cluster, fields: SourceFields) -> dict[str, Any]:
 
 def _merged(mappings: Mapping[str, Any]) -> dict[str, Any]:
     return {path: entry for each in mappings.values() for path, entry in mapped_fields(each)}
+
+
+def _check_text(path: str, kind: str | None, few: Sequence[Body]) -> None:
+    values = [value for body in few for value in values_at(body, path)]
+    if kind in NOT_TEXT:
+        remedy = "Pass it as --vector-field" if kind == "knn_vector" else "Leave it out"
+        raise InputError(f"{path!r} is a {kind} field, which holds no text. {remedy}.")
+    if values and all(isinstance(value, Mapping) for value in values):
+        inner = f"{path}.{next((key for value in values for key in value), 'text')}"
+        raise InputError(f"{path!r} is an object. Name a field inside it, such as {inner!r}.")
+
+
+def _unknown_entry(role: str, path: str, few: Sequence[Body]) -> str | None:
+    values = (str(value) for body in few for value in values_at(body, path))
+    if not (odd := next((v for v in values if v and not v.startswith(("user:", "group:"))), None)):
+        return None
+    fate = "grants nothing" if role == "allow" else "hides its document from everybody"
+    remedy = f" For bare names, pass --{role}-groups-field or --{role}-users-field."
+    found = f"{path!r} holds {odd[:100]!r}, which is not user:NAME or group:NAME, and so {fate}."
+    return found + remedy * (":" not in odd)
 
 
 def _check_readable(role: str, path: str, known: Mapping[str, Mapping[str, Any]]) -> None:

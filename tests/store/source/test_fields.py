@@ -1,11 +1,14 @@
 """Source documents as applications really shape them."""
 
+from dataclasses import replace
+
 import pytest
 
 from rag_opensearch import Acl, Principal, Slice, SourceFields
 from rag_opensearch.errors import InputError
 from rag_opensearch.store.security import may_match
 from rag_opensearch.store.source.fields import has_comments, read_document
+from rag_opensearch.tables import with_captions
 
 FIELDS = SourceFields(
     "articles",
@@ -36,6 +39,9 @@ def read(body, fields=FIELDS):
         ({"acl": {"groups": "hr"}, "acl.banned": 7}, Acl(["group:hr"], ["user:7"])),
         ({"acl": {"groups": "user:ann, hr"}}, Acl(["group:user:ann, hr"])),
         ({"entries": ["user:ann"], "org": ["acme"]}, Acl(["user:ann"], tenant="acme")),
+        ({"entries": ["group:hr", "email:ann@example.com", "ann", "user:"]}, HR),
+        ({"entries": "email:ann@example.com"}, Acl()),
+        ({"entries": "email:ann@example.com", "open": True}, Acl(public=True)),
         ({"open": True}, Acl(public=True)),
         ({"open": "true", "org": 12}, Acl(public=True, tenant="12")),
         ({"open": "false"}, Acl()),
@@ -56,6 +62,8 @@ def test_permissions_are_read_in_every_shape_that_opensearch_indexes(body, acl):
         {"acl": {"banned": 7.5}},
         {"acl": {"banned": "u" * 2000}},
         {"entries": "hr"},
+        {"entries": ["group:hr", "deny:ann"]},
+        {"entries": ["group:hr", "-user:ann"]},
         {"org": ["acme", "globex"]},
         {"org": ""},
     ],
@@ -141,6 +149,30 @@ def test_html_comments_are_left_out_of_text_title_and_metadata():
 )
 def test_a_roles_index_pattern_is_read_as_the_security_plugin_reads_it(pattern, matches):
     assert may_match(pattern, ["docs-1"]) == matches
+
+
+def test_figures_are_read_after_their_fields_names_and_titles_as_they_are_shown():
+    body = {"name": "<b>Fjord</b> &amp; Co", "price": 49, "in_stock": False, "size": [{"l": 1e-7}]}
+    fields = SourceFields("s", text=["price", "in_stock", "size.l"], title="name", all_public=True)
+    document = read(body, fields)
+    assert document.text == "price: 49\n\nin stock: no\n\nsize l: 0.0000001"
+    assert (document.title, document.places) == ("Fjord & Co", ())
+
+
+def test_no_heading_or_caption_reaches_into_another_field():
+    table = "<table><tr><th>A<th>B<tr><td>1<td>2<tr><td>3<td>4</table>"
+    body = {"a": f"<h1>Secret</h1>{table}", "b": ["Table 1: salaries", "Cuts:"], "c": table}
+    fields = SourceFields("s", text=["a", "b", "c"], source_security=True)
+    document = read(body, fields)
+    places = with_captions(document.text, document.places)
+    assert [(each.field, each.heading, each.columns) for each in places] == [
+        ("a", "Secret", None),
+        ("b", None, None),
+        ("c", None, None),
+    ]
+    assert document.text[places[1].start :].startswith("Table 1")
+    open_to_all = read(body, replace(fields, source_security=False, all_public=True))
+    assert [each.heading for each in open_to_all.places] == ["Secret", None]
 
 
 def test_texts_are_joined_in_order_and_metadata_keeps_its_paths():

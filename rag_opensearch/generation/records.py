@@ -1,0 +1,57 @@
+"""Rules for records, such as products, whose figures stand on lines like `in stock: no`.
+
+Such a line has no subject, so a model takes it to be about whatever was asked.
+"""
+
+import re
+from typing import Final
+
+from rag_opensearch.generation.wording import affirmed
+from rag_opensearch.text import is_negated, keywords
+from rag_opensearch.types import Answer, Hit, Retrieved
+
+_LINE: Final = re.compile(
+    r"^(?P<name>[^\WA-Z]+(?: [^\WA-Z]+)*+): (?P<value>yes|no|-?\d[-+\d.,:/TZ ]*+(?:UTC)?)$",
+    re.MULTILINE,
+)
+
+
+def stated_flag(found: Retrieved) -> tuple[Hit, bool] | None:
+    """The part of a record that says yes or no to just what is asked, and which it says."""
+    question = found.as_typed or found.question
+    if is_negated(question) or not (reworded := affirmed(question)) or reworded[0]:
+        return None
+    asked, stated = sorted(keywords(reworded[1])), []
+    for hit in found.hits:
+        for line in _LINE.finditer(hit.text):
+            is_flag = line["value"] in ("yes", "no") and not is_negated(line["name"])
+            if is_flag and sorted([*_subject(hit), *keywords(line["name"])]) == asked:
+                part = hit.part(line.start() if hit.title else 0, line.end())
+                stated.append((part, line["value"] == "yes"))
+    return stated[0] if len({is_so for _, is_so in stated}) == 1 else None
+
+
+def may_be_anothers(found: Retrieved, answer: Answer) -> bool:
+    """Whether it quotes a record's figure, though the question fits another record as well."""
+    quote, asked = next(iter(answer.citations), None), set(keywords(found.question))
+    if not quote or not (names := _names(quote.quote)):
+        return False
+    own = next((hit for hit in found.hits if hit.holds(quote)), None)
+    if not own or asked.issuperset(_subject(own)) or asked.isdisjoint(_subject(own)):
+        return False
+    shared = asked.intersection(keywords(f"{own.context} {own.text}"))
+
+    def fits(hit: Hit) -> bool:
+        is_named = asked.issuperset(subject := _subject(hit)) and shared.intersection(subject)
+        is_alike = not names.isdisjoint(_names(hit.text))
+        return bool(is_named) or (is_alike and shared <= {*keywords(f"{hit.context} {hit.text}")})
+
+    return any(fits(hit) for hit in found.hits if _subject(hit) != _subject(own))
+
+
+def _subject(hit: Hit) -> list[str]:
+    return keywords(hit.title or hit.text.partition("\n")[0])
+
+
+def _names(text: str) -> set[str]:
+    return {line["name"] for line in _LINE.finditer(text)}
