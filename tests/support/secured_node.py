@@ -28,6 +28,7 @@ SETTINGS = {
     "discovery.type": "single-node",
     "network.host": "127.0.0.1",
     "transport.port": 0,
+    "node.attr.zone": "a",
     "cluster.routing.allocation.disk.threshold_enabled": False,
     "plugins.security.ssl.transport.pemcert_filepath": "node.pem",
     "plugins.security.ssl.transport.pemkey_filepath": "node.key",

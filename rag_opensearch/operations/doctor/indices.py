@@ -99,11 +99,14 @@ def shards(run: Run) -> Iterator[Finding]:
             remedy = f"Bring its node back, or restore a snapshot. {explain}"
             problems.append(Finding("shards", "error", f"{name} lacks a primary shard.", remedy))
         elif health.status == "yellow":
-            remedy = f"Add a node, or lower the number of replicas. {explain}"
+            remedy = (
+                f"Add a node, in each zone if zones are forced, or keep fewer replicas. {explain}"
+            )
             problems.append(Finding("shards", "warning", f"{name} lacks a replica.", remedy))
         elif health.data_nodes > 1 and not health.replicas:
             found = f"{name} has no replicas, so it would be lost with one node."
-            problems.append(Finding("shards", "warning", found, "Set `number_of_replicas` to 1."))
+            remedy = "Set `number_of_replicas` to 1, or to one less than the forced zones."
+            problems.append(Finding("shards", "warning", found, remedy))
     yield from problems or [Finding("shards", "ok", "Every shard and replica is assigned.")]
 
 
