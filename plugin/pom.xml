@@ -9,6 +9,7 @@
   <properties>
     <opensearch.version>3.5.0</opensearch.version>
     <maven.compiler.release>21</maven.compiler.release>
+    <maven.compiler.failOnWarning>true</maven.compiler.failOnWarning>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- Fixed, so that the same sources give the same zip. -->
     <project.build.outputTimestamp>2026-01-01T00:00:00Z</project.build.outputTimestamp>
@@ -33,7 +34,6 @@
         <version>3.13.0</version>
         <configuration>
           <proc>none</proc>
-          <failOnWarning>true</failOnWarning>
           <compilerArgs><arg>-Xlint:all,-classfile,-path</arg></compilerArgs>
         </configuration>
       </plugin>

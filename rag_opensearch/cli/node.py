@@ -10,7 +10,7 @@ from typer import Option
 
 from rag_opensearch.cli.options import Json, Url
 from rag_opensearch.cli.terminal import notify, show
-from rag_opensearch.errors import InputError
+from rag_opensearch.errors import ClusterError, InputError
 from rag_opensearch.settings import DEFAULT_SERVICE_PORT, MIN_SECRET_LENGTH
 
 if TYPE_CHECKING:
@@ -96,13 +96,17 @@ def install_pipeline(
 def build_plugin(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write the zip to.")],
     opensearch: Annotated[
-        str, Option(metavar="VERSION", help="The cluster's version: 3.5.0 or 2.19.1.")
-    ] = "3.5.0",
+        str | None,
+        Option(metavar="VERSION", help="A release from 2.19.0 on. Default: the cluster's."),
+    ] = None,
+    url: Url = None,
     json: Json = False,
 ) -> None:
     """Build the plugin's zip, to install in your own cluster."""
     from rag_opensearch import local
 
+    if opensearch is None:
+        opensearch = _cluster_version(url)
     built = local.plugin_zip(opensearch, notify)
     out.mkdir(parents=True, exist_ok=True)
     archive = shutil.copyfile(built, out.resolve() / built.name)
@@ -111,6 +115,30 @@ def build_plugin(
         f"  bin/opensearch-plugin install {archive.as_uri()}"
     )
     show({"zip": archive, "opensearch": opensearch}, text, json)
+
+
+def _cluster_version(url: str | None) -> str:
+    from rag_opensearch.local.install import DEFAULT_VERSION
+    from rag_opensearch.operations.index import chosen_url, open_cluster
+    from rag_opensearch.store.diagnostics import read_nodes
+
+    if chosen_url(url) is None:
+        notify(
+            f"No cluster is named, so this is for the local node's {DEFAULT_VERSION}. For another, "
+            "pass --url or --opensearch."
+        )
+        return DEFAULT_VERSION
+    with closing(open_cluster(url)) as cluster:
+        try:
+            versions = sorted({node.version for node in read_nodes(cluster)})
+        except ClusterError as error:
+            raise ClusterError(f"{error} Or name the version with --opensearch.") from None
+    if len(versions) > 1:
+        raise InputError(
+            f"The nodes at {cluster.address} run OpenSearch {' and '.join(versions)}, and a zip "
+            "fits only one version. Build one for each, with --opensearch."
+        )
+    return versions[0]
 
 
 def _secret() -> str:

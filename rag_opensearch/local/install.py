@@ -37,11 +37,9 @@ class Release:
     knn_sha256: str
     jvm_options: tuple[str, ...]
     """The options that only this version's `bin/opensearch` passes."""
-    maven_options: tuple[str, ...] = ()
-    """The options that make Maven build the plugin for this version."""
 
 
-_RELEASES: Final = (
+RELEASES: Final = (
     Release(
         "3.5.0",
         opensearch_sha256="e53a821b1dde61e93effdc9db32baa3e9d567d8523c31ef9ec74740aef85f740",
@@ -63,7 +61,6 @@ _RELEASES: Final = (
             "-Djava.util.concurrent.ForkJoinPool.common.threadFactory="
             "org.opensearch.secure_sm.SecuredForkJoinWorkerThreadFactory",
         ),
-        maven_options=("-Popensearch-2.19",),
     ),
 )
 
@@ -99,10 +96,10 @@ class Installation:
 
 
 def find_release(version: str) -> Release:
-    for release in _RELEASES:
+    for release in RELEASES:
         if release.version == version:
             return release
-    known = ", ".join(release.version for release in _RELEASES)
+    known = ", ".join(release.version for release in RELEASES)
     raise InputError(f"Unknown OpenSearch version {version!r}. Choose from: {known}.")
 
 

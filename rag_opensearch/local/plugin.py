@@ -26,9 +26,9 @@ from rag_opensearch.local.folders import (
 )
 from rag_opensearch.local.install import (
     DEFAULT_VERSION,
+    RELEASES,
     Installation,
     ensure_installed,
-    find_release,
     run_step,
 )
 from rag_opensearch.types import Notify
@@ -39,6 +39,9 @@ SOURCES: Final = (_PACKAGE if (_PACKAGE / "plugin").is_dir() else _PACKAGE.paren
 KEYSTORE: Final = "opensearch.keystore"
 SECRET_SETTING: Final = "rag.service.secret"
 _SHARED_FOLDERS: Final = ("bin", "lib", "modules")
+# Nothing else may pass: a version goes into paths, Maven's options and the plugin's descriptor.
+_VERSION: Final = re.compile(r"([1-9][0-9]?)\.(0|[1-9][0-9]?)\.(?:0|[1-9][0-9]?)")
+_OLDEST: Final = (2, 19)
 
 
 @dataclass(frozen=True)
@@ -209,13 +212,29 @@ def _digest(sources: dict[Path, bytes]) -> str:
     return digest.hexdigest()[:16]
 
 
+def _check_version(version: str) -> None:
+    if not (parts := _VERSION.fullmatch(version)):
+        raise InputError(
+            f"{version!r} is not a release of OpenSearch. A plugin fits one exact release, so give "
+            f"all three numbers, such as {DEFAULT_VERSION}. `GET _cat/nodes?h=version` shows them."
+        )
+    if (int(parts[1]), int(parts[2])) < _OLDEST:
+        raise InputError(
+            f"OpenSearch {version} is too old for rag-opensearch. Upgrade to 2.19 or later."
+        )
+
+
 def _cached_at(version: str, sources: dict[Path, bytes]) -> Path:
-    build = f"{find_release(version).version}-{_digest(sources)}"
+    _check_version(version)
+    build = f"{version}-{_digest(sources)}"
     return default_folders()[1] / "plugin-builds" / build / f"rag-opensearch-{version}.zip"
 
 
 def _build(version: str, sources: dict[Path, bytes], archive: Path, notify: Notify) -> None:
-    installation = ensure_installed(default_folders()[1], notify, version)
+    # Any installation has the JDK and Maven, and a node of this version would need its own anyway.
+    has_node = any(release.version == version for release in RELEASES)
+    tools = version if has_node else DEFAULT_VERSION
+    installation = ensure_installed(default_folders()[1], notify, tools)
     notify(f"Building the plugin for OpenSearch {version}")
     builds = archive.parent.parent
     with staging(builds) as work:
@@ -223,20 +242,35 @@ def _build(version: str, sources: dict[Path, bytes], archive: Path, notify: Noti
             (work / name).parent.mkdir(parents=True, exist_ok=True)
             (work / name).write_bytes(content)
         maven, environment = installation.maven(work)
-        options = ["--batch-mode", "--strict-checksums", "-Dmaven.test.skip"]
         run_step(
-            [*maven, *options, *installation.release.maven_options, "package"],
+            [*maven, *_maven_options(version), "package"],
             environment,
             work=work,
             log=builds / "build.log",
-            action="build the plugin with Maven",
-            remedy="Check the network, free disk space, ~/.m2/settings.xml and SSL_CERT_FILE",
+            action=f"build the plugin for OpenSearch {version}",
+            remedy=f"Check that {version} is a release that Maven Central has. If so, check the "
+            "network, free disk space, ~/.m2/settings.xml and SSL_CERT_FILE, or upgrade "
+            "rag-opensearch if the compiler failed",
         )
         finished = work / "finished"
         finished.mkdir()
         (work / "target" / version / archive.name).rename(finished / archive.name)
         # Its folder may be left from a build whose zip was moved away.
         finished.replace(archive.parent)
+
+
+def _maven_options(version: str) -> list[str]:
+    return [
+        "--batch-mode",
+        "--strict-checksums",
+        # Otherwise Maven remembers for a day that a new release was not there yet.
+        "--update-snapshots",
+        "-Dmaven.test.skip",
+        # What a later release deprecates still works in it.
+        "-Dmaven.compiler.failOnWarning=false",
+        f"-Dopensearch.version={version}",
+        *(["-Popensearch-2.19"] if version.startswith("2.") else []),
+    ]
 
 
 def _run_tool(

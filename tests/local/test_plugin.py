@@ -1,10 +1,12 @@
 """The plugin in the local node: its build, its secret, and when the node restarts for it."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -17,7 +19,7 @@ from rag_opensearch.local import LocalNode, PluginLink
 from rag_opensearch.local.folders import default_folders
 from rag_opensearch.local.launch import transport_key
 from rag_opensearch.local.plugin import current_zip
-from rag_opensearch.store import pipelines
+from rag_opensearch.store import diagnostics, pipelines
 from tests.support.local_node import SECRET, START, hangs_up, printed, python
 
 
@@ -117,8 +119,59 @@ def test_plugin_build_writes_the_zip_where_it_is_told(tmp_path):
     out = tmp_path / "new folder"
     result = CliRunner().invoke(app, ["plugin", "build", "--out", str(out), "--json"])
     assert json.loads(result.stdout)["zip"] == str(out / "rag-opensearch-3.5.0.zip")
+    assert "No cluster is named" in result.stderr
     with zipfile.ZipFile(out / "rag-opensearch-3.5.0.zip") as archive:
         assert b"name=rag-opensearch" in archive.read("plugin-descriptor.properties")
+
+
+@pytest.fixture
+def running(cluster, node, monkeypatch):
+    """Names the node as the user's cluster. Call this to have it report other versions."""
+    monkeypatch.setenv("RAG_OPENSEARCH_URL", node.status().url)
+    (real,) = diagnostics.read_nodes(cluster)
+    return lambda *versions: monkeypatch.setattr(
+        diagnostics, "read_nodes", lambda _: [replace(real, version=each) for each in versions]
+    )
+
+
+def build(out, *options):
+    return CliRunner().invoke(app, ["plugin", "build", "--out", str(out), "--json", *options])
+
+
+def test_the_default_version_is_the_clusters(running, tmp_path):
+    result = build(tmp_path)
+    assert (json.loads(result.stdout)["opensearch"], result.stderr) == ("3.5.0", "")
+
+    running("3.9.0", "3.9.0")
+    with zipfile.ZipFile(json.loads(build(tmp_path).stdout)["zip"]) as archive:
+        assert b"opensearch.version=3.9.0\n" in archive.read("plugin-descriptor.properties")
+
+
+@pytest.mark.parametrize(
+    ("versions", "said"),
+    [
+        (["3.5.0", "2.19.1"], "2.19.1 and 3.5.0, and a zip fits only one"),
+        (["2.11.1"], "2.11.1 is too old"),
+        (["../3.5.0"], "not a release"),
+    ],
+)
+def test_a_cluster_without_one_fit_version_gets_no_zip(running, tmp_path, versions, said):
+    running(*versions)
+    assert said in build(tmp_path).stderr
+    assert not list(tmp_path.iterdir())
+    assert build(tmp_path, "--opensearch", "3.5.0").exit_code == 0
+
+
+def test_a_cluster_that_refuses_us_is_not_guessed_at(node, tmp_path):
+    result = build(tmp_path, "--url", node.status().address)
+    assert result.exit_code == 1
+    assert re.search("credentials.*--opensearch", result.stderr, re.DOTALL)
+
+
+def test_a_release_that_maven_lacks_is_named(tmp_path):
+    result = build(tmp_path, "--opensearch", "3.5.99")
+    assert result.exit_code == 1
+    assert "Check that 3.5.99 is a release" in result.stderr
 
 
 def test_the_maven_command_runs_on_the_installed_jdk(installation):
@@ -154,7 +207,12 @@ def test_a_bad_link_is_refused_without_being_quoted(url, secret):
         ("local start --plugin", "hunter2", "32 characters"),
         ("local start --service-url http://127.0.0.1:8250", SECRET, "--plugin"),
         ("local start --plugin --service-url 127.0.0.1", SECRET, "http(s)://"),
-        ("plugin build --out out --opensearch 2.18.0", None, "3.5.0, 2.19.1"),
+        ("plugin build --out out --opensearch 2.18.0", None, "Upgrade to 2.19"),
+        ("plugin build --out out --opensearch 3.5", None, "all three numbers"),
+        ("plugin build --out out --opensearch 3.5.0/../../x", None, "all three numbers"),
+        ("plugin build --out out --opensearch 3.${env.HOME}.0", None, "all three numbers"),
+        ("plugin build --out out --opensearch 3.\u0665.0", None, "all three numbers"),
+        ("plugin build --out out --opensearch=", None, "all three numbers"),
     ],
 )
 def test_misuse_is_refused_before_anything_is_installed(folder, line, secret, remedy):
