@@ -202,8 +202,8 @@ def drop(
     json: Json = False,
 ) -> None:
     """Remove an index with all its documents."""
-    name = target.index
     with target.open() as rag:
+        name = rag.indices.only().name
         if not yes and is_interactive():
             typer.confirm(f"Remove the index {name!r} and all it holds?", abort=True, err=True)
         dropped = rag.drop()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -43,7 +44,7 @@ def search(
     asker, options = who.asker(target), searching.keywords()
     with target.open() as rag:
         hits = rag.search(question, asker, k=k, **options)
-    show(hits, render.hits(hits), json)
+    show(hits, render.hits(hits, replace(_naming(rag), whole_id=True)), json)
 
 
 def ask(
@@ -60,7 +61,7 @@ def ask(
     """Answer with citations from what a user may see, or abstain."""
     asker, options, decoding = who.asker(target), searching.keywords(), answering.decoding()
     options |= {"history": conversation.history(), "second_hop": answering.second_hop}
-    with target.open() as rag, _passages_on_failure(json):
+    with target.open() as rag, _passages_on_failure(rag, json):
         found = rag.retrieve(question, asker, k=k, **options)
         if json:
             show(rag.answer(found, mode=mode, decoding=decoding), "", json)
@@ -78,9 +79,9 @@ def verify(
 ) -> None:
     """Check a claim against what a user may see."""
     asker, options = who.asker(target), searching.keywords()
-    with target.open() as rag, _passages_on_failure(json):
+    with target.open() as rag, _passages_on_failure(rag, json):
         verdict = rag.verify(claim, asker, k=k, **options)
-    show(verdict, render.verdict(verdict), json)
+    show(verdict, render.verdict(verdict, _naming(rag)), json)
 
 
 def write_question(
@@ -97,7 +98,7 @@ def write_question(
     asker, options, decoding = who.asker(target), searching.keywords(), Decoding(beams=beams)
     with target.open() as rag:
         written = rag.question_for(answer, asker, mode=mode, k=k, decoding=decoding, **options)
-    show(written, render.question(written), json)
+    show(written, render.question(written, _naming(rag)), json)
 
 
 def text(doc_id: DocId, who: AskerOptions, target: Target, json: Json = False) -> None:
@@ -116,6 +117,10 @@ def status(who: AskerOptions, target: Target, json: Json = False) -> None:
     show(found, render.status(found), json)
 
 
+def _naming(rag: "Rag") -> render.Naming:
+    return render.Naming(index=len(rag.indices.members) > 1)
+
+
 def _print_as_written(rag: "Rag", found: Retrieved, mode: Mode | None, decoding: Decoding) -> None:
     from rag_opensearch.generation.pending import Pending
 
@@ -132,18 +137,19 @@ def _print_as_written(rag: "Rag", found: Retrieved, mode: Mode | None, decoding:
         answer = pending.answer.result()
     except (RagError, KeyboardInterrupt):
         if parts:  # They stand, so their markers need their sources.
-            result.show(render.unfinished(rewritten, parts), "\n\n")
+            result.show(render.unfinished(rewritten, parts, _naming(rag)), "\n\n")
         raise
-    result.show(render.answer(answer), "\n")
+    result.show(render.answer(answer, _naming(rag)), "\n")
 
 
 @contextmanager
-def _passages_on_failure(as_json: bool) -> Iterator[None]:
+def _passages_on_failure(rag: "Rag", as_json: bool) -> Iterator[None]:
     """Without the generator's endpoint, what was found can still be read."""
     try:
         yield
     except EndpointError as error:
         cause = {"type": "unavailable", "message": str(error)}
         if as_json or error.related:
-            show({"error": cause, "related": error.related}, render.to_read(error.related), as_json)
+            to_read = render.to_read(error.related, _naming(rag))
+            show({"error": cause, "related": error.related}, to_read, as_json)
         raise
