@@ -32,9 +32,12 @@ ARTICLE = {
 @pytest.fixture
 def source(cli):
     name, vector = f"{cli.index}-source", {"type": "knn_vector", "dimension": 2}
+    vector["method"] = {"name": "hnsw", "engine": "lucene"}
     mapping = {"properties": {"embedding": vector, "denied_users": {"type": "keyword"}}}
     with closing(Cluster(cli.url)) as cluster:
-        cluster.client.indices.create(index=name, body={"mappings": mapping})
+        cluster.client.indices.create(
+            index=name, body={"mappings": mapping, "settings": {"knn": True}}
+        )
         helpers.bulk(cluster.client, [{"_source": ARTICLE}] * 2, index=name)
     return name
 
