@@ -98,7 +98,8 @@ class Rag:
     and then to the local node. A model is a name on the Hugging Face Hub, a folder, or your own
     object with a protocol of `rag_opensearch.models`. `models` is a folder that `export` or `train`
     wrote. An `endpoint` generates in place of a local model. `share_with` says who else a
-    generator trained on restricted passages may answer.
+    generator trained on restricted passages may answer. An `Endpoint` as the `encoder` is an
+    embeddings server. The two prefixes replace the encoder's own, and the index remembers them.
     """
 
     def __init__(
@@ -107,8 +108,10 @@ class Rag:
         *,
         url: str | None = None,
         connection: Connection | None = None,
-        encoder: Name | Encoder = None,
+        encoder: Name | Encoder | Endpoint = None,
         query_encoder: Name = None,
+        query_prefix: str | None = None,
+        passage_prefix: str | None = None,
         reranker: Name | Reranker = None,
         generator: Name | Reader | TokenModel = None,
         checker: Name | Checker = None,
@@ -130,6 +133,7 @@ class Rag:
             models,
             endpoint,
             share_with,
+            (query_prefix, passage_prefix),
             encoder=encoder,
             query_encoder=query_encoder,
             reranker=reranker,

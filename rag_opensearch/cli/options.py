@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from rag_opensearch.rag import Rag
 
 _ENDPOINT: Final = "RAG_OPENSEARCH_ENDPOINT"
+_ENCODER_ENDPOINT: Final = "RAG_OPENSEARCH_ENCODER_ENDPOINT"
 _USER_PASSWORD: Final = "RAG_OPENSEARCH_USER_PASSWORD"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -56,6 +57,79 @@ ChangeTenant = Annotated[
 
 def _endpoint_option(name: str, meaning: str, **more: Any) -> Any:
     return Option(envvar=f"{_ENDPOINT}_{name}", help=meaning, **more)
+
+
+def _encoder_option(name: str, meaning: str, **more: Any) -> Any:
+    return Option(envvar=f"{_ENCODER_ENDPOINT}_{name}", help=meaning, **more)
+
+
+def _endpoint(
+    variable: str, url: str | None, model: str | None, local: str | None, **settings: Any
+) -> Endpoint | None:
+    option = variable.replace("RAG_OPENSEARCH_", "--").replace("_", "-").lower()
+    if not (url := url or (None if local else os.environ.get(variable))):
+        if model and not local:
+            raise InputError(f"An endpoint's model is named without its URL. Pass {option}.")
+        return None
+    if not model:
+        raise InputError(f"The endpoint needs a model. Pass {option}-model NAME.")
+    key = os.environ.get(f"{variable}_KEY", "").strip() or None
+    return Endpoint(url, model, api_key=key, **settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _EncoderOptions:
+    """A model that encodes, or an OpenAI-compatible embeddings server in its place."""
+
+    encoder: _Model = None
+    query_encoder: _Model = None
+    query_prefix: Annotated[
+        str | None, Option(metavar="TEXT", help="What the encoder reads before a question.")
+    ] = None
+    passage_prefix: Annotated[
+        str | None, Option(metavar="TEXT", help="And before a passage. The index remembers both.")
+    ] = None
+    encoder_endpoint: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Send questions and passages to this OpenAI-compatible API to encode. "
+            f"Default: {_ENCODER_ENDPOINT}. Its key is read from {_ENCODER_ENDPOINT}_KEY.",
+        ),
+    ] = None
+    encoder_endpoint_model: Annotated[
+        str | None, _encoder_option("MODEL", "That server's model.", metavar="NAME")
+    ] = None
+    encoder_endpoint_dimensions: Annotated[
+        int | None, _encoder_option("DIMENSIONS", "Ask it to shorten its vectors to this.")
+    ] = None
+    encoder_endpoint_timeout: Annotated[
+        float, _encoder_option("TIMEOUT", "Seconds for each request to it.")
+    ] = Endpoint.timeout
+    encoder_endpoint_ca_file: Annotated[
+        Path | None, _encoder_option("CA_FILE", "The CA of its certificate.", metavar="FILE")
+    ] = None
+    encoder_endpoint_concurrency: Annotated[
+        int, _encoder_option("CONCURRENCY", "Requests to it at a time.")
+    ] = Endpoint.concurrency
+
+    def chosen_encoder(self) -> str | Endpoint | None:
+        """`--encoder` wins over the environment's endpoint."""
+        if self.encoder and self.encoder_endpoint:
+            raise InputError(
+                "--encoder-endpoint takes the place of --encoder. Name its model with "
+                "--encoder-endpoint-model."
+            )
+        return self.encoder or _endpoint(
+            _ENCODER_ENDPOINT,
+            self.encoder_endpoint,
+            self.encoder_endpoint_model,
+            None,
+            dimensions=self.encoder_endpoint_dimensions,
+            timeout=self.encoder_endpoint_timeout,
+            ca_file=self.encoder_endpoint_ca_file,
+            concurrency=self.encoder_endpoint_concurrency,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,17 +168,11 @@ class _EndpointOptions:
 
     def chosen_endpoint(self, generator: str | None) -> Endpoint | None:
         """Return the endpoint, if any. `--generator` wins over the environment's."""
-        url = self.endpoint or (None if generator else os.environ.get(_ENDPOINT))
-        if not url:
-            if self.endpoint_model and not generator:
-                raise InputError("An endpoint's model is named without its URL. Pass --endpoint.")
-            return None
-        if not self.endpoint_model:
-            raise InputError("The endpoint needs a model. Pass --endpoint-model NAME.")
-        return Endpoint(
-            url,
+        return _endpoint(
+            _ENDPOINT,
+            self.endpoint,
             self.endpoint_model,
-            api_key=os.environ.get(f"{_ENDPOINT}_KEY", "").strip() or None,
+            generator,
             timeout=self.endpoint_timeout,
             ca_file=self.endpoint_ca_file,
             concurrency=self.endpoint_concurrency,
@@ -114,12 +182,10 @@ class _EndpointOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup(_EndpointOptions):
+class Setup(_EncoderOptions, _EndpointOptions):
     """The cluster and the models."""
 
     url: Url = None
-    encoder: _Model = None
-    query_encoder: _Model = None
     reranker: Annotated[
         str | None, Option(metavar="MODEL", help="A model's name or folder, or `none`.")
     ] = None
@@ -155,8 +221,10 @@ class Setup(_EndpointOptions):
         return Rag(
             index,
             url=self.url,
-            encoder=self.encoder,
+            encoder=self.chosen_encoder(),
             query_encoder=self.query_encoder,
+            query_prefix=self.query_prefix,
+            passage_prefix=self.passage_prefix,
             reranker=self.reranker,
             generator=self.generator,
             checker=self.checker,

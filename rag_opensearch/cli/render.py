@@ -235,6 +235,10 @@ def unseen(found: "Unseen") -> list[str]:
             f"With allow entries other than user:NAME and group:NAME, which grant nothing: "
             f"{count:,} documents."
         )
+    if found.without_vector:
+        lines.append(
+            f"Found only by words, for want of a usable vector: {found.without_vector:,} documents."
+        )
     if found.with_comments:
         lines.append(f"Stored without their HTML comments: {found.with_comments:,} documents.")
     return lines
@@ -252,11 +256,14 @@ def preview(plan: "Preview") -> str:
         + f"\n    {one_line(each.text)}"
         for each in plan.sample
     ]
+    time = f"{_duration(plan.seconds)} on this machine"
+    if any(use.role == "vector" for use in plan.fields):
+        time = "none, as the source's vectors are used"
     expected = [
         ["passages", f"{plan.passages:,}"],
         ["without permissions", f"{plan.without_permissions:,} documents, visible to nobody"],
         ["without usable text", f"{plan.skipped:,} documents"],
-        ["time to encode", f"{_duration(plan.seconds)} on this machine"],
+        ["time to encode", time],
         ["disk", f"{plan.disk_bytes / 1e6:,.1f} MB for each copy"],
         ["vector memory", f"{plan.memory_bytes / 1e6:,.1f} MB for each copy"],
     ]

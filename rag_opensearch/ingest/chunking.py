@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Final, Protocol
 
@@ -49,7 +49,21 @@ class PassageEncoder(Protocol):
     @property
     def identity(self) -> EncoderIdentity: ...
 
+    @property
+    def unit_vectors(self) -> bool: ...
+
     def encode_passages(self, passages: Sequence[tuple[str, str]], /) -> NDArray[np.float32]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceDocument(Document):
+    """With `vectors`, even none, it is cut but not encoded. They are in the text's order."""
+
+    vectors: NDArray[np.float32] | None = field(default=None, compare=False, repr=False)
+
+
+def given_vectors(document: Document) -> NDArray[np.float32] | None:
+    return document.vectors if isinstance(document, SourceDocument) else None
 
 
 @dataclass(frozen=True)
@@ -68,11 +82,14 @@ class Embedder:
         return spans
 
     def vectors(self, passages: Sequence[Passage]) -> NDArray[np.float32]:
+        """A row for each passage. Not-a-number stands for no vector."""
         vectors = np.empty((len(passages), self.encoder.identity.dimension), np.float32)
         rows = []
         for row, passage in enumerate(passages):
             if isinstance(passage.document, EncodedDocument):
                 vectors[row] = passage.document.vector
+            elif (given := given_vectors(passage.document)) is not None:
+                vectors[row] = _share(given, passage)
             else:
                 rows.append(row)
         if rows:
@@ -102,6 +119,22 @@ class Embedder:
 
 
 EmbedderFor = Callable[[Layout], Embedder]
+
+
+def _share(vectors: NDArray[np.float32], passage: Passage) -> NDArray[np.float32] | float:
+    """Give each vector to one passage, so that a long document cannot crowd out the others.
+
+    A document's goes to the first. Those of chunks are taken to be evenly spread over the text.
+    """
+    if len(vectors) < 2:
+        return vectors[0] if len(vectors) and not passage.position else np.nan
+    step = len(passage.document.text) / len(vectors)
+    edges = (passage.start - len(passage.gap or ""), passage.end)
+    if not len(own := vectors[slice(*(round(edge / step) for edge in edges))]):
+        return np.nan
+    mean = own.mean(axis=0)
+    scaled: NDArray[np.float32] = mean * np.linalg.norm(own[0]) / (np.linalg.norm(mean) or 1)
+    return scaled
 
 
 def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans:

@@ -7,7 +7,15 @@ from itertools import islice
 import numpy as np
 
 from rag_opensearch.errors import ClusterError, InputError
-from rag_opensearch.ingest.chunking import MAX_PASSAGES, Embedder, EmbedderFor, Spans, Split, cut
+from rag_opensearch.ingest.chunking import (
+    MAX_PASSAGES,
+    Embedder,
+    EmbedderFor,
+    SourceDocument,
+    Spans,
+    Split,
+    cut,
+)
 from rag_opensearch.store import Cluster, Layout
 from rag_opensearch.store.index_versions import read_versions
 from rag_opensearch.store.passages import (
@@ -78,19 +86,18 @@ def _copy(
     embedder_for: EmbedderFor,
 ) -> Iterator[Passage]:
     """Copy from one index, and yield each passage once it is written."""
-    alike = (
-        origin.encoder.encodes_passages_as(target.encoder) and origin.chunking == target.chunking
-    )
-    documents = read_back(cluster, origin, records, vectors=alike)
+    given, recut = target.uses_source_vectors, origin.chunking != target.chunking
+    alike = (given or origin.encoder.encodes_passages_as(target.encoder)) and not recut
+    documents = read_back(cluster, origin, records, vectors=alike or given)
     embedder = None if alike else embedder_for(target)
-    recut = origin.chunking != target.chunking
-    pairs = (pair for each in documents for pair in _rebuilt(*each, embedder, recut))
+    pairs = (pair for each in documents for pair in _rebuilt(*each, embedder, recut, given))
+    none = [np.nan] * target.encoder.dimension
     while part := list(islice(pairs, MAX_PASSAGES)):
         passages = [passage for passage, _ in part]
         vectors = (
             embedder.vectors(passages)
             if embedder
-            else np.array([kept for _, kept in part], np.float32)
+            else np.array([kept or none for _, kept in part], np.float32)
         )
         for doc_id, error in add_passages(cluster, target, passages, vectors).items():
             raise ClusterError(
@@ -101,10 +108,13 @@ def _copy(
 
 
 def _rebuilt(
-    record: Record, stored: list[Stored], embedder: Embedder | None, recut: bool
+    record: Record, stored: list[Stored], embedder: Embedder | None, recut: bool, given: bool
 ) -> Iterator[tuple[Passage, list[float] | None]]:
     """The document's passages for the new index. Without `embedder`, with the vectors they have."""
     document = join_passages(record, stored)
+    if given and embedder:
+        vectors = np.array([each["vector"] for each in stored if "vector" in each], np.float32)
+        document = SourceDocument(**vars(document), vectors=vectors)
     unknown = {each["start"] for each in stored if each.get("gap") is None}
     if embedder is None:
         spans = [(each["start"], each["end"]) for each in stored]
@@ -113,7 +123,7 @@ def _rebuilt(
     old_cuts = len(stored) > 1 and bool(unknown) and (recut or stored[0].get("old_cuts", False))
     for passage in passages_of(document, record, spans):
         gap = None if passage.start in unknown else passage.gap
-        vector = None if embedder else stored[passage.position]["vector"]
+        vector = None if embedder else stored[passage.position].get("vector")
         yield replace(passage, gap=gap, old_cuts=old_cuts), vector
 
 

@@ -18,8 +18,10 @@ from rag_opensearch.ingest.chunking import (
     Embedder,
     EmbedderFor,
     PassageEncoder,
+    SourceDocument,
     Spans,
     Split,
+    given_vectors,
 )
 from rag_opensearch.ingest.copying import copy_missing, copy_writes
 from rag_opensearch.ingest.files import excludes
@@ -65,7 +67,7 @@ Outcomes = Mapping[str, Outcome | str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class FetchedDocument(Document):
+class FetchedDocument(SourceDocument):
     """A source document. `record` was read before it, so it cannot replace a later version."""
 
     record: Record
@@ -366,6 +368,7 @@ def _plan(
     records |= read_records(cluster, layout, [id_ for id_ in documents if id_ not in records])
     revisions = {doc_id: revision_of(document) for doc_id, document in documents.items()}
     unchanged = [each for id_, each in records.items() if each.revision == revisions[id_]]
+    unchanged = [each for each in unchanged if not _has_new_vectors(documents[each.doc_id])]
     kept = complete_documents(cluster, layout, unchanged, old_cuts=False)
 
     plans: list[_Plan] = []
@@ -394,6 +397,13 @@ def _plan(
     return plans
 
 
+def _has_new_vectors(document: Document) -> bool:
+    """The revision leaves them out, so that a document is served while only they are stale."""
+    return (
+        isinstance(document, FetchedDocument) and document.record.vectors != document.origin.vectors
+    )
+
+
 def _kept_vectors(cluster: Cluster, layout: Layout, plans: Sequence[_Plan]) -> _Vectors:
     """The stored vectors of the documents that have only a new link or date."""
     records = [
@@ -402,6 +412,7 @@ def _kept_vectors(cluster: Cluster, layout: Layout, plans: Sequence[_Plan]) -> _
         if change.old.revision != change.new.revision
         and same_content(change.old.revision, change.new.revision)
         and not isinstance(document, EncodedDocument)
+        and given_vectors(document) is None
     ]
     return {
         (record.doc_id, each["start"], each["end"]): np.array(each["vector"], np.float32)

@@ -143,7 +143,10 @@ class EncodedFiles:
     ) -> EncodedDocument:
         fields = fold_keys(row.fields, ["vector"])
         if not self.vectors:
-            vector = _own_vector(fields.pop("vector", None), identity)
+            missing = (
+                "The row has no `vector` that is a list of numbers. Add it, or name .npy files."
+            )
+            vector = parsed_vector(fields.pop("vector", None), identity, missing)
         elif "vector" in fields:
             raise InputError("The row has a `vector`, and .npy files are named too. Keep one.")
         document = document_from_row(Row(row.source, fields), self.acl)
@@ -183,12 +186,12 @@ def _count_vectors(path: Path, identity: EncoderIdentity) -> int:
     return int(count)
 
 
-def _own_vector(value: object, identity: EncoderIdentity) -> NDArray[np.float64]:
+def parsed_vector(
+    value: object, identity: EncoderIdentity, fault: str = "It is not a list of numbers."
+) -> NDArray[np.float64]:
     # NumPy would also take "1" and true.
     if not isinstance(value, list) or not set(map(type, value)) <= {int, float}:
-        raise InputError(
-            "The row has no `vector` that is a list of numbers. Add it, or name .npy files."
-        )
+        raise InputError(fault)
     if len(value) != identity.dimension:
         raise InputError(_other_dimension(len(value), identity))
     try:

@@ -7,13 +7,14 @@ from typing import Final
 from rag_opensearch.acl import lets_in
 from rag_opensearch.errors import InputError, check_instance
 from rag_opensearch.ingest.chunking import Embedder
+from rag_opensearch.ingest.source_vectors import SourceVectors
 from rag_opensearch.ingest.validation import validated
 from rag_opensearch.operations.index import Index, embedder_of
 from rag_opensearch.operations.sync import Sync, SyncProgress, SyncReport
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, IndexSettings, Slice, SourceFields
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.index_versions import amend_meta, read_versions, upgrade
-from rag_opensearch.store.layout import estimate_cost, read_metas
+from rag_opensearch.store.layout import Layout, estimate_cost, read_metas
 from rag_opensearch.store.reads import refresh
 from rag_opensearch.store.security import (
     TRUST_REMEDY,
@@ -49,7 +50,7 @@ class Preview:
     skipped: int
     passages: int
     seconds: float
-    """The time that this machine takes to encode the passages."""
+    """The time that this machine takes to encode the passages: 0 with the source's vectors."""
     disk_bytes: int
     memory_bytes: int
 
@@ -67,8 +68,11 @@ def attach(
     for use in survey.uses:
         if use.warning:
             index.models.notify(use.warning)
+    checked = _check_vectors(index, index.store.layout(), survey.fields)
     _change_sharing(index.store, survey.fields)
     layout = index.create(survey.fields)
+    if checked:
+        Ledger(index.store.cluster, layout).note_checked_vectors()
     if trust_acl_fields:
         Ledger(index.store.cluster, layout).note_trust()
     return sync.once(allow_unknown=allow_unknown)
@@ -78,6 +82,7 @@ def preview(
     index: Index, fields: SourceFields, allow_unknown: bool, trust_acl_fields: bool
 ) -> Preview:
     survey, layout = _survey(index, fields, allow_unknown, trust_acl_fields), index.store.layout()
+    _check_vectors(index, layout, survey.fields)
     embedder = embedder_of(index.encoder(layout), index.new_chunking(layout))
     documents = [read_document(survey.fields, doc_id, body) for doc_id, body in survey.sample]
     cuts = [_passages(document, embedder) for document in documents]
@@ -87,7 +92,12 @@ def preview(
     text_bytes = sum(len((title + text).encode()) for title, text in passages)
     settings = (index.settings or IndexSettings()).over(DEFAULT_INDEX_SETTINGS)
     dimension = embedder.encoder.identity.dimension
-    cost = estimate_cost(settings, dimension, text_bytes // max(len(passages), 1))
+    each_bytes = text_bytes // max(len(passages), 1)
+    cost, bare = (estimate_cost(settings, size, each_bytes) for size in (dimension, 0))
+    vectors = count
+    if fields.vector:
+        given = (SourceVectors(fields, embedder.encoder).read(body) for _, body in survey.sample)
+        vectors = round(scale * sum(map(min, map(len, given), map(len, cuts))))
     visible = [each.acl for each in documents if each.acl and lets_in(each.acl)]
     unseen = 0 if fields.source_security else len(documents) - len(visible)
     shared = sum(acl.tenant is None for acl in visible)
@@ -102,9 +112,9 @@ def preview(
         without_tenant=round(scale * shared) if fields.tenant else None,
         skipped=round(scale * sum(not cut for cut in cuts)),
         passages=count,
-        seconds=count * _seconds_each(passages, embedder),
-        disk_bytes=count * cost.disk,
-        memory_bytes=count * cost.memory,
+        seconds=0.0 if fields.vector else count * _seconds_each(passages, embedder),
+        disk_bytes=vectors * cost.disk + (count - vectors) * bare.disk,
+        memory_bytes=vectors * cost.memory,
     )
 
 
@@ -134,6 +144,19 @@ def _survey(index: Index, fields: SourceFields, allow_unknown: bool, trusted: bo
     fields = with_date_formats(cluster, fields)
     uses = describe_fields(cluster, fields, [body for _, body in few], allow_unknown=allow_unknown)
     return _Survey([member.index for member in members], total, few, uses, fields)
+
+
+def _check_vectors(index: Index, layout: Layout | None, fields: SourceFields) -> bool:
+    """Refuse another encoder's before anything is created. False if there were none to check."""
+    if fields.vector is None:
+        return False
+    if SourceVectors(fields, index.encoder(layout)).check_source(index.store.cluster):
+        return True
+    index.models.notify(
+        f"No sampled document has a vector in {fields.vector!r}. The encoder is checked against "
+        "the first that is synced."
+    )
+    return False
 
 
 def _was_trusted(store: Store, fields: SourceFields) -> bool:

@@ -20,6 +20,7 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
+from rag_opensearch.ingest.source_vectors import SourceVectors
 from rag_opensearch.models.own import Name
 from rag_opensearch.models.protocols import OWN_ENCODER, SERVED_ENCODER, Encoder
 from rag_opensearch.models.registry import Models
@@ -163,6 +164,8 @@ class Index:
             model = self._preferred_encoder(layout)
         else:
             model = self.models.named_encoder(name, partner, layout.encoder)
+        if layout.source and layout.source.vector and model.identity != layout.encoder:
+            _check_successor(SourceVectors(layout.source, model), self.store, layout)
         folder = self.models.exported_encoder(name)
         return IndexSpec(model.identity, chunking, (settings or own).over(own), folder)
 
@@ -246,6 +249,17 @@ class Index:
 
 def embedder_of(encoder: Encoder, chunking: Chunking) -> Embedder:
     return Embedder(encoder, Chunker(chunking, encoder.tokenizer, encoder.room).split)
+
+
+def _check_successor(vectors: SourceVectors, store: Store, layout: Layout) -> None:
+    """A reindex keeps the source's vectors, so a new encoder must be one that gives the same."""
+    if vectors.encoder.identity.dimension != layout.encoder.dimension:
+        raise InputError(
+            f"Index {layout.name!r} uses its source's vectors, which have "
+            f"{layout.encoder.dimension} dimensions. For this encoder, attach under another name "
+            "and `swap` to it."
+        )
+    vectors.check_source(store.cluster)
 
 
 def chosen_url(url: str | None) -> str | None:

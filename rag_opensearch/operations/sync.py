@@ -13,9 +13,16 @@ from threading import Event
 from typing import Final
 
 from rag_opensearch.acl import lets_in
-from rag_opensearch.errors import ClusterError, ConflictError, InputError, check_instance
+from rag_opensearch.errors import (
+    ClusterError,
+    ConflictError,
+    EndpointError,
+    InputError,
+    check_instance,
+)
 from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.ingest.pipeline import Batch, FetchedDocument, Ingestion, Outcomes
+from rag_opensearch.ingest.source_vectors import SourceVectors, digest_of
 from rag_opensearch.settings import MAX_TIMEOUT, Slice, SourceFields
 from rag_opensearch.store import Cluster, Layout, Store
 from rag_opensearch.store.guard import NO_CONSENT, Consent
@@ -62,6 +69,8 @@ _UNFIT: Final = ("without_text", "refused")
 _PAGE: Final = 4096
 _RECORDS_PAGE: Final = 1000
 _MAX_PASSES: Final = 3
+# Among this many documents that had vectors, this many new ones may mean another encoder.
+_VECTORS_SEEN, _VECTORS_CHANGED = 64, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +82,8 @@ class Unseen:
     refused: int = 0
     hidden: int = 0
     """Stored, but missing from a source that was replaced, or left without their text fields."""
+    without_vector: int = 0
+    """Shown, but found only by their words."""
     with_comments: int = 0
     """Shown, but without their HTML comments."""
     with_unknown_entries: int = 0
@@ -152,7 +163,10 @@ class Sync:
             ingestion = Ingestion(self._store.cluster, layout, self._embedder_for).guarded(
                 self._consent
             )
-            work = _Pass(ingestion, self._part, self._progress, report)
+            vectors = None
+            if layout.uses_source_vectors:
+                vectors = SourceVectors(require_source(layout), self._embedder_for(layout).encoder)
+            work = _Pass(ingestion, vectors, self._part, self._progress, report)
             # A pass that fails may have undone what an earlier one did.
             done, self._done = self._done.get(layout.ledger, set()), {}
             with suppress(*[SourceMovedError] if left else []):
@@ -174,7 +188,7 @@ class Sync:
         while not stop.is_set():
             try:
                 report(self.once())
-            except (ClusterError, ConflictError) as error:
+            except (ClusterError, ConflictError, EndpointError) as error:
                 notify(f"{error} Trying again in {interval:g} s.")
             stop.wait(interval)
 
@@ -237,12 +251,15 @@ class _Applier:
     refilling: bool
     """The source was replaced by a far smaller one, so what it lacks may be yet to come."""
     prune: bool
+    vectors: SourceVectors | None
 
     def apply(self, doc_ids: Sequence[str], progress: Callable[[IngestReport], None]) -> _Applied:
         # The records come first: each write is conditional on them, so a slow sync undoes nothing.
         records = read_records(self.cluster, self.ingestion.layout, doc_ids)
         copies = locate_copies(self.cluster, self.fields, self.members, doc_ids)
         self.verify()
+        if self.vectors:
+            self._check_vectors(self.vectors, copies, records)
         applied = _Applied(duplicates=sum(copy.rivals > 0 for copy in copies.values()))
         gone = [record for id_, record in records.items() if id_ not in copies]
         self._retire(gone, {record.doc_id for record in gone if self._may_return(record)}, applied)
@@ -262,6 +279,24 @@ class _Applier:
         for doc_id in unfit:
             applied.stored.pop(doc_id, None)
         return applied
+
+    def _check_vectors(
+        self, vectors: SourceVectors, copies: Mapping[str, Copy], records: Mapping[str, Record]
+    ) -> None:
+        """Check the first vectors that the source ever has, and any that it replaces in bulk."""
+
+        def fetched(doc_ids: Sequence[str]) -> Iterator[tuple[str, Body]]:
+            found = self._fetch([copies[id_].location for id_ in doc_ids])
+            return ((copy.location.doc_id, body) for copy, body in found)
+
+        ledger = Ledger(self.cluster, self.ingestion.layout)
+        if not ledger.has_checked_vectors():
+            if vectors.check(fetched([*copies])):
+                ledger.note_checked_vectors()
+        elif len(had := [id_ for id_ in copies if records[id_].vectors]) >= _VECTORS_CHANGED:
+            some = fetched(had[:: max(len(had) // _VECTORS_SEEN, 1)])
+            new = ((i, b) for i, b in some if digest_of(vectors.read(b)) != records[i].vectors)
+            vectors.check(new, _VECTORS_CHANGED)
 
     def _may_return(self, record: Record) -> bool:
         present = {member.identity for member in self.members}
@@ -289,19 +324,26 @@ class _Applier:
                 if not any(has_key(body, path) for path in self.fields.text):
                     applied.textless.add(doc_id)
                 continue
+            vectors = self.vectors.read(body) if self.vectors else None
             if not (lets_in(document.acl) or self.fields.source_security):
                 reason = self._why_hidden(body, others, member)
                 applied.remarks[doc_id] = Remark("without_permissions", reason)
             elif unknown := unknown_entries(self.fields, body):
                 reason = f"Its allow entry {unknown[0][:200]!r} grants nothing."
                 applied.remarks[doc_id] = Remark("with_unknown_entries", reason)
+            elif vectors is not None and not len(vectors):
+                applied.remarks[doc_id] = Remark("without_vector", "It has no usable vector.")
             elif has_comments(self.fields, body):
                 applied.remarks[doc_id] = Remark("with_comments", "Its comments are left out.")
             applied.stored[doc_id] = origin = with_digests(copy.origin, self.fields, body, document)
-            yield FetchedDocument(**vars(document), record=records[doc_id], origin=origin)
+            if vectors is not None:
+                origin = replace(origin, vectors=digest_of(vectors))
+            yield FetchedDocument(
+                **vars(document), record=records[doc_id], origin=origin, vectors=vectors
+            )
 
     def _fetch(self, locations: Sequence[Location]) -> Iterator[tuple[Copy, Body]]:
-        return fetch_copies(self.cluster, self.fields, locations, self.verify)
+        return fetch_copies(self.cluster, self.fields, locations, self.verify, vectors=True)
 
     def _retire(self, records: Sequence[Record], doubtful: Set[str], applied: _Applied) -> None:
         """Delete the documents, but only hide the `doubtful`, which keeps their vectors."""
@@ -345,6 +387,7 @@ class _Pass:
     def __init__(
         self,
         ingestion: Ingestion,
+        vectors: SourceVectors | None,
         part: Slice | None,
         progress: SyncProgress | None,
         report: SyncReport,
@@ -353,7 +396,7 @@ class _Pass:
         self._ingestion, layout = ingestion, ingestion.layout
         self._cluster, self._layout, self._part = ingestion.cluster, layout, part
         self._progress: SyncProgress = progress or (lambda _report: None)
-        self._fields = require_source(layout)
+        self._fields, self._vectors = require_source(layout), vectors
         self.ledger = Ledger(self._cluster, layout)
         self._notes = self.ledger.field_notes()
         self._members = self._read_members()
@@ -381,6 +424,7 @@ class _Pass:
             self._verify,
             refilling,
             prune,
+            self._vectors,
         )
         changes = _backlog(self.ledger, shards, done, everything=full)
         mine = (change for change in changes if self._is_mine(change.entry.doc_id))

@@ -12,6 +12,7 @@ from rag_opensearch.errors import InputError, check_choice, check_count, check_t
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
 from rag_opensearch.retrieval.exact import holders_first
+from rag_opensearch.retrieval.long_documents import with_best_passages
 from rag_opensearch.retrieval.merging import among_best, merge_dense, merge_lexical
 from rag_opensearch.retrieval.planted import without_orders
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, Reranking, fuse, log_softmax
@@ -136,7 +137,7 @@ class Retriever:
 
         def search(number: int) -> Found:
             identity = self.encoders[number].identity if self.encoders else None
-            return self.stores[number].search(
+            found = (store := self.stores[number]).search(
                 request.asker,
                 encoder=identity,
                 vector=vectors[identity] if identity else None,
@@ -144,6 +145,8 @@ class Retriever:
                 k=depth,
                 filter=request.filter,
             )
+            whole = store.known().uses_source_vectors
+            return with_best_passages(store, request, found) if whole else found
 
         with stage(timings, "search"):
             if (count := len(self.stores)) == 1:

@@ -29,6 +29,8 @@ _COMPRESSION: Final = {
     "faiss": {"compression_level": "2x"},
 }
 _LUCENE_RESCORES_FROM: Final = (3, 1)
+# Of a vector's signs: a cosine of 0.89. Quantising a model flips fewer, and another model more.
+_MOST_FLIPPED: Final = 0.15
 _LOCAL_NODE_OPTION: Final = "-Dlocal.node.folder="
 
 # Fitted to `python -m benchmarks sizing`.
@@ -72,6 +74,11 @@ class Layout:
     @property
     def takes_holds(self) -> bool:
         return "hold" not in self.unmapped
+
+    @property
+    def uses_source_vectors(self) -> bool:
+        """No passage is encoded, and some have no vector."""
+        return bool(self.source and self.source.vector)
 
     @property
     def owner(self) -> str:
@@ -120,6 +127,13 @@ class Layout:
                 f"Index {self.name!r} was built with the encoder {_describe(self.encoder)}, not "
                 f"{_describe(encoder)}. Use the first, or change it with `reindex`."
             )
+        if (now := encoder.signs) and (then := self.encoder.signs):
+            flipped = (int(now, 16) ^ int(then, 16)).bit_count()
+            if flipped > _MOST_FLIPPED * 4 * len(then):
+                raise IncompatibleIndexError(
+                    f"The embeddings server's {encoder.name!r} is not the model that built index "
+                    f"{self.name!r}. Serve that again, or give this one another name and `reindex`."
+                )
 
     def check_chunking(self, chunking: Chunking) -> None:
         if chunking != self.chunking:
@@ -356,9 +370,10 @@ def configure_vectors(cluster: Cluster, body: dict[str, Any], settings: IndexSet
 
 
 def _describe(encoder: EncoderIdentity) -> str:
-    return (
-        f"{encoder.name!r} ({encoder.dimension} dimensions, fingerprint {encoder.fingerprint[:16]})"
-    )
+    prefixes = {"query": encoder.query_prefix, "passage": encoder.passage_prefix}
+    parts = [f"{encoder.dimension} dimensions", f"fingerprint {encoder.fingerprint[:16]}"]
+    parts += [f"{kind} prefix {text!r}" for kind, text in prefixes.items() if text is not None]
+    return f"{encoder.name!r} ({', '.join(parts)})"
 
 
 def _foreign_index(name: str) -> IncompatibleIndexError:

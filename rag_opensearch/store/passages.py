@@ -184,9 +184,11 @@ def _create(layout: Layout, passage: Passage, vector: NDArray[np.float32]) -> by
         | {key: value for key, value in stated.items() if value}
         | (_placed(passage) if document.places else {})
     )
+    header = {"_id": f"{record.write}-{passage.position}"}
+    if np.isnan(vector[0]):  # It is found by its words alone.
+        return bulk.operation("create", header, source)
     # Nine digits restore a float32 exactly; `json` would print seventeen.
     numbers = ",".join(["%.9g"] * len(vector)) % tuple(vector.tolist())
-    header = {"_id": f"{record.write}-{passage.position}"}
     return bulk.operation("create", header, f'{source[:-1]},"vector":[{numbers}]}}')
 
 

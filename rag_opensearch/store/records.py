@@ -63,6 +63,8 @@ class Origin:
     """Of each field's values, where the source's security rules decide."""
     starts: Mapping[str, int] = field(default_factory=dict, compare=False)
     """There too, the offset of each text field."""
+    vectors: str = field(default="", compare=False)
+    """A hash of the source's own vectors, if they are used."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class Record:
     def stamp(self) -> str:
         """The value that a passage carries when it agrees with this record."""
         return f"{self.write}:{self.acl_version}"
+
+    @property
+    def vectors(self) -> str:
+        return self.origin.vectors if self.origin else ""
 
     def holds(self, revision: str | None, acl: Acl | None) -> bool:
         return not self.deleted and (self.revision, self.acl) == (revision, acl)
@@ -301,7 +307,9 @@ def _source(record: Record) -> dict[str, Any]:
     if record.hidden_tenant:
         source["acl"] = {"tenant": record.hidden_tenant}  # An ACL in part lets nobody in.
     if record.origin:
-        source["origin"] = {k: v for k, v in vars(record.origin).items() if v != {}}
+        source["origin"] = {
+            k: v for k, v in vars(record.origin).items() if v not in ({}, "") or k == "routing"
+        }
     if record.hold == DELETE:
         source["hold"] = DELETE
     if not (filing := record.filing):

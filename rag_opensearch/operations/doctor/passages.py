@@ -15,6 +15,7 @@ import numpy as np
 from rag_opensearch.acl import Acl, Principal, StoredAcl
 from rag_opensearch.errors import IncompatibleIndexError, InputError, ModelError
 from rag_opensearch.ingest.copying import copy_missing
+from rag_opensearch.ingest.source_vectors import SourceVectors
 from rag_opensearch.models.onnx.runtime import MAX_DRIFT
 from rag_opensearch.operations.doctor.findings import (
     REBUILD,
@@ -24,6 +25,7 @@ from rag_opensearch.operations.doctor.findings import (
     in_bytes,
     repaired,
 )
+from rag_opensearch.settings import SourceFields
 from rag_opensearch.store import Layout
 from rag_opensearch.store.diagnostics import compare_searches, read_settings, read_size, take_census
 from rag_opensearch.store.guard import MOST_NAMED, listed
@@ -31,6 +33,7 @@ from rag_opensearch.store.passages import complete_documents
 from rag_opensearch.store.reads import read_checkpoints
 from rag_opensearch.store.records import Record, RecordFeed, read_records, swap_records
 from rag_opensearch.store.repair import Fault, Pair, repair, reread_passages, scan_passages
+from rag_opensearch.store.source.ledger import Ledger
 from rag_opensearch.store.writer import reconcile
 
 PAGE: Final = 1000
@@ -175,6 +178,9 @@ def encoder(run: Run) -> Iterator[Finding]:
 
 
 def vectors(run: Run) -> Iterator[Finding]:
+    if run.layout.source and run.layout.source.vector:
+        yield from _source_vectors(run, run.layout.source)
+        return
     if lost := take_census(run.cluster, run.layout).without_vector:
         found = f"The vector is missing from {counted(lost, 'passage')}."
         yield Finding("vectors", "error", found, REBUILD)
@@ -226,6 +232,25 @@ def recall(run: Run) -> Iterator[Finding]:
     else:
         remedy = "`reindex` with more shards, or without quantisation, builds better graphs."
         yield Finding("recall", "warning", text, remedy)
+
+
+def _source_vectors(run: Run, fields: SourceFields) -> Iterator[Finding]:
+    encoder = run.embedder_for(run.layout).encoder
+    try:
+        compared = SourceVectors(fields, encoder).check_source(run.cluster)
+    except InputError as error:
+        yield Finding(
+            "vectors", "error", "The source's vectors do not fit the encoder.", str(error)
+        )
+        return
+    if not compared:
+        yield Finding("vectors", "not_checked", "The source has no vector to sample.")
+    elif lacking := Ledger(run.cluster, run.layout).summary().notes.get("without_vector"):
+        found = f"Only words find {counted(lacking, 'document')}, for want of a usable vector."
+        yield Finding("vectors", "warning", found, f"Fill {fields.vector!r} there, and run `sync`.")
+    else:
+        found = f"The encoder agrees with a sample of {compared} of the source's vectors."
+        yield Finding("vectors", "ok", found)
 
 
 def _report_and_fix(

@@ -6,6 +6,7 @@ and within one index under several routing values.
 
 import hashlib
 import json
+import marshal
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,6 @@ from opensearchpy import exceptions
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import ClusterError, ConflictError, InputError
 from rag_opensearch.settings import SourceFields
-from rag_opensearch.store import bulk
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import META_KEY, meta_of
 from rag_opensearch.store.permissions import Query
@@ -197,25 +197,32 @@ def fetch_copies(
     fields: SourceFields,
     locations: Sequence[Location],
     verify: Callable[[], None] = lambda: None,
+    vectors: bool = False,
 ) -> Iterator[tuple[Copy, Body]]:
     """Yield copies with their fields, in requests that suit their size. `verify` follows each."""
     start, count = 0, _FIRST_FETCH
     while part := locations[start : start + count]:
-        found = _get(cluster, fields, part, fields.paths)
+        found = _get(cluster, fields, part, fields.all_paths if vectors else fields.paths)
         verify()
         yield from found
-        size = sum(len(bulk.compact(body)) for _, body in found) + 1
+        size = (
+            sum(len(marshal.dumps(dict(body))) for _, body in found) + 1
+        )  # JSON is slow on floats.
         start += count
         count = max(1, min(4 * count, _MAX_FETCH, _FETCH_BYTES * len(part) // size))
 
 
 def sample_source(
-    cluster: Cluster, fields: SourceFields, size: int
+    cluster: Cluster, fields: SourceFields, size: int, having: str | None = None
 ) -> tuple[int, list[tuple[str, Body]]]:
-    """Return how many documents the source shows, and a repeatable random sample."""
+    """Return how many documents the source shows, and a repeatable random sample.
+
+    Those that are indexed as `having` a field come first.
+    """
+    first = [{"exists": {"field": having}}] if having else []
     body = {
-        "query": SHUFFLED,
-        "_source": fields.paths,
+        "query": {"bool": {"must": SHUFFLED, "should": first}},
+        "_source": fields.all_paths,
         "size": min(size, *(member.window for member in read_members(cluster, fields))),
         "track_total_hits": True,
     }
@@ -272,6 +279,11 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
                 f"Index {index!r} leaves {path!r} out of `_source`, so it cannot be read. "
                 "Attach a field that is stored."
             )
+    if fields.vector and not _is_stored(fields.vector, mapping.get("_source", {})):
+        raise ClusterError(
+            f"Index {index!r} leaves {fields.vector!r} out of `_source`, so it cannot be read. "
+            "Attach without --vector-field, to have the passages encoded."
+        )
     alias = body.get("aliases", {}).get(fields.source, {})
     shown = [alias.get("filter"), alias.get("search_routing")]
     identity = json.dumps([settings["uuid"], settings.get("history"), shown], sort_keys=True)

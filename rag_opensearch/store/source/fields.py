@@ -64,7 +64,7 @@ def read_acl(
 
 def values_at(body: Body, path: str) -> Iterator[Any]:
     """Yield what OpenSearch would index under `path`: arrays flattened, and no nulls."""
-    return _flat(list(_matches(body, path)))
+    return _flat(list(matches(body, path)))
 
 
 def levels(path: str) -> list[str]:
@@ -73,7 +73,7 @@ def levels(path: str) -> list[str]:
 
 
 def has_key(body: Body, path: str) -> bool:
-    return bool(list(_matches(body, path)))
+    return bool(list(matches(body, path)))
 
 
 def has_comments(fields: SourceFields, body: Body) -> bool:
@@ -112,7 +112,7 @@ def _own_acl(fields: SourceFields, body: Body, unsure: Collection[str]) -> Acl:
         return [kind + name for kind, paths in kinds for name in _names(body, paths) if name]
 
     for path in sorted(unsure):
-        if all(value is None for value in _matches(body, path)):
+        if all(value is None for value in matches(body, path)):
             raise InputError(
                 f"Its index lacks {path!r}, which another has. If that was renamed, attach again "
                 "with both names. If not, run `sync --allow-unknown` once."
@@ -134,7 +134,7 @@ def _own_acl(fields: SourceFields, body: Body, unsure: Collection[str]) -> Acl:
     )
 
 
-def _matches(value: Any, path: str) -> Iterator[Any]:
+def matches(value: Any, path: str) -> Iterator[Any]:
     """`a.b` is a key `b` inside `a`, a key `a.b`, or both at once."""
     for each in _flat(value):
         if not isinstance(each, Mapping):
@@ -143,7 +143,7 @@ def _matches(value: Any, path: str) -> Iterator[Any]:
             if key == path:
                 yield child
             elif path.startswith(f"{key}."):
-                yield from _matches(child, path[len(key) + 1 :])
+                yield from matches(child, path[len(key) + 1 :])
 
 
 def _flat(value: Any) -> Iterator[Any]:
@@ -177,7 +177,7 @@ def _metadata(body: Body, paths: Iterable[str]) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
     for path in paths:
         inside_another = any(path.startswith(f"{other}.") for other in paths)
-        if not inside_another and (found := list(_matches(body, path))):
+        if not inside_another and (found := list(matches(body, path))):
             *parents, key = path.split(".")
             level = metadata
             for parent in parents:

@@ -29,9 +29,15 @@ _STATE: Final = "state"
 _FIELDS: Final = "fields"
 _TRUST: Final = "trust"
 _REFILL: Final = "refill"
+_VECTORS: Final = "vectors"
 
 Note = Literal[
-    "without_permissions", "without_text", "refused", "with_comments", "with_unknown_entries"
+    "without_permissions",
+    "without_text",
+    "refused",
+    "with_comments",
+    "with_unknown_entries",
+    "without_vector",
 ]
 IndexField = tuple[str, str]
 """An index's identity, and the path of a deny or tenant field."""
@@ -157,6 +163,12 @@ class Ledger:
     def note_trust(self) -> None:
         self._write(_TRUST, {"acl_fields": True})
 
+    def has_checked_vectors(self) -> bool:
+        return bool(self._read(_VECTORS))
+
+    def note_checked_vectors(self) -> None:
+        self._write(_VECTORS, {"checked": True})
+
     def is_refilling(self) -> bool:
         return bool(self._read(_REFILL).get("under_way"))
 
@@ -180,7 +192,8 @@ class Ledger:
         body = {"size": 1, "post_filter": {"term": {"kind": _STATE}}, "aggs": aggs}
         reply = search_stored(self.cluster, self.alias, body)
         notes = reply["aggregations"]["notes"]["buckets"]
-        unseen = (note for note in notes if not note["key"].startswith("with_"))
+        shown = ("with_", "without_vector")
+        unseen = (note for note in notes if not note["key"].startswith(shown))
         examples = (hit["_source"] for note in unseen for hit in note["first"]["hits"]["hits"])
         states = (hit["_source"]["detail"]["synced_at"] for hit in reply["hits"]["hits"])
         return Summary(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.links import read_date, web_link
@@ -15,6 +15,8 @@ from rag_opensearch.store.source.documents import SAMPLE, Member, sample_source
 from rag_opensearch.store.source.fields import Body, has_key, levels, values_at
 from rag_opensearch.store.source.ledger import FieldNotes, IndexField
 from rag_opensearch.store.source.text import NOT_TEXT
+
+_NOT_DENSE: Final = {"binary", "rank_features", "sparse_vector"}
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _doubts(
 ) -> set[IndexField]:
     """Find indices that lack a field which another has, and have a new one or would hide it."""
     known = {each: dict(mapped_fields(mappings.get(each.index, {}))) for each in members}
-    named = {level for path in fields.paths for level in levels(path)}
+    named = {level for path in fields.all_paths for level in levels(path)}
     doubts = set()
     for path in fields.hiding_paths:
         having = [m for m in members if path in known[m] or (m.identity, path) in vouched]
@@ -224,6 +226,11 @@ def _check_readable(role: str, path: str, known: Mapping[str, Mapping[str, Any]]
         raise InputError(
             f"{path!r} can take its value from the mapping, and would read as empty here. "
             "Attach a field whose value is in each document."
+        )
+    if role == "vector" and {entry.get("type"), entry.get("data_type", "").lower()} & _NOT_DENSE:
+        raise InputError(
+            f"{path!r} holds binary or sparse vectors, and an encoder gives dense ones. Name a "
+            "field of floats or bytes, or leave out --vector-field to have the passages encoded."
         )
     if role != "metadata" and "properties" in entry:
         inner = f"{path}.{next(iter(entry['properties']))}"
