@@ -6,7 +6,8 @@ import re
 import pytest
 
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.fields import read_field, read_text
+from rag_opensearch.formats.fields import read_field
+from rag_opensearch.formats.markup import read_text
 from rag_opensearch.text import sentence_spans
 
 TABLE = "<table><tr><th>Plan<th>Price<tr><td>Basic<td>49<tr><td>Plan<td>49</table>"
@@ -95,6 +96,12 @@ def test_html_that_would_take_too_long_is_refused_or_left_out(value):
     with pytest.raises(InputError, match="Its HTML has"):
         read_field("body", [value], strict=True)
     assert [each.text for each in read_field("body", [value, "Kept."], strict=False)] == ["Kept."]
+
+
+def test_deep_or_sloppy_html_of_the_usual_kind_is_read():
+    assert read_text(f"{'<div>' * 3000}Shown{'</div>' * 3000}").text == "Shown"
+    sloppy = "".join(f"<p><font size=2><a name=n{n}><b><i>Line {n}.</b></i>" for n in range(500))
+    assert read_text(sloppy).text.count("Line") == 500
 
 
 def test_a_long_selector_takes_no_exponential_time():

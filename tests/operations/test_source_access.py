@@ -6,7 +6,7 @@ import pytest
 
 from rag_opensearch import UNRESTRICTED, Principal
 from rag_opensearch.errors import InputError, NotFoundError
-from rag_opensearch.formats.fields import Shown
+from rag_opensearch.formats.markup import Shown
 from rag_opensearch.operations.attach import _change_sharing
 from rag_opensearch.operations.doctor import examine
 from rag_opensearch.store.source.documents import shard_routings

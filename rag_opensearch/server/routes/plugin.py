@@ -9,7 +9,8 @@ from typing import Annotated, Any, Final, Self
 
 from pydantic import Field, model_validator
 
-from rag_opensearch.formats.fields import Figures, Shown, read_field, read_title, spoken
+from rag_opensearch.formats.fields import Figures, read_field, read_title, spoken
+from rag_opensearch.formats.markup import Shown
 from rag_opensearch.generation.confidence import NOTHING_RELEVANT, UNSUPPORTED
 from rag_opensearch.server import guard
 from rag_opensearch.server.guard import TheCaller, TheService

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from rag_opensearch.acl import Acl
 from rag_opensearch.errors import InputError
-from rag_opensearch.formats.fields import has_comment
+from rag_opensearch.formats.markup import has_comment
 from rag_opensearch.links import clear_date, web_link
 from rag_opensearch.settings import SourceFields
 from rag_opensearch.store.permissions import NOBODY
