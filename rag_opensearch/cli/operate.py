@@ -199,7 +199,7 @@ def reindex(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Change the encoder, the chunks or the shards while serving. Run it again to resume."""
+    """Change the encoder, chunks, language or shards while serving. Run it again to resume."""
     from rag_opensearch.evaluation import read_questions
 
     builds = building != BuildOptions() or questions is not None or no_swap or force

@@ -281,6 +281,9 @@ class BuildOptions(SliceOptions):
     replicas: Annotated[int | None, Option(help="Its replicas. Default: one if it fits.")] = None
     engine: Annotated[Engine | None, Option(help="Its k-NN engine.")] = None
     quantisation: Annotated[Quantisation | None, Option(help="How it compresses vectors.")] = None
+    language: Annotated[
+        str | None, Option(help="Its language, for stems and stop words: de, German, or none.")
+    ] = None
 
     def chunking(self) -> Chunking | None:
         if self.chunks is None and self.chunk_size is None:
@@ -294,6 +297,7 @@ class BuildOptions(SliceOptions):
             replicas=self.replicas,
             engine=self.engine,
             quantisation=self.quantisation,
+            language=self.language,
         )
 
 

@@ -188,6 +188,7 @@ def status(found: "IndexStatus") -> str:
         ["passages", f"{found.passages:,}"],
         ["encoder", f"{found.encoder.name} ({found.encoder.dimension} dimensions)"],
         ["chunks", f"{found.chunking.unit}, size {found.chunking.size}"],
+        ["language", settings.language or "english, with accents unfolded until `reindex`"],
         ["shards", str(settings.shards)],
         ["vectors", f"{settings.engine}, quantisation {settings.quantisation}"],
     ]
@@ -287,6 +288,7 @@ def copied(done: "Copied") -> str:
 
 def reindexed(name: str, report: "ReindexReport") -> str:
     lines, built = [copied(report.copied)], _build_settings(report.encoder, report.chunking)
+    built += f", language {report.settings.language}" if report.settings.language else ""
     if count := report.copied.old_cuts:
         lines.append(f"{count:,} were stored without their white space, and kept their old cuts.")
     if count := report.copied.missing:

@@ -20,7 +20,13 @@ from rag_opensearch.errors import (
 from rag_opensearch.ingest.chunking import EmbedderFor
 from rag_opensearch.ingest.copying import Copied, copy_missing
 from rag_opensearch.models.protocols import Encoder
-from rag_opensearch.settings import MAX_QUESTION_LENGTH, Chunking, IndexSettings, Slice
+from rag_opensearch.settings import (
+    DEFAULT_INDEX_SETTINGS,
+    MAX_QUESTION_LENGTH,
+    Chunking,
+    IndexSettings,
+    Slice,
+)
 from rag_opensearch.store import Cluster, Layout, Store, index_versions
 from rag_opensearch.store.guard import NO_CONSENT, Consent, RefusedError
 from rag_opensearch.store.index_versions import SwapCheck
@@ -112,7 +118,8 @@ def reindex(
     """Build `spec` and swap to it. A rerun continues a killed run, even one that had swapped."""
     check_instance(part, Slice, "part")
     old = store.require()
-    settings = spec.settings.over(old.settings)
+    # An index of release 0.1.0 names no language, and so gets today's analysis.
+    settings = spec.settings.over(old.settings).over(DEFAULT_INDEX_SETTINGS)
     if (spec.encoder, spec.chunking, settings) == (old.encoder, old.chunking, old.settings):
         return _finish(store, _CatchUp(store, old, embedder_for, progress=progress))
     folder = spec.encoder_folder or (old.encoder_folder if spec.encoder == old.encoder else None)

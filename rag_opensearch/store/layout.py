@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -13,6 +13,7 @@ from opensearchpy import exceptions
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import ClusterError, IncompatibleIndexError, InputError, NotFoundError
 from rag_opensearch.settings import DEFAULT_INDEX_SETTINGS, Chunking, IndexSettings, SourceFields
+from rag_opensearch.store.analysis import configure_analysis
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.migration import FORMAT, READABLE_FORMATS, migrate_meta, unmapped_fields
 from rag_opensearch.types import EncoderIdentity
@@ -184,13 +185,14 @@ def parse_layout(name: str, index: str, mapping: Mapping[str, Any]) -> Layout:
         )
     try:
         meta = migrate_meta(stored)
+        settings = IndexSettings(**meta.get("settings", {}))
         return Layout(
             name,
             index,
             meta["records"],
             EncoderIdentity(**meta["encoder"]),
             Chunking(**meta["chunking"]),
-            IndexSettings(**meta.get("settings", {})).over(DEFAULT_INDEX_SETTINGS),
+            replace(settings.over(DEFAULT_INDEX_SETTINGS), language=settings.language),
             None if meta["source"] is None else SourceFields(**meta["source"]),
             meta.get("replaces"),
             meta.get("takeover_until", 0.0),
@@ -236,6 +238,7 @@ def create_passages(cluster: Cluster, layout: Layout, aliases: Mapping[str, Any]
     body["mappings"]["_meta"] = {META_KEY: layout.meta}
     body["mappings"]["properties"]["vector"]["dimension"] = layout.encoder.dimension
     configure_vectors(cluster, body, layout.settings)
+    configure_analysis(body, layout.settings.language)
     with cluster.translating(f"create index {layout.name!r}"):
         try:
             _create(cluster, layout.index, body, layout.settings)

@@ -7,6 +7,7 @@ import pytest
 from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document
 from rag_opensearch.calibration import DEFAULT_CALIBRATION
 from rag_opensearch.errors import NotFoundError
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.store.layout import meta_of
 from rag_opensearch.store.migration import FORMAT
 from tests.released.support import READERS, assert_holds, calibrated, served, source_fields
@@ -94,6 +95,30 @@ def test_a_reindexed_index_serves_and_rolls_back_with_the_later_changes(release)
         assert_serves(rag, release.expected("rolled back"))
         assert {"late", "t1"} <= ids(rag, "legal")
         assert "t1" not in ids(rag, "staff")
+
+
+def test_a_reindex_brings_the_new_analysis_and_encodes_no_passage(ingested, monkeypatch):
+    def found(question):
+        return [hit.doc_id for hit in rag.search(question, UNRESTRICTED, retrieval="bm25")]
+
+    def advice():
+        return " ".join(f.remedy or "" for f in rag.doctor().findings if f.check == "settings")
+
+    with ingested.open() as rag:
+        rag.ingest([Document("city", "Zürich オフィス 휴가를 준다", acl=Acl(public=True))])
+        assert found("Zürich") == found("オフィス") == found("휴가를") == ["city"]
+        assert (found("Zurich"), rag.status(UNRESTRICTED).settings.language) == ([], None)
+        assert "Run `reindex`" in advice()
+        before = served(rag)
+        with monkeypatch.context() as patch:
+            patch.delattr(OnnxEncoder, "encode_passages")
+            assert rag.reindex().swapped
+        assert found("Zurich") == found("휴가는") == ["city"]
+        assert (advice(), rag.status(UNRESTRICTED).settings.language) == ("", "english")
+        assert_serves(rag, {reader: {"documents": s["documents"]} for reader, s in before.items()})
+        assert not rag.reindex().swapped
+        rag.rollback()
+        assert found("Zurich") == []
 
 
 def test_an_attached_index_has_nothing_to_sync_and_follows_revocations(release):

@@ -18,6 +18,7 @@ from rag_opensearch.operations.doctor.findings import (
 )
 from rag_opensearch.settings import SourceFields
 from rag_opensearch.store import Layout
+from rag_opensearch.store.analysis import configure_analysis
 from rag_opensearch.store.diagnostics import (
     probe_getting,
     read_blocks,
@@ -123,8 +124,12 @@ def settings(run: Run) -> Iterator[Finding]:
     problems = [
         Finding("settings", level, f"In {index}, {found}.", remedy)
         for kind, index in run.serving.items()
-        for level, found, remedy in _settings(kind, read_settings(run.cluster, index))
+        for level, found, remedy in _settings(kind, read_settings(run.cluster, index), run.layout)
     ]
+    if run.layout.settings.language is None:
+        found = "Search by words does not fold accents or Unicode forms, as in release 0.1.0."
+        remedy = "Run `reindex`, with --language if it is not English. No passage is encoded again."
+        problems.append(Finding("settings", "warning", found, remedy))
     yield from problems or [Finding("settings", "ok", "No setting is in the way.")]
 
 
@@ -223,8 +228,15 @@ def _write_alias(run: Run, alias: str) -> Iterator[Finding]:
         yield repaired(finding) if read_metas(run.cluster, alias) else finding
 
 
+def _wanted(kind: str, layout: Layout) -> dict[str, Any]:
+    body = definition(kind)
+    if kind == "passages":
+        configure_analysis(body, layout.settings.language)
+    return body
+
+
 def _mapping(kind: str, mapping: Mapping[str, Any], layout: Layout) -> Iterator[Problem]:
-    has, wanted = _fields(mapping), _fields(definition(kind)["mappings"])
+    has, wanted = _fields(mapping), _fields(_wanted(kind, layout)["mappings"])
     absent = wanted.keys() - has.keys()
     if lacking := sorted(path for path in absent if path.split(".")[0] not in layout.unmapped):
         yield "error", f"the mapping lacks {listed(lacking)}", REBUILD
@@ -274,13 +286,13 @@ def _vector(has: Mapping[str, Any], usual: Mapping[str, Any], layout: Layout) ->
         yield "warning", "the vectors are not quantised as `_meta` says", REBUILD
 
 
-def _settings(kind: str, has: Mapping[str, Any]) -> Iterator[Problem]:
-    wanted = definition(kind)["settings"]
+def _settings(kind: str, has: Mapping[str, Any], layout: Layout) -> Iterator[Problem]:
+    wanted = _wanted(kind, layout)["settings"]
     if wanted.get("index.knn") and has.get("index.knn") != "true":
         yield "error", "`index.knn` is off", REBUILD
     analysis = _flat(wanted.get("analysis", {}), "index.analysis")
     if changed := [key for key, value in analysis.items() if has.get(key) != value]:
-        yield "error", f"the analysis of questions differs at {listed(changed)}", REBUILD
+        yield "error", f"the analysis of words differs at {listed(changed)}", REBUILD
     for key in _DERIVED_SOURCE:
         if has.get(key) == "true" and kind == "passages":
             yield "error", f"`{key}` is on, so a change of ACL may damage a passage", REBUILD

@@ -21,18 +21,18 @@ def test_changed_mappings_and_settings_are_each_named(blank):
             mapping["properties"]["stranger"] = {"type": "long"}
             del mapping["properties"]["metadata_terms"]
             mapping["properties"]["vector"]["method"]["space_type"] = "l2"
-            settings["analysis"]["filter"]["first_terms"]["max_token_count"] = 1
             settings["index.knn.derived_source.enabled"] = True
             settings["index.replication.type"] = "SEGMENT"
             settings["index.max_result_window"] = 1500
 
-    report = blank.create_altered(spoil).doctor()
+    amend_meta(blank.cluster, blank.create_altered(spoil).layout, settings={"language": "dutch"})
+    report = blank.doctor()
     mappings, settings = report.text("mappings"), report.text("settings")
     for index in (blank.layout.index, blank.records):
         assert f"error: In {index}, `acl.allow` is mapped as" in mappings
     for words in ("lacks metadata_terms", "space is l2", "not ours: stranger", "can grow"):
         assert words in mappings
-    for words in ("derived_source", "segment replication", "max_token_count", "translog", "1500"):
+    for words in ("derived_source", "segment replication", "stems.language", "translog", "1500"):
         assert words in settings
     assert not report.healthy
 
