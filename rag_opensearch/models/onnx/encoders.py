@@ -91,6 +91,9 @@ class OnnxReranker:
         ]
         return np.array(self.model.run("score", pairs), np.float32)
 
+    def reads(self, text: str) -> bool:
+        return self.tokenizer.reads(text)
+
     def is_word(self, word: str) -> bool:
         return len(self.tokenizer.raw.encode(word, add_special_tokens=False)) == 1
 
@@ -116,6 +119,9 @@ class OnnxChecker:
         odds = np.exp(logits - logits.max(axis=1, keepdims=True))
         probabilities: NDArray[np.float64] = odds / odds.sum(axis=1, keepdims=True)
         return probabilities
+
+    def reads(self, text: str) -> bool:
+        return self.tokenizer.reads(text)
 
     def fits(self, claim: str, passage: tuple[str, str]) -> bool:
         return len(self.tokenizer.pieces(self._premise(*passage))) <= self._room(claim)

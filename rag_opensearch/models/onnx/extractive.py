@@ -39,6 +39,9 @@ class ExtractiveReader(Reader):
         inputs = [self._input(prompt) for prompt in prompts]
         return list(map(_reading, prompts, inputs, self._model.run(_GRAPH, inputs)))
 
+    def reads(self, text: str) -> bool:
+        return self._tokenizer.reads(text)
+
     def _input(self, prompt: Prompt) -> Encoding:
         limit = self.manifest.max_input_tokens
         return self._tokenizer.framed(limit, prompt.question, _context(prompt)[0])

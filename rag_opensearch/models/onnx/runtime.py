@@ -7,9 +7,11 @@ import hashlib
 import json
 import platform
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,6 +22,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from rag_opensearch.errors import InputError, ModelError, check_choice, check_count
+from rag_opensearch.languages import LATIN, main_script, script_of
 from rag_opensearch.models.manifest import (
     MANIFEST,
     ChatManifest,
@@ -33,6 +36,8 @@ from rag_opensearch.settings import Device, Precision, cache_folder
 from rag_opensearch.types import UNKNOWN_TEXT, Notify
 
 PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+# English BERT has 674 tokens of Han and kana, and no more than 90 of any other such script.
+_LEAST_TOKENS: Final = 1000
 _CUDA_REMEDY = (
     "Replace the onnxruntime package with onnxruntime-gpu and check the NVIDIA driver, "
     "or use the device cpu."
@@ -124,6 +129,16 @@ class TextTokenizer:
         self.raw.encode_special_tokens = True
         added = self.raw.get_added_tokens_decoder()
         self.special = {id_: token.content for id_, token in added.items() if token.special}
+
+    def reads(self, text: str) -> bool:
+        """Whether the vocabulary was made for the text's script. Any other has a few letters."""
+        return (script := main_script(text)) == LATIN or self._scripts[script] >= _LEAST_TOKENS
+
+    @cached_property
+    def _scripts(self) -> Counter[str]:
+        tokens = self.raw.decode_batch([[id_] for id_ in range(self.raw.get_vocab_size())])
+        firsts = (next(filter(str.isalpha, token), "a") for token in tokens)
+        return Counter(map(script_of, firsts))
 
     def pieces(self, text: str, limit: int | None = None) -> Encoding:
         """The first `limit` tokens of the text, with no control tokens around them."""

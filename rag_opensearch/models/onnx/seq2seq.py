@@ -63,6 +63,9 @@ class Seq2SeqModel(OnnxGenerator):
         parts = [self.prompt(prompt.question, [*lead, each], prompt.task) for each in rest]
         return tuple(token for part in parts for token in (_SEAM, *part))[1:]
 
+    def reads(self, text: str) -> bool:
+        return self.tokenizer.reads(text)
+
     def opening(self, text: str) -> Tokens:
         begin = () if self.rules.begin is None else (self.rules.begin,)
         return (*begin, *self.tokenizer.pieces(text).ids)
