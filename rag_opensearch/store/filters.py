@@ -9,8 +9,9 @@ from typing import Any, Final
 from rag_opensearch.acl import MAX_NAMES
 from rag_opensearch.errors import InputError, check_text
 from rag_opensearch.store import metadata
+from rag_opensearch.store.lexical import is_joined, split_words
 from rag_opensearch.store.metadata import Scalar
-from rag_opensearch.store.permissions import Query
+from rag_opensearch.store.permissions import Query, any_of
 
 _METADATA: Final = "metadata."
 _ANALYSED: Final = ("title", "text")
@@ -90,9 +91,20 @@ class _Translation:
 
     def _match(self, kind: str, field: str, spec: object) -> Query:
         query = _match(kind, field, spec)
-        if "match" in query:
-            self._spend(len(_WORD.findall(str(query["match"][field]["query"]))))
-        return query
+        if "match" not in query:
+            return query
+        given = query["match"][field]
+        self._spend(len(_WORD.findall(str(given["query"]))))
+        words = split_words(str(given["query"]))
+        if not (joined := [*filter(is_joined, words)]):
+            return query
+        # The analyser parts these words, and one syllable of a word is no match.
+        needs_all = str(given.get("operator")).lower() == "and"
+        rest = {"query": " ".join(word for word in words if word not in joined)}
+        rest["zero_terms_query"] = "all" if needs_all else "none"
+        clauses: list[Query] = [{"match_phrase": {field: word}} for word in joined]
+        clauses.append({"match": {field: given | rest}})
+        return {"bool": {"filter": clauses}} if needs_all else any_of(clauses)
 
     def _bool(self, body: object, depth: int) -> Query:
         given = _options("bool", body, (*_OCCURRENCES, "minimum_should_match"))

@@ -87,6 +87,14 @@ def test_a_word_is_found_where_no_space_ends_it(corpus, question):
     assert found(corpus, question)[0] == UNSPACED[question][0]
 
 
+def test_a_filter_matches_whole_words_and_no_lone_syllable(corpus):
+    leave, kettle = UNSPACED["휴가는 며칠"][0], "чайник"
+    assert matched(corpus, "match", "휴가") == {leave}
+    assert {leave, kettle} < matched(corpus, "match", "휴가 чайник")
+    for words_asked, expected in ("the 직원 휴가", {leave}), ("휴가 чайник", set()):
+        assert matched(corpus, "match", {"query": words_asked, "operator": "AND"}) == expected
+
+
 def test_highlights_keep_their_place(corpus):
     body = {"query": {"match_phrase": {"text": "휴가"}}, "highlight": {"fields": {"text": {}}}}
     [hit] = corpus.client.search(index=corpus.name, body=body)["hits"]["hits"]
