@@ -251,7 +251,9 @@ class Setup(_EncoderOptions, _EndpointOptions):
 class Target(Setup):
     """The cluster, the models and an index."""
 
-    index: Annotated[str, Option(metavar="NAME", help="The index.")] = DEFAULT_INDEX
+    index: Annotated[str, Option(metavar="NAME", help="The index, or a,b to read several.")] = (
+        DEFAULT_INDEX
+    )
 
     def open(
         self, chunking: Chunking | None = None, settings: IndexSettings | None = None

@@ -180,6 +180,9 @@ def acl(rule: Acl) -> str:
 
 
 def status(found: "IndexStatus") -> str:
+    if found.indices:
+        total = f"Together: {found.documents:,} documents and {found.passages:,} passages."
+        return "\n\n".join([*map(status, found.indices), total])
     settings = found.settings
     rows = [
         ["index", found.index + (f", serving {found.corpus}" if found.corpus else "")],

@@ -250,6 +250,21 @@ def test_a_claimed_principal_is_refused_on_every_read(security, attach):
     assert ids(rag, UNRESTRICTED) == ARTICLES.keys()
 
 
+def test_beside_an_index_with_acls_each_keeps_its_own_rules(security, attach):
+    attach()
+    with Rag("handbook-notes", url=security.url) as notes:
+        notes.ingest(Document(id, "Notes", acl=Acl([f"user:{id}"])) for id in ("ann", "merger"))
+    security.user("ann", dls=HR)
+    with Rag("handbook-notes,handbook", url=security.url_of("reader")) as rag:
+        ann = rag.sign_in("ann", PASSWORD)
+        assert ids(rag, ann) == {"ann", "leave", "maya"}
+        with pytest.raises(NotFoundError):
+            rag.text("merger", ann)
+        for read in rag.search, rag.text:
+            with pytest.raises(CredentialsError):
+                read("ann", Principal("ann"))
+
+
 def test_the_command_line_signs_in(security, attach, monkeypatch):
     attach()
     security.user("ann", dls=HR)

@@ -1,5 +1,7 @@
 """Evaluations of replies that each test lays down."""
 
+from types import SimpleNamespace
+
 from rag_opensearch.acl import Acl, Principal
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.evaluation import (
@@ -24,6 +26,7 @@ class Script:
 
     def __init__(self, turns):
         self.turns, self.readers = turns, []
+        self.indices = SimpleNamespace(members=[SimpleNamespace(store=self)])
 
     def load(self):
         pass
