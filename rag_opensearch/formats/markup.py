@@ -6,13 +6,14 @@ that has some tags, the rest is escaped first. Any other text only loses its com
 
 import html
 import re
+from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from html.entities import html5
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from typing import Final, NamedTuple
 
 from markdown_it.common.html_re import attribute
@@ -157,9 +158,9 @@ class Shown:
             first -= 1
         skipped = len("".join(self.text[self.runs[first].start : start].split()))
         count = len("".join(self.text[start:end].split()))
-        spans = [*_characters(self.value, token)] or [(token.start, token.end)]
-        own = spans[skipped : skipped + count] or spans[-1:]
-        return own[0][0], own[-1][1]
+        edges = _edges(self.value, token)
+        own = edges[2 * skipped : 2 * (skipped + count)] or (token.start, token.end)
+        return own[0], own[-1]
 
 
 def read_text(value: str) -> Shown:
@@ -295,6 +296,12 @@ def _escaped(text: str, kind: str, around: Sequence[_Token], token: _Token) -> s
         "&", lambda at: "&" if _is_entity(_ENTITY.match(at.string, at.start())) else "&amp;", text
     )
     return _LINE_BREAK.sub(lambda found: found[0].translate(_KEPT), text.replace("<", "&lt;"))
+
+
+@lru_cache(16)
+def _edges(value: str, token: _Token) -> Sequence[int]:
+    """Remembered, as one long stretch may hold all of an answer's passages."""
+    return array("L", chain.from_iterable(_characters(value, token)))
 
 
 def _characters(value: str, token: _Token) -> Iterator[tuple[int, int]]:

@@ -110,3 +110,17 @@ def test_each_search_of_an_msearch_gets_its_own_answer(node, articles):
     assert "40" in parking["ext"]["rag"]["text"]
     assert "No hit has text" in failed["ext"]["rag"]["error"]
     assert len(hits(failed)) == 3
+
+
+def test_html_and_figures_are_answered_from_by_default(node):
+    about = "<p>It is made by <b>Ren&eacute;e Holm</b>.</p><p hidden>It is made by Bo.</p>"
+    kettle = {"name": "Fjord kettle", "about": about, "price": 49, "in_stock": False}
+    index = node.create("shop", {"k": kettle, "t": {"name": "Fjord toaster", "price": 80}})
+    for question, text, quote in [
+        ("Who makes the Fjord kettle?", "Renée Holm", "It is made by <b>Ren&eacute;e Holm</b>."),
+        ("What is the price of the Fjord kettle?", "49", "49"),
+        ("Is the Fjord kettle in stock?", "in stock: no", "false"),
+    ]:
+        answer = node.ask(index, question=question)["ext"]["rag"]
+        assert text in answer["text"]
+        assert answer["citations"][0]["quote"] == quote

@@ -137,11 +137,12 @@ async def answer_from_hits(
     body: AnswerFromHits, caller: TheCaller, service: TheService
 ) -> FieldAnswer:
     """An answer from a search's own hits."""
-    results, values = _results(body.hits)
+    # Reading HTML can take seconds, in which other requests must be served.
+    results, values = await asyncio.to_thread(_results, body.hits)
     rank = partial(service.rag.rank, body.question, results, k=body.k)
     question = QueuedQuestion(rank, body.mode, Decoding(length=body.length))
     answer = await asyncio.wrap_future(service.ask(caller, question, body.k).result)
-    placed = _placed(answer, values)
+    placed = await asyncio.to_thread(_placed, answer, values)
     await service.record_shown("ask", caller, shown_by(placed))
     return placed
 

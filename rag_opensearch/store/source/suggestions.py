@@ -122,7 +122,9 @@ def suggest_fields(cluster: Cluster, source: str) -> Suggestion:
     secrets = [each.path for each in found if each.is_secret and each.path not in permissions]
     usable = [each for each in found if each.path not in (*permissions, *secrets)]
     roles = {
-        role: [each.path for each in own[:_MOST_A_ROLE]] for role, own in _roles(usable) if own
+        role: [each.path for each in own[:_MOST_A_ROLE]]
+        for role, own in _roles(usable, len(sample))
+        if own
     }
     return Suggestion(source, total, len(sample), roles, permissions, secrets, is_secured(cluster))
 
@@ -134,7 +136,10 @@ def _survey(cluster: Cluster, source: str) -> tuple[dict[str, Any], int, list[Bo
     if not indices:
         raise ClusterError(f"The source {source!r} does not exist. Check its name.")
     mapping = dict(pair for each in indices.values() for pair in mapped_fields(each["mappings"]))
-    body = {"query": SHUFFLED, "size": _SAMPLE, "track_total_hits": True}
+    windows = (
+        each["settings"]["index"].get("max_result_window", _SAMPLE) for each in indices.values()
+    )
+    body = {"query": SHUFFLED, "size": min(_SAMPLE, *map(int, windows)), "track_total_hits": True}
     refresh(cluster, source)
     hits = search_stored(cluster, source, body)["hits"]
     return mapping, hits["total"]["value"], [hit.get("_source", {}) for hit in hits["hits"]]
@@ -164,7 +169,7 @@ def _fields(mapping: Mapping[str, Any], bodies: Sequence[Body]) -> list[_Field]:
     return [each for each in found if each.values or not bodies or each.is_permission]
 
 
-def _roles(fields: Sequence[_Field]) -> Iterator[tuple[str, Sequence[_Field]]]:
+def _roles(fields: Sequence[_Field], sampled: int) -> Iterator[tuple[str, Sequence[_Field]]]:
     vectors = [each for each in fields if each.mapping.get("type") == "knn_vector"]
     fields = [each for each in fields if each.mapping.get("type") not in NOT_TEXT]
     title = _first(_TITLES, fields)
@@ -174,7 +179,7 @@ def _roles(fields: Sequence[_Field]) -> Iterator[tuple[str, Sequence[_Field]]]:
     prose = sorted((each for each in rest if each.is_prose), key=lambda each: each.length)
     plain = [e for e in rest if e.texts and not (e.is_prose or _BOOKKEEPING.search(e.name))]
     # Many numbers in each document are a vector.
-    plain = [each for each in plain if len(each.values) <= 8 * _SAMPLE]
+    plain = [each for each in plain if len(each.values) <= 8 * sampled]
     is_record = sum(each.length for each in prose) < _RECORD_LENGTH
     figures = [each for each in plain if is_record and all(map(is_figure, each.texts))]
     labels = [
