@@ -255,7 +255,10 @@ def test_beside_an_index_with_acls_each_keeps_its_own_rules(security, attach):
     with Rag("handbook-notes", url=security.url) as notes:
         notes.ingest(Document(id, "Notes", acl=Acl([f"user:{id}"])) for id in ("ann", "merger"))
     security.user("ann", dls=HR)
-    with Rag("handbook-notes,handbook", url=security.url_of("reader")) as rag:
+    partly = Rag("handbook,handbook-notes", url=security.url_of("reader"))
+    with partly, pytest.raises(ClusterError, match=r"handbook-notes.*does not permit"):
+        ids(partly, UNRESTRICTED)
+    with Rag("handbook-notes,handbook", url=security.url) as rag:
         ann = rag.sign_in("ann", PASSWORD)
         assert ids(rag, ann) == {"ann", "leave", "maya"}
         with pytest.raises(NotFoundError):
