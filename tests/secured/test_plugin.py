@@ -1,6 +1,7 @@
 """Our plugin passes on only what the security plugin shows the caller."""
 
 import json
+from math import cos, sin
 
 import pytest
 
@@ -46,7 +47,11 @@ def test_the_service_is_sent_only_what_the_caller_may_see(security, stand_in, ru
 
 FOR_HR = {"term": {"acl.allow": "group:hr"}}
 LOOKED_UP = {"terms": {"acl.allow": {"index": "other-grants", "id": "visitor", "path": "entries"}}}
-NEAR = "\n".join(f"= 1 {n / 1000}" for n in range(600))
+
+
+def ring(radius):
+    """More passages than k-NN returns, near (radius, 0). Ties would split the graph."""
+    return "\n".join(f"= {radius * cos(n / 2000)} {radius * sin(n / 2000)}" for n in range(600))
 
 
 def permit(index, query=None, **rules):
@@ -69,7 +74,7 @@ def found_by_visitor(security, stand_in, index="handbook", **body):
 
 def test_rag_query_finds_the_few_passages_allowed_and_none_that_was_revoked(security, stand_in):
     site = security.site().create()
-    site.ingest(doc("near", NEAR, LEGAL), doc("far", "= -1", HR), doc("revoked", "= -1", HR))
+    site.ingest(doc("near", ring(1), LEGAL), doc("far", "= -1", HR), doc("revoked", "= -1", HR))
     site.crash_before(lambda request: request.is_bulk_to("passages"))
     with pytest.raises(Crash):
         site.store.set_acl("revoked", LEGAL)
@@ -84,15 +89,15 @@ def test_rag_query_finds_the_few_passages_allowed_and_none_that_was_revoked(secu
 
 
 def test_rag_query_finds_the_few_passages_allowed_of_one_document(security, stand_in):
-    security.site().create().ingest(doc("long", f"{NEAR}\n= -1", HR))
+    security.site().create().ingest(doc("long", f"{ring(1)}\n= -1", HR))
     security.grant(permit("handbook", {"range": {"position": {"gte": 600}}}))
     assert found_by_visitor(security, stand_in) == [("long", "= -1")]
 
 
 def test_a_full_page_from_an_open_index_does_not_hide_the_best_of_a_limited_one(security, stand_in):
     site = security.site().create()
-    site.ingest(doc("near", NEAR, LEGAL), doc("best", "= 0.5", HR))
-    site.another("other").create().ingest(doc("open", NEAR.replace("= 1", "= 0.25"), HR))
+    site.ingest(doc("near", ring(1), LEGAL), doc("best", "= 0.5", HR))
+    site.another("other").create().ingest(doc("open", ring(0.25), HR))
     security.grant(permit("handbook", FOR_HR), permit("other"))
     found = found_by_visitor(security, stand_in, "handbook,other", size=3)
     assert [doc_id for doc_id, _ in found] == ["best", "open", "open"]
