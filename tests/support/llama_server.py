@@ -29,7 +29,7 @@ PACKAGE = f"llama.cpp =={BUILD}" + (" cpu*" if sys.platform == "linux" else "")
 
 
 @contextmanager
-def llama_server(key=None, model=MODEL, precision="Q8_0", threads=1, program=None):
+def llama_server(key=None, model=MODEL, precision="Q8_0", threads=1, program=None, more=()):
     """Yields its base URL. To time it, pass a native build as `program`: conda's has no AVX."""
     folder = cache_folder() / f"llama-{BUILD}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def llama_server(key=None, model=MODEL, precision="Q8_0", threads=1, program=Non
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --threads {threads} --ctx-size 4096 --cache-ram 0"
-    command = [program or packaged, "--model", weights, "--offline", *options.split()]
+    command = [program or packaged, "--model", weights, "--offline", *options.split(), *more]
     command += ["--api-key", key] if key else []
     with (
         (folder / "server.log").open("wb") as log,

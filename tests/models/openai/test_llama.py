@@ -5,7 +5,7 @@ import math
 import pytest
 import urllib3
 
-from rag_opensearch import Decoding
+from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document, Endpoint, Rag
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.models.openai.dialect import inert
 from tests.support.endpoint import (
@@ -84,3 +84,18 @@ def test_a_control_tokens_name_is_sent_as_text(url):
 def test_a_wrong_key_is_named(url):
     with pytest.raises(EndpointError, match=r"status 401\. Check its key"):
         rag_at(url, api_key="wrong").answer(FOUND)
+
+
+def test_it_encodes_only_if_it_was_started_to(url, opensearch_url, index_name):
+    def opened(server):
+        encoder = Endpoint(server, "any", api_key=KEY)
+        return Rag(index_name, url=opensearch_url, encoder=encoder, reranker="none")
+
+    documents = [Document(text[:3], text, acl=Acl(public=True)) for text in (TOM, TWENTY)]
+    with pytest.raises(EndpointError, match="Check that it serves embeddings"):
+        opened(url).ingest(documents)
+    with llama_server(KEY, more=["--embeddings", "--pooling", "mean"]) as encoding:
+        opened(encoding).ingest(documents)
+        best, other = opened(encoding).search(TWENTY, UNRESTRICTED, retrieval="dense")
+    assert (best.text, other.text) == (TWENTY, TOM)
+    assert best.score == pytest.approx(1, abs=0.01)
