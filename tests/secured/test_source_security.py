@@ -13,7 +13,7 @@ import pytest
 from opensearchpy import helpers
 from typer.testing import CliRunner
 
-from rag_opensearch import UNRESTRICTED, Acl, Document, Principal, Rag, SourceFields
+from rag_opensearch import UNRESTRICTED, Acl, Chunking, Document, Principal, Rag, SourceFields
 from rag_opensearch.cli import app
 from rag_opensearch.errors import (
     ClusterError,
@@ -266,6 +266,38 @@ def test_beside_an_index_with_acls_each_keeps_its_own_rules(security, attach):
         for read in rag.search, rag.text:
             with pytest.raises(CredentialsError):
                 read("ann", Principal("ann"))
+
+
+def test_the_sources_vectors_rank_only_for_those_who_see_them_and_their_text(security, open_rag):
+    vector = {"type": "knn_vector", "dimension": 384}
+    body = {"mappings": {"properties": {"vector": vector}}, "settings": {"index.knn": True}}
+    vector["method"] = {"name": "hnsw", "engine": "lucene"}
+    security.client.indices.create(index="articles", body=body)
+    encode = (rag := open_rag()).handle.models.encoder().encode_passages
+    texts = [("", each["body"]) for each in ARTICLES.values()]
+    rows = zip(ARTICLES.items(), encode(texts).tolist(), strict=True)
+    put(security, {id: each | {"vector": own} for (id, each), own in rows})
+    rag.attach(replace(FIELDS, text=["body", "pay"], vector="vector"))
+    for hidden, found in [("grade", {"leave", "maya"}), ("vector", set()), ("pay", set())]:
+        security.user("ann", dls=HR, fls=[f"~{hidden}"])
+        ann = rag.sign_in("ann", PASSWORD)
+        assert ids(rag, ann, retrieval="dense") == found
+        assert ids(rag, ann) == {"leave", "maya"}
+
+
+def test_a_hidden_field_lends_no_heading_or_caption_even_after_a_reindex(
+    security, attach, open_rag
+):
+    table = "<table><tr><th>Month<th>Days<tr><td>May<td>4<tr><td>June<td>5</table>"
+    page = {"pay": "<h1>Dismissals</h1><p>The table lists the zebra plan:</p>", "body": table}
+    rag = attach({"page": page}, replace(FIELDS, title=None, metadata=()))
+    security.user("ann", fls=["~pay"])
+    ann = rag.sign_in("ann", PASSWORD)
+    for _ in range(2):
+        assert ids(rag, ann, "zebra dismissals", retrieval="bm25") == set()
+        [hit] = rag.search("days in June", ann)
+        assert [word for word in ("June", "zebra", "Dismissals") if word in str(hit)] == ["June"]
+        open_rag().reindex(chunking=Chunking(size=128), force=True)
 
 
 def test_the_command_line_signs_in(security, attach, monkeypatch):

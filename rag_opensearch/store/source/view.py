@@ -148,11 +148,11 @@ class View:
         self.needed = {self.fields.title or ""} - self.hidden
         """A document is left out unless these are clear: they had a say in finding it."""
 
+        # Ours are made from a passage and its title, and the source's from all of the text.
+        encoded = [self.fields.title, *(self.fields.text if self.fields.vector else ())]
         members = counted.get("members", {}).get("buckets", ())
-        self.shows_vectors = (
-            all(each["vectors"]["doc_count"] for each in members)
-            if self.fields.vector
-            else self.fields.title not in self.hidden  # It is encoded with every passage.
+        self.shows_vectors = self.hidden.isdisjoint(encoded) and all(
+            each["vectors"]["doc_count"] for each in members
         )
 
     def ids(self) -> Iterator[str]:
