@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError, RagError
 from rag_opensearch.models.batching import isolated
+from rag_opensearch.models.prefixes import PrefixedEncoder
 from rag_opensearch.models.protocols import Encoder, Passages, Row, TokenModel, is_log_probability
 
 Name = str | Path | None
@@ -24,7 +25,8 @@ _MEMBERS: Final = {
 
 def check_given(role: str, model: object) -> None:
     """Refuse an argument of `Rag` that is neither a name nor an object of the role's protocol."""
-    if isinstance(model, Name):
+    # Ours need no check, and a server would be asked for its dimension.
+    if isinstance(model, Name) or (role == "encoder" and isinstance(model, PrefixedEncoder)):
         return
     protocol = role.title()
     if role == "generator":

@@ -27,7 +27,12 @@ from rag_opensearch.store.security import (
 from rag_opensearch.store.source.documents import SAMPLE, check_view, read_members, sample_source
 from rag_opensearch.store.source.fields import Body, read_document
 from rag_opensearch.store.source.ledger import Ledger
-from rag_opensearch.store.source.schema import FieldUse, describe_fields, with_date_formats
+from rag_opensearch.store.source.schema import (
+    FieldUse,
+    check_vector_field,
+    describe_fields,
+    with_date_formats,
+)
 from rag_opensearch.types import Document
 
 _SHOWN: Final = 3
@@ -150,7 +155,9 @@ def _check_vectors(index: Index, layout: Layout | None, fields: SourceFields) ->
     """Refuse another encoder's before anything is created. False if there were none to check."""
     if fields.vector is None:
         return False
-    if SourceVectors(fields, index.encoder(layout)).check_source(index.store.cluster):
+    cluster, encoder = index.store.cluster, index.encoder(layout)
+    check_vector_field(cluster, fields, encoder.identity)
+    if SourceVectors(fields, encoder).check_source(cluster):
         return True
     index.models.notify(
         f"No sampled document has a vector in {fields.vector!r}. The encoder is checked against "

@@ -166,7 +166,8 @@ def test_byte_vectors_are_used(source):
     [
         ({}, other_model, "did not make the vectors"),
         ({"field": {"type": "float"}}, lambda text: embedded(text)[:48], "has 48 numbers"),
-        ({"_source": {"excludes": ["v"]}}, embedded, "without --vector-field"),
+        ({"_source": {"excludes": ["v"]}}, embedded, "out of `_source`"),
+        ({"field": KNN | {"dimension": 768}}, lambda _: None, "have 768 dimensions"),
         ({"field": {"type": "rank_features"}}, lambda _: {"car": 1}, "sparse"),
         ({"field": KNN | {"data_type": "binary"}}, lambda _: [1] * (DIMENSION // 8), "binary"),
     ],

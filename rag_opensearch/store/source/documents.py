@@ -274,16 +274,11 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
         raise InputError(f"{fields.source!r} is an index of rag-opensearch. Attach one of yours.")
     for path in fields.paths:
         # A deny list that is searched but not stored would read as empty.
-        if not _is_stored(path, mapping.get("_source", {})):
+        if not is_stored(path, mapping.get("_source", {})):
             raise ClusterError(
                 f"Index {index!r} leaves {path!r} out of `_source`, so it cannot be read. "
                 "Attach a field that is stored."
             )
-    if fields.vector and not _is_stored(fields.vector, mapping.get("_source", {})):
-        raise ClusterError(
-            f"Index {index!r} leaves {fields.vector!r} out of `_source`, so it cannot be read. "
-            "Attach without --vector-field, to have the passages encoded."
-        )
     alias = body.get("aliases", {}).get(fields.source, {})
     shown = [alias.get("filter"), alias.get("search_routing")]
     identity = json.dumps([settings["uuid"], settings.get("history"), shown], sort_keys=True)
@@ -303,7 +298,7 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
     )
 
 
-def _is_stored(path: str, rules: Mapping[str, Any]) -> bool:
+def is_stored(path: str, rules: Mapping[str, Any]) -> bool:
     def listed(side: str) -> bool:
         return any(fnmatchcase(level, rule) for level in levels(path) for rule in rules[side])
 

@@ -11,10 +11,11 @@ from rag_opensearch.settings import ALLOW_ROLES, HIDING_ROLES, SourceFields
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.reads import refresh
 from rag_opensearch.store.security import mapped_fields
-from rag_opensearch.store.source.documents import SAMPLE, Member, sample_source
+from rag_opensearch.store.source.documents import SAMPLE, Member, is_stored, sample_source
 from rag_opensearch.store.source.fields import Body, has_key, levels, values_at
 from rag_opensearch.store.source.ledger import FieldNotes, IndexField
 from rag_opensearch.store.source.text import NOT_TEXT
+from rag_opensearch.types import EncoderIdentity
 
 _NOT_DENSE: Final = {"binary", "rank_features", "sparse_vector"}
 
@@ -68,6 +69,29 @@ def with_date_formats(cluster: Cluster, fields: SourceFields) -> SourceFields:
     entries = (dict(mapped_fields(each)).get(fields.updated, {}) for each in mappings)
     formats = {each for entry in entries for each in entry.get("format", "").split("||") if each}
     return replace(fields, date_formats=sorted(formats))
+
+
+def check_vector_field(cluster: Cluster, fields: SourceFields, encoder: EncoderIdentity) -> None:
+    """Refuse by the mapping, so that a source with no vector yet is refused too."""
+    path, otherwise = str(fields.vector), "leave out --vector-field to have the passages encoded"
+    for index, mapping in _checked_mappings(cluster, fields).items():
+        entry = dict(mapped_fields(mapping)).get(path, {})
+        if not is_stored(path, mapping.get("_source", {})):
+            raise InputError(
+                f"Index {index!r} leaves {path!r} out of `_source`, so it cannot be read. Name a "
+                f"field that is stored, or {otherwise}."
+            )
+        if {entry.get("type"), entry.get("data_type", "").lower()} & _NOT_DENSE:
+            raise InputError(
+                f"{path!r} holds binary or sparse vectors, and an encoder gives dense ones. Name "
+                f"a field of floats or bytes, or {otherwise}."
+            )
+        if (size := int(entry.get("dimension", encoder.dimension))) != encoder.dimension:
+            raise InputError(
+                f"The vectors in {path!r} have {size} dimensions, but those of the encoder "
+                f"{encoder.name!r} have {encoder.dimension}. Name their model with --encoder or "
+                f"--encoder-endpoint, or {otherwise}."
+            )
 
 
 def review_fields(
@@ -178,7 +202,7 @@ def _sampled(cluster: Cluster, fields: SourceFields, paths: Collection[str]) -> 
 
 
 def _checked_mappings(cluster: Cluster, fields: SourceFields) -> dict[str, Any]:
-    wanted = [f"*.mappings.{key}" for key in ("properties", "dynamic", "enabled")]
+    wanted = [f"*.mappings.{key}" for key in ("properties", "dynamic", "enabled", "_source")]
     with cluster.translating(f"read the source {fields.source!r}"):
         reply = cluster.client.indices.get(index=fields.source, filter_path=wanted)
     for body in reply.values():
@@ -226,11 +250,6 @@ def _check_readable(role: str, path: str, known: Mapping[str, Mapping[str, Any]]
         raise InputError(
             f"{path!r} can take its value from the mapping, and would read as empty here. "
             "Attach a field whose value is in each document."
-        )
-    if role == "vector" and {entry.get("type"), entry.get("data_type", "").lower()} & _NOT_DENSE:
-        raise InputError(
-            f"{path!r} holds binary or sparse vectors, and an encoder gives dense ones. Name a "
-            "field of floats or bytes, or leave out --vector-field to have the passages encoded."
         )
     if role != "metadata" and "properties" in entry:
         inner = f"{path}.{next(iter(entry['properties']))}"

@@ -79,6 +79,15 @@ def test_another_model_under_the_same_name_is_refused(server, opened):
     assert nearest(opened(encoder=server.endpoint("other"))) == CAR
 
 
+def test_the_server_is_contacted_only_to_encode(server, opened):
+    opened(encoder=server.endpoint()).ingest(DOCUMENTS)
+    server.requests.clear()
+    rag = opened(encoder=server.endpoint())
+    assert rag.search("parental", UNRESTRICTED, retrieval="bm25")
+    assert rag.status(UNRESTRICTED).encoder.name == "words"
+    assert not server.requests
+
+
 def test_many_passages_come_back_in_order_and_of_length_one(server):
     texts = [f"passage {n}" for n in range(70)]
     vectors = ServedEncoder(server.endpoint()).encode_passages([("", text) for text in texts])
