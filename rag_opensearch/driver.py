@@ -12,6 +12,7 @@ from rag_opensearch.errors import EndpointError
 from rag_opensearch.generation.answer import related
 from rag_opensearch.generation.chains import Chain, is_nested
 from rag_opensearch.generation.confidence import abstention
+from rag_opensearch.generation.conflicts import Conflict, with_conflicts, without_outdated
 from rag_opensearch.generation.pending import Pending
 from rag_opensearch.generation.plan import plan_for
 from rag_opensearch.generation.questions import standalone
@@ -56,7 +57,8 @@ class Driver:
                 )
             checker = self.indices.models.checker_for(first.asker)
             began = time.perf_counter()
-            return _timed((yield from verify(checker, first)), first, time.perf_counter() - began)
+            verdict = yield from verify(checker, first, self.indices.models.reranker())
+            return _timed(verdict, first, time.perf_counter() - began)
         except EndpointError as error:
             # A new one, as other askers may share this failure, and must not see these passages.
             failure = EndpointError(str(error), error.fault)
@@ -83,11 +85,11 @@ class Driver:
         found, answers = first, list[Answer]()
         while True:
             # Read, shape and check.
-            answer = yield from plan.answer(found)
+            answer, found, conflicts = yield from plan.current_answer(found)
             if is_written := plan.is_written(answer):
                 writing = Writing(plan, found, answer, on_part)
-                answer = yield from self._written(writing, found, decoding, on_search)
-            answers.append(answer)
+                answer = yield from self._written(writing, found, conflicts, decoding, on_search)
+            answers.append(answer := with_conflicts(answer, conflicts))
             is_settled = answer.citations or (is_written and answer.text)
             if is_settled or len(answers) == searches:
                 break
@@ -106,7 +108,12 @@ class Driver:
         return _timed(answer, first, time.perf_counter() - began)
 
     def _written(
-        self, writing: Writing, found: Retrieved, decoding: Decoding, on_search: OnSearch | None
+        self,
+        writing: Writing,
+        found: Retrieved,
+        conflicts: Sequence[Conflict],
+        decoding: Decoding,
+        on_search: OnSearch | None,
     ) -> Steps[Answer]:
         """An unsupported sentence is searched for, as the same asker and with the same filter."""
         with closing(writing):
@@ -119,7 +126,7 @@ class Driver:
                     more = self.indices.search(again, Retriever.retrieve)
                     if on_search:
                         on_search(more)
-                    yield from writing.write_again(more)
+                    yield from writing.write_again(without_outdated(more, conflicts))
             return writing.finish()
 
     def _hop_by_hop(

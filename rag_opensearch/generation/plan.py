@@ -14,6 +14,7 @@ from rag_opensearch.generation.confidence import (
     checked,
     checked_excerpt,
 )
+from rag_opensearch.generation.conflicts import Conflict, as_of, find_conflicts, without_outdated
 from rag_opensearch.generation.forms import Kind, is_personal, kind_of
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.statements import cite_verdict, verdict
@@ -70,6 +71,20 @@ class Plan:
             is_unsure = answer.form == "sentences" and answer.confidence < _SURE_PHRASE
             return (is_unsure and not is_disputed) or not (answer.text or answer.abstained)
         return self.writes == "always" and not answer.abstained
+
+    def current_answer(self, found: Retrieved) -> Steps[tuple[Answer, Retrieved, list[Conflict]]]:
+        """The answer without outdated passages, those that it was read from, and the conflicts."""
+        if not self.decoding.calibrated:
+            return (yield from self.answer(found)), found, []
+        if (then := as_of(found, self.reranker)) and (
+            read := (yield from self.current_answer(then))
+        )[0].citations:
+            return read
+        if conflicts := (yield from find_conflicts(found, self.reranker, self.checker)):
+            answer = yield from self.answer(current := without_outdated(found, conflicts))
+            if any(each.is_settled_by(answer) for each in conflicts):
+                return answer, current, conflicts
+        return (yield from self.answer(found)), found, []
 
     def answer(self, found: Retrieved) -> Steps[Answer]:
         abstain, usable = self.decoding.abstain, narrowed(found)

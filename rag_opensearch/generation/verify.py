@@ -16,10 +16,11 @@ from rag_opensearch.generation.checking import (
     nearest_sentences,
     values_allow,
 )
+from rag_opensearch.generation.conflicts import find_conflicts
 from rag_opensearch.generation.rows import named_part
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.prompts import CANNOT_CHECK
-from rag_opensearch.models.protocols import Checker
+from rag_opensearch.models.protocols import Checker, Reranker
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.text import keywords
@@ -58,7 +59,9 @@ def check_claim(claim: str) -> None:
         raise InputError("The claim is empty. State something.")
 
 
-def verify(checker: Checker | None, retrieved: Retrieved) -> Steps[Verdict]:
+def verify(
+    checker: Checker | None, retrieved: Retrieved, reranker: Reranker | None = None
+) -> Steps[Verdict]:
     if checker is None:
         raise UnsuitedGeneratorError(CANNOT_CHECK)
     claim = retrieved.as_typed or retrieved.question
@@ -69,6 +72,9 @@ def verify(checker: Checker | None, retrieved: Retrieved) -> Steps[Verdict]:
         # The same whether the fact is forbidden, absent, or the index is empty for this asker.
         return Verdict(_LABELS[UNSETTLED], Probabilities(0.0, 0.0, 1.0))
 
+    conflicts = yield from find_conflicts(retrieved, reranker, checker)
+    outdated = {hits.index(each.outdated): hits.index(each.current) for each in conflicts}
+    read = sorted({*read, *outdated, *outdated.values()})
     # A passage that is left unread settles nothing.
     likelihood = np.tile(np.eye(len(_LABELS))[UNSETTLED], (len(hits), 1))
     shown = {z: _fitted(checker, claim, hits[z]) for z in read}
@@ -80,6 +86,9 @@ def verify(checker: Checker | None, retrieved: Retrieved) -> Steps[Verdict]:
             if not (yield from _contradicts(checker, claim, deciding[z])):
                 likelihood[z] = likelihood[z, SUPPORTS], 0, 1 - likelihood[z, SUPPORTS]
     weights = prior * np.where(likelihood[:, :UNSETTLED].max(axis=1) >= _SURE, _SURE_WEIGHT, 1)
+    for old, new in outdated.items():
+        if likelihood[new, :UNSETTLED].max() >= _DECISIVE:
+            weights[new], weights[old] = weights[new] + weights[old], 0.0
     marginal, posterior = marginals.classify(weights / weights.sum(), likelihood)
 
     def evidence(side: int) -> Steps[list[Citation]]:

@@ -32,6 +32,8 @@ INNER_PRODUCT_TEMPERATURE: Final = 1.0
 RELEVANCE_FLOOR: Final = -2.0
 # Everyday wording can put the right passage far below that. Text on another subject is below this.
 UNRELATED: Final = -10.5
+# A newer passage in other words than the question's can score this low, and still outdate the best.
+MAY_DISAGREE: Final = -6.0
 # The customary 60 suits long lists. In short ones it lets anything that both searches found
 # bury the other's best hit, such as BM25's exact match of a part number.
 _RANK_CONSTANT: Final = 2
@@ -39,6 +41,8 @@ _K1, _B = 1.2, 0.75
 # With a logit this high among the passages, none is read again and no typo is looked for.
 _CONVINCING: Final = 4.0
 _FUSED_HINT, _DENSE_HINT = 4.0, 3.0
+# Copies of one text score within this many logits.
+_ALIKE: Final = 4.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
 Bonuses = dict[tuple[DocumentKey, int], float]
@@ -70,7 +74,8 @@ class Reranking:
         at_first = (k + RERANK_MARGIN) * self.indices if self.hints else len(hits)
         hits, rest = self._scored(hits[:at_first]), hits[at_first:]
         if is_convincing(hits):
-            return self._weighed(hits, k)
+            is_crowded = _may_be_copies(self._top(hits, k))
+            return self._weighed(hits + self._scored(rest if is_crowded else []), k)
         hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         bonuses = {key: hint + self.bonuses.get(key, 0.0) for key, hint in self.hints.items()}
         unsure = replace(self, bonuses=self.bonuses | bonuses)
@@ -79,7 +84,7 @@ class Reranking:
     def _weighed(self, hits: list[Hit], k: int) -> Retrieved:
         hits = rescored(self.question, hits, RELEVANCE_FLOOR)
         relevant = any(hit.score >= RELEVANCE_FLOOR for hit in hits)
-        hits = self._top(hits, k)
+        hits = _with_a_newer(self._top(hits, len(hits)), k)
         scores = list(map(self._with_bonus, hits))
         hits, scores = without_echoes(self.question, hits, scores, self._logits)
         log_prior = log_softmax(scores, RERANKER_TEMPERATURE)
@@ -121,6 +126,20 @@ class Reranking:
 
 def is_convincing(hits: Sequence[Hit]) -> bool:
     return any(hit.score >= _CONVINCING for hit in hits)
+
+
+def _may_be_copies(best: Sequence[Hit]) -> bool:
+    return len(best) > 1 and all(h.updated and h.score >= best[0].score - _ALIKE for h in best)
+
+
+def _with_a_newer(ranked: list[Hit], k: int) -> list[Hit]:
+    """The best k. Copies of an old text must not crowd out the one that may have replaced it."""
+    if _may_be_copies(best := ranked[:k]):
+        latest = max(hit.updated or "" for hit in best)
+        for hit in ranked[k:]:
+            if (hit.updated or "") > latest and hit.score >= MAY_DISAGREE:
+                return [*best[:-1], hit]
+    return best
 
 
 def logits(reranker: Reranker, question: str, passages: Passages) -> list[float]:

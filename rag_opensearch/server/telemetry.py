@@ -167,9 +167,12 @@ class Metrics:
 
 
 def shown_by(reply: Answer | WrittenQuestion) -> list[Hit | Citation]:
-    """List what a reply shows. The quote that led to a second hop is in none of its passages."""
-    related = reply.related if isinstance(reply, Answer) else []
-    return [*(each.hit for each in reply.passages), *reply.citations, *related]
+    """List what a reply shows. An outdated quote, or a hop's, is in none of its passages."""
+    shown: list[Hit | Citation] = [*(each.hit for each in reply.passages), *reply.citations]
+    if isinstance(reply, Answer):
+        shown += [quote for each in reply.alternatives for quote in each.citations]
+        shown += reply.related
+    return shown
 
 
 def _unwritable() -> Refusal:
