@@ -80,6 +80,12 @@ def install_pipeline(
     title_field: Annotated[
         str | None, Option(metavar="NAME", help="The title's field, when a search names none.")
     ] = None,
+    url_field: Annotated[
+        str | None, Option(metavar="NAME", help="The same for its link. Default: url.")
+    ] = None,
+    updated_field: Annotated[
+        str | None, Option(metavar="NAME", help="The same for its date. Default: updated.")
+    ] = None,
     url: Url = None,
     json: Json = False,
 ) -> None:
@@ -88,7 +94,14 @@ def install_pipeline(
     from rag_opensearch.store import pipelines
 
     with closing(open_cluster(url, None, notify)) as cluster:
-        done = pipelines.install(cluster, name, fields=field or None, title_field=title_field)
+        done = pipelines.install(
+            cluster,
+            name,
+            fields=field or None,
+            title_field=title_field,
+            url_field=url_field,
+            updated_field=updated_field,
+        )
     state = "is up to date" if done.result == "unchanged" else f"was {done.result}"
     show(done, f"The pipeline {name} {state}. Add ?search_pipeline={name} to a search.", json)
 

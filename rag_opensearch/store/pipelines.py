@@ -29,14 +29,16 @@ def install(
     *,
     fields: Sequence[str] | None = None,
     title_field: str | None = None,
+    url_field: str | None = None,
+    updated_field: str | None = None,
 ) -> Installed:
-    """Create or update the pipeline. `fields` and `title_field` are defaults for `ext.rag`."""
+    """Create or update the pipeline. The fields are defaults for `ext.rag`."""
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise InputError(
             f"{name!r} is not a pipeline name. Use up to 200 letters, digits, '.', '_' and '-', "
             "starting with a letter or digit."
         )
-    wanted = _define(fields, title_field)
+    wanted = _define(fields, {"title": title_field, "url": url_field, "updated": updated_field})
     present = read_pipeline(cluster, name)
     if foreign := processor_types(present or {}) - processor_types(wanted):
         raise ConflictError(
@@ -74,7 +76,7 @@ def fill(cluster: Cluster, index: str, sources: Mapping[str, Mapping[str, Any]])
         cluster.client.indices.refresh(index=index)
 
 
-def _define(fields: Sequence[str] | None, title_field: str | None) -> dict[str, Any]:
+def _define(fields: Sequence[str] | None, by_role: Mapping[str, str | None]) -> dict[str, Any]:
     body = definition("pipeline")
     options = body["response_processors"][0]["rag_answer"]
     if fields is not None:
@@ -82,12 +84,13 @@ def _define(fields: Sequence[str] | None, title_field: str | None) -> dict[str, 
         if not listed or not fields or not all(map(_is_field, fields)):
             raise InputError(f"The fields must be a list of names such as 'body', not {fields!r}.")
         options["fields"] = list(dict.fromkeys(fields))
-    if title_field is not None:
-        if not _is_field(title_field):
-            raise InputError(
-                f"The title field must be a name such as 'title', not {title_field!r}."
-            )
-        options["title_field"] = title_field
+    for role, field in by_role.items():
+        if field is not None:
+            if not _is_field(field):
+                raise InputError(
+                    f"The {role} field must be a name such as {role!r}, not {field!r}."
+                )
+            options[f"{role}_field"] = field
     return body
 
 

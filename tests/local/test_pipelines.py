@@ -32,8 +32,10 @@ def test_installing_again_changes_only_what_differs(node, cluster, name):
         "response_processors": [{"rag_answer": {}}],
     }
     options = ["--field", "body", "--field", "comments.body", "--title-field", "subject"]
+    options += ["--url-field", "link", "--updated-field", "changed"]
     assert [install(*options), install(*options)] == ["updated", "unchanged"]
     defaults = {"fields": ["body", "comments.body"], "title_field": "subject"}
+    defaults |= {"url_field": "link", "updated_field": "changed"}
     assert stored(cluster, name)["response_processors"] == [{"rag_answer": defaults}]
 
 

@@ -35,6 +35,19 @@ def test_a_plain_index_gives_an_answer_with_an_exact_citation(node, articles, mo
     assert quoted(citation, source["body"]) == "Parental leave lasts 26 weeks."
 
 
+def test_the_newer_hit_answers_with_its_link_and_date(node):
+    link = "https://wiki.example/leave"
+    pages = {
+        "old": {"body": "Parental leave lasts 16 weeks.", "url": "javascript:a", "at": 1652140800},
+        "new": {"body": "Parental leave lasts 26 weeks.", "url": link, "at": 1741950000},
+    }
+    reply = node.ask(node.create("dated", pages), {}, fields=["body"], updated_field="at")
+    citation, _ = cited(reply)
+    older = reply["ext"]["rag"]["alternatives"][0]["citations"][0]
+    assert (citation["doc_id"], citation["url"], citation["updated"]) == ("new", link, "2025-03-14")
+    assert (older["doc_id"], older["url"], older["updated"]) == ("old", None, "2022-05-10")
+
+
 def test_fused_sentences_each_name_their_citations(node, articles):
     reply = node.ask(articles, only("leave", "lunch"), mode="fusion", length="sentences")
     answer = reply["ext"]["rag"]

@@ -49,6 +49,8 @@ class SearchHit(Body):
     id: Name
     revision: Name | None = None
     title: Annotated[str, Field(max_length=MAX_TITLE_LENGTH)] | None = None
+    url: Name | None = None
+    updated: Name | None = None
     fields: list[FieldValues] = Field(max_length=MAX_VALUES, fail_fast=True)
 
 
@@ -169,7 +171,7 @@ def _results(hits: list[SearchHit]) -> tuple[list[list[Document]], list[_Value]]
                     is_named = isinstance(read, Figures)
                     context = title[:_TITLE_READ] if is_named else _context(title, each.field, text)
                     document = Document(str(len(values)), read.text, context, places=read.places)
-                    results[-1].append(document)
+                    results[-1].append(replace(document, url=hit.url, updated=hit.updated))
                     values.append(_Value(own | {"field": each.field}, read, each.values))
     return results, values
 

@@ -58,7 +58,7 @@ final class AnswerBody {
       var fields = new LinkedHashMap<String, List<String>>();
       hit.fields.forEach((path, values) -> fields.put(path, cut.apply(values, allowed.next())));
       fields.values().removeIf(List::isEmpty);
-      result.add(new HitText(hit.index, hit.id, hit.revision, hit.title, fields));
+      result.add(new HitText(hit.index, hit.id, hit.revision, hit.title, fields, hit.stated));
     }
     return result;
   }
@@ -99,6 +99,7 @@ final class AnswerBody {
     if (hit.title != null) {
       json.put("title", Text.wellFormed(Text.cut(hit.title, MAX_TITLE)));
     }
+    json.putAll(hit.stated);
     var fields = new ArrayList<Object>();
     hit.fields.forEach(
         (path, values) -> fields.add(Map.of("field", Text.wellFormed(path), "values", values)));

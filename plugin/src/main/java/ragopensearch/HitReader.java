@@ -1,6 +1,7 @@
 package ragopensearch;
 
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -11,6 +12,8 @@ import org.opensearch.transport.RemoteClusterAware;
 
 /** Takes text from a reply's hits and from nowhere else, so it sees what the searcher sees. */
 final class HitReader {
+  private static final int MAX_STATED = 4096;
+
   private final FieldChoice choice;
   private final Predicate<SearchHit> isPassage;
 
@@ -49,12 +52,21 @@ final class HitReader {
     boolean passage = isPassage.test(hit);
     String title =
         choice.titles().stream().filter(path -> shown.first(path) != null).findFirst().orElse("");
+    var stated = new HashMap<String, String>();
+    for (String key : List.of("url", "updated")) {
+      String value = shown.first(passage ? key : choice.pathOf(key));
+      // A link that is cut would lead elsewhere.
+      if (value != null && value.length() <= MAX_STATED) {
+        stated.put(key, Text.wellFormed(value));
+      }
+    }
     return new HitText(
         index(hit),
         id(hit),
         passage ? shown.first("revision") : revision(hit),
         shown.first(title),
-        select(shown, passage, title));
+        select(shown, passage, title),
+        stated);
   }
 
   private Map<String, List<String>> select(FieldValues shown, boolean passage, String title) {

@@ -11,12 +11,21 @@ final class HitText {
   final String title;
   final Map<String, List<String>> fields;
 
+  /** Its {@code url} and {@code updated}, if it has them. The service checks them. */
+  final Map<String, String> stated;
+
   HitText(
-      String index, String id, String revision, String title, Map<String, List<String>> fields) {
+      String index,
+      String id,
+      String revision,
+      String title,
+      Map<String, List<String>> fields,
+      Map<String, String> stated) {
     this.index = index;
     this.id = id;
     this.revision = revision;
     this.title = title;
     this.fields = fields;
+    this.stated = stated;
   }
 }

@@ -20,7 +20,9 @@ final class RagRequest extends SearchExtBuilder {
   static final int MAX_QUESTION = 2000;
   static final int MAX_K = 20;
   private static final List<String> KEYS =
-      List.of("question", "fields", "title_field", "mode", "length", "k", "knn");
+      List.of(
+          "question", "fields", "title_field", "url_field", "updated_field", "mode", "length", "k",
+          "knn");
 
   // Sorted, as these bytes are part of the request cache's key.
   private final Map<String, Object> options;

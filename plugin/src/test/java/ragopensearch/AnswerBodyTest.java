@@ -17,7 +17,7 @@ import org.junit.jupiter.api.Test;
 
 class AnswerBodyTest {
   private static HitText hit(Map<String, List<String>> fields) {
-    return new HitText("index", "id", null, null, new TreeMap<>(fields));
+    return new HitText("index", "id", null, null, new TreeMap<>(fields), Map.of());
   }
 
   private static AnswerBody body(HitText... hits) throws IOException {
