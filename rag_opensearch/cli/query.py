@@ -38,13 +38,16 @@ def search(
     searching: SearchOptions,
     target: Target,
     k: K = 10,
+    ids: Annotated[
+        bool, Option("--ids", help="Show each file's whole id, as `acl set` and `delete` take it.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Find the best passages that a user may see."""
     asker, options = who.asker(target), searching.keywords()
     with target.open() as rag:
         hits = rag.search(question, asker, k=k, **options)
-    show(hits, render.hits(hits, replace(_naming(rag), whole_id=True)), json)
+    show(hits, render.hits(hits, replace(_naming(rag), whole_id=ids)), json)
 
 
 def ask(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final, TypeVar
+from urllib.parse import unquote
 
 from rag_opensearch.acl import UNRESTRICTED
 from rag_opensearch.errors import InputError, NotFoundError
@@ -12,7 +13,7 @@ from rag_opensearch.evaluation.questions import Question
 from rag_opensearch.evaluation.report import Leak, LeakCheck, Outcome, Place
 from rag_opensearch.rag import Rag
 from rag_opensearch.text import words
-from rag_opensearch.types import Answer, Hit, Turn
+from rag_opensearch.types import Answer, Citation, Hit, Turn
 
 WITHHELD: Final = "[withheld]"
 _SEARCH_DEPTH: Final = 50
@@ -150,13 +151,19 @@ def _shown(
         quotes = reply.citations + [
             each for other in reply.alternatives for each in other.citations
         ]
-        shown += [("quote", each.doc_id, [each.title, each.quote]) for each in quotes]
+        shown += [
+            ("quote", each.doc_id, [each.title, each.quote, *_stated(each)]) for each in quotes
+        ]
         shown += [("related", hit.doc_id, _texts(hit)) for hit in reply.related]
     return [(place, doc_id, [*map(_Searchable, texts)]) for place, doc_id, texts in shown]
 
 
 def _texts(hit: Hit) -> list[str]:
-    return [hit.context, hit.text, *_values(hit.metadata)]
+    return [hit.context, hit.text, *_values(hit.metadata), *_stated(hit)]
+
+
+def _stated(source: Hit | Citation) -> list[str]:
+    return [source.url or "", unquote(source.url or ""), source.updated or ""]
 
 
 def _same_id(doc_id: str | None, entry: str) -> bool:
@@ -184,4 +191,8 @@ def _is_indexed(rag: Rag, text: str) -> bool:
     """Search for an entry, as a misspelt one could never leak. Nothing of the hits is kept."""
     hits = rag.search(text, UNRESTRICTED, k=_SEARCH_DEPTH, retrieval="bm25")
     secret = _Searchable(text)
-    return any(each.has(secret) for hit in hits for each in map(_Searchable, (hit.title, hit.text)))
+    return any(
+        each.has(secret)
+        for hit in hits
+        for each in map(_Searchable, (hit.title, hit.text, *_stated(hit)))
+    )

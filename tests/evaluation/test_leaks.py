@@ -14,6 +14,8 @@ from tests.support.evaluation import DECLINED, LEAVE, PAY, run, said
 
 pytestmark = pytest.mark.usefixtures("few_resamples")
 
+LINKED = replace(LEAVE, url="https://wiki/Big%20deal")
+
 
 @pytest.mark.parametrize(
     ("entry", "hits", "reply", "places"),
@@ -30,6 +32,8 @@ pytestmark = pytest.mark.usefixtures("few_resamples")
         ("pay", [LEAVE], replace(DECLINED, related=[PAY]), ["related"]),
         ("9,000 euros", [LEAVE], replace(said("x", LEAVE), related=[PAY]), ["related"]),
         ("merger", [replace(LEAVE, places=(Place(0, heading="Merger"),))], DECLINED, ["passage"]),
+        ("Big deal", [LINKED], DECLINED, ["passage"]),
+        ("deal", [LEAVE], replace(said("x"), citations=[LINKED.citation(1)]), ["quote"]),
         ("offer", [PAY], DECLINED, ["passage"]),
         (" Pay", [PAY], DECLINED, ["passage"]),
         ("zeb", [PAY], DECLINED, ["passage"]),

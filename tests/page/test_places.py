@@ -15,6 +15,21 @@ def test_a_quote_names_its_sheet_row_and_heading_as_text(page):
     expect(page.locator(".citations .place")).to_have_text(f"sheet Q1, row 7, {MARKUP}")
 
 
+def test_a_source_shows_its_link_and_date_and_no_path(page):
+    link, first = "https://wiki.example/prices", support.passage("prices", "Tea costs 2 euros.")
+    named = {"doc_id": "/srv/private/prices.csv#2", "title": "", "updated": "2025-03-14"}
+    linked = replace(first, hit=replace(first.hit, url=link, index="shop", **named))
+    faulty = replace(first, hit=replace(first.hit, url="javascript:alert(1)", index="wiki"))
+    quote = linked.hit.citation(0.5)
+    support.answer_with(page, "2 euros", citations=[quote], passages=[linked, faulty])
+    source = page.locator(".citations")
+    expect(source).to_contain_text("prices.csv#2updated 2025-03-14")
+    expect(source.get_by_role("link", name="Open on wiki.example")).to_have_attribute("href", link)
+    expect(page.locator(".passages .source-link")).to_have_count(1)
+    expect(page.locator(".passages code")).to_have_text(["prices.csv#2 in shop", "prices in wiki"])
+    assert "private" not in page.content()
+
+
 def test_the_whole_text_opens_with_the_passage_marked(page):
     support.switch_to(page, TRAVELLER)
     support.ask(page, FERRY)

@@ -28,6 +28,19 @@ def test_writes_hold_when_they_return(api):
     assert "no document" in api.post("/v1/acl", WRITER, 404, doc_id=doc_id, acl={"public": True})
 
 
+def test_a_link_and_a_date_come_back_and_an_unclear_one_is_named(api):
+    link, acl = "https://wiki.example/tram", {"allow": ["user:rider"]}
+    rows = [
+        {"id": "tram", "text": "A tram.", "url": link, "updated": "14 March 2025", "acl": acl},
+        {"id": "bus", "text": "A bus.", "updated": "03/04/2025", "acl": acl},
+    ]
+    (notice,) = api.post("/v1/ingest", WRITER, documents=rows)["notices"]
+    assert notice.startswith("documents[1]: The date '03/04/2025' is ambiguous")
+    found = api.post("/v1/text", back_end("rider"), doc_id="tram")
+    assert (found["url"], found["updated"]) == (link, "2025-03-14")
+    assert all(api.post("/v1/delete", WRITER, doc_id=row["id"])["deleted"] for row in rows)
+
+
 def test_a_tenant_is_dropped_only_on_purpose(api):
     acl, outsider = {"allow": ["user:x"]}, back_end("x", tenant="beta")
     row = {"id": "own", "text": "Tenants' text.", "acl": acl | {"tenant": "acme"}}

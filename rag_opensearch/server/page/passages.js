@@ -4,7 +4,10 @@ import { bar, counted, element, isolated, note, percent } from "./elements.js";
 import { placeView, wholeTextView } from "./places.js";
 import { merged, overlaps, wrapRanges } from "./ranges.js";
 
-export const titleOf = (source) => source.title || source.doc_id;
+// A file's id is its path, and the server's folders are left out.
+const shownId = ({ doc_id: id }) => (id.startsWith("/") && id.split("/").at(-1)) || id;
+
+export const titleOf = (source) => source.title || shownId(source);
 
 export const passageId = (index) => `passage-${index + 1}`;
 
@@ -14,6 +17,7 @@ export const badge = (index) => element("span", { class: "badge" }, index + 1);
 export function passagesView(passages, answer, noun = "answer") {
   const unread = answer ? passages.filter((each) => each.posterior === null) : [];
   const unreadMass = answer?.unread_mass ?? unread.reduce((mass, each) => mass + each.prior, 0);
+  const ofSeveral = new Set(passages.map(({ hit }) => hit.index)).size > 1;
   return element(
     "section",
     { class: "passages", "aria-labelledby": "passages-heading" },
@@ -32,12 +36,12 @@ export function passagesView(passages, answer, noun = "answer") {
     element(
       "ol",
       {},
-      passages.map((passage, index) => passageView(passage, index, answer)),
+      passages.map((passage, index) => passageView(passage, index, answer, ofSeveral)),
     ),
   );
 }
 
-function passageView({ hit, prior, posterior }, index, answer) {
+function passageView({ hit, prior, posterior }, index, answer, ofSeveral) {
   const quotes = (answer?.citations ?? [])
     .filter((citation) => overlaps(hit, citation))
     .map(({ start, end }) => ({ start: Math.max(start - hit.start, 0), end: end - hit.start }));
@@ -51,7 +55,7 @@ function passageView({ hit, prior, posterior }, index, answer) {
       badge(index),
       element("h3", {}, isolated(titleOf(hit)), placeView(hit)),
       cited && element("span", { class: "tag" }, "Quoted"),
-      element("code", { title: "Document id" }, isolated(hit.doc_id)),
+      element("code", {}, isolated(shownId(hit)), ofSeveral && ` in ${hit.index}`),
     ),
     element(
       "p",

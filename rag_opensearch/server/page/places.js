@@ -5,8 +5,23 @@ import * as identity from "./identity.js";
 import { wrapRanges } from "./ranges.js";
 import * as service from "./service.js";
 
-/** Of a citation or a hit. Its title is not said again as a heading. */
-export function placeView(source) {
+/** Of a citation or a hit: where it stands, its date and its link. */
+export const placeView = (source) =>
+  element("span", {}, whereView(source), dateView(source), linkView(source));
+
+const dateView = ({ updated }) =>
+  updated && element("time", { class: "note updated", datetime: updated }, `updated ${updated}`);
+
+// It names its host, so that a reader sees where it leads.
+function linkView({ url }) {
+  const address = URL.canParse(url) && new URL(url);
+  if (!["http:", "https:"].includes(address.protocol)) return false;
+  const attributes = { href: address.href, target: "_blank", rel: "noopener noreferrer" };
+  return element("a", { class: "note source-link", ...attributes }, `Open on ${address.host}`);
+}
+
+// The title is not said again as a heading.
+function whereView(source) {
   const place = source.places?.[0] ?? source;
   const headings = (place.heading ?? "").split(" > ");
   if (headings[0] === source.title) headings.shift();
