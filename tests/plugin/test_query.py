@@ -190,6 +190,17 @@ def test_with_the_service_down_hits_by_words_arrive(node, handbook, service):
     assert "shared words" in found["ext"]["rag"]["warnings"][0]
 
 
+def test_without_a_vector_words_are_folded_and_found_without_spaces(node, handbook, rag, service):
+    many = " ".join(chr(0xAC00 + 28 * n) + "가는" for n in range(399))
+    rag.ingest([Document("abroad", "Zürich: 직원이 휴가를 받는다", acl=Acl(allow=["group:staff"]))])
+    try:
+        with service.down():
+            for question in "Zurich", "휴가는 며칠", f"Zurich {many}":
+                assert documents(node.ask(handbook, STAFF, question=question)) == ["abroad"]
+    finally:
+        rag.delete("abroad")
+
+
 def test_without_a_vector_hidden_passages_move_no_score(node, handbook, rag, service):
     def scores():
         with service.down():

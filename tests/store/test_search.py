@@ -134,9 +134,10 @@ def test_one_shared_word_finds_a_passage_in_any_script(site):
     "many",
     [
         *("".join(chr(0x4E00 + n) for n in range(count)) for count in (170, 1995)),
+        *(" ".join(chr(0xAC00 + 28 * n) + "가는" for n in range(count)) for count in (30, 399)),
         " ".join(f"2025-{month:02}-{day}" for month in range(1, 13) for day in range(13, 28)),
     ],
-    ids=["with headings", "without", "dates"],
+    ids=["with headings", "without", "Korean", "more Korean", "dates"],
 )
 def test_the_longest_question_fits_beside_the_widest_filter_and_many_groups(site, many):
     site.ingest(doc("a", many, title=many, places=[Place(0, heading=many)], metadata={"a": "z"}))

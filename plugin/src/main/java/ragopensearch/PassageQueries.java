@@ -9,6 +9,7 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.regex.Pattern;
 import org.apache.lucene.analysis.standard.StandardTokenizer;
 import org.apache.lucene.analysis.tokenattributes.CharTermAttribute;
 import org.opensearch.core.ParseField;
@@ -39,7 +40,14 @@ final class PassageQueries {
   private static final int MIN_BEAM = 512;
   private static final int MAX_BEAM = 10_000;
   // Each takes two of Lucene's 1,024 clauses.
-  private static final int MAX_WORDS = 256;
+  private static final int MAX_TERMS = 256;
+  private static final int LONGEST_RUN = 24;
+  private static final Pattern UNSPACED =
+      Pattern.compile(
+          "[\\p{IsHan}\\u3041-\\u30ff\\uff66-\\uff9f\\p{IsHangul}"
+              + "\\p{IsThai}\\p{IsLao}\\p{IsKhmer}\\p{IsMyanmar}]");
+  private static final Pattern PAIR =
+      Pattern.compile(String.format("(?=%1$s)\\X(?=(?=%1$s)(\\X))", UNSPACED));
   private static final float TITLE_WEIGHT = 1.3f;
   private static final String PLACEHOLDER = "given";
 
@@ -165,17 +173,28 @@ final class PassageQueries {
     return any;
   }
 
+  /** The words, and then each pair of characters where no space divides words. */
   private static Set<String> words(String question) {
-    var words = new LinkedHashSet<String>();
+    var parts = new ArrayList<String>();
     try (var tokenizer = new StandardTokenizer()) {
       var word = tokenizer.addAttribute(CharTermAttribute.class);
       tokenizer.setReader(new StringReader(question));
       tokenizer.reset();
-      while (words.size() < MAX_WORDS && tokenizer.incrementToken()) {
-        words.add(word.toString());
+      while (tokenizer.incrementToken()) {
+        parts.add(word.toString());
       }
     } catch (IOException impossible) {
       throw new UncheckedIOException(impossible);
+    }
+    PAIR.matcher(question).results().forEach(pair -> parts.add(pair.group() + pair.group(1)));
+    var words = new LinkedHashSet<String>();
+    int room = MAX_TERMS;
+    for (String part : parts) {
+      // The analyser makes a term of each such character.
+      int terms = UNSPACED.matcher(part).find() ? part.length() : 1;
+      if (terms <= Math.min(room, LONGEST_RUN) && words.add(part)) {
+        room -= terms;
+      }
     }
     return words;
   }
