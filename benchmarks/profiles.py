@@ -6,10 +6,18 @@ import numpy as np
 
 from benchmarks.support.harness import ASKER, DATA, SHORT, Run, percent, ratio, table
 from rag_opensearch import Decoding
+from rag_opensearch.evaluation import Question
 
-ARGUMENTS = DATA | {"--nq": 250, "--german": 100, "--timed": 12, "--only": ""}
+ARGUMENTS = DATA | {"--nq": 250, "--german": 200, "--timed": 12, "--only": ""}
 PROFILES = ("fast", "default", "accurate", "multilingual")
 SETS = {"nq": PROFILES, "xquad-de": ("default", "multilingual")}
+
+
+def held_out(run: Run, dataset: str) -> list[Question]:
+    """The set has no train split, so every fourth article is kept for tuning."""
+    titles = {document.id: document.title for document in run.documents(dataset)}
+    tuning = sorted(set(titles.values()))[::4]
+    return [each for each in run.questions(None, dataset) if titles[each.gold[0]] not in tuning]
 
 
 def main(run: Run) -> None:
@@ -17,7 +25,8 @@ def main(run: Run) -> None:
     rows = []
     for dataset, count in ("nq", options.nq), ("xquad-de", options.german):
         for profile in (each for each in SETS[dataset] if count and options.only in ("", each)):
-            asked, rag = run.questions(count, dataset), run.indexed(dataset, profile=profile)
+            asked = run.questions(count) if dataset == "nq" else held_out(run, dataset)[:count]
+            rag = run.indexed(dataset, profile=profile)
             always = Decoding(abstain=False, length="short")
             report = run.evaluate((dataset, profile), rag, asked, ["sequence"], decoding=always)
             scores, recall = report.methods["sequence"], report.retrieval.recall_at_k

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.languages import is_foreign
 from rag_opensearch.models.batching import Batched, Steps, call, isolated, resolved
 from rag_opensearch.models.drafts import Draft, Drafter, TokenDraft
 from rag_opensearch.models.own import CheckedTokenModel
@@ -87,8 +89,14 @@ class Generator:
         prepared = self._tokens.prepare(prompt)
         if task == "doubt" and not self._read:
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
-            return NoAnswerConditional(self._tokens, prepared, rules, refusal)
-        return TokenConditional(self._tokens, prepared, rules)
+            found: TokenConditional = NoAnswerConditional(self._tokens, prepared, rules, refusal)
+        else:
+            found = TokenConditional(self._tokens, prepared, rules)
+        # A translated answer could not be cited.
+        translates = self.traits.translates and task in ("answer", "doubt") and mode != "token"
+        if translates and is_foreign(" ".join([question, *(text for _, text in passages)])):
+            found.spans = partial(cast(Any, self.model).spans, passages)
+        return found
 
     def drafts(self, decoding: Decoding) -> bool:
         """Whether its sentences can be read while it writes."""

@@ -134,6 +134,11 @@ class Reading:
             raise ModelError("A Reading's `no_answer` must be a number.")
 
 
+def reads(model: object, text: str) -> bool:
+    """False if the model has a method `reads`, which says that it lacks this text's script."""
+    return bool(getattr(model, "reads", lambda _text: True)(text))
+
+
 def is_log_probability(value: Any) -> bool:
     """Allows -inf and a little rounding, but not NaN."""
     return isinstance(value, int | float | np.floating) and bool(value < 1e-3)
@@ -212,6 +217,8 @@ class Traits:
     """Used unless the caller chooses."""
     fuses: bool = False
     """It can attend to passages that it encoded apart, as the mode `fusion` needs."""
+    translates: bool = False
+    """It tends to answer in English, whatever it read. Its `spans(passages)` hold it to a copy."""
     answers_while_doubting: bool = False
     """It answers as well from the `doubt` prompt, so one pass gives the answer and the doubt."""
     max_tokens: int | None = None

@@ -47,6 +47,7 @@ from rag_opensearch.models.protocols import (
     Reader,
     Reranker,
     TokenModel,
+    reads,
 )
 from rag_opensearch.settings import NO_CHECKER, NO_RERANKER, PROFILES, Endpoint, Profile
 from rag_opensearch.types import EncoderIdentity
@@ -67,6 +68,9 @@ class _Deferred:
 
     def check(self, claim: str, passages: Passages) -> ArrayLike:
         return self.load().check(claim, passages)
+
+    def reads(self, text: str) -> bool:
+        return reads(self.load(), text)
 
     def fits(self, claim: str, passage: tuple[str, str]) -> bool:
         return self.load().fits(claim, passage)

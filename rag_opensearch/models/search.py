@@ -1,7 +1,8 @@
 """Decoding one prompt: proposing replies by greedy or beam search, and scoring given ones."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, Final, Generic, TypeVar, cast
 
@@ -15,7 +16,13 @@ from rag_opensearch.types import Tokens
 # These bound the rows of log-probabilities that are in memory at once.
 _SCORED_TOGETHER: Final = 8
 _PREFIXES_AT_ONCE: Final = 48
+# Where a model would rather translate, its likeliest first token of a copy is often the wrong one.
+# Tuned on a quarter of the articles of xquad-de.
+_COPY_BEAMS: Final = 3
+_COPY_LENGTH_PENALTY: Final = 0.5
 
+Spans = Mapping[Tokens, Collection[int]]
+"""The runs of a passage's words, as the tokens that may follow each prefix."""
 Reply = TypeVar("Reply")
 Predict = Callable[[list[Tokens]], Steps[Sequence[Row]]]
 
@@ -76,6 +83,8 @@ def score_all(
 class TokenConditional(Conditional[Tokens]):
     def __init__(self, model: TokenModel, prepared: Any, rules: TokenRules) -> None:
         self._model, self._prepared, self.rules = model, prepared, rules
+        self.spans: Callable[[], Spans] | None = None
+        """If set, only one of these is proposed. Scores stay the model's own."""
         self._state: Sequence[Any] = ()
         # Whole rows are too large to keep. After each prefix these hold the likeliest tokens
         # and those asked for, and a ceiling on all the others.
@@ -94,6 +103,8 @@ class TokenConditional(Conditional[Tokens]):
         return rows
 
     def propose(self, guess: Tokens | None = None) -> Steps[list[Tokens]]:
+        if self.spans and (spans := self.spans()):
+            return (yield from self._copy(spans))
         ahead: dict[Tokens, Row] = {}
 
         def predict(prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
@@ -154,6 +165,20 @@ class TokenConditional(Conditional[Tokens]):
             return (0,)
         # Unless it is forced, an unread passage may yet propose a reply without it.
         return (1, 0) if self.rules.forced_first is None else (1,)
+
+    def _copy(self, spans: Spans) -> Steps[list[Tokens]]:
+        def predict(prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
+            rows = []
+            for prefix, row in zip(prefixes, (yield from self.predict(prefixes)), strict=True):
+                allowed = [*spans.get(prefix, [self.rules.end])]
+                self._note(prefix, row, allowed)
+                rows.append(np.full_like(row, -np.inf))
+                rows[-1][allowed] = row[allowed]
+            return rows
+
+        beams = max(self.rules.beams, _COPY_BEAMS)
+        rules = replace(self.rules, beams=beams, length_penalty=_COPY_LENGTH_PENALTY)
+        return (yield from beam_search(predict, rules))[: self.rules.beams]
 
     def _rows(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
         if not self._state:

@@ -1,7 +1,8 @@
 """T5 and BART: the encoder reads each prompt once, and the decoder predicts after any prefix."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
@@ -25,12 +26,16 @@ from rag_opensearch.models.onnx.decoder import (
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.prompts import PromptFormat, instruction
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Prompt, Task, TokenRules, Traits
+from rag_opensearch.models.search import Spans
 from rag_opensearch.models.trained import Trained
 from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
 # Between the parts of a fused prompt. No vocabulary has it.
 _SEAM: Final = -1
+_WORD: Final = re.compile(r"[\w\u0300-\u036f]+(?:[.,'\u2019]\d+)*|[$€£%)\"\u201c]")
+_LONGEST_SPAN: Final = 24
+"""In words."""
 _PAPER_TASKS: Final = frozenset[Task]({"answer", "sentences"})
 
 
@@ -44,6 +49,7 @@ class Seq2SeqModel(OnnxGenerator):
             tasks=_PAPER_TASKS if manifest.paper_format else ALL_TASKS - {"sentences", "rewrite"},
             mode=manifest.mode,
             fuses=True,
+            translates=not manifest.paper_format and not manifest.trained,
             answers_while_doubting=not manifest.paper_format,
             max_tokens=manifest.max_positions,
         )
@@ -65,6 +71,30 @@ class Seq2SeqModel(OnnxGenerator):
 
     def reads(self, text: str) -> bool:
         return self.tokenizer.reads(text)
+
+    def spans(self, passages: Passages) -> Spans:
+        following: dict[Tokens, set[int]] = defaultdict(set)
+        for _, text in passages:
+            for tokens in self._runs(self.tokenizer.clipped(text, self.manifest.max_input_tokens)):
+                for at, token in reversed([*enumerate((*tokens, self.rules.end))]):
+                    if token in following[tokens[:at]]:
+                        break
+                    following[tokens[:at]].add(token)
+        return following
+
+    def _runs(self, text: str) -> Iterator[Tokens]:
+        """The tokens of each run of whole words, as a reply that is only that run has them."""
+        words = [*_WORD.finditer(text)]
+        for first, word in enumerate(words):
+            ends = [each.end() - word.start() for each in words[first : first + _LONGEST_SPAN]]
+            rest = text[word.start() :][: ends[-1]]
+            pieces = self.tokenizer.pieces(rest)
+            tokens = tuple(pieces.ids)
+            counts = {end: count for count, (_, end) in enumerate(pieces.offsets, 1)}
+            # A token such as "12." reaches past its word.
+            yield from (
+                tokens[: counts[e]] if e in counts else self.opening(rest[:e]) for e in ends
+            )
 
     def opening(self, text: str) -> Tokens:
         begin = () if self.rules.begin is None else (self.rules.begin,)
