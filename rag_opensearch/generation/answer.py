@@ -10,7 +10,7 @@ from rag_opensearch.models.batching import Steps
 from rag_opensearch.retrieval.ranking import UNRELATED
 from rag_opensearch.settings import Decoding
 from rag_opensearch.text import contains, numbers, without_markup, words
-from rag_opensearch.types import Alternative, Answer, Hit, Retrieved
+from rag_opensearch.types import UNKNOWN_TEXT, Alternative, Answer, Hit, Retrieved
 
 _MAX_ALTERNATIVES: Final = 5
 # A passage stands behind an alternative only if the generator took it from there.
@@ -62,7 +62,9 @@ def phrase(mixture: Mixture, candidates: list[Candidate], decoding: Decoding) ->
         rivals = yield from mixture.own_answers(sorted(unheard))
         others = merged([winner, *others, *rivals], mixture.text)[1:]
     own = cited_hit(passages, citations) if passages else None
-    others = [each for each in likeliest(others) if words(mixture.text(each))][:_MAX_ALTERNATIVES]
+    spelt = ((each, mixture.text(each)) for each in likeliest(others))
+    others = [each for each, said in spelt if words(said) and UNKNOWN_TEXT not in said]
+    others = others[:_MAX_ALTERNATIVES]
     return Answer(
         text=text,
         abstained=False,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rag_opensearch.errors import InputError, ModelError, UnsuitedGeneratorError
 from rag_opensearch.models.batching import Steps, call, isolated
 from rag_opensearch.models.prompts import CANNOT_CHECK
-from rag_opensearch.models.protocols import Checker, Passages
+from rag_opensearch.models.protocols import Checker, Passages, reads
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.text import keywords, sentence_spans
 from rag_opensearch.types import Hit
@@ -35,6 +35,7 @@ def checked(checker: Checker, statement: str, passages: Passages) -> Steps[NDArr
         astray = (scores.sum(axis=1) < _FOLLOWING).any()
         if astray and (yield from _scores(checker, _TRIAL, [("", _TRIAL)])).sum() < _FOLLOWING:
             raise UnsuitedGeneratorError(CANNOT_CHECK)
+        scores[[not (reads(checker, statement) and reads(checker, text)) for _, text in some]] = 0
         scores[:, UNSETTLED] = np.maximum(1 - scores[:, :UNSETTLED].sum(axis=1), 0)
         rows.extend(scores)
     return np.array(rows)

@@ -44,12 +44,28 @@ _EXCEPTION: Final = re.compile(
 )
 
 
-def excerpt(found: Retrieved, kind: Kind, reranker: Reranker | None) -> Answer | None:
-    """None if the passages are only headings. Its confidence is the prior of those it quotes."""
+def excerpt(
+    found: Retrieved, kind: Kind, reranker: Reranker | None, brief: bool = False
+) -> Answer | None:
+    """None if the passages are only headings. Its confidence is the prior of those it quotes.
+
+    A `brief` one for a fact has the likeliest sentence and the next, which may hold an exception.
+    """
     spans = Spans(found, kind)
     picked, has_more = spans.first_of(spans.matching())
     anchors = dict.fromkeys(picked, 1 / len(picked)) if picked else spans.anchors(reranker)
-    if not (runs := spans.runs(anchors if picked else spans.choose(anchors))):
+    chosen = anchors if picked else spans.choose(anchors)
+    best = max(anchors, key=anchors.__getitem__, default=None)
+    if (
+        brief
+        and kind not in LONG
+        and not picked
+        and best
+        and best.role == "text"
+        and not best.leads_in
+    ):
+        chosen = dict.fromkeys([best, *spans.following(best)], anchors[best])
+    if not (runs := spans.runs(chosen)):
         return None
     shown = {unit: anchors.get(unit, 0.0) for run in runs for unit in run}
     total = math.fsum(shown.values())

@@ -1,11 +1,13 @@
 """What a question asks for, which decides the form of its answer.
 
-The rules read English. A question in another language asks for a fact, unless it is a few keywords.
+The rules read English, and a little of some other languages. Any other question asks for a fact,
+unless it is a few keywords.
 """
 
 import re
 from typing import Final, Literal
 
+from rag_opensearch.languages import LATIN, main_script
 from rag_opensearch.text import AUXILIARY, words
 
 Kind = Literal["fact", "yes-no", "keywords", "explanation", "steps", "list", "comparison"]
@@ -55,11 +57,21 @@ _RULES: Final[tuple[tuple[Kind, str], ...]] = (
     ("list", r"what (?:\w+ ){0,3}(?:(?:can ?t|cannot) (?:i|we)|(?:can|may|must) (?:i|we) not) "),
     ("list", rf"(?:what|which) (?:{_PLURAL} )(?!(?:an?|the)\b)\w+[^\Wsd] "),
     ("list", r"which (?:of \w+ )?(?:ones|have|take|need|cost|use|last|do)\b"),
+    ("explanation", r"(?:warum|wieso|weshalb|was (?:passiert|geschieht|bedeutet))\b"),
+    ("steps", r"wie (?:\w+e ich|kann (?:ich|man)|funktioniert)\b|was (?:muss|soll) ich tun\b"),
+    ("fact", r"was (?:war|hat|.*\b(?:ist|sind|waren|der|das|dem|eine[mnr]?|ich|wird|wurden?))\b"),
+    ("yes-no", r"(?:ist|sind|darf|durfen|kann|konnen|muss|mussen|gibt|habe|haben|wird|werden) "),
     ("yes-no", rf"{_AUXILIARY} "),
 )
 _PATTERNS: Final = [(kind, re.compile(rule)) for kind, rule in _RULES]
 _INNER_QUESTION: Final = re.compile(
     rf"\b(?:(?:how|what) (?:{_AUXILIARY}|to|now)\b|{_AUXILIARY} (?:i|we)\b).*"
+)
+# "How do I" in Chinese, Japanese, Korean, Russian and Arabic.
+_HOW: Final = re.compile(
+    r"怎[么麼样樣](?!样|樣)|如何|步[骤驟]|どう(?:やって|すれば)|手順|方法|어떻게 (?!되)|방법"
+    r"|^как (?!часто|долго|зовут|называ)|^كيف ",
+    re.IGNORECASE,
 )
 _CHOICE: Final = re.compile(r" or (?!(?:not|more|less|any\w*)\b)")
 _ENGLISH: Final = re.compile(r"\b(?:the|of|for|with|and|any\w*|about|this|that|it|my)\b")
@@ -70,6 +82,8 @@ _PERSONAL: Final = re.compile(
 
 
 def kind_of(question: str) -> Kind:
+    if _HOW.search(question) and main_script(question) != LATIN:
+        return "steps"
     clauses = [said for each in _CLAUSE_END.split(question) if (said := _unpadded(each))]
     whole = " ".join(clauses)
     # What comes before the last question describes the asker's situation.

@@ -22,7 +22,11 @@ _HASHES: Final = re.compile(r"#{1,6}\s+")
 _HALF_BOLD: Final = re.compile(r"(?<!\S)\*\*(?=[A-Z])|(?<=[.!?:])\*\*(?!\S)|^_ ")
 _QUOTING: Final = re.compile(r"^[ \t]*(?:> |>$)+(?![\d=])", re.MULTILINE)
 _FENCE: Final = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1[ \t]*$|\Z)", re.DOTALL | re.MULTILINE)
-_CLOSED: Final = re.compile(r"[.!?:。][\W_]{0,8}$")
+COLONS: Final = (":", "\uff1a")
+_ASKS: Final = ("?", "\uff1f", "\u061f")
+_CLOSED: Final = re.compile(r"[.!?:。\uff01\uff1f\u061f।][\W_]{0,8}$")
+# Two characters of Chinese or Japanese say about as much as a word.
+_WORD: Final = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W_\u3040-\u9fff]+")
 # A template's tag, an HTML tag or a page number, which may be all that a line has.
 _NO_TEXT: Final = re.compile(r"\{%[^{}]*%\}|</?[a-z][^<>]*>|^- \d+ -$")
 
@@ -47,7 +51,7 @@ class Unit:
 
     @cached_property
     def size(self) -> int:
-        return len(re.findall(r"[^\W_]+", self.text))
+        return len(_WORD.findall(self.text))
 
     @property
     def context(self) -> str:
@@ -59,7 +63,7 @@ class Unit:
     @property
     def leads_in(self) -> bool:
         """It announces or asks for what follows, and says nothing without it."""
-        is_open = self.role in ("text", "item") and self.text.endswith((":", "?"))
+        is_open = self.role in ("text", "item") and self.text.endswith((*COLONS, *_ASKS))
         return is_open or self.role in ("heading", "header")
 
     def is_in(self, text: Hit | Citation) -> bool:
@@ -128,7 +132,7 @@ def _unit(hit: Hit, start: int, end: int, is_row: bool, last: Unit | None) -> Un
         return None
     margin, rest = hit.text[:start].rpartition("\n")[2], hit.text[end:].partition("\n")[0]
     # A question on a line of its own heads its answer, as on a page of FAQs.
-    is_question = text.endswith("?") and not (margin + rest).strip() and not _ITEM.match(source)
+    is_question = text.endswith(_ASKS) and not (margin + rest).strip() and not _ITEM.match(source)
     role: Role = "text"
     if _FENCE.match(source):
         role = "code"
@@ -173,7 +177,7 @@ def _headings(
     if hashes := _HASHES.match(source):
         depth = hashes[0].count("#") - 1
         return (*(*outer, *[""] * depth)[:depth], text)
-    return (*(each for each in outer if each in placed or not each.endswith("?")), text)
+    return (*(each for each in outer if each in placed or not each.endswith(_ASKS)), text)
 
 
 def _joint(

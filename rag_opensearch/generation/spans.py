@@ -18,7 +18,7 @@ from itertools import accumulate, groupby, pairwise
 from typing import Final
 
 from rag_opensearch.generation.forms import LONG, Kind
-from rag_opensearch.generation.outline import Unit, pages
+from rag_opensearch.generation.outline import COLONS, Unit, pages
 from rag_opensearch.models.protocols import Reranker
 from rag_opensearch.retrieval.ranking import QUOTED, bm25, log_softmax, logits
 from rag_opensearch.text import is_negated, keywords, numbers
@@ -287,7 +287,7 @@ def _with_support(page: Sequence[Unit], at: int) -> set[Unit]:
         is_outer = above.role != "item" or above.indent < item.indent
         is_caption = above.text in (item.place.columns or "").split(HEADING_SEPARATOR)
         is_parent = is_outer and above.role == "item" and above.joint != "sentence"
-        introduces = is_parent or (is_outer and above.text.endswith(":"))
+        introduces = is_parent or (is_outer and above.text.endswith(COLONS))
         introduces |= above.role == "heading" and item.role == "item"
         if above.role == "header" or is_caption or introduces:
             found.update(_whole(page, below - 1))

@@ -12,12 +12,16 @@ KINDS = {
         "Could you tell me who runs payroll?",
         "the south west wind blows across nigeria between",
         "Wie lange dauert die Elternzeit?",
+        "Was ist die Hauptstadt von Peru?",
+        "Как часто менять пароль?",
         "公司是哪一年成立的呢\uff1f",
     ],
     "yes-no": [
         "Can I take a sabbatical?",
         "i make $90,000, can i still get overtime",
         "Isn't it paid?",
+        "Was the war over by then?",
+        "Darf ich zu Hause arbeiten?",
     ],
     "keywords": ["meal allowance", "Elternzeit", "Benefits of cycling?"],
     "explanation": [
@@ -31,6 +35,8 @@ KINDS = {
         "How do I claim expenses?",
         "my laptop broke what do i do",
         "Is there a way to undo it?",
+        "Wie beantrage ich Urlaub?",
+        "Как оформить отпуск?",
     ],
     "list": [
         "Which take one day?",
