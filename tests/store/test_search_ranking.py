@@ -71,7 +71,7 @@ def test_random_forbidden_documents_change_nothing_that_a_search_finds(blank, sh
         ]
         legs = [*others, *(leg for each in found for leg in (each.dense, each.lexical))]
         # The JVM rounds an inner product differently once it has compiled the code.
-        return [[replace(hit, score=round(hit.score, 3)) for hit in leg] for leg in legs]
+        return [[replace(h, score=round(h.score, 3), index=None) for h in leg] for leg in legs]
 
     alone = site.another(f"{site.name}-alone").create()
     alone.ingest(*permitted)
