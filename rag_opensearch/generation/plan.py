@@ -17,6 +17,7 @@ from rag_opensearch.generation.confidence import (
 from rag_opensearch.generation.conflicts import Conflict, as_of, find_conflicts, without_outdated
 from rag_opensearch.generation.forms import Kind, is_personal, kind_of
 from rag_opensearch.generation.mixture import Mixture
+from rag_opensearch.generation.records import may_be_anothers, stated_flag
 from rag_opensearch.generation.statements import cite_verdict, verdict
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.generator import Generator
@@ -102,6 +103,8 @@ class Plan:
         if self.writes == "always" and not reads_apart:  # A baseline has nothing to fall back on.
             return Answer(text=None, abstained=False, reason=None, confidence=0.0)
         answer = yield from (self._quoted if quotes else self._generated)(found)
+        if abstain and self.kind in ("fact", "yes-no") and may_be_anothers(found.question, answer):
+            return abstention(UNSUPPORTED)
         # Where a table has a row for each case, no one phrase answers.
         is_tabled = found.relevant and any(len(row_spans(h.text)) > 1 for h in found.hits[:1])
         retries = answer.abstained and may_quote and not quotes
@@ -142,6 +145,8 @@ class Plan:
             return abstention(NOTHING_RELEVANT)
         if self.mode == "top-passage":
             found = replace(found, hits=found.hits[:1], log_prior=[0.0])
+        if self.kind == "yes-no" and (flag := stated_flag(found.question, found.hits)):
+            found = replace(found, hits=[flag[0]], log_prior=[0.0], nearby=())
         if (answer := excerpt.excerpt(found, self.kind, self.reranker)) is None:
             if self.decoding.abstain:
                 return abstention(UNSUPPORTED)

@@ -4,11 +4,12 @@ Such a line has no subject, so a model takes it to be about whatever was asked.
 """
 
 import re
+from collections.abc import Sequence
 from typing import Final
 
 from rag_opensearch.generation.wording import affirmed
 from rag_opensearch.text import is_negated, keywords
-from rag_opensearch.types import Answer, Hit, Retrieved
+from rag_opensearch.types import Answer, Hit
 
 _LINE: Final = re.compile(
     r"^(?P<name>[^\WA-Z]+(?: [^\WA-Z]+)*+): (?P<value>yes|no|-?\d[-+\d.,:/TZ ]*+(?:UTC)?)$",
@@ -16,13 +17,12 @@ _LINE: Final = re.compile(
 )
 
 
-def stated_flag(found: Retrieved) -> tuple[Hit, bool] | None:
+def stated_flag(question: str, hits: Sequence[Hit]) -> tuple[Hit, bool] | None:
     """The part of a record that says yes or no to just what is asked, and which it says."""
-    question = found.as_typed or found.question
     if is_negated(question) or not (reworded := affirmed(question)) or reworded[0]:
         return None
     asked, stated = sorted(keywords(reworded[1])), []
-    for hit in found.hits:
+    for hit in hits:
         for line in _LINE.finditer(hit.text):
             is_flag = line["value"] in ("yes", "no") and not is_negated(line["name"])
             if is_flag and sorted([*_subject(hit), *keywords(line["name"])]) == asked:
@@ -31,12 +31,13 @@ def stated_flag(found: Retrieved) -> tuple[Hit, bool] | None:
     return stated[0] if len({is_so for _, is_so in stated}) == 1 else None
 
 
-def may_be_anothers(found: Retrieved, answer: Answer) -> bool:
+def may_be_anothers(question: str, answer: Answer) -> bool:
     """Whether it quotes a record's figure, though the question fits another record as well."""
-    quote, asked = next(iter(answer.citations), None), set(keywords(found.question))
+    quote, asked = next(iter(answer.citations), None), set(keywords(question))
     if not quote or not (names := _names(quote.quote)):
         return False
-    own = next((hit for hit in found.hits if hit.holds(quote)), None)
+    hits = [each.hit for each in answer.passages]
+    own = next((hit for hit in hits if hit.holds(quote)), None)
     if not own or asked.issuperset(_subject(own)) or asked.isdisjoint(_subject(own)):
         return False
     shared = asked.intersection(keywords(f"{own.context} {own.text}"))
@@ -46,7 +47,7 @@ def may_be_anothers(found: Retrieved, answer: Answer) -> bool:
         is_alike = not names.isdisjoint(_names(hit.text))
         return bool(is_named) or (is_alike and shared <= {*keywords(f"{hit.context} {hit.text}")})
 
-    return any(fits(hit) for hit in found.hits if _subject(hit) != _subject(own))
+    return any(fits(hit) for hit in hits if _subject(hit) != _subject(own))
 
 
 def _subject(hit: Hit) -> list[str]:

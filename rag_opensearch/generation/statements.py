@@ -1,6 +1,7 @@
 """Checks an answer's meaning: the verdict on a yes-or-no question, and what a phrase is about.
 
-With no checker, or one that cannot judge this question, there is no verdict and no objection.
+With no checker, or one that cannot judge this question, there is no objection, and no verdict but
+a record's own yes or no.
 """
 
 import re
@@ -16,6 +17,8 @@ from rag_opensearch.generation.checking import (
     nearest_sentences,
     values_allow,
 )
+from rag_opensearch.generation.excerpt import OMISSION
+from rag_opensearch.generation.records import stated_flag
 from rag_opensearch.generation.rows import named_part
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
@@ -44,6 +47,9 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     """Yes or no. None where it depends, a value is not settled, or the checker is unsure."""
     if not (reworded := affirmed(question)):
         return None
+    # After an omission, a line may be another record's.
+    if OMISSION not in evidence.text and (flag := stated_flag(question, [evidence])):
+        return flag[1]
     told, statement = reworded
     if _CASES.search(evidence.text) or _ALTERNATIVES.search(statement):
         return None
