@@ -11,11 +11,12 @@ from rag_opensearch.generation.citations import cited_hit
 from rag_opensearch.generation.forms import Kind, is_personal
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.statements import BORNE_OUT, bears_out, speaks_of
+from rag_opensearch.languages import share_held
 from rag_opensearch.models.batching import Steps
-from rag_opensearch.models.protocols import Checker
-from rag_opensearch.retrieval.ranking import UNRELATED
+from rag_opensearch.models.protocols import Checker, Reranker, reads
+from rag_opensearch.retrieval.ranking import UNRELATED, logits
 from rag_opensearch.settings import Decoding
-from rag_opensearch.text import contains, keywords, names_in
+from rag_opensearch.text import contains, keywords, names_in, sentence_spans
 from rag_opensearch.types import HEADING_SEPARATOR, Answer, Hit
 from rag_opensearch.values import values_in
 
@@ -30,6 +31,8 @@ _LOG_LIMIT: Final = 10.0
 _RIVAL: Final = 4
 _LEAD_LIMIT: Final = 8.0
 _ON_TOPIC: Final = 0.15
+# In logits. Set on 41 questions in five scripts, and not fitted.
+_HELD_WEIGHT, _BEARS_ON, _UNREAD_SCALE = 6.0, 3.5, 8.0
 _STEPS: Final = re.compile(r"(?:.*\n)?1[.)] .*\n")
 
 
@@ -94,6 +97,26 @@ def checked_excerpt(
         confidence *= (yield from speaks_of(checker, question, shown)) >= _ON_TOPIC
     answer = replace(answer, confidence=confidence, signals=found)
     return _unless_doubtful(answer, decoding, confidence < model.threshold)
+
+
+def checked_unread(
+    question: str, answer: Answer, shown: Hit, reranker: Reranker | None, decoding: Decoding
+) -> Answer:
+    """As `checked_excerpt`, for sentences that the generator cannot read.
+
+    A reranker takes Beijing's office for Shanghai's, so the question's own words count too.
+    """
+    spans = sentence_spans(shown.text)
+    texts = [shown.text, *(shown.text[start:end] for start, end in spans if len(spans) > 1)]
+    parts = [(shown.context, text) for text in texts]
+    best = max(
+        score + _HELD_WEIGHT * share_held(question, " ".join(part)) ** 2
+        for score, part in zip(logits(reranker, question, parts), parts, strict=True)
+    )
+    confidence = (1 + math.tanh((best - _BEARS_ON) / _UNREAD_SCALE)) / 2
+    if reranker is None or not (reads(reranker, question) and reads(reranker, shown.text)):
+        confidence /= 2  # Shared words do not make an answer.
+    return _unless_doubtful(replace(answer, confidence=confidence), decoding, best < _BEARS_ON)
 
 
 def abstention(reason: str) -> Answer:

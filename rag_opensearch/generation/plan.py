@@ -1,5 +1,6 @@
 """Reads, shapes and checks one search's passages, in the way that suits the question."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Final, Literal, get_args
 
@@ -13,21 +14,23 @@ from rag_opensearch.generation.confidence import (
     abstention,
     checked,
     checked_excerpt,
+    checked_unread,
 )
 from rag_opensearch.generation.conflicts import Conflict, as_of, find_conflicts, without_outdated
 from rag_opensearch.generation.forms import Kind, is_personal, kind_of
 from rag_opensearch.generation.mixture import Mixture
 from rag_opensearch.generation.records import may_be_anothers, stated_flag
 from rag_opensearch.generation.statements import cite_verdict, verdict
+from rag_opensearch.languages import is_foreign
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.generator import Generator
-from rag_opensearch.models.protocols import Checker, Reranker, Task
+from rag_opensearch.models.protocols import Checker, Reranker, Task, reads
 from rag_opensearch.models.registry import Models
 from rag_opensearch.retrieval.exact import narrowed
 from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.settings import Decoding
 from rag_opensearch.text import row_spans
-from rag_opensearch.types import Answer, Baseline, Mode, Retrieved
+from rag_opensearch.types import UNKNOWN_TEXT, Answer, Baseline, Mode, Retrieved
 
 _When = Literal["never", "if unsure", "always"]
 _WRITTEN_TOKENS: Final = 320
@@ -102,7 +105,8 @@ class Plan:
             return abstention(NOTHING_RELEVANT)
         if self.writes == "always" and not reads_apart:  # A baseline has nothing to fall back on.
             return Answer(text=None, abstained=False, reason=None, confidence=0.0)
-        answer = yield from (self._quoted if quotes else self._generated)(found)
+        read = self._quoted if quotes else self._generated
+        answer = yield from (self._in_any_language(found, read) if reads_apart else read(found))
         if abstain and self.kind in ("fact", "yes-no") and may_be_anothers(found.question, answer):
             return abstention(UNSUPPORTED)
         # Where a table has a row for each case, no one phrase answers.
@@ -110,6 +114,23 @@ class Plan:
         retries = answer.abstained and may_quote and not quotes
         if retries and is_tabled and is_personal(found.question):
             return (yield from replace(self, kind="list")._quoted(found))
+        return answer
+
+    def _in_any_language(
+        self, found: Retrieved, read: Callable[[Retrieved], Steps[Answer]]
+    ) -> Steps[Answer]:
+        """What `read` answers, or the source's sentences where the language is in its way."""
+        texts = found.question, found.hits[0].text
+        if not all(reads(self.generator.model, text) for text in texts):
+            return self._unread(found)
+        answer = yield from read(found)
+        if answer.form == "phrase" and UNKNOWN_TEXT in (answer.text or ""):
+            return self._unread(found)
+        may_retry = self.kind == "fact" and self.decoding.length != "short"
+        if answer.abstained and may_retry and is_foreign(" ".join(texts)):
+            # Its copy in another language can be unlikely, though it is sure that there is one.
+            quoted = yield from self._quoted(found)
+            return quoted if quoted.signals.get("unanswerable", 0) < 0 else answer
         return answer
 
     def _generated(self, found: Retrieved) -> Steps[Answer]:
@@ -138,6 +159,15 @@ class Plan:
         always = decoding.length == "sentences"
         answer = excerpt.around(found, answer, self.reranker, always, bool(is_unsure))
         return shape.completed(found.question, answer) if answer.form == "phrase" else answer
+
+    def _unread(self, found: Retrieved) -> Answer:
+        """The source's own sentences, where the generator lacks their script or the question's."""
+        if self.decoding.abstain and not shape.near(found):
+            return abstention(NOTHING_RELEVANT)
+        if (answer := excerpt.excerpt(found, self.kind, self.reranker, brief=True)) is None:
+            return abstention(UNSUPPORTED)
+        shown = excerpt.evidence(answer)
+        return checked_unread(found.question, answer, shown, self.reranker, self.decoding)
 
     def _quoted(self, found: Retrieved) -> Steps[Answer]:
         """The source's own sentences, if the generator finds an answer in them."""

@@ -9,7 +9,8 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.protocols import Passages, Reranker
+from rag_opensearch.languages import share_held
+from rag_opensearch.models.protocols import Passages, Reranker, reads
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.retrieval.exact import as_spelt, rescored
 from rag_opensearch.retrieval.planted import without_echoes, without_orders
@@ -43,6 +44,8 @@ _CONVINCING: Final = 4.0
 _FUSED_HINT, _DENSE_HINT = 4.0, 3.0
 # Copies of one text score within this many logits.
 _ALIKE: Final = 4.0
+# The logits of a passage that has none, and all, of the words of a question in another script.
+_NONE_HELD, _ALL_HELD = -11.0, 5.0
 _SECOND_CHANCES: Final = 3
 _LEAD_IN_CHARACTERS: Final = 120
 Bonuses = dict[tuple[DocumentKey, int], float]
@@ -142,12 +145,22 @@ def _with_a_newer(ranked: list[Hit], k: int) -> list[Hit]:
     return best
 
 
-def logits(reranker: Reranker, question: str, passages: Passages) -> list[float]:
+def logits(reranker: Reranker | None, question: str, passages: Passages) -> list[float]:
+    """The reranker's scores. Where it lacks the script, the words that they share decide."""
     plain = [(context, without_markup(text)) for context, text in passages]
-    scores = np.asarray(reranker.score(question, plain) if plain else [], float)
-    if scores.shape != (len(plain),) or not np.isfinite(scores).all():
-        raise ModelError(f"{reranker.name} must give one finite score for each passage.")
-    return [float(score) for score in scores]
+    known = [each for each in plain if reads(reranker, question) and reads(reranker, each[1])]
+    scores: dict[tuple[str, str], float] = {}
+    if reranker and known:
+        found = np.asarray(reranker.score(question, known), float)
+        if found.shape != (len(known),) or not np.isfinite(found).all():
+            raise ModelError(f"{reranker.name} must give one finite score for each passage.")
+        scores = dict(zip(known, found.tolist(), strict=True))
+    return [
+        scores[each]
+        if each in scores
+        else _NONE_HELD + (_ALL_HELD - _NONE_HELD) * share_held(question, " ".join(each))
+        for each in plain
+    ]
 
 
 def rank_hits(
