@@ -19,7 +19,7 @@ from rag_opensearch.generation.confidence import (
 from rag_opensearch.generation.conflicts import Conflict, as_of, find_conflicts, without_outdated
 from rag_opensearch.generation.forms import Kind, is_personal, kind_of
 from rag_opensearch.generation.mixture import Mixture
-from rag_opensearch.generation.records import may_be_anothers, stated_flag
+from rag_opensearch.generation.records import as_named, may_be_anothers
 from rag_opensearch.generation.statements import cite_verdict, verdict
 from rag_opensearch.languages import is_foreign
 from rag_opensearch.models.batching import Steps
@@ -175,8 +175,8 @@ class Plan:
             return abstention(NOTHING_RELEVANT)
         if self.mode == "top-passage":
             found = replace(found, hits=found.hits[:1], log_prior=[0.0])
-        if self.kind == "yes-no" and (flag := stated_flag(found.question, found.hits)):
-            found = replace(found, hits=[flag[0]], log_prior=[0.0], nearby=())
+        if self.kind in ("fact", "yes-no"):
+            found = as_named(found, self.kind == "yes-no")
         if (answer := excerpt.excerpt(found, self.kind, self.reranker)) is None:
             if self.decoding.abstain:
                 return abstention(UNSUPPORTED)

@@ -5,23 +5,44 @@ Such a line has no subject, so a model takes it to be about whatever was asked.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 from rag_opensearch.generation.wording import affirmed
+from rag_opensearch.retrieval.ranking import log_softmax
 from rag_opensearch.text import is_negated, keywords
-from rag_opensearch.types import Answer, Hit
+from rag_opensearch.types import Answer, Hit, Retrieved
 
 _LINE: Final = re.compile(
     r"^(?P<name>[^\WA-Z]+(?: [^\WA-Z]+)*+): (?P<value>yes|no|-?\d[-+\d.,:/TZ ]*+(?:UTC)?)$",
     re.MULTILINE,
 )
+_IDLE: Final = ("you", "now", "still", "currently")
+
+
+def as_named(found: Retrieved, is_yes_no: bool) -> Retrieved:
+    """Only the flag that is asked for, or else no figures of a record other than a named one."""
+    if is_yes_no and (flag := stated_flag(found.question, found.hits)):
+        return replace(found, hits=[flag[0]], log_prior=[0.0], nearby=())
+    asked = set(keywords(found.question))
+    subjects = [_subject(hit) if _names(hit.text) else [] for hit in found.hits]
+    if not any(subject and asked.issuperset(subject) for subject in subjects):
+        return found
+    kept = [n for n, subject in enumerate(subjects) if asked.issuperset(subject)]
+    log_prior = log_softmax([found.log_prior[n] for n in kept], 1.0)
+    return replace(found, hits=[found.hits[n] for n in kept], log_prior=log_prior)
+
+
+def has_false_flag(text: str) -> bool:
+    """A checker reads `in stock: no` as if it were yes."""
+    return any(line["value"] == "no" for line in _LINE.finditer(text))
 
 
 def stated_flag(question: str, hits: Sequence[Hit]) -> tuple[Hit, bool] | None:
     """The part of a record that says yes or no to just what is asked, and which it says."""
     if is_negated(question) or not (reworded := affirmed(question)) or reworded[0]:
         return None
-    asked, stated = sorted(keywords(reworded[1])), []
+    asked, stated = sorted(word for word in keywords(reworded[1]) if word not in _IDLE), []
     for hit in hits:
         for line in _LINE.finditer(hit.text):
             is_flag = line["value"] in ("yes", "no") and not is_negated(line["name"])

@@ -18,7 +18,7 @@ from rag_opensearch.generation.checking import (
     values_allow,
 )
 from rag_opensearch.generation.excerpt import OMISSION
-from rag_opensearch.generation.records import stated_flag
+from rag_opensearch.generation.records import has_false_flag, stated_flag
 from rag_opensearch.generation.rows import named_part
 from rag_opensearch.generation.wording import affirmed, answered
 from rag_opensearch.models.batching import Steps
@@ -50,6 +50,8 @@ def verdict(checker: Checker | None, question: str, evidence: Hit) -> Steps[bool
     # After an omission, a line may be another record's.
     if OMISSION not in evidence.text and (flag := stated_flag(question, [evidence])):
         return flag[1]
+    if has_false_flag(evidence.text.replace(f" {OMISSION} ", "\n")):
+        return None
     told, statement = reworded
     if _CASES.search(evidence.text) or _ALTERNATIVES.search(statement):
         return None

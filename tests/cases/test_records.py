@@ -47,5 +47,8 @@ def test_a_figure_answers_for_its_own_product_only(rag, question, text):
     assert rag.ask(question, ANN).text == text
 
 
-def test_a_negated_question_gets_no_verdict_from_the_flag(rag):
-    assert not (rag.ask("Is the Fjord toaster not in stock?", ANN).text or "").startswith("Yes")
+@pytest.mark.parametrize("state", ["not in stock", "out of stock"])
+def test_a_false_flag_is_not_taken_for_a_true_one(rag, state):
+    answer = rag.ask(f"Is the Fjord kettle {state}?", ANN)
+    assert answer.text.startswith("in stock: no")
+    assert {each.title for each in answer.citations} == {"Fjord kettle"}
