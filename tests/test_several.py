@@ -201,7 +201,7 @@ def test_a_bad_list_is_refused(listed, message):
         Rag(listed)
 
 
-def test_a_missing_index_fails_the_whole_read(quick):
+def test_a_missing_index_fails_the_whole_read(quick, tmp_path):
     for name in "ab":
         quick(name).ingest(WIKI)
     rag = quick("a", "b", reranker="none", profile="fast", checker="none")
@@ -210,6 +210,8 @@ def test_a_missing_index_fails_the_whole_read(quick):
     for read in rag.search, rag.ask, rag.text, lambda *_: rag.status(STAFF), lambda *_: rag.load():
         with pytest.raises(NotFoundError, match=r"no index '.*-b'"):
             read("3", STAFF)
+    with serving(rag, tmp_path) as api:
+        api.get("/ready", status=503)
 
 
 def test_indices_with_nothing_relevant_crowd_nothing_out(quick):
