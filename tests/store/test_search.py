@@ -59,8 +59,12 @@ def test_bm25_stems_titles_and_shows_only_the_rank(corpus):
     revision = found.lexical[0].revision
     assert found.dense == []
     assert found.lexical == [
-        Hit("titled", revision, "Running dogs", "= -5", 0, 4, 1.0, METADATA),
-        Hit("titled", revision, "Running dogs", "= -6", 5, 9, 0.5, METADATA),
+        Hit(
+            "titled", revision, "Running dogs", "= -5", 0, 4, 1.0, METADATA, index=corpus.store.name
+        ),
+        Hit(
+            "titled", revision, "Running dogs", "= -6", 5, 9, 0.5, METADATA, index=corpus.store.name
+        ),
     ]
 
 
