@@ -182,9 +182,9 @@ class Run(Results):
         return rag
 
     @contextmanager
-    def scratch(self, name: str) -> Iterator[Rag]:
+    def scratch(self, name: str, **settings: Any) -> Iterator[Rag]:
         """An empty index, removed afterwards."""
-        with Rag(f"benchmark-{name}", url=self.url, notify=log) as rag:
+        with Rag(f"benchmark-{name}", url=self.url, notify=log, **settings) as rag:
             rag.drop()
             try:
                 yield rag
