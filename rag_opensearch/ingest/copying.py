@@ -68,7 +68,8 @@ def copy_writes(
     wanted, copied = {record.doc_id: record for record in records}, Copied()
     if not wanted:
         return copied, []
-    for origin in read_versions(cluster, target):
+    versions = read_versions(cluster, target)
+    for origin in sorted(versions, key=lambda each: not _has_vectors_for(each, target)):
         if wanted and origin.index != target.index:
             for passage in _copy(cluster, origin, target, [*wanted.values()], embedder_for):
                 if passage.position == 0:
@@ -76,6 +77,11 @@ def copy_writes(
                     copied.add(Copied(1, passage.total, passage.old_cuts))
     refresh_passages(cluster, target)
     return copied, [*wanted.values()]
+
+
+def _has_vectors_for(origin: Layout, target: Layout) -> bool:
+    same = target.uses_source_vectors or origin.encoder.encodes_passages_as(target.encoder)
+    return same and origin.chunking == target.chunking
 
 
 def _copy(
@@ -87,7 +93,7 @@ def _copy(
 ) -> Iterator[Passage]:
     """Copy from one index, and yield each passage once it is written."""
     given, recut = target.uses_source_vectors, origin.chunking != target.chunking
-    alike = (given or origin.encoder.encodes_passages_as(target.encoder)) and not recut
+    alike = _has_vectors_for(origin, target)
     documents = read_back(cluster, origin, records, vectors=alike or given)
     embedder = None if alike else embedder_for(target)
     pairs = (pair for each in documents for pair in _rebuilt(*each, embedder, recut, given))

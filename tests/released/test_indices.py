@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document
+from rag_opensearch import UNRESTRICTED, Acl, Decoding, Document, IndexSettings
 from rag_opensearch.calibration import DEFAULT_CALIBRATION
 from rag_opensearch.errors import NotFoundError
 from rag_opensearch.models.onnx.encoders import OnnxEncoder
@@ -119,6 +119,14 @@ def test_a_reindex_brings_the_new_analysis_and_encodes_no_passage(ingested, monk
         assert not rag.reindex().swapped
         rag.rollback()
         assert found("Zurich") == []
+
+
+def test_a_reindex_copies_from_the_version_that_has_its_vectors(release, monkeypatch):
+    with release.restore("reindexed").open() as rag:
+        rag.rollback()  # The other version, with other chunks, then comes first by name.
+        monkeypatch.delattr(OnnxEncoder, "encode_passages")
+        report = rag.reindex(index_settings=IndexSettings(language="de"), force=True)
+        assert (report.swapped, report.settings.language) == (True, "german")
 
 
 def test_an_attached_index_has_nothing_to_sync_and_follows_revocations(release):
