@@ -16,7 +16,7 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.generation.checking import REFUTES, SUPPORTS, judged
-from rag_opensearch.generation.forms import LONG, kind_of
+from rag_opensearch.generation.forms import kind_of
 from rag_opensearch.generation.wording import answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker, Reranker
@@ -53,6 +53,21 @@ class Conflict:
     current: Hit
     outdated: Hit
     alternative: Alternative
+    detail: Hit | None
+    """Where they differ, if not in the sentence that is nearest to the question."""
+
+    def bears_on(self, answer: Answer) -> bool:
+        if answer.form == "phrase" and contains(self.alternative.text, answer.text or ""):
+            return False
+        return self.is_settled_by(answer) and (
+            (detail := self.detail) is None
+            or any(
+                quote.document == detail.document
+                and quote.start < detail.end
+                and detail.start < quote.end
+                for quote in answer.citations
+            )
+        )
 
     def is_settled_by(self, answer: Answer) -> bool:
         return any(quote.document == self.current.document for quote in answer.citations)
@@ -98,11 +113,12 @@ def find_conflicts(
         for new in sorted(range(len(hits)), key=days.__getitem__, reverse=True):
             if days[new] <= days[old] or new in conflicts or leading.isdisjoint((old, new)):
                 continue
-            pair = _Pair(question, hit, hits[new], nearest(old), nearest(new))
-            if kind in LONG:
-                pair = pair.where_they_differ()
+            pair = _Pair(question, hit, hits[new], nearest(old), nearest(new)).where_they_differ()
             if (yield from pair.disagrees(checker)):
-                conflicts[old] = Conflict(hits[new], hit, pair.older_answer(prior, kind == "fact"))
+                said, detail = pair.older_answer(prior, kind == "fact"), pair.new
+                conflicts[old] = Conflict(
+                    hits[new], hit, said, None if detail is nearest(new) else detail
+                )
                 leading.add(new)
                 break
     return [*conflicts.values()]
@@ -132,12 +148,10 @@ def without_outdated(found: Retrieved, conflicts: Sequence[Conflict]) -> Retriev
 def with_conflicts(answer: Answer, conflicts: Sequence[Conflict]) -> Answer:
     """The outdated answers lead the alternatives, each with the quotes of all its copies."""
     shown: dict[str, Alternative] = {}
-    for each in (each.alternative for each in conflicts if each.is_settled_by(answer)):
-        # The sentences may differ in something else than the phrase.
-        if answer.text and not (answer.form == "phrase" and contains(each.text, answer.text)):
-            same = shown.get(each.text, Alternative(each.text, 0.0))
-            probability = min(same.probability + each.probability, 1.0)
-            shown[each.text] = Alternative(each.text, probability, same.citations + each.citations)
+    for each in (each.alternative for each in conflicts if each.bears_on(answer)):
+        same = shown.get(each.text, Alternative(each.text, 0.0))
+        probability = min(same.probability + each.probability, 1.0)
+        shown[each.text] = Alternative(each.text, probability, same.citations + each.citations)
     others = [each for each in answer.alternatives if each.text not in shown]
     return replace(answer, alternatives=[*shown.values(), *others])
 
@@ -153,7 +167,7 @@ class _Pair:
     new: Hit
 
     def where_they_differ(self) -> "_Pair":
-        """Two versions of a procedure may open alike. Then the most alike of their other lines."""
+        """Two versions of a text may share that sentence. Then the most alike of their others."""
         if keywords(self.old.text) != keywords(self.new.text):
             return self
         olds, news = (
@@ -174,7 +188,9 @@ class _Pair:
             return False
         figures = self._figures()
         if is_alike := self._has_the_subject():
-            if figures and figures[0].is_amount and self._swapped(*figures) == old.text:
+            # A number with a label, as in "tank 7", may only name another thing.
+            counts = figures and (figures[0].is_amount or not figures[0].label)
+            if figures and counts and self._swapped(*figures) == old.text:
                 return True
             if (yield from says(new, old.text, REFUTES)) >= _CONTRADICTS and (
                 yield from says(old, new.text, REFUTES)
@@ -232,7 +248,8 @@ class _Pair:
         if asked := _years(self.question):
             is_another_time = not asked <= _years(new)
         else:
-            is_another_time = max(_years(new), default=math.inf) < int(str(self.old.updated)[:4])
+            latest = max(_years(new) - _years(old), default=math.inf)
+            is_another_time = latest < int(str(self.old.updated)[:4])
         return is_another_time or self._new_cases(self.new.context)
 
     def _new_cases(self, text: str) -> bool:

@@ -123,6 +123,19 @@ def test_old_copies_neither_outvote_nor_crowd_out_the_new(rag):
     assert "30" in rag.ask(question, UNRESTRICTED, decoding=by_the_paper, **only("copies")).text
 
 
+def test_a_change_is_shown_only_where_it_was_asked_about(rag):
+    versions = [
+        [Document(day, f"Backups are kept for 30 days. They are made at {hour}.", updated=day)]
+        for day, hour in ((THEN, "2:00"), (NOW, "4:00"))
+    ]
+    kept, made = (
+        rag.answer(rag.rank(question, versions))
+        for question in ("How long are backups kept?", "When are backups made?")
+    )
+    assert (kept.text, any(each.citations for each in kept.alternatives)) == ("30 days", False)
+    assert ("4:00" in made.text, made.alternatives[0].text) == (True, "2:00")
+
+
 def test_a_claim_is_judged_by_the_newer(rag):
     verdict = rag.verify(OUTDATED["a verdict"][1], UNRESTRICTED, **only("a verdict"))
     assert verdict.label == "refutes"
