@@ -275,7 +275,7 @@ def test_a_text_is_not_read_past_a_filter_on_the_name(rag, opensearch_url):
 
 def test_an_index_from_before_places_is_upgraded_by_its_next_ingest(rag, drive, monkeypatch):
     def early_meta(self, meta=layout.Layout.meta.fget):
-        return meta(self) | {"format": 1}
+        return meta(self) | {"format": 1, "settings": {}}
 
     def early(kind, definition=layout.definition):
         body = definition(kind)
@@ -285,6 +285,7 @@ def test_an_index_from_before_places_is_upgraded_by_its_next_ingest(rag, drive, 
 
     with monkeypatch.context() as patch:
         patch.setattr(layout, "definition", early)
+        patch.setattr(layout, "configure_analysis", lambda *_: None)
         patch.setattr(index_versions, "upgrade", lambda *_: None)
         patch.setattr(layout.Layout, "meta", property(early_meta))
         rag.ingest([Document("first", "Notes.", acl=EVERYONE)])
