@@ -78,13 +78,14 @@ def as_of(found: Retrieved, reranker: Reranker | None) -> Retrieved | None:
     if not (asked := _IN_YEAR.search(found.question)) or not any(h.updated for h in found.hits):
         return None
     question = _IN_YEAR.sub("", found.question, 1).strip()
-    stated = [_years(_in_context(_nearest_sentence(question, hit, None))) for hit in found.hits]
+    year = int(asked[1])
+    stated = (_years(_in_context(_nearest_sentence(question, hit, None))) for hit in found.hits)
     hits = [
         hit
-        for hit, years in zip(found.hits, stated, strict=True)
-        if (hit.updated or "").startswith(asked[1]) and not years
+        for hit in found.hits
+        if (hit.updated or "").startswith(asked[1]) and _years(_in_context(hit)) <= {year}
     ]
-    if not hits or _years(question) or any(int(asked[1]) in years for years in stated):
+    if not hits or _years(question) or any(year in years for years in stated):
         return None
     again = rank_hits(question, hits, len(hits), reranker, {})
     nearby = [hit for hit in found.nearby if hit.document in {each.document for each in hits}]

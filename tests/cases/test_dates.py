@@ -136,6 +136,13 @@ def test_a_change_is_shown_only_where_it_was_asked_about(rag):
     assert ("4:00" in made.text, made.alternatives[0].text) == (True, "2:00")
 
 
+def test_a_passage_about_one_year_does_not_answer_for_the_year_of_its_date(rag):
+    report = Document(
+        "report", "These are the results of 2021. Revenue was $5 million.", updated=THEN
+    )
+    assert rag.answer(rag.rank("What was the revenue in 2022?", [[report]])).abstained
+
+
 def test_a_claim_is_judged_by_the_newer(rag):
     verdict = rag.verify(OUTDATED["a verdict"][1], UNRESTRICTED, **only("a verdict"))
     assert verdict.label == "refutes"
