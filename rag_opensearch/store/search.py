@@ -65,6 +65,10 @@ class SearchBy:
     text: str | None
     with_vectors: bool = False
 
+    @property
+    def fields(self) -> Query:
+        return {"_source": (*FIELDS, "vector") if self.with_vectors else FIELDS}
+
 
 @dataclass(frozen=True)
 class Found:
@@ -92,7 +96,7 @@ def search(
         if words:  # They are weighed over all that is visible, whatever the filter.
             counts = msearch(cluster, layout, statistics_queries(words, visible))
             scored = bm25_query(words, read_statistics(words, counts), clause)
-        rankings = fetch(cluster, layout, by, scored, clause, size)
+        rankings = fetch(cluster, layout, by.vector, scored, clause, size, by.fields)
 
         # The realtime check: keep the writes that are current, and that the asker may read.
         seen = excluded | {_write(hit) for hits in rankings for hit in hits}
@@ -173,11 +177,16 @@ def exact_query(vector: list[float], clause: Query, size: int) -> Query:
 
 
 def fetch(
-    cluster: Cluster, layout: Layout, by: SearchBy, scored: Query | None, clause: Query, size: int
+    cluster: Cluster,
+    layout: Layout,
+    vector: list[float] | None,
+    scored: Query | None,
+    clause: Query,
+    size: int,
+    fields: Query,
 ) -> tuple[list[RawHit], list[RawHit]]:
     """Return the dense hits of `clause`, and the lexical hits of `scored`."""
-    vector, bodies = by.vector, {}
-    fields = {"_source": (*FIELDS, "vector")} if by.with_vectors else {}
+    bodies = {}
     if vector is not None:
         bodies["dense"] = knn_query(vector, clause, size) | fields
     if scored:

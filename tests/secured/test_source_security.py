@@ -184,13 +184,14 @@ def test_a_hidden_title_finds_nothing_and_is_not_shown(security, attach):
     assert (hit.doc_id, hit.title) == ("maya", "")
 
 
-@pytest.mark.parametrize("listed", [0, 2000])
+@pytest.mark.parametrize(("listed", "most"), [(2000, 60), (0, 60), (0, 12)])
 def test_the_few_visible_documents_are_found_behind_many_nearer_ones(
-    security, attach, monkeypatch, listed
+    security, attach, monkeypatch, listed, most
 ):
     monkeypatch.setattr(caller_reads, "_ALWAYS_LISTED", listed)
     monkeypatch.setattr(caller_reads, "_IDS_A_HIT", 0)
-    monkeypatch.setattr(caller_reads, "MAX_SIZE", 60)
+    monkeypatch.setattr(caller_reads, "MAX_SIZE", most)
+    monkeypatch.setattr(caller_reads, "_FIRST_RANKED", 0)
     settings = {"number_of_shards": 3, "max_result_window": 7}
     security.client.indices.create(index="articles", body={"settings": settings})
     near = {f"n{n}": {"team": "board", "body": f"Parental leave {n}"} for n in range(200)}
