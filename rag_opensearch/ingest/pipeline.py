@@ -132,7 +132,9 @@ class Ingestion:
         self.layout = layout
         self.guard = Guard(cluster, layout, excludes)
         self._first_encoder = layout.encoder
-        self._pace = _Pace()
+        # With nothing to encode, small batches would only leave small graphs to be merged.
+        self._least_growth = MAX_GROWTH if layout.uses_source_vectors else 1
+        self._pace = _Pace(self._least_growth)
 
     @classmethod
     def with_encoder(cls, store: Store, encoder: PassageEncoder, split: Split) -> Self:
@@ -222,7 +224,7 @@ class Ingestion:
 
             return write
 
-        for part, last in _passage_groups(passages):
+        for part, last in _passage_groups(passages, self._least_growth * MAX_PASSAGES):
             thread.submit(task(part, last), batch.documents)
 
     def _precede_swap(self, writer: Writer, changes: Sequence[Change]) -> None:
@@ -338,14 +340,14 @@ class _WriterThread:
 class _Pace:
     """Scales the batches. A commit costs two refreshes, so they grow while they are quick."""
 
-    def __init__(self) -> None:
-        self.growth = 1
+    def __init__(self, least: int = 1) -> None:
+        self.growth = self._least = least
 
     def note(self, seconds: float) -> None:
         if seconds < _QUICK_SECONDS:
             self.growth = min(2 * self.growth, MAX_GROWTH)
         elif seconds > _SLOW_SECONDS:
-            self.growth = max(self.growth // 2, 1)
+            self.growth = max(self.growth // 2, self._least)
 
 
 def _owner(document: Document) -> tuple[object, object]:
@@ -427,10 +429,10 @@ def _vectors(embedder: Embedder, part: Sequence[Passage], kept: _Vectors) -> NDA
     return np.array([next(new) if old is None else old for old in known], np.float32)
 
 
-def _passage_groups(passages: Iterator[Passage]) -> Iterator[tuple[list[Passage], bool]]:
+def _passage_groups(passages: Iterator[Passage], size: int) -> Iterator[tuple[list[Passage], bool]]:
     """Yield at least one group of passages to encode, each with whether it is the last."""
-    part = list(islice(passages, MAX_PASSAGES))
-    while following := list(islice(passages, MAX_PASSAGES)):
+    part = list(islice(passages, size))
+    while following := list(islice(passages, size)):
         yield part, False
         part = following
     yield part, True

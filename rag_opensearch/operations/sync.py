@@ -428,7 +428,8 @@ class _Pass:
         )
         changes = _backlog(self.ledger, shards, done, everything=full)
         mine = (change for change in changes if self._is_mine(change.entry.doc_id))
-        while page := list(islice(mine, _PAGE)):
+        # Several batches to a page, so that one is read while another is written.
+        while page := list(islice(mine, 4 * _PAGE if self._vectors else _PAGE)):
             self._take(applier, [*dict.fromkeys(change.entry.doc_id for change in page)], page)
         self.ledger.refresh()
         for token, doc_ids in self.ledger.promises():

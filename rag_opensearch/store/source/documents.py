@@ -201,8 +201,10 @@ def fetch_copies(
 ) -> Iterator[tuple[Copy, Body]]:
     """Yield copies with their fields, in requests that suit their size. `verify` follows each."""
     start, count = 0, _FIRST_FETCH
+    # To pick fields out, the cluster would parse and print every number of a vector.
+    wanted = True if vectors and fields.vector else fields.paths
     while part := locations[start : start + count]:
-        found = _get(cluster, fields, part, fields.all_paths if vectors else fields.paths)
+        found = _get(cluster, fields, part, wanted)
         verify()
         yield from found
         size = (
