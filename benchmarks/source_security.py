@@ -5,8 +5,8 @@ it includes signing in. The peer is the same source, attached by an ACL field th
 """
 
 import json
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from rag_opensearch.retrieval.retriever import CANDIDATES
 from rag_opensearch.store import Cluster, Store
 from rag_opensearch.store.sign_in import basic_authorization, sign_in
 from tests.support import random_users
+from tests.support.plugin_stand_in import StandIn
 from tests.support.secured import PASSWORD, Security
 from tests.support.secured_node import secured_node
 
@@ -124,10 +125,16 @@ def compare(
     ]
 
 
+@contextmanager
+def own_node() -> Iterator[str]:
+    java_options = ["-Xmx2g", "-XX:TieredStopAtLevel=4"]
+    with closing(StandIn()) as service, secured_node(service.url, java_options) as url:
+        yield url
+
+
 def main(run: Run) -> int:
     options, leaks = run.options, []
-    own = secured_node("http://127.0.0.1:1", ["-Xmx2g", "-XX:TieredStopAtLevel=4"])
-    with nullcontext(options.url) if options.url else own as url:
+    with nullcontext(options.url) if options.url else own_node() as url:
         security = Security(url)
         if options.reads:
             seeds = range(1, options.reads // READS_A_WORLD + 1)
