@@ -15,9 +15,9 @@ from rag_opensearch.formats.parsed import tidy
 from rag_opensearch.types import Place
 
 # Values that say nothing without their field's name.
-_FLAGS: Final = {"true": "yes", "false": "no"}
+_FLAGS: Final = {"true": "yes", "false": "no", "yes": "yes", "no": "no"}
 _FIGURE: Final = re.compile(
-    r"true|false|-?\d{1,40}(?:\.\d{1,40})?(?:[eE][-+]?\d{1,3})?"
+    r"(?i:true|false|yes|no)|-?\d{1,40}(?:\.\d{1,40})?(?:[eE][-+]?\d{1,3})?"
     r"|\d{4}([-/])\d\d(?:\1\d\d(?:[T ]\d\d:\d\d[\d:.]{0,13}(?:Z|[-+][\d:]{2,5})?)?)?"
     r"|\d\d?([-/.])\d\d?\2\d{4}",
     re.ASCII,
@@ -47,7 +47,7 @@ class Figures:
         name = spoken(self.path)
         is_date = _OF_A_DATE.search(name)
         first, *rest = (
-            _FLAGS.get(each) or (is_date and _epoch_date(each)) or each
+            _FLAGS.get(each.lower()) or (is_date and _epoch_date(each)) or each
             for each in self.values.values()
         )
         return [f"{name}: {first}".removeprefix(": "), *(f", {each}" for each in rest)]
@@ -93,7 +93,7 @@ def read_title(value: str) -> str:
 
 
 def is_figure(value: str) -> bool:
-    """True for a number, a date or a boolean, as JSON spells it."""
+    """True for a number, a date or a boolean."""
     return _FIGURE.fullmatch(value) is not None
 
 

@@ -46,7 +46,7 @@ _OFTEN_UNCLOSED: Final = frozenset(
 _SKIPPED_TAGS: Final = {
     "audio", "canvas", "datalist", "del", "iframe", "nav", "noembed", "noframes", "noscript",
     "object", "rp", "rt", "s", "script", "search", "select", "strike", "style", "svg", "template",
-    "textarea", "title", "video",
+    "textarea", "title", "video", "ac:placeholder", "ac:task-id", "ac:task-status", "ac:task-uuid",
 }  # fmt: skip
 _SKIPPED_ROLES: Final = {
     "banner", "contentinfo", "doc-backlink", "doc-noteref", "doc-toc", "menu", "menubar",
@@ -69,7 +69,7 @@ _MOVING: Final = ("animation", "transform", "transition")
 _HIDING: Final = (
     *_MOVING, "-webkit-background", "background", "clip", "color", "content-", "display",
     "font-size", "height", "left", "max-", "opacity", "overflow", "position", "right",
-    "text-indent", "top", "visibility", "width",
+    "text-decoration", "text-indent", "top", "visibility", "width",
 )  # fmt: skip
 _ZERO: Final = r"(?:0+(?:\.0*)?|\.0+)(?:[a-z]*|%)"
 _FAR: Final = r"-\d{4,}[a-z]+|-\d{3}(?:px(?<=999px)|r?em)"
@@ -89,7 +89,7 @@ BLOCKS: Final = {
     "address", "article", "aside", "blockquote", "body", "caption", "center", "dd", "details",
     "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "header",
     "hgroup", "hr", "legend", "li", "main", "menu", "ol", "p", "pre", "section", "summary", "table",
-    "td", "th", "tr", "ul", *_LEVELS,
+    "td", "th", "tr", "ul", "ac:plain-text-body", "ac:task", *_LEVELS,
 }  # fmt: skip
 _BOLD_WEIGHTS: Final = ("bold", "bolder", "600", "700", "800", "900")
 # Tables inside more than this many are read as running text.
@@ -226,14 +226,17 @@ class Visibility:
             or not _SKIPPED_CLASSES.isdisjoint((attributes.get("class") or "").split())
             or (tag == "a" and _is_edit_or_note_link(node))
             or (tag == "sup" and _is_reference(node))
+            or (tag == "ac:parameter" and attributes.get("ac:name") != "title")
+            or (tag == "ac:structured-macro" and any(map(_hides_macro, node.iter())))
         ):
             return True
         if self.hides(node) or (tag == "dialog" and "open" not in attributes):
             if node.text(strip=True):
                 self.hidden.add(node.mem_id)
             return True
-        decoration = _declarations(attributes.get("style")).get("text-decoration", "")
-        return attributes.get("aria-hidden") == "true" or "line-through" in decoration
+        style = self._style(node)
+        lines = style.get("text-decoration", "") + style.get("text-decoration-line", "")
+        return attributes.get("aria-hidden") == "true" or "line-through" in lines
 
 
 def _content(page: LexborHTMLParser, visibility: Visibility) -> list[Block]:
@@ -536,6 +539,11 @@ def _rules(sheet: str) -> Iterator[tuple[list[str], str]]:
 def _is_edit_or_note_link(link: LexborNode) -> bool:
     text = link.text()
     return bool(_EDIT_LINK.fullmatch(text) or (_stays_on_page(link) and _NOTE_LINK.fullmatch(text)))
+
+
+def _hides_macro(parameter: LexborNode) -> bool:
+    """As Confluence stores an excerpt that its page does not show."""
+    return parameter.attributes.get("ac:name") == "hidden" and parameter.text() == "true"
 
 
 def _is_reference(raised: LexborNode) -> bool:

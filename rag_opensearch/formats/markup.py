@@ -45,13 +45,17 @@ _APART: Final = {*BLOCKS, *_END_OPTIONAL, "br"}
 _OPAQUE: Final = "script|style|textarea|title|iframe|noembed|noframes|noscript|xmp|plaintext"
 _OPENING: Final = re.compile(
     rf"(?:\s|\ufeff|<\?xml[^>]*+>|(?>{COMMENT.pattern}))*+"
-    r"<(?:(?P<whole>!doctype html|html|head|body)|(?P<name>\w++))[\s>]",
+    r"<(?:(?P<whole>!doctype html|html|head|body)|(?P<name>\w++))[\s>:]",
     re.DOTALL | re.IGNORECASE,
 )
-_OWN_LINES: Final = re.compile(r"(?is)<(pre|script|style)\b.*?(?:</\1|\Z)")
+_OWN_LINES: Final = re.compile(r"(?is)<(pre|script|style|ac:plain-text-body)\b.*?(?:</\1|\Z)")
 _MARKDOWN: Final = re.compile(r">[ \t\r]*+\n[ \t\r]*+\n[^<\s]|\n[ \t\r]*+\n(?:#+ |```|~~~)")
+# Confluence's storage format has its code in CDATA sections, and its dates in attributes.
+_CLOSED_DATE: Final = re.compile(r'<time datetime="([\d-]+)" ?/>')
 _IN_PAGE: Final = re.compile(
-    rf"""(?P<comment>{COMMENT.pattern}|<(?:[!?]|/[^a-z])[^>]*+>?)
+    rf"""(?P<edge>(?<=-body>)<!\[CDATA\[|\]\]>(?=\s*+</ac:))
+       | (?P<code>(?<=-body><!\[CDATA\[).+?(?=\]\]>\s*+</ac:|\Z))
+       | (?P<comment>{COMMENT.pattern}|<(?:[!?]|/[^a-z])[^>]*+>?)
        | (?P<opaque><(?P<element>{_OPAQUE})(?=[\s/>]).*?(?:</(?P=element)[^>]*+>?|\Z))
        | <(?P<closes>/?)(?P<name>[a-z][^\s/>]*+)
          (?P<attributes>(?:[^>=]++|=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))*+)>?""",
@@ -61,11 +65,15 @@ _IN_PAGE: Final = re.compile(
 _IN_TEXT: Final = re.compile(
     "|".join(
         [
-            r"(?P<code>^[ \t>]*+(?P<fence>`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^[ \t>]*+(?P=fence)|\Z)",
+            # A longer line of tildes is more often a rule than a fence.
+            r"(?P<code>^[ \t>]*+(?P<fence>`{3,}+(?![^\n]*`)|~{3,4}+(?!~))"
+            r".*?(?:^[ \t>]*+(?P=fence)|\Z)",
             r"(?<![\w`])(?P<ticks>`++)[^\n]{1,500}?(?<!`)(?P=ticks)(?!`)",
             r"(?<=:)\r?\n(?=\r?\n[ \t]++<\w)(?:\r?\n(?:(?: {4}|\t)[^\r\n]*+|(?=\r?\n)))++)",
             rf"(?P<comment>{COMMENT.pattern})",
-            rf"<(?P<closes>/?)(?P<name>[A-Za-z][\w:-]*+)(?P<attributes>(?:{attribute})*+)\s*+/?>",
+            # Browsers also take attributes that Markdown does not.
+            rf"<(?P<closes>/?)(?P<name>[A-Za-z][\w:-]*+)(?P<attributes>(?:{attribute})*+"
+            r"|\s(?=[^<>]*?(?:=\"|style=|\bhidden\b))[^<>]*+)\s*+/?>",
         ]
     ),
     re.DOTALL | re.MULTILINE,
@@ -192,7 +200,8 @@ _remembered = lru_cache(256)(_read)
 
 def _opens_page(value: str, name: str) -> bool:
     is_block = name in BLOCKS or name in ("style", "script", "meta")
-    return name in ("p", "div") or (is_block and name in _TELLING and f"</{name}" in value.lower())
+    is_closed = is_block and name in _TELLING and f"</{name}" in value.lower()
+    return is_closed or name in ("p", "div", "ac")
 
 
 def _tokens(value: str, pattern: re.Pattern[str]) -> Iterator[_Token]:
@@ -216,7 +225,8 @@ def _with_true_tags(value: str, tokens: list[_Token], leads: bool) -> list[_Toke
     is_html = leads or any(
         name in ("br", "hr")
         or (name == "img" and "=" in each.attributes)
-        or (name in _TELLING and (each.name in paired or _HIDING.search(each.attributes)))
+        or (name in _TELLING and each.name in paired)
+        or ((name in _TELLING or each.name in paired) and _HIDING.search(each.attributes))
         for each in tags
         for name in [each.name.lower()]
     )
@@ -256,24 +266,30 @@ def _plain(value: str, tokens: list[_Token]) -> Shown:
 def _rendered(value: str, tokens: list[_Token], is_whole: bool, in_text: bool) -> Shown:
     budget = Budget(_FREE_STEPS + _STEPS_A_CHARACTER * len(value))
     _spend_on_depth(tokens, budget)
-    markup: list[str] = []
+    # Outside a table, a row's tags are dropped, with what they hide.
+    first = next((each.name.lower() for each in tokens if each.kind == "tag"), "")
+    markup = ["<table>"] * (first in ("tbody", "td", "th", "thead", "tr"))
     stretches: list[_Token] = []
     inside = ""
     for number, token in enumerate(tokens):
         source = value[token.start : token.end]
+        # HTML would leave XML's empty `<ac:parameter />` open.
+        if token.kind == "edge" or (":" in token.name and source.endswith("/>")):
+            continue
         if token.kind == "tag":
             name = token.name.lower()
             if name == inside or (not inside and name in _OPAQUE.split("|")):
                 inside = "" if token.closes else name
-            markup.append(source)
+            markup.append(_CLOSED_DATE.sub(r"<time>\1</time>", source))
             continue
         is_said = token.kind in ("text", "code") and not inside
-        if is_said and in_text:
+        is_literal = in_text or token.kind == "code"
+        if is_said and is_literal:
             source = _escaped(source, token.kind, tokens[max(number - 1, 0) : number + 2], token)
         markup.append(source)
         if value[token.start : token.end].strip():
             markup.append(f"<!--{len(stretches)}-->" * is_said)
-            stretches.append(token if in_text else token._replace(kind="page"))
+            stretches.append(token if is_literal else token._replace(kind="page"))
     outline = read_markup("".join(markup), is_whole, budget)
     found = outline.extracted()
     budget.spend(len(found.text) // 8)  # Each row repeats its columns' names.

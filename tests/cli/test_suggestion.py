@@ -17,6 +17,8 @@ ARTICLE = {
     "url": "https://example.com/leave",
     "updated_at": 1709251200000,
     "price": 49,
+    "cost_price": 20,
+    "post_status": "draft",
     "view_count": 7,
     ODD: "hr",
     "acl": {"groups": ["hr"]},
@@ -53,8 +55,14 @@ def test_fields_are_suggested_and_permissions_are_left_to_the_operator(cli, sour
         "vector": ["embedding"],
         "metadata": ["image_url", ODD],
     }
-    assert found["like_permissions"] == ["denied_users", "is_public", "who", "acl.groups"]
-    assert found["like_secrets"] == ["apiKey", "extra", "internal_notes"]
+    assert found["like_permissions"] == [
+        "denied_users",
+        "is_public",
+        "post_status",
+        "who",
+        "acl.groups",
+    ]
+    assert found["like_secrets"] == ["apiKey", "cost_price", "extra", "internal_notes"]
     text = cli("attach", source, "--dry-run").stdout
     assert all(each in text for each in (reply["command"], "--source-security", "acl.groups"))
 
@@ -63,7 +71,7 @@ def test_fields_are_suggested_and_permissions_are_left_to_the_operator(cli, sour
     assert "Say who may see" in cli(*words, status=1).stderr
     text = cli(*words, "--allow-field", "who", "--dry-run").stdout
     assert "'email:ann@example.com', which is not user:NAME or group:NAME" in text
-    assert "only if you name them: denied_users is_public acl.groups" in text
+    assert "only if you name them: denied_users is_public post_status acl.groups" in text
     assert "which grant nothing: 2 documents" in cli(*words, "--allow-field", "who").stdout
 
 

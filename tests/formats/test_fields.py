@@ -12,6 +12,13 @@ from rag_opensearch.text import sentence_spans
 
 TABLE = "<table><tr><th>Plan<th>Price<tr><td>Basic<td>49<tr><td>Plan<td>49</table>"
 MARKDOWN = "# Use\n\nA List<String> is {}.\n\n- one\n  - two\n\n```\n<p>a &amp;\n    b</p>\n```"
+CONFLUENCE = """<ac:structured-macro ac:name="excerpt">
+<ac:parameter ac:name="hidden">true</ac:parameter><ac:rich-text-body>90k</ac:rich-text-body>
+</ac:structured-macro><p>Due <time datetime="2025-03-14" />.<ac:placeholder>Why?</ac:placeholder>
+</p><ac:structured-macro ac:name="code"><ac:parameter ac:name="language">sh</ac:parameter>
+<ac:parameter ac:name="theme" /><ac:plain-text-body><![CDATA[make > log &amp;
+
+# <b>]]></ac:plain-text-body></ac:structured-macro>"""
 
 
 @pytest.mark.parametrize(
@@ -29,6 +36,14 @@ MARKDOWN = "# Use\n\nA List<String> is {}.\n\n- one\n  - two\n\n```\n<p>a &amp;\
         ("<style>.a .a>b{display:none}</style><p class=a><b>x</b>", "x"),
         ('<p title="a>b">x</p><footer>Call 12</footer>', "x\n\nCall 12"),
         ("<!DOCTYPE html><title>t</title><nav>Home</nav><main>Text</main>", "Text"),
+        ('Pay <span style="display:none"class="a">is 90k</span>', "Pay"),
+        ('<b>Pay</b> <div @click="open" hidden>is 90k</div>', "Pay"),
+        ("Pay <label hidden>is 90k</label>", "Pay"),
+        ("Pay\n~~~~~~\n<div hidden>90k</div>", "Pay\n~~~~~~"),
+        ("<tr hidden><td>90k</td></tr><tr><td>Pay</td></tr>", "Pay"),
+        ("<style>.c3{text-decoration:line-through}</style><p>Pay <b class=c3>90k</b>", "Pay"),
+        ('<p>Pay <b style="text-decoration-line:line-through">90k</b>', "Pay"),
+        (CONFLUENCE, "Due 2025-03-14.\n\nmake > log &amp;\n\n# <b>"),
         (TABLE, "Plan: Basic; Price: 49\n\nPlan: Plan; Price: 49"),
         (MARKDOWN.format("<b>bold</b> <s>x</s>"), MARKDOWN.format("bold ")),
     ],
@@ -113,6 +128,7 @@ def test_a_long_selector_takes_no_exponential_time():
     ("path", "values", "text"),
     [
         ("in_stock", ["false"], "in stock: no"),
+        ("inStock", ["False"], "in stock: no"),
         ("specs.maxLoad_kg", ["1.5", None, "-2"], "specs max load kg: 1.5, -2"),
         ("released", ["2024-03-01"], "released: 2024-03-01"),
         ("releaseDate", ["1709251200000"], "release date: 2024-03-01"),

@@ -19,7 +19,9 @@ from rag_opensearch.types import Document, Place
 Body = Mapping[str, Any]
 _KNOWN: Final = re.compile(r"(?:user|group):.", re.DOTALL)
 _NEGATIVE: Final = re.compile(
-    r"\s*(?:[-!^~]|(?:den[yi]|block|exclude|except|disallow)[\w-]*:|not\W)", re.I
+    r"\s*(?:[-!^~]|not\W"
+    r"|(?=[^:]*:)[^:]*?(?:den[yi]|block|exclu|except|disallow|banned|forbid|revok))",
+    re.I,
 )
 
 

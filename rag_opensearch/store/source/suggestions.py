@@ -31,10 +31,10 @@ _LONGEST_LABEL: Final = 60
 # These match a path's words. Where several fields fit a role, the earlier pattern wins.
 _TITLES: Final = (r"\btitle$", r"\b(?:headline|subject|heading)$", r"^(?:product |display )?name$")
 _LINKS: Final = (
-    r"^(?!.*\b(?:image|img|photo|thumb\w*|avatar|icon|logo)\b).*\b(?:ur[li]|\w*link|href)$",
+    r"^(?!.*\b(?:image|img|photo|thumb\w*|avatar|icon|logo)\b).*\b(?:ur[li]|\w*link|href|webui)$",
 )
 _DATES: Final = (
-    r"\b(?:last)?(?:updated?|modified|lastmod|edited|revised)\b",
+    r"\b(?:last)?(?:updated?|modified|lastmod|edited|revised|version when)\b",
     r"\bpublished\b|^date$",
 )
 _PROSE: Final = re.compile(r"\b(?:body|contents?|text|description|html|summary|answer|message)$")
@@ -43,10 +43,12 @@ _ACCESS: Final = re.compile(
     r"|audiences?|readers?|public|visib\w+|hidden|draft|deleted|classification|clearance"
     r"|sensitivity|security|org|organi[sz]ation)\b"
 )
+# As WordPress's `post_status` has them.
+_UNPUBLISHED: Final = {"draft", "private", "trash", "trashed", "unpublished", "confidential"}
 _SECRET: Final = re.compile(
     r"\b(?:pass(?:word|wd|phrase|port)\w*|pwd|pin|secrets?|tokens?|(?:api)?keys?|credentials?|auth"
     r"|authorization|cookies?|session|salt|hash|ssn|iban|cvv|card|salary|birth\w*|dob|e?mail|phone"
-    r"|internal|private|confidential|restricted)\b"
+    r"|internal|private|confidential|restricted|cost price|wholesale|margin)\b"
 )
 _SECRET_VALUE: Final = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE|eyJ[\w-]+\.[\w-]+\.|(?:sk[-_]|gh[ps]_|xox[bp]-|AKIA)[\w-]{16}"
@@ -55,7 +57,7 @@ _SECRET_VALUE: Final = re.compile(
 # They say nothing, or change so often that the document would always be out of date.
 _BOOKKEEPING: Final = re.compile(
     r"\b(?:u?u?ids?|guid|version|count|views|hits|clicks|likes|votes|score|rank|lat|lon|timestamp"
-    r"|created|updated|modified|indexed|crawled|synced|seen|accessed)\b"
+    r"|created|updated|modified|indexed|crawled|synced|seen|accessed|parent|menu order)\b"
 )
 
 
@@ -105,7 +107,9 @@ class _Field:
         # As a list, since a field may hold one in the documents that were not sampled.
         values = [*self.values, *([] if self.is_prose else [["", ""]])]
         names = {self.path, *self.path.split(".")}
-        return bool(_ACCESS.search(self.name)) or any(
+        if _ACCESS.search(self.name) or not _UNPUBLISHED.isdisjoint(map(str.lower, self.texts)):
+            return True
+        return any(
             looks_like_permission(name, value) for name in names for value in values[-_SAMPLE:]
         )
 

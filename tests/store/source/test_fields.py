@@ -64,6 +64,8 @@ def test_permissions_are_read_in_every_shape_that_opensearch_indexes(body, acl):
         {"entries": "hr"},
         {"entries": ["group:hr", "deny:ann"]},
         {"entries": ["group:hr", "-user:ann"]},
+        {"entries": ["group:hr", "user_denied:ann"]},
+        {"entries": ["group:hr", "banned:ann"]},
         {"org": ["acme", "globex"]},
         {"org": ""},
     ],
