@@ -127,9 +127,13 @@ def counts(cluster: Cluster, layout: Layout, caller: SignedIn) -> tuple[int, int
     """Count the caller's documents and passages. Past `_COUNTED` documents, it is an estimate."""
     view = View(cluster, layout, caller)
     ids = list(islice(view.ids(), _COUNTED))
-    readable = [path for path in view.fields.text if view.is_clear(path)]
+    readable: list[Query] = []
+    for path in view.fields.text:
+        indices = view.clear_in(path)
+        own = _among(doc_id for index, doc_id in ids if index in indices)
+        readable.append({"bool": {"filter": [{"term": {"field": path}}, own]}})
     body = {
-        "query": _clause(view, _among(ids), {"terms": {"field": readable}}),
+        "query": _clause(view, any_of(readable)),
         "aggs": {"ids": {"terms": {"field": "doc_id", "size": _COUNTED, "execution_hint": "map"}}},
         "size": 0,
     }
@@ -149,7 +153,7 @@ def _all_ids(layout: Layout, view: View) -> Iterable[str]:
             f"Could not search {layout.name!r} within its limits. Ask in other words, or add a "
             "filter."
         )
-    return view.ids()
+    return (doc_id for _, doc_id in view.ids())
 
 
 def _among(doc_ids: Iterable[str]) -> Query:

@@ -240,6 +240,41 @@ def test_index_rules_lookups_and_a_default_pipeline_hold(security, open_rag):
     assert ids(rag, ann) == {"merger"}
 
 
+@pytest.mark.parametrize("rule", [{"fls": ["~pay", "~title"]}, {"masked_fields": ["pay", "title"]}])
+def test_a_rule_on_one_index_of_an_alias_holds_there_alone(security, open_rag, rule):
+    staff = {"title": "Staff", "body": "Has a desk.", "pay": "Earns 91,000 euros. " * 200}
+    put(security, {f"s{n}": staff for n in range(9)}, "articles-hr")
+    board = {f"b{n}": {"title": "Board", "body": "Has a seat."} for n in range(9)}
+    put(security, board | {"b9": board["b0"] | {"pay": "The fee is 5 euros."}}, "articles-board")
+    security.client.indices.put_alias(index="articles-*", name="articles")
+    (rag := open_rag(reranker="none")).attach(replace(FIELDS, metadata=()))
+    security.user("ann", "articles-*")
+    security.limit("articles-hr", rule)
+    roles = [{"op": "add", "path": "/opendistro_security_roles/-", "value": "extra"}]
+    security.client.security.patch_user(username="ann", body=roles)
+    ann = rag.sign_in("ann", PASSWORD)
+    assert [(hit.doc_id, hit.title) for hit in rag.search("euros", ann)] == [("b9", "Board")]
+    assert {(hit.title, hit.text) for hit in rag.search("desk", ann)} == {("", "Has a desk.")}
+    assert (rag.status(ann).documents, rag.status(ann).passages) == (19, 20)
+
+
+def test_nested_vectors_and_rare_nested_metadata_are_searched(security, open_rag):
+    vector = {"type": "knn_vector", "dimension": 384}
+    vector["method"] = {"name": "hnsw", "engine": "lucene"}
+    chunks = {"type": "nested", "properties": {"knn": vector}}
+    body = {"mappings": {"properties": {"chunks": chunks}}, "settings": {"index.knn": True}}
+    security.client.indices.create(index="articles", body=body)
+    encode = (rag := open_rag(reranker="none")).handle.models.encoder().encode_passages
+    chunk = {"knn": encode([("", LEAVE)])[0].tolist()}
+    put(security, {f"a{n}": {"body": LEAVE, "chunks": [chunk]} for n in range(9)})
+    put(security, {"tagged": {"body": LEAVE, "chunks": [chunk | {"tag": "x"}]}})
+    rag.attach(replace(FIELDS, text="body", title=None, metadata="chunks.tag", vector="chunks.knn"))
+    how = {"retrieval": "dense", "filter": {"term": {"metadata.chunks.tag": "x"}}}
+    for hidden, found in [("body2", {"tagged"}), ("chunks.knn", set()), ("chunks.tag", set())]:
+        security.user("ann", fls=[f"~{hidden}"])
+        assert ids(rag, rag.sign_in("ann", PASSWORD), **how) == found
+
+
 def test_a_claimed_principal_is_refused_on_every_read(security, attach):
     rag = attach()
     security.user("ann", dls=HR)
@@ -316,6 +351,8 @@ def test_the_command_line_signs_in(security, attach, monkeypatch):
     assert LEAVE in run("leave", "--sign-in")[1]
     assert not run("merger", "--sign-in")[0]
     assert "Leave out --group" in run("leave", "--sign-in", "--group", "admin")[1]
+    words[:1] = ["acl", "explain"]
+    assert run("leave", "--sign-in")[1].endswith("search of the source returns it.\n")
 
 
 def test_a_swap_between_acls_and_roles_needs_consent_and_is_followed(security, open_rag):
@@ -345,6 +382,8 @@ def test_attach_refuses_roles_that_could_read_the_passages_directly(security, op
     security.user("ann", "*", fls=["~pay"])
     errors = [each.check for each in open_rag().doctor().findings if each.level == "error"]
     assert errors == ["source_roles"]
+    unable = {each.check: each.level for each in open_rag("operator").doctor().findings}
+    assert unable["source_roles"] == "warning"
 
 
 def test_without_the_security_plugin_nobody_signs_in(opensearch_url, index_name):

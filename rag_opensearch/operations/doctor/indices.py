@@ -151,6 +151,10 @@ def source_roles(run: Run) -> Iterator[Finding]:
     if fields.source_security:
         if roles := limiting_roles(run.cluster, name, also_reading=own):
             yield Finding("source_roles", "error", *describe_exposure(own, name, roles))
+        elif roles is None:
+            found = "This account may not read the roles, so one may let users read the passages."
+            remedy = f"Check that only service accounts' roles cover {own!r} and '{own}~*'."
+            yield Finding("source_roles", "warning", found, remedy)
         else:
             yield Finding("source_roles", "ok", f"The rules on {name!r} decide who sees what.")
     elif "ledger" in run.serving and Ledger(run.cluster, run.layout).is_trusted():

@@ -207,6 +207,9 @@ def vectors(run: Run) -> Iterator[Finding]:
 
 
 def recall(run: Run) -> Iterator[Finding]:
+    if run.layout.source and run.layout.source.source_security:
+        yield Finding("recall", "not_checked", "It would take the credentials of users.")
+        return
     census = take_census(run.cluster, run.layout)
     askers = [who for each in run.samples if each.acl and (who := _admitted_by(each.acl))]
     # An asker's own passages would be the easy case: the filter would agree with the query.

@@ -77,6 +77,8 @@ class Member:
     requires_routing: bool = field(compare=False)
     unmapped: frozenset[str] = field(compare=False)
     """The deny and tenant fields that its mapping lacks."""
+    types: Mapping[str, str] = field(compare=False)
+    """In its mapping, for the fields that a read searches or that hide documents."""
     doubted: frozenset[str] = frozenset()
     """The `unmapped` fields that sync takes to have been renamed here."""
 
@@ -109,7 +111,8 @@ class Copy:
 
 def read_members(cluster: Cluster, fields: SourceFields) -> list[Member]:
     """Return the source's indices, newest first: of two copies of an id, the first counts."""
-    roots = {path.partition(".")[0] for path in fields.hiding_paths}
+    paths = fields.all_paths if fields.source_security else fields.hiding_paths
+    roots = {path.partition(".")[0] for path in paths}
     wanted = [*_MEMBER_PATHS, *(f"*.mappings.properties.{root}" for root in sorted(roots))]
     with cluster.translating(f"read the source {fields.source!r}"):
         try:
@@ -288,6 +291,7 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
     shards = int(settings["number_of_shards"])
     routings = shard_routings(shards, int(settings.get("number_of_routing_shards", 0)))
     required = mapping.get("_routing", {}).get("required", False)
+    types = {path: entry.get("type", "object") for path, entry in mapped_fields(mapping)}
     return Member(
         index,
         key=f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.{reading}",
@@ -296,7 +300,8 @@ def _member(fields: SourceFields, index: str, body: Mapping[str, Any]) -> Member
         window=int(settings.get("max_result_window", _DEFAULT_WINDOW)),
         routings=routings if (shards > 1 or required) and not any(shown) else (),
         requires_routing=required,
-        unmapped=fields.hiding_paths.difference(dict(mapped_fields(mapping))),
+        unmapped=fields.hiding_paths.difference(types),
+        types=types,
     )
 
 

@@ -7,6 +7,7 @@ that was synced, and so is neither hidden, masked nor changed. Nothing outlives 
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,12 +25,14 @@ from rag_opensearch.store.reads import check_search
 from rag_opensearch.store.records import Origin, Record, read_records
 from rag_opensearch.store.sign_in import refused_credentials
 from rag_opensearch.store.source.documents import Member, read_members
-from rag_opensearch.store.source.fields import Body, read_document, values_at
+from rag_opensearch.store.source.fields import Body, levels, read_document, values_at
 from rag_opensearch.store.writer import revision_of
 from rag_opensearch.types import Document, DocumentText, Hit, places_within
 
 _PAGE: Final = 10_000
 _SAMPLE: Final = 8
+# A user's rules may differ from one of an alias's indices to the next.
+_SAMPLE_OF_EACH: Final = 3
 # The mean of the visible passages is not known, and that of all would tell of the hidden.
 _MEAN_LENGTH: Final = 600
 # Each field has its own passages. A price means little alone, so such a document is one hit.
@@ -53,6 +56,7 @@ class Shown:
     fields: SourceFields
     record: Record
     origin: Origin
+    index: str
     body: Body
     clear: frozenset[str]
 
@@ -130,6 +134,7 @@ class View:
         self._target, self._scope = self.fields.source, list[Query]()
         self._shown: dict[str, Shown | None] = {}
         self._probed: set[str] = set()
+        self._clear = defaultdict[str, set[str]](set)
         self.hidden: set[str] = set()
         """The fields that are not searched at all."""
 
@@ -142,22 +147,26 @@ class View:
         """From the caller's own search, so they tell nothing new."""
 
         # From a sample and not from the hits, or what is searched would depend on hidden words.
-        sample = self._compared(reply["hits"]["hits"] if reply else [])
-        self._clear = {path for each in sample for path in each.clear}
-        self.hidden = {path for each in sample for path in each.unclear} - self._clear
-        self.needed = {self.fields.title or ""} - self.hidden
+        sample, title = self._learn(reply), self.fields.title
+        unclear = {path for each in sample for path in each.unclear if not self._clear[path]}
+        several = len(self._members) > 1
+        self.hidden = {path for path in unclear if not (several and self.clear_in(path))}
+        # Searching with titles would lose every document of an index that hides them.
+        if title and {each.index for each in sample if title in each.unclear} - self._clear[title]:
+            self.hidden.add(title)
+        self.needed = {title or ""} - self.hidden
         """A document is left out unless these are clear: they had a say in finding it."""
 
         # Ours are made from a passage and its title, and the source's from all of the text.
-        encoded = [self.fields.title, *(self.fields.text if self.fields.vector else ())]
-        members = counted.get("members", {}).get("buckets", ())
+        encoded = [title, *(self.fields.text if self.fields.vector else ())]
+        members = _members_in(reply) if self.fields.vector else []
         self.shows_vectors = self.hidden.isdisjoint(encoded) and all(
             each["vectors"]["doc_count"] for each in members
         )
 
-    def ids(self) -> Iterator[str]:
-        """Yield the id of each visible document, once for each of its copies."""
-        return (hit["_id"] for hit in self._every({"match_all": {}}, False))
+    def ids(self) -> Iterator[tuple[str, str]]:
+        """Yield the index and id of each visible document, once for each of its copies."""
+        return ((hit["_index"], hit["_id"]) for hit in self._every({"match_all": {}}, False))
 
     def documents(self, doc_ids: Collection[str]) -> dict[str, Shown]:
         """Return those that are stored and that the caller sees."""
@@ -180,19 +189,28 @@ class View:
             for path in self.fields.metadata
             if key.startswith(f"{path}.") or path.startswith(key)
         }
-        if not all(map(self.is_clear, sorted(paths))):
+        if not all(map(self.clear_in, sorted(paths))):
             return False
         self.needed |= paths
         return True
 
-    def is_clear(self, path: str) -> bool:
-        """Tell whether the field is clear in a sample of the visible documents that have it."""
-        if self.total and path not in self._clear | self._probed | self.hidden:
+    def clear_in(self, path: str) -> set[str]:
+        """Return the indices where it is clear, in a sample of the documents that have it."""
+        if path in self.hidden:
+            return set()
+        if self.total and path not in self._probed and len(self._clear[path]) < len(self._members):
             self._probed.add(path)
-            body = self._page({"exists": {"field": path}}, _paths(self.fields), _SAMPLE)
-            if any(path in each.clear for each in self._compared(self._search(body))):
-                self._clear.add(path)
-        return path in self._clear
+            self._learn(self._attempt(self._target, self._sample(self._having(path))))
+        return self._clear[path]
+
+    def _learn(self, reply: dict[str, Any] | None) -> list[Shown]:
+        """Note what is clear in the reply to a `_sample`."""
+        parts = [reply, *(each.get("sample") for each in _members_in(reply))]
+        sample = self._compared([hit for part in parts if part for hit in part["hits"]["hits"]])
+        for each in sample:
+            for path in each.clear:
+                self._clear[path].add(each.index)
+        return sample
 
     def _compared(self, hits: Sequence[RawHit]) -> list[Shown]:
         records = read_records(self._cluster, self._layout, {hit["_id"] for hit in hits})
@@ -203,7 +221,8 @@ class View:
                 continue
             own = _digests(self.fields, body)
             clear = {path for path, digest in own.items() if origin.digests.get(path) == digest}
-            shown.append(Shown(self.fields, record, origin, body, frozenset(clear - self.hidden)))
+            clear -= self.hidden - {self.fields.title}
+            shown.append(Shown(self.fields, record, origin, hit["_index"], body, frozenset(clear)))
             unchanged = (hit["_primary_term"], hit["_seq_no"]) == (origin.term, origin.seq_no)
             if unchanged and len(self._members) == 1:
                 # Field security hides a field in all of an index, so this changes no result.
@@ -216,14 +235,26 @@ class View:
             {"multi_match": {"query": word, "type": "phrase", "fields": searched, "lenient": True}}
             for word in words
         ]
-        counts: dict[str, Query] = {"holding": {"filters": {"filters": matching}}} if words else {}
+        counts = {"holding": {"filters": {"filters": matching}}} if words else {}
+        sample = self._sample({"match_all": {}})
+        return sample | {"aggs": sample["aggs"] | counts, "track_total_hits": True}
+
+    def _sample(self, query: Query) -> Query:
+        body, each = self._page(query, _paths(self.fields), _SAMPLE), dict[str, Query]()
+        if len(self._members) > 1:
+            alike = {key: body[key] for key in ("sort", "_source", "seq_no_primary_term")}
+            each["sample"] = {"top_hits": alike | {"size": _SAMPLE_OF_EACH}}
         if self.fields.vector:
-            counts["members"] = {
-                "terms": {"field": "_index", "size": len(self._members)},
-                "aggs": {"vectors": {"filter": {"exists": {"field": self.fields.vector}}}},
-            }
-        sample = self._page({"match_all": {}}, _paths(self.fields), _SAMPLE)
-        return sample | {"aggs": counts, "track_total_hits": True}
+            each["vectors"] = {"filter": self._having(self.fields.vector)}
+        members = {"terms": {"field": "_index", "size": len(self._members)}, "aggs": each}
+        return body | {"aggs": {"members": members} if each else {}}
+
+    def _having(self, path: str) -> Query:
+        exists = {"exists": {"field": path}}
+        for level in reversed(levels(path)):
+            if {each.types.get(level) for each in self._members} - {None} == {"nested"}:
+                return {"nested": {"path": level, "query": exists, "ignore_unmapped": True}}
+        return exists
 
     def _opening(self, body: Query) -> dict[str, Any] | None:
         """Search the source, or else those of its indices that the caller may search."""
@@ -282,6 +313,10 @@ class View:
                 return None
         check_search(reply, action)
         return reply
+
+
+def _members_in(reply: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return list((reply or {}).get("aggregations", {}).get("members", {}).get("buckets", ()))
 
 
 def _through_alias(member: Member) -> Query:
