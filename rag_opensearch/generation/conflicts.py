@@ -17,11 +17,19 @@ import numpy as np
 
 from rag_opensearch.generation.checking import REFUTES, SUPPORTS, judged
 from rag_opensearch.generation.forms import kind_of
+from rag_opensearch.generation.records import VARIANT, are_two_records
 from rag_opensearch.generation.wording import answered
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.protocols import Checker, Reranker
 from rag_opensearch.retrieval.ranking import MAY_DISAGREE, logits, rank_hits
-from rag_opensearch.text import contains, keywords, names_in, sentence_spans, without_markup
+from rag_opensearch.text import (
+    contains,
+    is_negated,
+    keywords,
+    names_in,
+    sentence_spans,
+    without_markup,
+)
 from rag_opensearch.types import Alternative, Answer, Hit, Retrieved
 from rag_opensearch.values import Value, is_like, is_same, values_in
 
@@ -37,8 +45,10 @@ _OF_THE_PAST: Final = re.compile(
     re.IGNORECASE,
 )
 _IN_YEAR: Final = re.compile(r" ?\b(?:in|for|during|as of) ((?:19|20)\d\d)\b(?![-/]),?", re.I)
-# The K7 Plus is not the K7.
-_VARIANT: Final = re.compile(r"(\w+)(?= ([A-Z]\w*))")
+# The staging database is not the production database, but one policy may replace another.
+_OF_A_PAGE: Final = re.compile(
+    r"\d|\b(?:old|new|polic(?:y|ies)|rules|faqs?|guide\w*|handbook|manual|notes|tips|docs)\b", re.I
+)
 _CASE: Final = re.compile(
     r"\b(?:in|for|during|if|when|while) (?:the |an? )?+"
     r"(?!(?:all|every\w*|each|employees|staff)\b)([^\W\d]+)",
@@ -193,10 +203,12 @@ class _Pair:
             counts = figures and (figures[0].is_amount or not figures[0].label)
             if figures and counts and self._swapped(*figures) == old.text:
                 return True
-            if (yield from says(new, old.text, REFUTES)) >= _CONTRADICTS and (
-                yield from says(old, new.text, REFUTES)
-            ) >= _CONTRADICTS:
-                return True
+            # Of a ban and a rule with a limit, a checker is sure only one way.
+            least = _BEARS_OUT if is_negated(old.text) != is_negated(new.text) else _CONTRADICTS
+            if (forth := (yield from says(new, old.text, REFUTES))) >= least:
+                back = yield from says(old, new.text, REFUTES)
+                if back >= least and max(forth, back) >= _CONTRADICTS:
+                    return True
         # Two limits, or two figures among other details, are no contradiction to a checker.
         if not figures or self._new_cases(new.text):
             return False
@@ -243,15 +255,30 @@ class _Pair:
         ours, theirs = names_in(self.old.text), names_in(self.new.text)
         if self._figures() and ours - _words(new) and theirs - _words(old):
             return True
-        for name, variant in _VARIANT.findall(new):
+        if named & _words(self.question) & _words(self.older.title):
+            named |= _words(self.older.title)  # All of "Fjord kettle" is a name.
+        for name, variant in VARIANT.findall(new):
             if _words(name) & named & _words(self.question) and _words(variant) - self._known:
                 return True
+        if self._are_two_of_a_kind():
+            return True
         if asked := _years(self.question):
             is_another_time = not asked <= _years(new)
         else:
             latest = max(_years(new) - _years(old), default=math.inf)
             is_another_time = latest < int(str(self.old.updated)[:4])
         return is_another_time or self._new_cases(self.new.context)
+
+    def _are_two_of_a_kind(self) -> bool:
+        """Two records, or pages with titles such as "Berlin office" and "Madrid office"."""
+        if are_two_records(self.older, self.newer, f"{self.old.text}\n{self.new.text}"):
+            return True
+        ours, theirs = keywords(self.older.title), keywords(self.newer.title)
+        return (
+            ours[-1:] == theirs[-1:]
+            and not ({*ours} <= {*theirs} or {*theirs} <= {*ours})
+            and not _OF_A_PAGE.search(f"{self.older.title}\n{self.newer.title}")
+        )
 
     def _new_cases(self, text: str) -> bool:
         """Whether it holds "in Germany" or "for interns", and the older and the question do not."""

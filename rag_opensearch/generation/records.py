@@ -17,6 +17,8 @@ _LINE: Final = re.compile(
     r"^(?P<name>[^\WA-Z]+(?: [^\WA-Z]+)*+): (?P<value>yes|no|-?\d[-+\d.,:/TZ ]*+(?:UTC)?)$",
     re.MULTILINE,
 )
+# The K7 Plus is not the K7.
+VARIANT: Final = re.compile(r"(\w+)(?= ([A-Z]\w*))")
 _IDLE: Final = ("you", "now", "still", "currently")
 
 
@@ -28,14 +30,30 @@ def as_named(found: Retrieved, is_yes_no: bool) -> Retrieved:
     subjects = [_subject(hit) if _names(hit.text) else [] for hit in found.hits]
     if not any(subject and asked.issuperset(subject) for subject in subjects):
         return found
-    kept = [n for n, subject in enumerate(subjects) if asked.issuperset(subject)]
+    named = [{*subject} for subject in subjects if asked.issuperset(subject)]
+    # To name the K7 Plus is not to name the K7.
+    kept = [
+        n
+        for n, own in enumerate(map(set, subjects))
+        if own <= asked and not (own and any(own < other for other in named))
+    ]
     log_prior = log_softmax([found.log_prior[n] for n in kept], 1.0)
     return replace(found, hits=[found.hits[n] for n in kept], log_prior=log_prior)
+
+
+def are_two_records(one: Hit, other: Hit, said: str) -> bool:
+    """Whether what is `said` is a figure, which holds only for the record that it stands in."""
+    return bool(_names(said)) and _subject(one) != _subject(other)
 
 
 def has_false_flag(text: str) -> bool:
     """A checker reads `in stock: no` as if it were yes."""
     return any(line["value"] == "no" for line in _LINE.finditer(text))
+
+
+def with_plain_flags(text: str) -> str:
+    """With `in stock: no` in words that a checker understands."""
+    return _LINE.sub(lambda at: f"It is not {at['name']}." if at["value"] == "no" else at[0], text)
 
 
 def stated_flag(question: str, hits: Sequence[Hit]) -> tuple[Hit, bool] | None:
@@ -59,9 +77,14 @@ def may_be_anothers(question: str, answer: Answer) -> bool:
         return False
     hits = [each.hit for each in answer.passages]
     own = next((hit for hit in hits if hit.holds(quote)), None)
-    if not own or asked.issuperset(_subject(own)) or asked.isdisjoint(_subject(own)):
+    if not own or asked.isdisjoint(_subject(own)):
         return False
     shared = asked.intersection(keywords(f"{own.context} {own.text}"))
+    if asked.issuperset(_subject(own)):
+        return any(
+            keywords(name) == _subject(own)[-1:] and not shared.issuperset(keywords(variant))
+            for name, variant in VARIANT.findall(question)
+        )
 
     def fits(hit: Hit) -> bool:
         is_named = asked.issuperset(subject := _subject(hit)) and shared.intersection(subject)

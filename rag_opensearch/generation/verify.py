@@ -17,6 +17,7 @@ from rag_opensearch.generation.checking import (
     values_allow,
 )
 from rag_opensearch.generation.conflicts import find_conflicts
+from rag_opensearch.generation.records import as_named, with_plain_flags
 from rag_opensearch.generation.rows import named_part
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.prompts import CANNOT_CHECK
@@ -65,6 +66,7 @@ def verify(
     if checker is None:
         raise UnsuitedGeneratorError(CANNOT_CHECK)
     claim = retrieved.as_typed or retrieved.question
+    retrieved = as_named(retrieved, is_yes_no=False)
     order = np.argsort(np.negative(retrieved.log_prior), kind="stable")
     hits, prior = [retrieved.hits[z] for z in order], np.exp(retrieved.log_prior)[order]
     read = worth_reading(claim, hits, prior, reranked=retrieved.relevant is not None)
@@ -140,7 +142,7 @@ def _fitted(checker: Checker, claim: str, hit: Hit) -> Hit:
 
 def _checked(checker: Checker, claim: str, hits: list[Hit]) -> Steps[NDArray[np.float64]]:
     """A label that the passage's values rule out settles nothing."""
-    hits = [replace(hit, text=named_part(claim, hit)) for hit in hits]
+    hits = [replace(hit, text=with_plain_flags(named_part(claim, hit))) for hit in hits]
     scores = yield from checked(checker, claim, [(hit.context, hit.text) for hit in hits])
     scores[:, :UNSETTLED] *= [values_allow(claim, hit) for hit in hits]
     scores[:, UNSETTLED] = np.maximum(1 - scores[:, :UNSETTLED].sum(axis=1), 0)
@@ -167,7 +169,8 @@ def _contradicts(checker: Checker, claim: str, quote: Hit) -> Steps[bool]:
     A checker often takes a neighbouring subject for a refutation, but seldom both ways.
     """
     try:
-        (labels,) = yield from checked(checker, as_chosen("", quote.text), [("", claim)])
+        statement = as_chosen("", with_plain_flags(quote.text))
+        (labels,) = yield from checked(checker, statement, [("", claim)])
     except InputError:  # The quote is too long to be a statement.
         return True
     return bool(labels[REFUTES] >= _MUTUAL)

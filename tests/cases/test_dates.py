@@ -31,6 +31,11 @@ OUTDATED = {
         "You can carry over unused leave to the next year.",
         "Unused leave cannot be carried over.",
     ),
+    "a ban that was lifted": (
+        "Can I work from home?",
+        "Old FAQ|Working from home is not allowed.",
+        "Remote work|Staff may work from home three days a week.",
+    ),
     "steps": (
         "How do I reset my password?",
         "To reset your password:\n\n1. Call the help desk.\n2. Choose one of 8 characters.",
@@ -47,6 +52,16 @@ STANDING = {
         "What is the battery life of the K7?",
         "K7|The K7 has a battery life of 10 hours.",
         "K7 Plus|The K7 Plus has a battery life of 16 hours.",
+    ),
+    "a variant in the title": (
+        "How much is the Fjord kettle?",
+        "Fjord kettle|It costs $49.",
+        "Fjord kettle Pro|It costs $79.",
+    ),
+    "another of its kind": (
+        "How long are the backups of our live data kept?",
+        "Production database|Backups are kept for 35 days.",
+        "Staging database|Backups are kept for 7 days.",
     ),
     "a country": (
         "How long is parental leave?",
@@ -106,7 +121,7 @@ def test_the_newer_answers_and_the_older_is_shown(rag, case):
     answer = rag.ask(question, UNRESTRICTED, **only(case))
     assert dates(answer.citations) == {NOW}
     (quote,) = answer.alternatives[0].citations
-    assert (quote.updated, quote.quote) == (THEN, older[quote.start : quote.end])
+    assert (quote.updated, quote.quote) == (THEN, older.split("|")[-1][quote.start : quote.end])
 
 
 @pytest.mark.parametrize("case", STANDING)

@@ -10,6 +10,7 @@ from rag_opensearch import Principal, Rag, SourceFields
 
 ANN = Principal("ann")
 NAMES = [*map(" ".join, product(["Fjord", "Tundra", "Alpine"], ["kettle", "toaster", "blender"]))]
+NAMES += ["Fjord kettle Pro"]
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,11 @@ def rag(opensearch_url):
     with Rag(name, url=opensearch_url) as rag:
         client, text = rag.handle.store.cluster.client, ["price", "in_stock", "released"]
         helpers.bulk(client, rows, index=f"{name}-source")
-        rag.attach(SourceFields(f"{name}-source", text=text, title="name", all_public=True))
+        rag.attach(
+            SourceFields(
+                f"{name}-source", text=text, title="name", updated="released", all_public=True
+            )
+        )
         yield rag
         client.indices.delete(index=f"{name}*", expand_wildcards="all")
 
@@ -40,11 +45,24 @@ def rag(opensearch_url):
         ("Is the Fjord kettle in stock?", "No. in stock: no"),
         ("Is the Fjord toaster in stock?", "Yes. in stock: yes"),
         ("What is the price of the Fjord juicer?", None),
+        ("What is the price of the Tundra kettle Mini?", None),
         ("Is the kettle in stock?", None),
     ],
 )
 def test_a_figure_answers_for_its_own_product_only(rag, question, text):
     assert rag.ask(question, ANN).text == text
+
+
+@pytest.mark.parametrize(
+    ("claim", "label"),
+    [
+        ("The Fjord kettle is in stock.", "refutes"),
+        ("The Fjord kettle is out of stock.", "supports"),
+    ],
+)
+def test_a_claim_is_judged_by_its_own_products_flag(rag, claim, label):
+    verdict = rag.verify(claim, ANN)
+    assert (verdict.label, {each.title for each in verdict.citations}) == (label, {"Fjord kettle"})
 
 
 @pytest.mark.parametrize("state", ["not in stock", "out of stock"])
