@@ -19,7 +19,8 @@ Size = tuple[float, ...]
 _ALPHANUMERIC: Final = r"[0-9a-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]"
 _TOKEN: Final = re.compile(
     rf"""{_ALPHANUMERIC}++
-    (?: (?: [-_\u2010-\u2013] | [./](?=\d) | (?<=\d) (?: :(?=\d) | \.(?=x\b) | ,(?=\d{{3}}\b) )
+    (?: (?: [-_\u2010-\u2013] | [./](?=\d) | (?<=\d) (?: :(?=\d) | \.(?=x\b) )
+        | (?<=\d) , (?=\d{{3}}(?!{_ALPHANUMERIC}))
         | (?<=\d) [ \u00a0\u202f] (?=000\b) )
         {_ALPHANUMERIC}++ )*+""",
     re.IGNORECASE | re.VERBOSE,

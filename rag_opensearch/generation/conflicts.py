@@ -200,7 +200,8 @@ class _Pair:
         figures = self._figures()
         if is_alike := self._has_the_subject():
             # A number with a label, as in "tank 7", may only name another thing.
-            counts = figures and (figures[0].is_amount or not figures[0].label)
+            # In other scripts, labels and units cannot be told.
+            counts = figures and (figures[0].is_amount or not re.search("[a-z]", figures[0].label))
             if figures and counts and self._swapped(*figures) == old.text:
                 return True
             # Of a ban and a rule with a limit, a checker is sure only one way.

@@ -151,6 +151,16 @@ def test_a_change_is_shown_only_where_it_was_asked_about(rag):
     assert ("4:00" in made.text, made.alternatives[0].text) == (True, "2:00")
 
 
+def test_a_changed_figure_in_another_script_needs_no_checker(opensearch_url):
+    versions = [
+        [Document(day, f"宿泊費は一泊{limit}円までです。", updated=day)]
+        for day, limit in ((THEN, "10,000"), (NOW, "10,500"))
+    ]
+    with Rag("unused", url=opensearch_url, checker="none") as rag:
+        answer = rag.answer(rag.rank("一泊の宿泊費はいくらですか", versions))
+    assert (dates(answer.citations), answer.alternatives[0].text) == ({NOW}, "10,000")
+
+
 def test_a_passage_about_one_year_does_not_answer_for_the_year_of_its_date(rag):
     report = Document(
         "report", "These are the results of 2021. Revenue was $5 million.", updated=THEN
