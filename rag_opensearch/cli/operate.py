@@ -112,7 +112,8 @@ def attach(
         if dry_run:
             preview = rag.preview(chosen, allow_unknown=allow_unknown, trust_acl_fields=trust)
             found = rag.suggest(source)
-            text = f"{render.preview(preview)}\n\n{suggestion.in_brief(found, asdict(fields))}"
+            plan = render.preview(preview, chosen.source_security)
+            text = f"{plan}\n\n{suggestion.in_brief(found, asdict(fields))}"
             show({**vars(preview), "suggestion": found}, text.rstrip(), json)
             return
         with progress("Reading") as update:

@@ -248,14 +248,14 @@ def unseen(found: "Unseen") -> list[str]:
     return lines
 
 
-def preview(plan: "Preview") -> str:
+def preview(plan: "Preview", by_roles: bool) -> str:
     fields = [["Role", "Field", "Type", "Sampled documents with it"]] + [
         [use.role.replace("_", " "), use.path, use.type, f"{use.sampled} of {plan.sampled}"]
         for use in plan.fields
     ]
     sample = [
         one_line(f"{each.id}: {each.title}")
-        + f"\n    {acl(each.acl or Acl())}"
+        + ("" if by_roles else f"\n    {acl(each.acl or Acl())}")
         + (f"\n    {one_line(str(each.metadata))[:200]}" if each.metadata else "")
         + f"\n    {one_line(each.text)}"
         for each in plan.sample
@@ -271,6 +271,8 @@ def preview(plan: "Preview") -> str:
         ["disk", f"{plan.disk_bytes / 1e6:,.1f} MB for each copy"],
         ["vector memory", f"{plan.memory_bytes / 1e6:,.1f} MB for each copy"],
     ]
+    if by_roles:
+        expected[1] = ["permissions", "the source's roles decide"]
     if plan.without_tenant:
         expected.insert(
             2, ["without a tenant", f"{plan.without_tenant:,} documents, shared by all"]

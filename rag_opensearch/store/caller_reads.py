@@ -127,10 +127,10 @@ def counts(cluster: Cluster, layout: Layout, caller: SignedIn) -> tuple[int, int
     """Count the caller's documents and passages. Past `_COUNTED` documents, it is an estimate."""
     view = View(cluster, layout, caller)
     ids = list(islice(view.ids(), _COUNTED))
-    readable: list[Query] = []
+    stored, readable = view.without_rivals(ids), list[Query]()
     for path in view.fields.text:
         indices = view.clear_in(path)
-        own = _among(doc_id for index, doc_id in ids if index in indices)
+        own = _among(doc_id for index, doc_id in stored if index in indices)
         readable.append({"bool": {"filter": [{"term": {"field": path}}, own]}})
     body = {
         "query": _clause(view, any_of(readable)),

@@ -258,6 +258,26 @@ def test_a_rule_on_one_index_of_an_alias_holds_there_alone(security, open_rag, r
     assert (rag.status(ann).documents, rag.status(ann).passages) == (19, 20)
 
 
+def test_ids_that_a_newer_index_also_has_do_not_hide_the_others(security, open_rag):
+    put(security, {str(n): {"body": f"Desk {n} is free."} for n in range(12)}, "articles-hr")
+    put(security, {str(n): {"body": "It is secret."} for n in range(10)}, "articles-board")
+    security.client.indices.put_alias(index="articles-*", name="articles")
+    (rag := open_rag(reranker="none")).attach(replace(FIELDS, text="body", title=None, metadata=()))
+    security.user("ann", "articles-hr")
+    ann = rag.sign_in("ann", PASSWORD)
+    assert ids(rag, ann, "secret desk") == {"10", "11"}
+    security.client.delete(index="articles-board", id="0")
+    rag.sync()
+    assert rag.status(ann).passages == 3
+
+
+def test_a_dry_run_says_that_the_roles_decide(security):
+    put(security, ARTICLES)
+    words = "attach articles --index handbook --text-field body --source-security --dry-run"
+    shown = CliRunner().invoke(app, [*words.split(), "--url", security.url, "--profile", "fast"])
+    assert ("roles decide" in shown.output, "nobody" in shown.output) == (True, False)
+
+
 def test_nested_vectors_and_rare_nested_metadata_are_searched(security, open_rag):
     vector = {"type": "knn_vector", "dimension": 384}
     vector["method"] = {"name": "hnsw", "engine": "lucene"}

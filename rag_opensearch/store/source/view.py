@@ -24,7 +24,7 @@ from rag_opensearch.store.permissions import Query, any_of
 from rag_opensearch.store.reads import check_search
 from rag_opensearch.store.records import Origin, Record, read_records
 from rag_opensearch.store.sign_in import refused_credentials
-from rag_opensearch.store.source.documents import Member, read_members
+from rag_opensearch.store.source.documents import Member, identity_of, read_members
 from rag_opensearch.store.source.fields import Body, levels, read_document, values_at
 from rag_opensearch.store.writer import revision_of
 from rag_opensearch.types import Document, DocumentText, Hit, places_within
@@ -131,6 +131,7 @@ class View:
         self._cluster, self._layout, self._caller = cluster, layout, caller
         self.fields = layout.source
         self._members = read_members(cluster, self.fields)
+        self._indices = {each.identity: each.index for each in self._members}
         self._target, self._scope = self.fields.source, list[Query]()
         self._shown: dict[str, Shown | None] = {}
         self._probed: set[str] = set()
@@ -168,6 +169,12 @@ class View:
         """Yield the index and id of each visible document, once for each of its copies."""
         return ((hit["_index"], hit["_id"]) for hit in self._every({"match_all": {}}, False))
 
+    def without_rivals(self, ids: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        if len(self._members) == 1:
+            return ids
+        records = read_records(self._cluster, self._layout, {doc_id for _, doc_id in ids})
+        return [(index, id) for index, id in ids if not self._is_rival(index, records[id].origin)]
+
     def documents(self, doc_ids: Collection[str]) -> dict[str, Shown]:
         """Return those that are stored and that the caller sees."""
         if new := sorted(set(doc_ids) - self._shown.keys()):
@@ -204,13 +211,17 @@ class View:
         return self._clear[path]
 
     def _learn(self, reply: dict[str, Any] | None) -> list[Shown]:
-        """Note what is clear in the reply to a `_sample`."""
+        """Note what is clear in a `_sample`. Return it without the rivals of stored copies."""
         parts = [reply, *(each.get("sample") for each in _members_in(reply))]
         sample = self._compared([hit for part in parts if part for hit in part["hits"]["hits"]])
         for each in sample:
             for path in each.clear:
                 self._clear[path].add(each.index)
-        return sample
+        return [each for each in sample if not self._is_rival(each.index, each.origin)]
+
+    def _is_rival(self, index: str, origin: Origin | None) -> bool:
+        """Tell whether what is stored under its id came from another index."""
+        return origin is not None and self._indices.get(identity_of(origin.member), index) != index
 
     def _compared(self, hits: Sequence[RawHit]) -> list[Shown]:
         records = read_records(self._cluster, self._layout, {hit["_id"] for hit in hits})
