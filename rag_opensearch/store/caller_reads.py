@@ -205,7 +205,7 @@ class _Check:
         shown = self.view.documents({_doc_id(raw) for raw in ranked.values()})
         for raw in ranked.values():
             own = shown.get(_doc_id(raw))
-            if not own or own.record.write != _write(raw) or own.unclear & self.view.needed:
+            if not own or own.record.write != _write(raw) or not self.view.may_find(own):
                 self._refused_writes.add(_write(raw))
         self._read(
             {id: raw for id, raw in ranked.items() if _write(raw) not in self._refused_writes}

@@ -258,6 +258,24 @@ def test_a_rule_on_one_index_of_an_alias_holds_there_alone(security, open_rag, r
     assert (rag.status(ann).documents, rag.status(ann).passages) == (19, 20)
 
 
+def test_a_filter_does_not_tell_which_documents_have_a_hidden_field(security, open_rag):
+    desk = {"body": "Has a desk.", "info": {"floor": 2}}
+    put(security, {"graded": desk | {"grade": 7}, "plain": desk}, "articles-hr")
+    put(security, {"chair": desk | {"grade": 9}}, "articles-board")
+    put(security, {"old": desk}, "articles-old")
+    security.client.indices.put_alias(index="articles-*", name="articles")
+    rag, fields = open_rag(reranker="none"), replace(FIELDS, text="body", title=None)
+    with pytest.raises(InputError, match=r"such as 'info\.floor'"):
+        rag.attach(replace(fields, metadata="info"))
+    rag.attach(fields)
+    security.user("ann", "articles-*")
+    security.limit("articles-hr", {"fls": ["~grade"]})
+    roles = [{"op": "add", "path": "/opendistro_security_roles/-", "value": "extra"}]
+    security.client.security.patch_user(username="ann", body=roles)
+    unlike = {"bool": {"must_not": {"term": {"metadata.grade": 1}}}}
+    assert ids(rag, rag.sign_in("ann", PASSWORD), "desk", filter=unlike) == {"chair", "old"}
+
+
 def test_ids_that_a_newer_index_also_has_do_not_hide_the_others(security, open_rag):
     put(security, {str(n): {"body": f"Desk {n} is free."} for n in range(12)}, "articles-hr")
     put(security, {str(n): {"body": "It is secret."} for n in range(10)}, "articles-board")

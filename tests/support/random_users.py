@@ -16,7 +16,7 @@ FIELDS = SourceFields(
     text=["body", "notes", "hr.pay"],
     title="title",
     url="link",
-    metadata=["owner", "info"],
+    metadata=["owner", "info.year", "info.code"],
     source_security=True,
 )
 TEAMS = ["red", "green", "blue", "grey"]

@@ -56,6 +56,8 @@ def describe_fields(
             warning = _unknown_entry(role, path, few)
         elif role in ("url", "updated"):
             warning = _unusable(fields, role, path, few)
+        elif role == "metadata" and fields.source_security:
+            _check_plain(path, known.get(path, {}), few)
         kind = known[path].get("type", "object") if path in known else "unmapped"
         uses.append(FieldUse(role, path, kind, sampled, warning))
     return uses
@@ -210,6 +212,17 @@ def _checked_mappings(cluster: Cluster, fields: SourceFields) -> dict[str, Any]:
         for role, path in fields.named:
             _check_readable(role, path, own)
     return {index: body["mappings"] for index, body in reply.items()}
+
+
+def _check_plain(path: str, entry: Mapping[str, Any], few: Sequence[Body]) -> None:
+    """An object would go missing from just the documents where a role hides a part of it."""
+    sampled = (value for body in few for value in values_at(body, path))
+    objects = (each for each in (entry.get("properties"), *sampled) if isinstance(each, Mapping))
+    if inner := next((key for each in objects for key in each), None):
+        raise InputError(
+            f"{path!r} is an object, and a role may hide a part of it. With --source-security, "
+            f"name each field inside it, such as {f'{path}.{inner}'!r}."
+        )
 
 
 def _merged(mappings: Mapping[str, Any]) -> dict[str, Any]:

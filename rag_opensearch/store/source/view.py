@@ -155,8 +155,7 @@ class View:
         # Searching with titles would lose every document of an index that hides them.
         if title and {each.index for each in sample if title in each.unclear} - self._clear[title]:
             self.hidden.add(title)
-        self.needed = {title or ""} - self.hidden
-        """A document is left out unless these are clear: they had a say in finding it."""
+        self._needed, self._left_out = {title or ""} - self.hidden, set[str]()
 
         # Ours are made from a passage and its title, and the source's from all of the text.
         encoded = [title, *(self.fields.text if self.fields.vector else ())]
@@ -198,8 +197,19 @@ class View:
         }
         if not all(map(self.clear_in, sorted(paths))):
             return False
-        self.needed |= paths
+        self._needed |= paths
+        # To leave out only the documents that have it would tell which those are.
+        self._left_out |= {
+            each.index
+            for each in self._members
+            for path in paths
+            if path in each.types and each.index not in self.clear_in(path)
+        }
         return True
+
+    def may_find(self, shown: Shown) -> bool:
+        """False if a field that had a say in finding it, a title or a filter's, is not clear."""
+        return not shown.unclear & self._needed and shown.index not in self._left_out
 
     def clear_in(self, path: str) -> set[str]:
         """Return the indices where it is clear, in a sample of the documents that have it."""
