@@ -72,8 +72,11 @@ def copy(run: Run, cluster: Cluster, encoder: Seeded) -> tuple[float, int]:
         began = time.perf_counter()
         client.indices.create(index=COPY, body=body)
         job = {"source": {"index": SOURCE}, "dest": {"index": COPY}}
-        reply = client.reindex(body=job, refresh=True, request_timeout=3600)
-        return time.perf_counter() - began, reply["created"]
+        # As a task, since the direct reply to so long a copy does not reach Python's client.
+        task = client.reindex(body=job, refresh=True, wait_for_completion=False)["task"]
+        while not (state := client.tasks.get(task_id=task))["completed"]:
+            time.sleep(0.2)
+        return time.perf_counter() - began, state["response"]["created"]
     finally:
         client.indices.delete(index=COPY, ignore_unavailable=True)
 
