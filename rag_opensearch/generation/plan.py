@@ -124,7 +124,8 @@ class Plan:
         if not all(reads(self.generator.model, text) for text in texts):
             return self._unread(found)
         answer = yield from read(found)
-        if answer.form == "phrase" and UNKNOWN_TEXT in (answer.text or ""):
+        is_garbled = answer.form == "phrase" and UNKNOWN_TEXT in (answer.text or "")
+        if is_garbled and not all(hit.text.isascii() for hit in found.hits):
             return self._unread(found)
         may_retry = self.kind == "fact" and self.decoding.length != "short"
         if answer.abstained and may_retry and is_foreign(" ".join(texts)):

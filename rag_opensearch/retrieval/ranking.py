@@ -77,8 +77,9 @@ class Reranking:
         at_first = (k + RERANK_MARGIN) * self.indices if self.hints else len(hits)
         hits, rest = self._scored(hits[:at_first]), hits[at_first:]
         if is_convincing(hits):
-            is_crowded = _may_be_copies(self._top(hits, k))
-            return self._weighed(hits + self._scored(rest if is_crowded else []), k)
+            if _may_be_copies(self._top(hits, k)):
+                hits += self._scored(rest)
+            return self._weighed(hits, k)
         hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
         bonuses = {key: hint + self.bonuses.get(key, 0.0) for key, hint in self.hints.items()}
         unsure = replace(self, bonuses=self.bonuses | bonuses)

@@ -180,7 +180,7 @@ def test_an_agent_gets_the_passages_with_the_error(opensearch_url, index, tmp_pa
         mock.verdict = None
         results = asyncio.run(converse(rag))
     for result in results:
-        message, _, related = result.content[0].text.splitlines()
+        message, _, related = result.content[0].text.split("\n", 2)
         assert result.is_error
         assert message.endswith("endpoint is over its rate or its quota. See the service's log.")
         assert [hit["text"] for hit in json.loads(related)] == [TEXTS["travel"]]
