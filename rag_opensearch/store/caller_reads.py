@@ -6,7 +6,6 @@ sees many, the best passages are checked in order, until enough pass or listing 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Final
 
 from rag_opensearch.acl import UNRESTRICTED, Access, Asker, SignedIn
@@ -126,8 +125,8 @@ def explain(cluster: Cluster, layout: Layout, caller: SignedIn, doc_id: str) -> 
 def counts(cluster: Cluster, layout: Layout, caller: SignedIn) -> tuple[int, int]:
     """Count the caller's documents and passages. Past `_COUNTED` documents, it is an estimate."""
     view = View(cluster, layout, caller)
-    ids = list(islice(view.ids(), _COUNTED))
-    stored, readable = view.without_rivals(ids), list[Query]()
+    # The passages of another copy or version may hold text that the caller cannot see.
+    stored, readable = view.synced(_COUNTED), list[Query]()
     for path in view.fields.text:
         indices = view.clear_in(path)
         own = _among(doc_id for index, doc_id in stored if index in indices)
@@ -138,7 +137,7 @@ def counts(cluster: Cluster, layout: Layout, caller: SignedIn) -> tuple[int, int
         "size": 0,
     }
     buckets = passages.msearch(cluster, layout, {"": body})[""]["aggregations"]["ids"]["buckets"]
-    scale = view.total / _COUNTED if len(ids) == _COUNTED else 1
+    scale = max(view.total / _COUNTED, 1)
     return round(scale * len(buckets)), round(scale * sum(each["doc_count"] for each in buckets))
 
 
@@ -153,7 +152,7 @@ def _all_ids(layout: Layout, view: View) -> Iterable[str]:
             f"Could not search {layout.name!r} within its limits. Ask in other words, or add a "
             "filter."
         )
-    return (doc_id for _, doc_id in view.ids())
+    return view.ids()
 
 
 def _among(doc_ids: Iterable[str]) -> Query:

@@ -24,6 +24,7 @@ from rag_opensearch.errors import (
 )
 from rag_opensearch.server import ServiceSettings
 from rag_opensearch.store import caller_reads
+from rag_opensearch.store.source.documents import shard_routings
 from tests.support import random_users
 from tests.support.secured import PASSWORD
 from tests.support.serving import running
@@ -274,6 +275,20 @@ def test_a_filter_does_not_tell_which_documents_have_a_hidden_field(security, op
     security.client.security.patch_user(username="ann", body=roles)
     unlike = {"bool": {"must_not": {"term": {"metadata.grade": 1}}}}
     assert ids(rag, rag.sign_in("ann", PASSWORD), "desk", filter=unlike) == {"chair", "old"}
+
+
+def test_status_counts_no_passage_of_another_copy_or_version(security, open_rag):
+    secret = {"team": "board", "body": "The merger closes on 3 March. " * 200}
+    security.client.indices.create(index="articles", body={"settings": {"number_of_shards": 2}})
+    first, second = sorted(shard_routings(2))
+    put(security, {"edited": secret, "leave": ARTICLES["leave"]})
+    put(security, {"twin": secret | {"_routing": first}})
+    put(security, {"twin": ARTICLES["leave"] | {"_routing": second}})
+    (rag := open_rag(reranker="none")).attach(replace(FIELDS, text="body", title=None, metadata=()))
+    put(security, {"edited": ARTICLES["leave"]})
+    security.user("ann", dls=HR)
+    status = rag.status(rag.sign_in("ann", PASSWORD))
+    assert (status.documents, status.passages) == (1, 1)
 
 
 def test_ids_that_a_newer_index_also_has_do_not_hide_the_others(security, open_rag):

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, Final
 
 from opensearchpy import exceptions
@@ -164,15 +165,21 @@ class View:
             each["vectors"]["doc_count"] for each in members
         )
 
-    def ids(self) -> Iterator[tuple[str, str]]:
-        """Yield the index and id of each visible document, once for each of its copies."""
-        return ((hit["_index"], hit["_id"]) for hit in self._every({"match_all": {}}, False))
+    def ids(self) -> Iterator[str]:
+        """Yield the id of each visible document, once for each of its copies."""
+        return (hit["_id"] for hit in self._every({"match_all": {}}, False))
 
-    def without_rivals(self, ids: list[tuple[str, str]]) -> list[tuple[str, str]]:
-        if len(self._members) == 1:
-            return ids
-        records = read_records(self._cluster, self._layout, {doc_id for _, doc_id in ids})
-        return [(index, id) for index, id in ids if not self._is_rival(index, records[id].origin)]
+    def synced(self, most: int) -> list[tuple[str, str]]:
+        """Of the first visible documents, the index and id of each that is the stored version."""
+        hits = list(islice(self._every({"match_all": {}}, False), most))
+        records = read_records(self._cluster, self._layout, {hit["_id"] for hit in hits})
+        return [
+            (hit["_index"], hit["_id"])
+            for hit in hits
+            if (origin := records[hit["_id"]].origin)
+            and (hit.get("_routing"), *hit["sort"]) == (origin.routing, origin.seq_no)
+            and not self._is_rival(hit["_index"], origin)
+        ]
 
     def documents(self, doc_ids: Collection[str]) -> dict[str, Shown]:
         """Return those that are stored and that the caller sees."""
