@@ -276,6 +276,9 @@ class Hit:
             self, text=text, start=start, end=end, places=places_within(self.places, start, end)
         )
 
+    def overlaps(self, other: "Hit | Citation") -> bool:
+        return self.document == other.document and self.start < other.end and other.start < self.end
+
     def holds(self, quote: "Citation") -> bool:
         return self.document == quote.document and self.start <= quote.start < self.end
 

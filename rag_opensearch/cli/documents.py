@@ -256,7 +256,7 @@ def explain(doc_id: DocId, person: UserOptions, target: Target, json: Json = Fal
 
 
 def _stored_acl(rag: "Rag", doc_id: str) -> Acl | None:
-    if (source := rag.handle.store.known().source) and source.source_security:
+    if rag.handle.store.known().ruling_source:
         return None  # What is stored allows nobody, and decides nothing.
     try:
         return rag.acl(doc_id)

@@ -70,13 +70,7 @@ class Conflict:
         if answer.form == "phrase" and contains(self.alternative.text, answer.text or ""):
             return False
         return self.is_settled_by(answer) and (
-            (detail := self.detail) is None
-            or any(
-                quote.document == detail.document
-                and quote.start < detail.end
-                and detail.start < quote.end
-                for quote in answer.citations
-            )
+            self.detail is None or any(map(self.detail.overlaps, answer.citations))
         )
 
     def is_settled_by(self, answer: Answer) -> bool:

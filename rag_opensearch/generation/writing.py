@@ -108,7 +108,7 @@ class Writing:
         usable = narrowed(replace(more, question=question)) if more.relevant is not False else None
         nearest = near(replace(usable, question=more.question)) if usable else []
         hits = without_orders(question, nearest[:_NEW_PASSAGES])
-        if not (new := [h for h in hits if not any(_overlap(h, e) for e, _ in old.passages)]):
+        if not (new := [h for h in hits if not any(h.overlaps(e) for e, _ in old.passages)]):
             return
         cited = [e for e in old.passages if any(map(e[0].holds, self._answer.citations))]
         attempt = self._start([*(cited or old.passages[:1]), *((hit, 0.0) for hit in new)])
@@ -122,7 +122,7 @@ class Writing:
             added = [
                 WeighedPassage(h, 0.0, 0.0)
                 for h in new
-                if not any(_overlap(h, e.hit) for e in known)
+                if not any(h.overlaps(e.hit) for e in known)
             ]
             self._answer = replace(self._answer, passages=[*known, *added])
 
@@ -214,7 +214,7 @@ class Writing:
             for hit in self._found.nearby
             if hit.document in own
             and any(map(hit.holds, self._quoted.citations))
-            and not any(_overlap(hit, each) for each in group.hits)
+            and not any(map(hit.overlaps, group.hits))
         ]
         return [*zip(group.hits, group.shares, strict=True), *around]
 
@@ -260,10 +260,6 @@ class Writing:
         if self._on_part:
             self._on_part(AnswerPart(before + said, quotes))
         return at
-
-
-def _overlap(one: Hit, other: Hit) -> bool:
-    return one.document == other.document and one.start < other.end and other.start < one.end
 
 
 def _moved(spans: Sequence[Span], start: int, end: int, to: int) -> list[Span]:

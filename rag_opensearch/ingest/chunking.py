@@ -15,13 +15,12 @@ from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.settings import Chunking
 from rag_opensearch.store import Layout
 from rag_opensearch.store.passages import Passage
-from rag_opensearch.tables import later_tables
+from rag_opensearch.tables import passage_breaks
 from rag_opensearch.text import sentence_spans, trim
 from rag_opensearch.types import (
     Document,
     EncodedDocument,
     EncoderIdentity,
-    Place,
     context_of,
     place_at,
 )
@@ -140,12 +139,9 @@ def _share(vectors: NDArray[np.float32], passage: Passage) -> NDArray[np.float32
 def cut(document: Document, split: Split, starts: Collection[int] = ()) -> Spans:
     """Chunk a document. No chunk crosses into another section or table, or over a start."""
     text, places = document.text, document.places
-    sections = (b.start for a, b in pairwise([Place(0), *places]) if a.section != b.section)
     return [
         (begin + start, begin + end)
-        for begin, stop in pairwise(
-            sorted({0, *sections, *later_tables(places), *starts, len(text)})
-        )
+        for begin, stop in pairwise(sorted({0, *passage_breaks(places), *starts, len(text)}))
         for start, end in split(
             context_of(document.title, place_at(places, begin)), text[begin:stop].rstrip()
         )

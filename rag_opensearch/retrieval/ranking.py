@@ -149,7 +149,8 @@ def _with_a_newer(ranked: list[Hit], k: int) -> list[Hit]:
 def logits(reranker: Reranker | None, question: str, passages: Passages) -> list[float]:
     """The reranker's scores. Where it lacks the script, the words that they share decide."""
     plain = [(context, without_markup(text)) for context, text in passages]
-    known = [each for each in plain if reads(reranker, question) and reads(reranker, each[1])]
+    readable = plain if reads(reranker, question) else []
+    known = [each for each in readable if reads(reranker, each[1])]
     scores: dict[tuple[str, str], float] = {}
     if reranker and known:
         found = np.asarray(reranker.score(question, known), float)

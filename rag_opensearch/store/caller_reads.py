@@ -36,7 +36,7 @@ Kept = list[tuple[RawHit, Hit]]
 
 def caller_of(layout: Layout, asker: Asker) -> SignedIn | None:
     """Return the asker if the source's rules decide for them. None where ACLs do."""
-    if asker is UNRESTRICTED or not (layout.source and layout.source.source_security):
+    if asker is UNRESTRICTED or not layout.ruling_source:
         return None
     if not isinstance(asker, SignedIn):
         raise CredentialsError(

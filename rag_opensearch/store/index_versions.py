@@ -192,8 +192,8 @@ class SwapCheck:
 
     def run(self) -> None:
         """Compare what has changed since the last run. Raise `RefusedError` if access widens."""
-        source = _ruling_source(self._new)
-        if source and self._old and source != _ruling_source(self._old):
+        source = self._new.ruling_source
+        if source and self._old and source != self._old.ruling_source:
             raise RefusedError(
                 f"The roles on {source!r} decide who sees {self._new.owner!r}, and may show what "
                 "is hidden here. If that is meant, pass --widen."
@@ -233,10 +233,6 @@ class SwapCheck:
     def _with_text(self, layout: Layout, digests: Iterable[str]) -> Iterator[Record]:
         if known := [*filter(None, digests)]:
             yield from find_records(self._cluster, layout, with_digest(known))
-
-
-def _ruling_source(layout: Layout) -> str | None:
-    return layout.source.source if layout.source and layout.source.source_security else None
 
 
 def _added_fields(kind: str) -> dict[str, Any]:

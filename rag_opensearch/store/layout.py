@@ -82,6 +82,11 @@ class Layout:
         return bool(self.source and self.source.vector)
 
     @property
+    def ruling_source(self) -> str | None:
+        """The source whose own security rules decide who sees what. None where ACLs do."""
+        return self.source.source if self.source and self.source.source_security else None
+
+    @property
     def owner(self) -> str:
         """The name that created the corpus, which after a hot-swap is not `name`."""
         return self.index.partition("~")[0]

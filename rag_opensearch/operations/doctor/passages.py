@@ -207,7 +207,7 @@ def vectors(run: Run) -> Iterator[Finding]:
 
 
 def recall(run: Run) -> Iterator[Finding]:
-    if run.layout.source and run.layout.source.source_security:
+    if run.layout.ruling_source:
         yield Finding("recall", "not_checked", "It would take the credentials of users.")
         return
     census = take_census(run.cluster, run.layout)

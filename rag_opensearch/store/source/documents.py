@@ -210,9 +210,8 @@ def fetch_copies(
         found = _get(cluster, fields, part, wanted)
         verify()
         yield from found
-        size = (
-            sum(len(marshal.dumps(dict(body))) for _, body in found) + 1
-        )  # JSON is slow on floats.
+        # Not JSON, which is slow on floats.
+        size = sum(len(marshal.dumps(dict(body))) for _, body in found) + 1
         start += count
         count = max(1, min(4 * count, _MAX_FETCH, _FETCH_BYTES * len(part) // size))
 

@@ -24,6 +24,7 @@ from rag_opensearch.store.lexical import Statistics
 from rag_opensearch.store.permissions import Query, any_of
 from rag_opensearch.store.reads import check_search
 from rag_opensearch.store.records import Origin, Record, read_records
+from rag_opensearch.store.search import RawHit
 from rag_opensearch.store.sign_in import refused_credentials
 from rag_opensearch.store.source.documents import Member, identity_of, read_members
 from rag_opensearch.store.source.fields import Body, levels, read_document, values_at
@@ -39,8 +40,6 @@ _MEAN_LENGTH: Final = 600
 # Each field has its own passages. A price means little alone, so such a document is one hit.
 _SHORT: Final = 800
 _METADATA: Final = "metadata."
-
-RawHit = dict[str, Any]
 
 
 def with_digests(origin: Origin, fields: SourceFields, body: Body, document: Document) -> Origin:
@@ -184,7 +183,7 @@ class View:
     def documents(self, doc_ids: Collection[str]) -> dict[str, Shown]:
         """Return those that are stored and that the caller sees."""
         if new := sorted(set(doc_ids) - self._shown.keys()):
-            hits = list(self._every({"ids": {"values": new}}, _paths(self.fields)))
+            hits = list(self._every({"ids": {"values": new}}, self.fields.paths))
             # Of several copies, the one that agrees best with what is stored.
             copies = sorted(self._compared(hits), key=lambda each: len(each.clear))
             self._shown |= dict.fromkeys(new) | {each.record.doc_id: each for each in copies}
@@ -268,7 +267,7 @@ class View:
         return sample | {"aggs": sample["aggs"] | counts, "track_total_hits": True}
 
     def _sample(self, query: Query) -> Query:
-        body, each = self._page(query, _paths(self.fields), _SAMPLE), dict[str, Query]()
+        body, each = self._page(query, self.fields.paths, _SAMPLE), dict[str, Query]()
         if len(self._members) > 1:
             alike = {key: body[key] for key in ("sort", "_source", "seq_no_primary_term")}
             each["sample"] = {"top_hits": alike | {"size": _SAMPLE_OF_EACH}}
@@ -352,12 +351,8 @@ def _through_alias(member: Member) -> Query:
     return {"bool": {"filter": [own, member.filter] if member.filter else own}}
 
 
-def _paths(fields: SourceFields) -> list[str]:
-    return sorted({path for role, path in fields.named if role != "vector"})
-
-
 def _digests(fields: SourceFields, body: Body) -> dict[str, str]:
-    values = {path: list(values_at(body, path)) for path in _paths(fields)}
+    values = {path: list(values_at(body, path)) for path in fields.paths}
     return {
         path: hashlib.sha256(json.dumps(own, sort_keys=True).encode()).hexdigest()[:24]
         for path, own in values.items()
