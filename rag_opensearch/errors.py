@@ -42,6 +42,10 @@ class LocalNodeError(RagError):
     """The local node could not be installed, started or stopped."""
 
 
+class MissingExtraError(RagError):
+    """The task needs an extra that is not installed. The message gives the command."""
+
+
 class ModelError(RagError):
     """A model could not be found, exported or run."""
 

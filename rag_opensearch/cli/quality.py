@@ -18,6 +18,7 @@ from rag_opensearch.cli.options import (
 )
 from rag_opensearch.cli.terminal import notify, one_line, progress, show
 from rag_opensearch.errors import InputError
+from rag_opensearch.extras import require_extra
 from rag_opensearch.settings import Learner, Objective, Training
 from rag_opensearch.types import Mode
 
@@ -221,6 +222,7 @@ def train(
     json: Json = False,
 ) -> None:
     """Fine-tune the query encoder and the generator on your own examples."""
+    require_extra("train", "Training")  # Before the local node starts.
     asker, query = who.asker(target), searching.clause()
     options = Training(**asdict(learning), retrieval=searching.retrieval)
     from rag_opensearch import training

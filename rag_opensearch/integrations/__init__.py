@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
+from rag_opensearch.extras import install_command
 from rag_opensearch.types import Hit
 
 
@@ -13,8 +14,7 @@ def needs_extra(name: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        remedy = f"Run: pip install 'rag-opensearch[{name}]'"
-        raise ImportError(f"{error}. {remedy}", name=error.name) from error
+        raise ImportError(f"{error}. Run: {install_command(name)}", name=error.name) from error
 
 
 def describe(hit: Hit) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from opensearchpy import (
 )
 
 from rag_opensearch.errors import ClusterError, InputError
+from rag_opensearch.extras import install_command
 from rag_opensearch.settings import Connection
 from rag_opensearch.store.failures import (
     NotOpenSearch,
@@ -337,7 +338,8 @@ class _AwsSigner:
         try:
             from botocore.session import Session
         except ImportError:
-            raise InputError("Signing for AWS needs botocore. Run: pip install botocore") from None
+            remedy = f"Run: {install_command('aws')}"
+            raise InputError(f"Signing for AWS needs the `aws` extra. {remedy}") from None
         self._session = Session()
         self._region = region
         # At DEBUG, botocore logs each canonical request, which holds the session token.

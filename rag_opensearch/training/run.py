@@ -20,6 +20,7 @@ from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import ConflictError, InputError, check_instance
 from rag_opensearch.evaluation.calibrating import refit, starting_point, written_questions
 from rag_opensearch.evaluation.questions import Question
+from rag_opensearch.extras import require_extra
 from rag_opensearch.models.folders import Bundle, check_destination, write_bundle
 from rag_opensearch.models.manifest import EncoderManifest
 from rag_opensearch.models.onnx.encoders import OnnxEncoder
@@ -101,6 +102,7 @@ def train(
 
     Neither `rag` nor its index changes. The same call resumes a run that was cut short.
     """
+    require_extra("train", "Training")
     check_asker(reader)
     check_instance(options, Training, "options")
     options, tell = options or Training(), progress or (lambda _message: None)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from rag_opensearch.extras import install_command
+
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
 
@@ -18,5 +20,5 @@ def test_a_missing_library_gives_the_install_command(monkeypatch, extra, library
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ImportError) as missing:
         importlib.import_module(ours)
-    assert str(missing.value).endswith(f"Run: pip install '{PROJECT['name']}[{extra}]'")
+    assert str(missing.value).endswith(f"Run: {install_command(extra)}")
     assert extra in PROJECT["optional-dependencies"]

@@ -202,7 +202,7 @@ def test_an_unknown_aws_profile_is_a_clear_error(aws_door, ca_file, monkeypatch)
 
 def test_missing_botocore_names_the_extra(aws_door, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore.session", None)
-    assert "pip install botocore" in failure(aws_door, aws_region="eu-west-1")
+    assert "[aws]" in failure(aws_door, aws_region="eu-west-1")
 
 
 def test_a_path_prefix_is_kept(opensearch_url, index_name):
