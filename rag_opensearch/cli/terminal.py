@@ -7,15 +7,19 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, TextIO
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Final, TextIO
 
 import typer
 
 from rag_opensearch.errors import RagError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 # Control codes and direction overrides: a document could redraw or reorder the screen with them.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -68,8 +72,72 @@ class GrowingResult:
         _write(sys.stdout, new, end)
 
 
-def notify(message: str) -> None:
-    _write(sys.stderr, message)
+class _Screen:
+    """Prints messages to stderr, above a row for each thing that is under way on a terminal."""
+
+    def __init__(self) -> None:
+        self._lock = RLock()
+        self._rows: dict[str, TaskID] = {}
+        self._live: Progress | None = None
+        self._is_open = True
+
+    def __call__(self, message: str) -> None:
+        with self._lock:
+            if self._live:
+                self._live.console.out(_escaped(message), highlight=False)
+            else:
+                _write(sys.stderr, message)
+
+    def draw(self, what: str, done: int, size: int) -> bool:
+        text = f"{what}: {done / 1e6:,.0f} of {size / 1e6:,.0f} MB"
+        return self.row(what, text, done, size)
+
+    def row(self, key: str, text: str, done: int = 0, size: int | None = None) -> bool:
+        """False where rows cannot be shown."""
+        with self._lock:
+            if not (self._is_open and sys.stderr.isatty()):
+                return False
+            live = self._live = self._live or _start_rows()
+            if key not in self._rows:
+                self._rows[key] = live.add_task(_escaped(text), total=size)
+            live.update(self._rows[key], description=_escaped(text), completed=done)
+            return True
+
+    def erase(self, what: str) -> None:
+        with self._lock:
+            if self._live and what in self._rows:
+                self._live.remove_task(self._rows.pop(what))
+                if not self._rows:
+                    self._live.stop()
+                    self._live = None
+
+    def close(self) -> None:
+        """Leave the terminal to the result, though a download may still be under way."""
+        with self._lock:
+            self._is_open = False
+            for what in list(self._rows):
+                self.erase(what)
+
+
+notify: Final = _Screen()
+
+
+def _start_rows() -> "Progress":
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    live = Progress(
+        BarColumn(20),
+        TextColumn("{task.description}", markup=False),
+        console=Console(file=sys.stderr),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    live.start()
+    # A signal may end the process before it could show the cursor again.
+    live.console.show_cursor()
+    return live
 
 
 def log_to_stderr() -> None:
@@ -91,23 +159,19 @@ def is_interactive() -> bool:
 @contextmanager
 def progress(opening: str) -> Iterator[Callable[[str], None]]:
     """Yield a function that reports progress: in place on a terminal, now and then in a log."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.text import Text
-
-        with Console(stderr=True).status(Text(opening)) as status:
-            yield lambda message: status.update(Text(message))
-        return
-
     due = 0.0
 
-    def log(message: str) -> None:
+    def report(message: str) -> None:
         nonlocal due
-        if time.monotonic() >= due:
+        if not notify.row(opening, message) and time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_LOG_LINES
             notify(message)
 
-    yield log
+    notify.row(opening, opening)
+    try:
+        yield report
+    finally:
+        notify.erase(opening)
 
 
 def _fields(group: Callable[..., object]) -> list[inspect.Parameter]:
@@ -117,7 +181,8 @@ def _fields(group: Callable[..., object]) -> list[inspect.Parameter]:
 @contextmanager
 def _one_message_on_failure() -> Iterator[None]:
     try:
-        yield
+        with closing(notify):
+            yield
     except KeyboardInterrupt:
         notify("Interrupted. What was finished is kept.")
         raise typer.Exit(130) from None
@@ -136,8 +201,14 @@ def _jsonable(value: Any) -> object:
     return str(value) if isinstance(value, Path) else asdict(value)
 
 
+def _escaped(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def _write(stream: TextIO, text: str, end: str = "\n") -> None:
-    text = _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    if stream is sys.stdout:
+        notify.close()
+    text = _escaped(text)
     encoding = stream.encoding or "utf-8"
     print(
         text.encode(encoding, "backslashreplace").decode(encoding), end=end, file=stream, flush=True

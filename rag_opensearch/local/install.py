@@ -1,19 +1,24 @@
 """Install a pinned OpenSearch with its JDK, Maven and k-NN, whole or not at all."""
 
 import hashlib
+import json
 import os
 import re
+import shutil
 import ssl
 import struct
 import subprocess
 import sys
 import zipfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
+from rag_opensearch.downloads import DISK_FULL, PartialFile, in_background, megabytes
 from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local.folders import exclusively, make_folder, make_read_only_to_others, staging
 from rag_opensearch.types import Notify
@@ -21,7 +26,39 @@ from rag_opensearch.types import Notify
 DEFAULT_VERSION: Final = "3.5.0"
 # These differ by platform, so they are checked against the channel's index, not a pinned sum.
 _TOOLS: Final = ("openjdk=21", "maven=3.9", "ca-certificates")
-COPY_GOAL: Final = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
+# The JDK's other dependencies, about 60 packages, are for windows, fonts, printing and sound.
+_PACKAGES: Final = re.compile(
+    "opensearch|openjdk|maven|ca-certificates|libzlib|libgcc|libstdcxx|libcxx"
+)
+_UNUSED: Final = (
+    "info",
+    "lib/jvm/jmods",
+    "lib/jvm/lib/fonts",
+    "lib/jvm/lib/src.zip",
+    "lib/jvm/lib/server/classes_nocoops.jsa",
+    "libexec/opensearch/lib/tools/fips-demo-installer-cli",
+    "libexec/opensearch/modules/ingest-geoip",
+)
+DOWNLOADS: Final = "downloads"
+"""The folder in which packages wait until the installation is whole."""
+# Maven itself fetches what an extension depends on, here an inert jar's. The plugin that copies
+# an artifact would first fetch some 220 files of its own.
+_FETCHING_POM: Final = """\
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>rag-opensearch</groupId><artifactId>fetch</artifactId><version>1</version>
+  <packaging>pom</packaging>
+  <build><plugins><plugin>
+    <groupId>javax.inject</groupId><artifactId>javax.inject</artifactId><version>1</version>
+    <extensions>true</extensions>
+    <dependencies><dependency>
+      <groupId>org.opensearch.plugin</groupId><artifactId>{name}</artifactId>
+      <version>{version}</version><type>zip</type>
+      <exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>
+    </dependency></dependencies>
+  </plugin></plugins></build>
+</project>
+"""
 _REMEDY: Final = (
     "Check the network, free disk space, {} and SSL_CERT_FILE, or set RAG_OPENSEARCH_URL to use "
     "another cluster"
@@ -111,7 +148,7 @@ def ensure_installed(folder: Path, notify: Notify, version: str = DEFAULT_VERSIO
         return installation
     with exclusively(folder / "install.lock", notify, "Waiting for another install of OpenSearch"):
         if not installation.prefix.exists():
-            notify(f"Installing OpenSearch {version} with k-NN in {folder} (once, about 800 MB)")
+            notify(f"Installing OpenSearch {version} with k-NN in {folder} (once, about 370 MB)")
             _install(installation, notify)
     return installation
 
@@ -179,51 +216,92 @@ def java_keystore(certificates: list[bytes]) -> bytes:
     return store + hashlib.sha1(salted, usedforsecurity=False).digest()
 
 
-def _install(installation: Installation, notify: Notify) -> None:
-    folder = installation.prefix.parent
-    log = folder / "install.log"
-    with staging(folder) as work:
-        staged = Installation(work / "prefix", installation.release)
-        _fetch_packages(staged, work, log)
-        notify("Fetching the k-NN plugin")
-        unpack_knn(_fetch_knn(staged, work, log), staged)
-        make_read_only_to_others(staged.prefix)
-        staged.prefix.rename(installation.prefix)
-
-
-def _fetch_packages(staged: Installation, work: Path, log: Path) -> None:
-    script = Path(__file__).with_name("conda.py")
-    opensearch = f"opensearch=={staged.release.version}[sha256={staged.release.opensearch_sha256}]"
+def fetch_plugin(installation: Installation, name: str, work: Path, log: Path) -> Path:
+    """Return the zip of one of OpenSearch's own plugins, in the private folder `work`."""
+    version = f"{installation.release.version}.0"
+    (work / "pom.xml").write_text(_FETCHING_POM.format(name=name, version=version))
+    maven, environment = installation.maven(work)
+    options = ["--batch-mode", "--strict-checksums", f"-Dmaven.repo.local={work / 'maven'}"]
     run_step(
-        # A cache of its own: files are hard links into the cache, and their modes change later.
-        [sys.executable, "-P", script, staged.prefix, work, opensearch, *_TOOLS],
-        os.environ,
+        [*maven, *options, "validate"],
+        environment | {"MAVEN_OPTS": f"-XX:TieredStopAtLevel=1 {os.environ.get('MAVEN_OPTS', '')}"},
         work=work,
         log=log,
+        action=f"fetch the plugin {name} with Maven",
+        remedy=_REMEDY.format("~/.m2/settings.xml"),
+    )
+    return work / "maven/org/opensearch/plugin" / name / version / f"{name}-{version}.zip"
+
+
+def download(package: Mapping[str, Any], folder: Path, notify: Notify) -> None:
+    """Fetch a conda package, or the rest of it, and check it against the channel's index."""
+    import httpx2
+
+    path, size, what = folder / package["fn"], package["size"], package["name"]
+    try:
+        for _ in range(2):  # What an earlier run left may be damaged, and so may one download.
+            with PartialFile(path, size, what, notify) as file:
+                if file.tell() < size:
+                    rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+                    with httpx2.stream(
+                        "GET", package["url"], headers=rest, follow_redirects=True, timeout=120
+                    ) as response:
+                        if response.raise_for_status().status_code != 206:
+                            file.truncate(file.seek(0))
+                        for chunk in response.iter_bytes():
+                            file.write(chunk)
+            with path.open("rb") as whole:
+                if hashlib.file_digest(whole, "sha256").hexdigest() == package["sha256"]:
+                    return
+            path.unlink()
+        cause = "it arrived damaged, with another SHA-256 than the channel states"
+    except (httpx2.HTTPError, OSError) as error:
+        full = isinstance(error, OSError) and error.errno in DISK_FULL
+        cause = f"the disk of {folder} is full" if full else _cause(f"[ERROR] {error!r}")
+    raise LocalNodeError(
+        f"Could not fetch {what} from conda-forge: {cause}. {_REMEDY.format('HTTPS_PROXY')}. "
+        "The next run goes on from here."
+    )
+
+
+def _install(installation: Installation, notify: Notify) -> None:
+    folder = installation.prefix.parent
+    log, downloads = folder / "install.log", folder / DOWNLOADS
+    downloads.mkdir(mode=0o700, exist_ok=True)
+    with staging(folder) as work:
+        staged = Installation(work / "prefix", installation.release)
+        _fetch_packages(staged, downloads, log, notify)
+        notify("Fetching the k-NN plugin")
+        unpack_knn(fetch_plugin(staged, "opensearch-knn", work, log), staged)
+        make_read_only_to_others(staged.prefix)
+        staged.prefix.rename(installation.prefix)
+    shutil.rmtree(downloads)
+
+
+def _fetch_packages(staged: Installation, downloads: Path, log: Path, notify: Notify) -> None:
+    conda: list[str | Path] = [sys.executable, "-P", Path(__file__).with_name("conda.py")]
+    work = staged.prefix.parent
+    step = partial(run_step, environment=os.environ, work=work, log=log)
+    opensearch = f"opensearch=={staged.release.version}[sha256={staged.release.opensearch_sha256}]"
+    step(
+        [*conda, "solve", downloads / "index", work / "solved.json", opensearch, *_TOOLS],
         action="fetch OpenSearch from conda-forge",
         remedy=_REMEDY.format("HTTPS_PROXY"),
     )
-
-
-def _fetch_knn(staged: Installation, work: Path, log: Path) -> Path:
-    maven, environment = staged.maven(work)
-    options = [
-        "--batch-mode",
-        "--strict-checksums",
-        f"-Dmaven.repo.local={work / 'maven'}",
-        f"-Dartifact=org.opensearch.plugin:opensearch-knn:{staged.release.version}.0:zip",
-        f"-DoutputDirectory={work}",
-        "-Dmdep.stripVersion=true",
-    ]
-    run_step(
-        [*maven, *options, COPY_GOAL],
-        environment,
-        work=work,
-        log=log,
-        action="fetch the k-NN plugin with Maven",
-        remedy=_REMEDY.format("~/.m2/settings.xml"),
+    solved = json.loads((work / "solved.json").read_bytes())
+    packages = [each for each in solved if _PACKAGES.fullmatch(each["name"])]
+    notify(f"Downloading OpenSearch and Java ({megabytes(sum(p['size'] for p in packages))}).")
+    # All end before one fails, so that none writes here once the lock is given up.
+    started = [in_background(partial(download, each, downloads, notify)) for each in packages]
+    for ended in wait(started).done:
+        ended.result()
+    step(
+        [*conda, "extract", staged.prefix, *(downloads / package["fn"] for package in packages)],
+        action="unpack OpenSearch",
+        remedy="Check that the disk is not full. The next run goes on from here",
     )
-    return work / "opensearch-knn.zip"
+    for unused in filter(Path.exists, map(staged.prefix.joinpath, _UNUSED)):
+        shutil.rmtree(unused) if unused.is_dir() else unused.unlink()
 
 
 def _cause(output: str) -> str:

@@ -13,6 +13,7 @@ from typing import Final
 
 from filelock import FileLock
 
+from rag_opensearch.downloads import DISK_FULL, PartialFile, megabytes
 from rag_opensearch.errors import ModelError
 from rag_opensearch.types import Notify
 
@@ -141,10 +142,8 @@ class _Snapshot:
         with FileLock(locks / f"{blob.name}.lock"):
             if blob.exists():
                 return
-            self.notify(f"Downloading {self.name} ({stated.size / 1e6:,.0f} MB).")
-            with partial.open("ab") as out:
-                if out.tell() > stated.size:
-                    out.truncate(out.seek(0))
+            self.notify(f"Downloading {self.name} ({megabytes(stated.size)}).")
+            with PartialFile(partial, stated.size, self.name, self.notify) as out:
                 headers = build_hf_headers()
                 http_get(
                     url, out, resume_size=out.tell(), headers=headers, expected_size=stated.size
@@ -174,7 +173,7 @@ def _failure(name: str, error: Exception) -> ModelError:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and error.errno in DISK_FULL:
         problem = f"the disk of {HF_HUB_CACHE} is full. Free some space, or set HF_HOME"
     elif isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
         problem = f"{HF_HUB_CACHE} cannot be written. Set HF_HOME to a folder that you can write"

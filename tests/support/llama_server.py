@@ -18,13 +18,22 @@ from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from safetensors import deserialize
 
-from rag_opensearch import local
 from rag_opensearch.settings import cache_folder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 """For benchmarks only."""
 BUILD = 9222
+# In a process of its own, which skips Python's shutdown: rattler's threads can abort that.
+INSTALL = """
+import asyncio, os, pathlib, sys, rattler
+prefix, cache, spec = sys.argv[1:]
+gateway, machine = rattler.Gateway(pathlib.Path(cache, "index")), rattler.VirtualPackage.detect()
+records = asyncio.run(rattler.solve(["conda-forge"], [spec], gateway, virtual_packages=machine))
+packages = pathlib.Path(cache, "packages")
+asyncio.run(rattler.install(records, prefix, packages, show_progress=False))
+os._exit(0)
+"""
 PACKAGE = f"llama.cpp =={BUILD}" + (" cpu*" if sys.platform == "linux" else "")
 
 
@@ -61,8 +70,7 @@ def is_healthy(url):
 
 def installed(folder):
     if not (done := folder / "installed").exists():
-        script = Path(local.__file__).with_name("conda.py")
-        command = [sys.executable, "-P", script, folder / "prefix", folder / "conda", PACKAGE]
+        command = [sys.executable, "-c", INSTALL, folder / "prefix", folder / "conda", PACKAGE]
         subprocess.run(command, check=True)
         done.touch()
     return folder / "prefix" / "bin" / "llama-server"

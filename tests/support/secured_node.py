@@ -17,11 +17,10 @@ import trustme
 from opensearchpy import OpenSearch, exceptions
 
 from rag_opensearch.local.folders import default_folders, unprivileged_account
-from rag_opensearch.local.install import COPY_GOAL, ensure_installed
+from rag_opensearch.local.install import ensure_installed, fetch_plugin
 from rag_opensearch.local.plugin import plugin_zip
 
 VERSION = "2.19.1"
-ARTIFACT = f"org.opensearch.plugin:opensearch-security:{VERSION}.0:zip"
 SHA256 = "94a04f12ac6033902209fac1e4e512618d45beee604bbf0e42c3ed79c55220cf"
 PLUGIN_SECRET = "the-secret-of-the-secured-tests-0123456789"
 SETTINGS = {
@@ -69,10 +68,8 @@ def security_zip(installation):
     archive = installation.prefix.parent / f"opensearch-security-{VERSION}.0.zip"
     if not archive.exists():
         with tempfile.TemporaryDirectory(dir=archive.parent) as work:
-            maven, environment = installation.maven(Path(work))
-            options = [f"-Dartifact={ARTIFACT}", f"-DoutputDirectory={work}", "--quiet", COPY_GOAL]
-            subprocess.run([*maven, *options], env=environment, cwd=work, check=True)
-            Path(work, archive.name).rename(archive)
+            log = archive.with_suffix(".log")
+            fetch_plugin(installation, "opensearch-security", Path(work), log).rename(archive)
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == SHA256, f"Delete {archive}."
     return archive
 
