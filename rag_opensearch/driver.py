@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, get_args
 
+from rag_opensearch.batch import Call, side_by_side
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.generation.answer import related
 from rag_opensearch.generation.chains import Chain, is_nested
@@ -18,7 +19,8 @@ from rag_opensearch.generation.plan import plan_for
 from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
 from rag_opensearch.generation.writing import OnPart, Writing
-from rag_opensearch.models.batching import Call, Steps, run, together, until
+from rag_opensearch.models.batching import Steps, run, until
+from rag_opensearch.models.onnx.decoder import OnnxGenerator
 from rag_opensearch.operations.indices import Indices
 from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
@@ -79,7 +81,6 @@ class Driver:
 
         plan = plan_for(self.indices.models, first, mode, decoding)
         searches = 2 if request and request.second_hop and plan.kind == "fact" else 1
-        yield []  # Let the batch's other questions retrieve before timing starts.
         began = time.perf_counter()
 
         found, answers = first, list[Answer]()
@@ -191,11 +192,9 @@ class Driver:
         decoding: Decoding | None,
         on_search: OnSearch | None = None,
     ) -> list[Answer]:
-        """One caller's questions. They share the generator's passes, and the time those take."""
+        """One caller's questions, as a batch."""
         responses = [self.respond(one, mode, decoding, on_search=on_search) for one in batch]
-        answers: list[Answer] = run(together(responses))
-        share = max(answer.timings["generate"] for answer in answers) / len(answers)
-        return [_timed(answer, answer, share) for answer in answers]
+        return side_by_side([partial(run, steps, self._shares_passes) for steps in responses])
 
     def stream(
         self, request: Request, mode: Mode | None, decoding: Decoding | None
@@ -230,7 +229,7 @@ class Driver:
                 else:
                     one.answer.set_result(answer)
 
-        run(together([finish(one) for one in batch]))
+        side_by_side([partial(run, finish(one), self._shares_passes) for one in batch])
 
     def verify(
         self, claim: Request | Retrieved, cancelled: Callable[[], bool] = lambda: False
@@ -238,12 +237,17 @@ class Driver:
         verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
 
+    def _shares_passes(self) -> bool:
+        models = self.indices.models
+        is_local = isinstance(models.generator().model, OnnxGenerator)
+        return models.runtime.device == "cuda" or not is_local
+
 
 def _made(calls: list[Call]) -> Steps[Any]:
     return (yield calls)
 
 
-def _timed(result: Result, before: Retrieved | Answer, generating: float) -> Result:
+def _timed(result: Result, before: Retrieved, generating: float) -> Result:
     stages = {**before.timings, "generate": generating}
     stages.pop("total", None)
     return replace(result, timings={**stages, "total": sum(stages.values())})

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError, ModelError, UnsuitedGeneratorError
-from rag_opensearch.models.batching import Steps, call, isolated
+from rag_opensearch.models.batching import Steps, resolved
 from rag_opensearch.models.prompts import CANNOT_CHECK
 from rag_opensearch.models.protocols import Checker, Passages, reads
 from rag_opensearch.retrieval.checkboxes import as_chosen
@@ -42,8 +42,8 @@ def checked(checker: Checker, statement: str, passages: Passages) -> Steps[NDArr
 
 
 def _scores(checker: Checker, statement: str, passages: Passages) -> Steps[NDArray[np.float64]]:
-    check = isolated(lambda lists: [checker.check(statement, each) for each in lists])
-    (scores,) = yield from call(check, [passages])
+    yield []  # A cancelled question stops here.
+    (scores,) = yield from resolved([checker.check(statement, passages)])
     return np.array(scores, np.float64)
 
 

@@ -1,20 +1,19 @@
-"""Lets many passages and questions share a model's passes.
+"""Lets a question's passages share a model's passes.
 
 Code that needs a model is a coroutine, typed `Steps`. It never calls the model. It yields the
-calls that it needs and is sent their results, so `run` can make one batch of everyone's calls.
+calls that it needs and is sent their results, so `run` can make one batch of all passages' calls.
 Read `yield from f()` as `await f()`, and `together` as `asyncio.gather`. A coroutine that is
 abandoned is closed, so its `finally` can stop what it has started.
 """
 
 import operator
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from types import GeneratorType
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, TypeVar
 
+from rag_opensearch.batch import Call, made, this_thread
 from rag_opensearch.errors import ModelError
 
 T = TypeVar("T")
@@ -23,23 +22,6 @@ Batched = Callable[[Sequence[Any]], Sequence[Any]]
 coroutine that returns the result."""
 # How long a cancelled question's request may go on.
 _SLICE_SECONDS: Final = 0.05
-
-
-class _Thread(threading.local):
-    idling: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Entered while `run` only waits for servers. A worker lends out its turn at the CPU there."""
-
-
-this_thread: Final = _Thread()
-
-
-class Call(NamedTuple):
-    function: Batched
-    argument: Any
-    costly: bool
-    """It starts on a new prompt, so it waits until no other call can go first."""
-
-
 Steps = Generator[list[Call], Sequence[Any], T]
 
 
@@ -140,9 +122,10 @@ def until(
     raise CancelledError
 
 
-def run(steps: Steps[T]) -> T:
-    """Make the coroutine's calls, one batch for each function, until it ends."""
+def run(steps: Steps[T], shares: Callable[[], bool] = lambda: False) -> T:
+    """Make the coroutine's calls until it ends. If it `shares`, with those of its batch."""
     replies: Any = None
+    member = this_thread.member
     with closing(steps):
         while True:
             try:
@@ -150,11 +133,12 @@ def run(steps: Steps[T]) -> T:
             except StopIteration as finished:
                 result: T = finished.value
                 return result
-            batches = defaultdict(list)
-            for each in calls:
-                batches[each.function].append(each.argument)
+            if member and calls and not _only_wait(calls) and shares():
+                replies = member.ask(calls)
+                continue
+            if member and calls:
+                member.leave()
             if _only_wait(calls):
                 with this_thread.idling():
-                    wait(batches[_waiting], _SLICE_SECONDS, FIRST_COMPLETED)
-            results = {function: iter(function(batch)) for function, batch in batches.items()}
-            replies = [next(results[each.function]) for each in calls]
+                    wait([each.argument for each in calls], _SLICE_SECONDS, FIRST_COMPLETED)
+            replies = made(calls)

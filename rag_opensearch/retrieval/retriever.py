@@ -8,6 +8,7 @@ from typing import Final
 import numpy as np
 
 from rag_opensearch.acl import Asker
+from rag_opensearch.batch import this_thread
 from rag_opensearch.errors import InputError, check_choice, check_count, check_text
 from rag_opensearch.models.protocols import Encoder, Reranker
 from rag_opensearch.retrieval import ranking
@@ -151,6 +152,8 @@ class Retriever:
         with stage(timings, "search"):
             if (count := len(self.stores)) == 1:
                 return [search(0)]
+            if this_thread.member:  # Only this thread's requests are merged with its batch's.
+                return _once_each(self.stores, list(map(search, range(count))))
             with ThreadPoolExecutor(count) as pool:
                 return _once_each(self.stores, list(pool.map(search, range(count))))
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from rag_opensearch.models.batching import this_thread
+from rag_opensearch.batch import this_thread
 from rag_opensearch.server.problems import Refusal
 from rag_opensearch.tracing import start_span
 
@@ -42,8 +42,8 @@ class Job(Generic[T]):
 class WorkQueue(Generic[T]):
     """A bounded queue whose own threads pass waiting jobs to `run` in batches.
 
-    `workers` batches compute at a time. With `places`, so many may be under way, as one that waits
-    for an endpoint lends out its turn. An account then gets half of the places.
+    `workers` batches compute at a time, and one that is nearly done lends out its turn. So does one
+    that waits for an endpoint: `places` may then be under way, and an account gets half of them.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class WorkQueue(Generic[T]):
         places: int = 0,
     ) -> None:
         self._run, self._size, self._waited, self._places = run, size, waited, places
-        self._turns = workers
+        self._turns, self._at_once = workers, places or workers
         self._changed = threading.Condition()
         self._waiting: dict[Job[T], Callable[[], None]] = {}
         self._closed = False
@@ -64,7 +64,7 @@ class WorkQueue(Generic[T]):
         self._seconds_per_job = 1.0
         self._threads = [
             threading.Thread(target=self._work, name=f"rag-{name}", daemon=True)
-            for _ in range(places or workers)
+            for _ in range(places or 2 * workers)
         ]
         for thread in self._threads:
             thread.start()
@@ -111,7 +111,7 @@ class WorkQueue(Generic[T]):
         return end
 
     def _busy(self, cause: str) -> Refusal:
-        half_empty = self._seconds_per_job * len(self) / len(self._threads) / 2
+        half_empty = self._seconds_per_job * len(self) / self._at_once / 2
         return Refusal(429, f"{cause} Try again shortly.", retry_after=min(half_empty, 60))
 
     def _remove(self, job: Job[T]) -> None:

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Final, TypeVar
 
 from rag_opensearch.acl import Principal
+from rag_opensearch.batch import side_by_side
 from rag_opensearch.errors import (
     ClusterError,
     IncompatibleIndexError,
@@ -240,46 +241,30 @@ class _Readiness:
 
 
 def _answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Any]]) -> None:
-    """Retrieve for each question alone, then decode them all together.
-
-    Claims and questions to be written wait in the same queue, and run one by one afterwards.
-    """
     metrics.batches.observe(len(batch))
-    found = [(job, _retrieve(job)) for job in batch if isinstance(job.work, QueuedQuestion)]
-    pending, claims = [], []
-    for job, retrieved in found:
-        if retrieved is not None and not job.result.done():
-            span = job.context.run(start_span, "generate")
-            span.set_attribute("rag.batch_size", len(batch))
-            job.result.add_done_callback(lambda _, span=span: span.end())  # type: ignore[misc]
-            if isinstance(work := job.work, QueuedClaim):
-                claims.append((job, retrieved))
-            else:
-                pending.append(
-                    Pending(
-                        retrieved, work.mode, job.result, work.decoding, job.context, work.on_part
-                    )
-                )
-    if pending:
-        rag.settle(pending)
-    for job, retrieved in claims:
-        try:
-            job.finish(rag.judge(retrieved, cancelled=job.result.cancelled))
-        except Exception as error:
-            job.fail(error)
-    for job in batch:
-        if not isinstance(job.work, QueuedQuestion) and not job.result.cancelled():
-            run_calls([job])
+    side_by_side([partial(job.context.run, _answer, rag, job, len(batch)) for job in batch])
 
 
-def _retrieve(job: Job[QueuedQuestion]) -> Retrieved | None:
-    if job.result.cancelled():
-        return None
+def _answer(rag: Rag, job: Job[Any], batch_size: int) -> None:
+    """A question, a claim or a question to be written. Only its own caller hears of a failure."""
+    work, result = job.work, job.result
     try:
-        retrieved = job.context.run(job.work.retrieve)
+        if result.cancelled():
+            return
+        if not isinstance(work, QueuedQuestion):
+            job.finish(work())
+            return
+        retrieved = work.retrieve()
+        with suppress(InvalidStateError):
+            work.retrieved.set_result(retrieved)
+        if result.cancelled():
+            return
+        span = start_span("generate")
+        span.set_attribute("rag.batch_size", batch_size)
+        result.add_done_callback(lambda _: span.end())
+        if isinstance(work, QueuedClaim):
+            job.finish(rag.judge(retrieved, cancelled=result.cancelled))
+        else:
+            rag.settle([Pending(retrieved, work.mode, result, work.decoding, on_part=work.on_part)])
     except Exception as error:
         job.fail(error)
-        return None
-    with suppress(InvalidStateError):
-        job.work.retrieved.set_result(retrieved)
-    return retrieved

@@ -1,19 +1,23 @@
 """Reads that are complete or raise: OpenSearch reports partial failures in a successful reply."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Final
+from itertools import chain
+from typing import Any, Final, TypeVar
 
 from opensearchpy import exceptions
 
+from rag_opensearch.batch import merged
 from rag_opensearch.errors import ClusterError, InputError
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.failures import attempts
 from rag_opensearch.store.layout import missing_index
 
 PAGE: Final = 1000
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class IncompleteReplyError(ClusterError):
@@ -29,6 +33,31 @@ class Shard:
 
 
 Checkpoints = dict[Shard, int]
+
+
+def read_together(key: object, read: Callable[[list[T]], list[U]], items: list[T]) -> list[U]:
+    """`read(items)`, in one request with a batch's other reads that have the same `key`.
+
+    If that fails, or a part for these items does, they are read again alone. So an error is never
+    caused by another asker's request, and never quotes it.
+    """
+    parts: list[U] | None = merged(_Read(key, read), items)
+    if parts is None or any(isinstance(part, dict) and "error" in part for part in parts):
+        return read(items)
+    return parts
+
+
+@dataclass(frozen=True)
+class _Read:
+    key: object = field(hash=False)
+    read: Callable[[list[Any]], Sequence[Any]] = field(compare=False)
+
+    def __call__(self, asked: Sequence[list[Any]]) -> Sequence[list[Any] | None]:
+        if len(asked) > 1:
+            with suppress(Exception):
+                parts = iter(self.read([*chain(*asked)]))
+                return [[next(parts) for _ in items] for items in asked]
+        return [None] * len(asked)
 
 
 def search_whole(

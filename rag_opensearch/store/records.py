@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -21,6 +22,7 @@ from rag_opensearch.store.reads import (
     every_hit,
     incomplete,
     read_changes,
+    read_together,
     search_whole,
 )
 from rag_opensearch.store.security import check_account
@@ -155,7 +157,8 @@ def read_records(
     """
     if not doc_ids:
         return {}
-    docs = _get(cluster, layout, [record_id(doc_id) for doc_id in doc_ids], primary)
+    get = partial(_get, cluster, layout, primary=primary)
+    docs = read_together((cluster, layout, primary), get, [*map(record_id, doc_ids)])
     return {
         id_: parse_record(id_, doc) if doc["found"] else Record(id_)
         for id_, doc in zip(doc_ids, docs, strict=True)
@@ -169,10 +172,10 @@ def doc_id_of(cluster: Cluster, layout: Layout, hashed: str) -> str | None:
 
 
 def _get(cluster: Cluster, layout: Layout, ids: list[str], primary: bool) -> list[dict[str, Any]]:
-    action = f"read the records of {layout.name!r}"
+    action, distinct = f"read the records of {layout.name!r}", [*dict.fromkeys(ids)]
     with cluster.translating(action):
         docs: list[dict[str, Any]] = cluster.client.mget(
-            body={"ids": ids},
+            body={"ids": distinct},
             index=layout.records,
             realtime=True,
             preference="_primary" if primary else None,
@@ -182,7 +185,8 @@ def _get(cluster: Cluster, layout: Layout, ids: list[str], primary: bool) -> lis
             raise missing_index(layout.name)
         raise incomplete(action, error)
     check_account(cluster, layout)
-    return docs
+    by_id = dict(zip(distinct, docs, strict=True))
+    return [by_id[id_] for id_ in ids]
 
 
 def swap_records(cluster: Cluster, layout: Layout, records: Sequence[Record]) -> list[bulk.Result]:

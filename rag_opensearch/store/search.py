@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.errors import ConflictError
+from rag_opensearch.settings import SourceFields
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.store.layout import Layout, missing_index
 from rag_opensearch.store.lexical import (
@@ -20,7 +21,7 @@ from rag_opensearch.store.lexical import (
     statistics_queries,
 )
 from rag_opensearch.store.permissions import Query, any_of, may_read, permission_clause
-from rag_opensearch.store.reads import check_search, error_types
+from rag_opensearch.store.reads import check_search, error_types, read_together
 from rag_opensearch.store.records import Record, read_records
 from rag_opensearch.store.security import check_account
 from rag_opensearch.store.source.documents import current_acls
@@ -203,9 +204,13 @@ def fetch(
 def msearch(cluster: Cluster, layout: Layout, bodies: Mapping[str, Query]) -> dict[str, Any]:
     action = f"search {layout.name!r}"
     header = {"allow_partial_search_results": False}
-    lines = [line for body in bodies.values() for line in (header, body)]
-    with cluster.translating(action):
-        replies = cluster.client.msearch(body=lines, index=layout.name)["responses"]
+
+    def send(bodies: list[Query]) -> Any:
+        lines = [line for body in bodies for line in (header, body)]
+        with cluster.translating(action):
+            return cluster.client.msearch(body=lines, index=layout.name)["responses"]
+
+    replies = read_together((cluster, action), send, [*bodies.values()])
     for reply in replies:
         if "index_not_found_exception" in error_types(reply.get("error")):
             raise missing_index(layout.name)
@@ -239,9 +244,19 @@ class _SourceCheck:
         if self.layout.source:
             new = writes - self.verdicts.keys()
             asked = [records[doc_id] for doc_id, _ in new]
-            acls = current_acls(self.cluster, self.layout.source, asked)
-            self.verdicts |= {write: self.readable(acls.get(write[0])) for write in new}
+            key = self.cluster, self.layout.source
+            acls = read_together(key, partial(_source_acls, *key), asked)
+            self.verdicts |= {w: self.readable(acl) for w, acl in zip(new, acls, strict=True)}
         return {write for write, allowed in self.verdicts.items() if not allowed}
+
+
+def _source_acls(cluster: Cluster, source: SourceFields, records: list[Record]) -> list[Acl | None]:
+    by_id = {record.doc_id: record for record in records}
+    # Two askers may have read a record before and after a sync. Each then asks about their own.
+    if any(by_id[record.doc_id] != record for record in records):
+        raise ConflictError("A document changed meanwhile. Try again.")
+    acls = current_acls(cluster, source, records)
+    return [acls.get(record.doc_id) for record in records]
 
 
 def inner_product(score: float) -> float:

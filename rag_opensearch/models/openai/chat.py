@@ -12,7 +12,9 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Final
+from weakref import WeakKeyDictionary
 
+from rag_opensearch.batch import this_thread
 from rag_opensearch.errors import EndpointError
 from rag_opensearch.models.batching import Steps, awaited
 from rag_opensearch.models.openai.client import Client, RefusedError, event_loop
@@ -39,8 +41,8 @@ _SAME: Final = 0.5
 OnText = Callable[[Reply], None]
 
 
-class _Batch(threading.local):
-    """A thread runs one batch of questions at a time, and waits for no other's requests."""
+class _Batch:
+    """A thread leads one batch of questions at a time, and waits for no other's requests."""
 
     def __init__(self, concurrency: int) -> None:
         self.turns, self.trying = asyncio.Semaphore(concurrency), asyncio.Lock()
@@ -50,7 +52,7 @@ class Chat:
     def __init__(self, endpoint: Endpoint, notify: Notify) -> None:
         self._endpoint, self._client = endpoint, Client(endpoint)
         self._notify = cache(lambda message: notify(message))  # Each message once.
-        self._batch = _Batch(endpoint.concurrency)
+        self._batches = WeakKeyDictionary[threading.Thread, _Batch]()
         self._dialects: dict[bool, Dialect] = {}
         """For whole replies and for streams, of which a server may refuse more."""
 
@@ -64,7 +66,9 @@ class Chat:
 
     def start(self, ask: Ask, on_text: OnText | None = None) -> Future[Reply]:
         """With `on_text` the reply is streamed. Cancelling the future closes its connection."""
-        job = self._reply(ask, on_text, self._batch.turns, self._batch.trying)
+        leader = this_thread.member.leader if this_thread.member else threading.current_thread()
+        batch = self._batches.setdefault(leader, _Batch(self._endpoint.concurrency))
+        job = self._reply(ask, on_text, batch.turns, batch.trying)
         return asyncio.run_coroutine_threadsafe(job, event_loop())
 
     async def _reply(

@@ -5,7 +5,9 @@ import logging
 import socket
 import ssl
 import threading
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
@@ -18,6 +20,7 @@ from tests.support.endpoint import (
     KEY,
     TWELVE,
     TWENTY,
+    Held,
     by_passage,
     completion,
     mocked,
@@ -146,6 +149,18 @@ def test_a_batchs_requests_are_sent_together():
     with mocked(reply) as mock:
         rag_at(mock.url).settle(batch)
     assert [each.answer.result(0).text for each in batch] == ["20 weeks"] * 2
+
+
+def test_a_batch_sends_no_more_requests_at_a_time_than_one_question_may():
+    held, batch = Held(after="20 weeks"), [Pending(FOUND) for _ in range(3)]
+    with mocked(held) as mock, ThreadPoolExecutor() as pool:
+        settled = pool.submit(rag_at(mock.url, concurrency=1).settle, batch)
+        assert held.reached.wait(30)
+        time.sleep(0.3)
+        under_way = len(mock.requests)
+        held.go_on.set()
+        settled.result()
+    assert (under_way, len(mock.requests)) == (1, 3)
 
 
 def test_nothing_goes_to_a_redirect_a_proxy_or_another_products_address(monkeypatch):
