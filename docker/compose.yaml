@@ -5,6 +5,8 @@ x-python: &python
   build:
     context: ..
     dockerfile: docker/service.Dockerfile
+    args:
+      EXTRAS: ${RAG_OPENSEARCH_EXTRAS:-}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -84,7 +86,7 @@ services:
         - import urllib.request; urllib.request.urlopen("http://127.0.0.1:8250/ready", timeout=4)
       interval: 10s
       timeout: 5s
-      # The first start downloads and exports the models.
+      # The first start downloads the models.
       start_period: 30m
     restart: unless-stopped
     # The service finishes its open requests for up to 60 s.

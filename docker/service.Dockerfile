@@ -1,10 +1,13 @@
 FROM python:3.11-slim AS build
 WORKDIR /source
-COPY LICENSE README.md pyproject.toml ./
+COPY LICENSE README.md pyproject.toml requirements.lock ./
 COPY mappings mappings
 COPY plugin plugin
 COPY rag_opensearch rag_opensearch
-RUN python -m venv /opt/rag && /opt/rag/bin/pip install --no-cache-dir .
+# Such as "aws" or "aws,export". With none, the image has no torch.
+ARG EXTRAS=
+RUN python -m venv /opt/rag \
+    && /opt/rag/bin/pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim
 # A new volume takes its owner from the folder that it is mounted on.
