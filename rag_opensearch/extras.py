@@ -30,7 +30,11 @@ def install_command(extra: str) -> str:
 
     It never gives our bare name, which an index would resolve to a stranger's package.
     """
-    words = _arguments(extra)
+    return pip_command(*_arguments(extra))
+
+
+def pip_command(*words: str) -> str:
+    """`pip install WORDS` for this environment, which has no pip if uv made it."""
     if not find_spec("pip") and shutil.which("uv"):
         return shlex.join(["uv", "pip", "install", "--python", sys.executable, *words])
     pip = shlex.join([sys.executable, "-m", "pip", "install", *words])

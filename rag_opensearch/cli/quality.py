@@ -18,7 +18,6 @@ from rag_opensearch.cli.options import (
 )
 from rag_opensearch.cli.terminal import notify, one_line, progress, show
 from rag_opensearch.errors import InputError
-from rag_opensearch.extras import require_extra
 from rag_opensearch.settings import Learner, Objective, Training
 from rag_opensearch.types import Mode
 
@@ -222,6 +221,8 @@ def train(
     json: Json = False,
 ) -> None:
     """Fine-tune the query encoder and the generator on your own examples."""
+    from rag_opensearch.extras import require_extra
+
     require_extra("train", "Training")  # Before the local node starts.
     asker, query = who.asker(target), searching.clause()
     options = Training(**asdict(learning), retrieval=searching.retrieval)
