@@ -1,16 +1,15 @@
 """Chromium, and documents, users and made-up replies for the page's tests."""
 
 import json
-import shutil
 from contextlib import contextmanager
 from dataclasses import asdict
 
-import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from rag_opensearch import Acl, Document, Principal
 from rag_opensearch.types import Answer, Citation, Hit, WeighedPassage
+from tests.support.browser import fetched, installed
 
 STREAM = "**/v1/ask/stream"
 BONUS = "How large is the signing bonus for a senior engineer?"
@@ -57,11 +56,11 @@ addEventListener("securitypolicyviolation", (e) => console.error("CSP: " + e.vio
 
 @contextmanager
 def chromium():
-    if (path := shutil.which("chromium")) is None:
-        pytest.fail("No `chromium` is on PATH. On Debian: apt-get install chromium", pytrace=False)
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET_BROWSER)
+        yield playwright.chromium.launch(
+            executable_path=installed() or fetched(), args=QUIET_BROWSER
+        )
 
 
 @contextmanager
