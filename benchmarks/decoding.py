@@ -13,7 +13,7 @@ import psutil
 import urllib3
 
 from benchmarks.support.harness import DATA, Run, log, ratio, table
-from rag_opensearch.models.export.checkpoints import predictions, total_variation
+from rag_opensearch.models.build.probes import predictions, total_variation
 from rag_opensearch.models.folders import exported
 from rag_opensearch.models.onnx.chat import ChatModel
 from rag_opensearch.models.onnx.runtime import Runtime, usable_cores

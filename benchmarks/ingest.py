@@ -7,7 +7,7 @@ from opensearchpy import OpenSearch, helpers
 
 from benchmarks.support.harness import DATA, Run, default_encoder, ratio, table
 from rag_opensearch import Document
-from rag_opensearch.models.onnx.runtime import usable_cores
+from rag_opensearch.models.onnx.runtime import Runtime, usable_cores
 from rag_opensearch.settings import PROFILES
 
 ARGUMENTS = DATA | {"--documents": 1000, "--rounds": 3}
@@ -57,7 +57,7 @@ def main(run: Run) -> None:
 
     total = options.documents * options.rounds
     print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
-    print(f"The peer runs in fp32; ours chose {default_encoder().model.precisions}")
+    print(f"The peer runs in fp32; ours in {Runtime().precision_of(default_encoder().manifest)}")
     table(
         ["Method", "Documents a second"],
         [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],

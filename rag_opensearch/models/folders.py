@@ -18,6 +18,9 @@ from filelock import FileLock
 
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import InputError, ModelError
+from rag_opensearch.extras import require_extra
+from rag_opensearch.models import hub
+from rag_opensearch.models.build.checkpoint import Checkpoint
 from rag_opensearch.models.manifest import FORMAT, MANIFEST, Role, check_format
 from rag_opensearch.models.worker import run_in_child
 from rag_opensearch.settings import NO_CHECKER, NO_RERANKER, Profile, cache_folder
@@ -54,7 +57,7 @@ def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = 
         with FileLock(f"{folder}.lock"):
             if not folder.is_dir():
                 notify(f"Exporting the {role} {name} to ONNX. This happens once.")
-                _export(role, names, folder)
+                _export(role, names, folder, notify)
     except OSError as error:
         raise ModelError(
             f"Cannot write the model cache ({error}). Set RAG_OPENSEARCH_CACHE to a folder "
@@ -63,16 +66,28 @@ def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = 
     return folder
 
 
-def _export(role: Role, names: dict[str, str], folder: Path) -> None:
+def _export(role: Role, names: dict[str, str], folder: Path, notify: Notify) -> None:
     for abandoned in folder.parent.glob(f"{folder.name}.partial-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as work:
         built = Path(work, "model")
         built.mkdir()
-        module = role if role in ("generator", "checker") else "encoders"
-        function = f"rag_opensearch.models.export.{module}:export_{role}"
-        run_in_child(function, f"export the {role} {names['name']}", out=str(built), **names)
+        function, given = _maker(role, names, notify)
+        run_in_child(function, f"export the {role} {names['name']}", out=str(built), **given)
         built.rename(folder)
+
+
+def _maker(role: Role, names: dict[str, str], notify: Notify) -> tuple[str, dict[str, str]]:
+    """The function that fills a folder, and its arguments. Only some models need torch."""
+    name = names["name"]
+    if len(names) == 1 and Checkpoint(hub.checkpoint(name, notify, weights=False)).builds_as(role):
+        source = Checkpoint(hub.checkpoint(name, notify))
+        if source.weight_files:
+            given = {"name": name, "source": str(source.folder)}
+            return f"rag_opensearch.models.build.models:build_{role}", given
+    require_extra("export", f"The {role} {name}")
+    module = {"encoder": "encoders", "generator": "generator"}.get(role, "classifiers")
+    return f"rag_opensearch.models.export.{module}:export_{role}", names
 
 
 def _located(name: str) -> str:

@@ -222,4 +222,6 @@ class Traits:
     answers_while_doubting: bool = False
     """It answers as well from the `doubt` prompt, so one pass gives the answer and the doubt."""
     max_tokens: int | None = None
+    shares_passes: bool = True
+    """`encode` may be given several questions' prompts. Sharing a pass changes its rounding."""
     max_beams: int | None = None

@@ -10,7 +10,8 @@ import transformers as hf
 from rag_opensearch import Decoding
 from rag_opensearch.generation.mixture import rag_sequence, rag_token
 from rag_opensearch.models.batching import run
-from rag_opensearch.models.export.generator import export_generator, token_rules
+from rag_opensearch.models.build.models import token_rules
+from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.models.onnx import decoder
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
@@ -79,7 +80,7 @@ class Case:
         }
 
     def decode(self, algorithm, models, settings, decoding):
-        rules = token_rules(hf.GenerationConfig(**settings), models.reference.config)
+        rules = token_rules(settings, models.reference.config.to_dict())
         prior = self.scores.double().log_softmax(0).tolist()
         sources = [TokenConditional(models.ours, prompt, rules) for prompt in self.prompts]
         return run(algorithm(sources, np.array(prior), decoding))

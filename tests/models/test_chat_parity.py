@@ -269,16 +269,14 @@ def test_the_longest_prompt_has_positions_for_the_longest_reply(models):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_int8_is_taken_untimed_where_it_stays_close(pairs, kind, tmp_path, monkeypatch):
-    monkeypatch.setenv("RAG_OPENSEARCH_CACHE", str(tmp_path / "cache"))
+def test_int8_is_taken_where_it_stays_close(pairs, kind, tmp_path):
     models = pairs[kind]
     folder = shutil.copytree(models.folder, tmp_path / "model")
     assert 1e-3 < models.ours.manifest.int8_drift < 0.1
     for drift, precision in [(0.06, "fp32"), (0.04, "int8")]:
         replace(models.ours.manifest, int8_drift=drift).write(folder)
         ours = ChatModel(folder, Runtime())
-        assert ours.precisions == {"decoder": precision}
-    assert not (tmp_path / "cache").exists()
+        assert ours._decoder.path == graph_path(folder, "decoder", precision)
 
     prompts, _ = case(0, 9)
     rows = np.exp(ours.predict([(context, (9,)) for context in ours.encode(prompts)]))

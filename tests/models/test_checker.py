@@ -10,8 +10,8 @@ import transformers as hf
 from rag_opensearch import Hit, Rag
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models import folders, registry
-from rag_opensearch.models.export import deberta
-from rag_opensearch.models.export.checker import export_checker, load_classifier
+from rag_opensearch.models.export.checkpoints import load_weights
+from rag_opensearch.models.export.classifiers import export_checker
 from rag_opensearch.models.folders import Bundle, write_bundle
 from rag_opensearch.models.onnx.encoders import OnnxChecker
 from rag_opensearch.models.onnx.runtime import Runtime
@@ -30,6 +30,10 @@ PREMISES = [f"{title}: {text}" if title else text for title, text in PASSAGES]
 LABELS = {0: "CONTRADICTION", 1: "NEUTRAL", 2: "ENTAILMENT"}
 
 
+def load_classifier(name):
+    return load_weights(hf.AutoModelForSequenceClassification, name)
+
+
 def expected(name):
     model, tokenizer = load_classifier(name), hf.AutoTokenizer.from_pretrained(name)
     pairs = tokenizer(PREMISES, [CLAIM] * len(PREMISES), padding=True, return_tensors="pt")
@@ -46,7 +50,7 @@ def tiny(folder, labels=LABELS, **attention):
         vocab_size=110, num_hidden_layers=1, initializer_range=0.3, id2label=labels, **sizes
     )
     config.update(attention)
-    with deberta.importable():
+    with checkpoints.without_jit():
         model = hf.DebertaV2ForSequenceClassification(config)
     return checkpoints.saved(folder / "torch", model, checkpoints.letter_tokenizer(folder / "v"))
 

@@ -8,8 +8,9 @@ from sentence_transformers.sentence_transformer import modules
 
 from rag_opensearch import RagError
 from rag_opensearch.models import folders
-from rag_opensearch.models.export import graphs
-from rag_opensearch.models.export.encoders import export_encoder, export_reranker
+from rag_opensearch.models.export import tracing
+from rag_opensearch.models.export.classifiers import export_reranker
+from rag_opensearch.models.export.encoders import export_encoder
 from rag_opensearch.models.onnx.encoders import OnnxEncoder, OnnxReranker
 from rag_opensearch.models.onnx.runtime import MAX_DRIFT, Runtime
 from rag_opensearch.settings import PROFILES
@@ -123,8 +124,8 @@ def test_identity_follows_weights_and_pooling_but_not_the_name(tmp_path):
 
 
 def test_an_export_that_differs_from_torch_is_refused(tmp_path, monkeypatch):
-    attention = graphs.attention
-    monkeypatch.setattr(graphs, "attention", lambda *given: attention(*given[:-1], 1.0))
+    attention = tracing._Attention.apply
+    monkeypatch.setattr(tracing._Attention, "apply", lambda *given: attention(*given[:-1], 1.0))
     with pytest.raises(RagError, match="differ from torch"):
         tiny(tmp_path, {"pooling_mode": "mean"})
 

@@ -1,35 +1,49 @@
 """The int8 rewrite of a product with constant weights."""
 
 import numpy as np
-import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
+import pytest
 
-from rag_opensearch.models.export.graphs import quantise, weight_key
+from rag_opensearch.models.build.graph import REAL, Graph, appended
+from rag_opensearch.models.build.int8 import write_int8
+from rag_opensearch.models.manifest import graph_path
+from rag_opensearch.models.onnx.session import Cores, Session
 
 RANDOM = np.random.default_rng(0)
-WEIGHT = RANDOM.normal(size=(64, 32)).astype(np.float32)
+WEIGHT = RANDOM.normal(size=(32, 64)).astype(np.float16)
 ROWS = RANDOM.normal(size=(6, 64)).astype(np.float32)
 
 
-def product(rows, tmp_path, ranges=None):
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
-    node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    graph = helper.make_graph([node], "g", [x], [y], [numpy_helper.from_array(WEIGHT, "w")])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
-    assert len(quantise(model, tmp_path, ranges or {})) == 1
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": rows})[0]
+def product(rows, folder, ranges=None, normed=None, precision="int8"):
+    graph = Graph()
+    x = graph.input("x", REAL, "rows", 64)
+    if normed:
+        x = graph.op("SimplifiedLayerNormalization", x, graph.constant(np.ones(64)))
+    with (folder / "g.weights").open("wb") as file:
+        result = graph.product(x, appended(file, WEIGHT))
+    also = x if normed == "and used again" else graph.op("Sub", "x", "x")
+    total = graph.op("ReduceSum", also, graph.constant([1]))
+    graph.op("Add", result, total, out=graph.output("y", "rows", 32))
+    graph.save(graph_path(folder, "g", "fp32"))
+    write_int8(folder, "g", {x: np.ones(64, np.float32) if ranges is None else ranges})
+    return Session(graph_path(folder, "g", precision), "cpu", Cores(1), "never").run({"x": rows})
 
 
 def test_a_huge_row_and_a_row_of_zeros_leave_the_others_as_they_are_alone(tmp_path):
     mixed = product(np.vstack([ROWS, 1e6 * ROWS[:1], 0 * ROWS[:1]]), tmp_path)
-    np.testing.assert_allclose(mixed[:6], product(ROWS, tmp_path), rtol=1e-6)
-    np.testing.assert_allclose(mixed[:6], ROWS @ WEIGHT, atol=0.4)
+    np.testing.assert_array_equal(mixed[:6], product(ROWS, tmp_path))
+    assert 0.01 < np.abs(mixed[:6] - ROWS @ WEIGHT.T).max() < 0.4
     assert not mixed[-1].any()
 
 
 def test_a_channel_known_to_be_large_costs_the_others_less(tmp_path):
     rows = ROWS * np.where(np.arange(64) == 3, 300, 1).astype(np.float32)
-    ranges = {weight_key(WEIGHT): np.abs(rows).max(axis=0)}
-    plain, smooth = (product(rows, tmp_path, known) - rows @ WEIGHT for known in (None, ranges))
+    ranges = np.abs(rows).max(axis=0)
+    plain, smooth = (product(rows, tmp_path, known) - rows @ WEIGHT.T for known in (None, ranges))
     assert np.abs(smooth).mean() < np.abs(plain).mean() / 2
+
+
+@pytest.mark.parametrize("normed", ["for the product alone", "and used again"])
+def test_smoothing_after_a_norm_changes_nothing_else(tmp_path, normed):
+    ranges = np.linspace(2, 9, 64, dtype=np.float32)
+    exact, rounded = (product(ROWS, tmp_path, ranges, normed, each) for each in ("fp32", "int8"))
+    np.testing.assert_allclose(rounded, exact, atol=0.5)

@@ -12,7 +12,6 @@ from rag_opensearch import Endpoint, Rag, RagError
 from rag_opensearch.calibration import SHIPPED
 from rag_opensearch.models import folders
 from rag_opensearch.models.manifest import MANIFEST, read_manifest
-from rag_opensearch.models.onnx import runtime
 from rag_opensearch.models.onnx.encoders import OnnxReranker
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel
@@ -85,11 +84,10 @@ def test_a_name_that_is_no_model_or_folder_is_refused_at_once(name):
         folders.exported("encoder", name, print)
 
 
-@pytest.mark.parametrize(
-    "file", [MANIFEST, "tokenizer.json", "score.fp32.onnx", "score.fp32.weights"]
-)
+@pytest.mark.parametrize("file", [MANIFEST, "tokenizer.json", "score.fp32.onnx", "weights"])
 def test_a_truncated_file_gives_a_clear_error(reranker_copy, file):
-    (reranker_copy / file).write_bytes((reranker_copy / file).read_bytes()[:50])
+    for path in reranker_copy.glob(f"*{file}"):
+        path.write_bytes(path.read_bytes()[:50])
     with pytest.raises(RagError, match="export the model again"):
         OnnxReranker(reranker_copy, Runtime("fp32"))
 
@@ -137,19 +135,13 @@ def test_a_manifest_that_lost_its_training_record_is_not_taken_for_an_untrained_
         read_manifest(tmp_path, "generator")
 
 
-@pytest.mark.parametrize(("speed_up", "expected"), [(0.7, "fp32"), (1.05, "fp32"), (1.8, "int8")])
-def test_int8_is_chosen_where_clearly_faster_and_the_timing_is_remembered(
-    cached_reranker, own_cache, monkeypatch, speed_up, expected
-):
-    timings = [{"score": speed_up}]
-    monkeypatch.setattr(runtime, "run_in_child", lambda *_, **__: timings.pop())
-    for _ in range(2):
-        assert OnnxReranker(cached_reranker, Runtime()).model.precisions == {"score": expected}
+def test_int8_is_used_unless_it_drifts_too_far(reranker_copy):
+    def score(precision):
+        return OnnxReranker(reranker_copy, Runtime(precision)).score("When?", [("", "At noon.")])
 
-
-def test_int8_that_drifts_too_far_is_never_used(reranker_copy):
+    assert score("auto") == score("int8") != score("fp32")
     edit(reranker_copy, int8_drift=3.0)
-    assert OnnxReranker(reranker_copy, Runtime()).model.precisions == {"score": "fp32"}
+    assert score("auto") == score("fp32")
     with pytest.raises(RagError, match="past the limit"):
         OnnxReranker(reranker_copy, Runtime("int8"))
 
@@ -168,7 +160,7 @@ def test_cuda_that_does_not_start_is_said_and_not_worked_around(cached_reranker,
     monkeypatch.setattr(
         onnxruntime,
         "InferenceSession",
-        lambda path, options, providers: session(path, options, ["CPUExecutionProvider"]),
+        lambda path, options, **_: session(path, options, ["CPUExecutionProvider"]),
     )
     with pytest.raises(RagError, match="could not start CUDA"):
         OnnxReranker(cached_reranker, Runtime(device="cuda"))

@@ -11,7 +11,7 @@ import pytest
 
 from rag_opensearch import Acl, Columns, Principal, Rag, SourceFields
 from rag_opensearch.evaluation import Question
-from rag_opensearch.models.export.checkpoints import predictions
+from rag_opensearch.models.build.probes import predictions
 from rag_opensearch.training import Training
 from tests.support.service import WRITER, back_end, serving
 

@@ -2,12 +2,29 @@
 
 import json
 import string
+from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import transformers as hf
+from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 from tokenizers.pre_tokenizers import ByteLevel
 
 BEGIN, PAD, END = 0, 1, 2
+BERT_SIZES = {
+    "vocab_size": 109,
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+    "initializer_range": 0.2,
+}
+
+
+def without_jit():
+    """transformers decorates DeBERTa's helpers with `torch.jit.script`, which torch has dropped."""
+    return patch("torch.jit.script", lambda function: function, create=True)
 
 
 def byte_tokenizer(folder):
@@ -18,6 +35,12 @@ def byte_tokenizer(folder):
     return hf.BartTokenizerFast(
         str(folder / "vocab.json"), str(folder / "merges.txt"), model_max_length=512
     )
+
+
+def t5_tokenizer():
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", *string.printable]
+    unigram = Tokenizer(Unigram([(piece, -1.0) for piece in pieces], unk_id=3))
+    return hf.T5TokenizerFast(tokenizer_object=unigram, extra_ids=0)
 
 
 def letter_tokenizer(folder, kind=hf.BertTokenizerFast):
@@ -70,25 +93,14 @@ def t5(**options):
     return hf.T5ForConditionalGeneration(config).eval()
 
 
-def _bert_sizes():
-    return {
-        "vocab_size": 109,
-        "hidden_size": 32,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "intermediate_size": 48,
-        "initializer_range": 0.2,
-    }
-
-
 def bert(seed=0):
     torch.manual_seed(seed)
-    return hf.BertModel(hf.BertConfig(**_bert_sizes())).eval()
+    return hf.BertModel(hf.BertConfig(**BERT_SIZES)).eval()
 
 
 def dpr(kind, seed):
     torch.manual_seed(seed)
-    return kind(hf.DPRConfig(**_bert_sizes())).eval()
+    return kind(hf.DPRConfig(**BERT_SIZES)).eval()
 
 
 def rag(kind, generator, **settings):
@@ -110,6 +122,14 @@ def exported(export, folder, name, **options):
     folder.mkdir(parents=True)
     export(str(folder), str(name), **options)
     return folder
+
+
+def built(role, folder, name):
+    """Builds a checkpoint's folder without torch."""
+    from rag_opensearch.models.build import checkpoint, models  # The release has no such package.
+
+    assert checkpoint.Checkpoint(Path(name)).builds_as(role)
+    return exported(getattr(models, f"build_{role}"), folder, name, source=str(name))
 
 
 def assert_same_gradients(ours, reference, tolerance=1e-3):

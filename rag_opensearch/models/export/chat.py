@@ -16,18 +16,18 @@ import torch
 from jinja2 import TemplateError
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AutoModelForCausalLM, DynamicCache
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.batching import run, together
-from rag_opensearch.models.export import checkpoints
-from rag_opensearch.models.export.checkpoints import (
+from rag_opensearch.models.build.probes import (
     PROBE_TOKENS,
     PROBES,
     check_against_torch,
     predictions,
     total_variation,
 )
+from rag_opensearch.models.export import checkpoints
 from rag_opensearch.models.export.llama import write_decoder
 from rag_opensearch.models.manifest import ChatManifest
 from rag_opensearch.models.onnx.chat import (
@@ -57,7 +57,7 @@ _CHECKED_LAYERS: Final = 2
 def export_chat(folder: Path, name: str, config: Any) -> None:
     positions = min(config.max_position_embeddings, _MAX_POSITIONS)
     check_config(config, positions)
-    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = checkpoints.load_tokenizer(name)
     save_chat_tokenizer(tokenizer, folder / "tokenizer.json")
     template = template_of(tokenizer)
     model = checkpoints.load_weights(AutoModelForCausalLM, name, dtype="auto")

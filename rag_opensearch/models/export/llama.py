@@ -7,27 +7,17 @@ Some of these models' activations are a thousand times the rest, so one scale fo
 coarse. Here int8 has a scale for each block of channels, in weights and activations alike.
 """
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
-import numpy as np
-import onnx
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 from torch import Tensor
 
+from rag_opensearch.models.build.graph import REAL, WHOLE, Graph, appended
 from rag_opensearch.models.manifest import graph_path
 
 _BLOCK: Final = 128
-_RUNTIME: Final = "com.microsoft"
-_ALIGNMENT: Final = 64
-_TYPES: Final = {
-    torch.float32: TensorProto.FLOAT,
-    torch.float16: TensorProto.FLOAT16,
-    torch.bfloat16: TensorProto.BFLOAT16,
-    torch.uint8: TensorProto.UINT8,
-}
 
 
 @torch.no_grad()
@@ -39,58 +29,34 @@ def write_decoder(folder: Path, model: Any, positions: int) -> None:
         # Both graphs map this table, so a row costs memory only once it is used.
         embeddings = _stored(original, model.model.embed_tokens.weight)
         for precision, graph in {"fp32": _Graph(original), "int8": _Int8Graph(rounded)}.items():
-            built = _Decoder(graph, model, embeddings, positions).build()
-            onnx.save(built, graph_path(folder, "decoder", precision))
+            _Decoder(graph, model, embeddings, positions).build()
+            graph.save(graph_path(folder, "decoder", precision))
 
 
 def _stored(file: BinaryIO, values: Tensor) -> TensorProto:
-    """Append the values to the file, and return a tensor that points at them."""
-    file.write(bytes(-file.tell() % _ALIGNMENT))
-    place = {"location": Path(file.name).name, "offset": file.tell(), "length": values.nbytes}
-    file.write(values.detach().contiguous().view(torch.uint8).numpy().data)
-    return TensorProto(
-        name="{location}.{offset}".format_map(place),
-        dims=values.shape,
-        data_type=_TYPES[values.dtype],
-        data_location=TensorProto.EXTERNAL,
-        external_data=[{"key": key, "value": str(value)} for key, value in place.items()],
-    )
+    if values.dtype != torch.bfloat16:
+        return appended(file, values.detach().numpy())
+    kind = helper.tensor_dtype_to_np_dtype(
+        TensorProto.BFLOAT16
+    )  # torch knows no NumPy type for it.
+    return appended(file, values.detach().view(torch.int16).numpy().view(kind))
 
 
-class _Graph:
-    """Each method adds a value, and returns its name."""
-
+class _Graph(Graph):
     def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
         self.file = file
-        self.nodes: list[onnx.NodeProto] = []
-        self.tensors: dict[str, TensorProto] = {}
-
-    def op(self, kind: str, *inputs: str, out: str = "", **attributes: Any) -> str:
-        out = out or f"{kind}.{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, inputs, [out], **attributes))
-        return out
-
-    def tensor(self, tensor: TensorProto) -> str:
-        self.tensors[tensor.name] = tensor
-        return tensor.name
 
     def floats(self, values: Tensor) -> str:
         return self.tensor(_stored(self.file, values.float()))
 
-    def reshaped(self, rows: str, *shape: int, order: Sequence[int] = ()) -> str:
-        sizes = self.tensor(numpy_helper.from_array(np.array(shape, np.int64), f"shape.{shape}"))
-        rows = self.op("Reshape", rows, sizes)
-        return self.op("Transpose", rows, perm=order) if order else rows
-
-    def product(self, rows: str, weight: Tensor, stored: TensorProto | None = None) -> str:
+    def times(self, rows: str, weight: Tensor, stored: TensorProto | None = None) -> str:
         """`weight` is [outputs, inputs]. `stored` is the same, if it is in a file already."""
-        matrix = self.tensor(stored or _stored(self.file, weight))
-        matrix = self.op("Cast", matrix, to=TensorProto.FLOAT)
-        return self.op("FusedMatMul", rows, matrix, transB=1, domain=_RUNTIME)
+        return self.product(rows, stored or _stored(self.file, weight))
 
 
 class _Int8Graph(_Graph):
-    def product(self, rows: str, weight: Tensor, stored: TensorProto | None = None) -> str:
+    def times(self, rows: str, weight: Tensor, stored: TensorProto | None = None) -> str:
         outputs, inputs = weight.shape
         blocks = torch.nn.functional.pad(weight, (0, -inputs % _BLOCK)).to(torch.float32, copy=True)
         blocks = blocks.reshape(outputs, -1, _BLOCK)
@@ -104,7 +70,6 @@ class _Int8Graph(_Graph):
             bits=8,
             block_size=_BLOCK,
             accuracy_level=4,  # The activations are rounded to int8 too.
-            domain=_RUNTIME,
         )
 
 
@@ -119,11 +84,11 @@ class _Decoder:
         tables = model.model.rotary_emb(torch.zeros(1), torch.arange(positions)[None])
         self.rotation = [graph.floats(table[0, :, : self.size // 2]) for table in tables]
 
-    def build(self) -> onnx.ModelProto:
+    def build(self) -> None:
+        self._declare()
         op, body, head = self.graph.op, self.model.model, self.model.lm_head.weight
         bias = op("Concat", *["bias"] * self.group, axis=2)
-        states = op("Gather", self.graph.tensor(self.embeddings), "tokens")
-        states = op("Cast", states, to=TensorProto.FLOAT)
+        states = self.graph.embedded(self.embeddings, "tokens")
         for index, layer in enumerate(body.layers):
             normed = self._normed(layer.input_layernorm, states)
             states = op("Add", states, self._attention(layer.self_attn, normed, bias, index))
@@ -132,32 +97,21 @@ class _Decoder:
             normed = self._normed(layer.post_attention_layernorm, states)
             states = op("Add", states, self._feed_forward(layer.mlp, normed))
         tied = self.embeddings if head is body.embed_tokens.weight else None
-        logits = self.graph.product(self._normed(body.norm, states), head, tied)
-        op("LogSoftmax", self.graph.reshaped(logits, -1, len(head)), out="log_probs")
-        return self._with_signature()
+        logits = self.graph.times(self._normed(body.norm, states), head, tied)
+        logits = self.graph.reshaped(logits, -1, len(head))
+        op("LogSoftmax", logits, out="log_probs")
 
-    def _with_signature(self) -> onnx.ModelProto:
-        value, whole, real = helper.make_tensor_value_info, TensorProto.INT64, TensorProto.FLOAT
-        held = range(2 * len(self.model.model.layers))
-        cache: list[int | str] = [1, self.heads, "capacity", self.size]
-        inputs = [
-            value("tokens", whole, [1, "rows"]),
-            value("positions", whole, [1, "rows"]),
-            value("bias", real, [1, 1, "rows", "capacity"]),
-            value("slots", whole, [1, self.heads, "rows", 3]),
-            value("wanted", whole, ["wanted"]),
-            *(value(f"cache.{index}", real, cache) for index in held),
-        ]
-        outputs = [
-            value("log_probs", real, ["wanted", len(self.model.lm_head.weight)]),
-            *(value(f"updated.{index}", real, cache) for index in held),
-        ]
-        tensors = list(self.graph.tensors.values())
-        return helper.make_model(
-            helper.make_graph(self.graph.nodes, "decoder", inputs, outputs, tensors),
-            opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid(_RUNTIME, 1)],
-            ir_version=9,
-        )
+    def _declare(self) -> None:
+        graph, cache = self.graph, (1, self.heads, "capacity", self.size)
+        graph.input("tokens", WHOLE, 1, "rows")
+        graph.input("positions", WHOLE, 1, "rows")
+        graph.input("bias", REAL, 1, 1, "rows", "capacity")
+        graph.input("slots", WHOLE, 1, self.heads, "rows", 3)
+        graph.input("wanted", WHOLE, "wanted")
+        graph.output("log_probs", "wanted", len(self.model.lm_head.weight))
+        for index in range(2 * len(self.model.model.layers)):
+            graph.input(f"cache.{index}", REAL, *cache)
+            graph.output(f"updated.{index}", *cache)
 
     def _attention(self, own: Any, rows: str, bias: str, layer: int) -> str:
         op, reshaped = self.graph.op, self.graph.reshaped
@@ -167,8 +121,7 @@ class _Decoder:
             query = self._by_head(own.q_norm, query, heads * group)
             key = self._by_head(own.k_norm, key, heads)
         query, key = (
-            op("RotaryEmbedding", each, "positions", *self.rotation, domain=_RUNTIME)
-            for each in (query, key)
+            op("RotaryEmbedding", each, "positions", *self.rotation) for each in (query, key)
         )
         cache = []
         for index, each in enumerate((key, value), 2 * layer):
@@ -176,10 +129,8 @@ class _Decoder:
             cache.append(op("ScatterND", f"cache.{index}", "slots", split, out=f"updated.{index}"))
         # Query heads that share their keys become further rows, so the cache is never repeated.
         query = reshaped(query, -1, heads, group, size, order=(2, 0, 1, 3))
-        inputs = (reshaped(query, 1, -1, heads * size), *cache, "", "", bias)
-        mixed = op(
-            "MultiHeadAttention", *inputs, num_heads=heads, scale=own.scaling, domain=_RUNTIME
-        )
+        query = reshaped(query, 1, -1, heads * size)
+        mixed = self.graph.attention(query, cache[0], cache[1], bias, heads, own.scaling)
         mixed = reshaped(mixed, group, -1, heads, size, order=(1, 2, 0, 3))
         return self._linear(own.o_proj, reshaped(mixed, 1, -1, heads * group * size))
 
@@ -189,7 +140,7 @@ class _Decoder:
         return self._linear(own.down_proj, op("Mul", gate, self._linear(own.up_proj, rows)))
 
     def _linear(self, own: Any, rows: str) -> str:
-        rows = self.graph.product(rows, own.weight)
+        rows = self.graph.times(rows, own.weight)
         return rows if own.bias is None else self.graph.op("Add", rows, self.graph.floats(own.bias))
 
     def _normed(self, own: Any, rows: str) -> str:

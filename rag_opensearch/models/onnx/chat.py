@@ -29,14 +29,14 @@ from rag_opensearch.models.onnx.decoder import (
     OnnxGenerator,
     Rows,
     Tree,
-    bind_in_place,
+    cache_feeds,
     slot_indices,
     with_room,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.onnx.session import Session
 from rag_opensearch.models.prompts import STEERS, PromptFormat, Steer, request
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Task, TokenRules, Traits
-from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
 Parts = Sequence[int | str]
@@ -59,14 +59,16 @@ class ChatModel(OnnxGenerator):
         self.manifest = manifest = ChatManifest.read(folder)
         self.name = manifest.name
         self.traits = Traits(
-            tasks=ALL_TASKS, answers_while_doubting=True, max_tokens=manifest.max_reply_tokens
+            tasks=ALL_TASKS,
+            answers_while_doubting=True,
+            max_tokens=manifest.max_reply_tokens,
+            shares_passes=runtime.device == "cuda",
         )
         # No token starts the decoder. `start` is looked at only by bans, and these rules have none.
         self.rules = TokenRules(start=manifest.end_tokens[0], end=manifest.end_tokens[0])
         self.format = chat_format(folder, manifest)
         self.tokenizer = self.format.tokenizer
-        sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
-        self._decoder, self._device = sessions["decoder"], runtime.device
+        self._decoder = runtime.open(folder, manifest, "always")["decoder"]
         self._endings = {self.format.preamble(task): self.format.endings(task) for task in STEERS}
         """By the preamble that tells a prompt's task."""
         self._endings[()] = Endings(manifest.end_tokens, [])
@@ -105,8 +107,10 @@ class ChatModel(OnnxGenerator):
                 self._kept[preamble] = extended(self._decoder, empty_cache(self._decoder), preamble)
             endings = self._endings[preamble]
             while some := list(islice(alike, BLOCK_PASSAGES)):
-                block = ChatBlock(self._decoder, self._kept[preamble], some, endings, self._device)
-                contexts += [Context(block, columns) for columns in block.columns]
+                block = ChatBlock(self._decoder, self._kept[preamble], some, endings)
+                contexts += [
+                    Context(block, *each) for each in zip(block.columns, some, strict=True)
+                ]
                 with self._lock:
                     self._blocks.add(block)
         return [*contexts, *map(self._later, inputs[count:])]
@@ -208,13 +212,13 @@ def chat_format(folder: Path, manifest: ChatManifest) -> ChatFormat:
     )
 
 
-def empty_cache(decoder: ort.InferenceSession) -> Cache:
-    shapes = [given.shape for given in decoder.get_inputs() if given.name.startswith("cache.")]
+def empty_cache(decoder: Session) -> Cache:
+    shapes = [shape for name, shape in decoder.inputs.items() if name.startswith("cache.")]
     _, heads, _, head_size = shapes[0]
     return [np.zeros((1, heads, 0, head_size), np.float32) for _ in shapes]
 
 
-def extended(decoder: ort.InferenceSession, cache: Cache, tokens: Tokens) -> Cache:
+def extended(decoder: Session, cache: Cache, tokens: Tokens) -> Cache:
     """A new cache that also holds these tokens."""
     cache = list(cache)
     for start in range(0, len(tokens), _READ_AT_ONCE):
@@ -228,14 +232,10 @@ def extended(decoder: ort.InferenceSession, cache: Cache, tokens: Tokens) -> Cac
             "slots": slot_indices(heads, positions.tolist()),
             "wanted": np.zeros(0, np.int64),
         }
-        binding = decoder.io_binding()
-        for name, value in feeds.items():
-            binding.bind_cpu_input(name, value)
         # Room is added only as it is needed, as every column costs attention, even a hidden one.
         for index, held in enumerate(cache):
             cache[index] = with_room(held, len(some))
-            bind_in_place(binding, index, ort.OrtValue.ortvalue_from_numpy(cache[index]))
-        decoder.run_with_iobinding(binding)
+        decoder.run(feeds | cache_feeds(map(ort.OrtValue.ortvalue_from_numpy, cache)))
     return cache
 
 
@@ -243,12 +243,7 @@ class ChatBlock(Tree):
     """`preamble` holds the first tokens of every prompt."""
 
     def __init__(
-        self,
-        decoder: ort.InferenceSession,
-        preamble: Cache,
-        prompts: Sequence[Tokens],
-        endings: Endings,
-        device: Device,
+        self, decoder: Session, preamble: Cache, prompts: Sequence[Tokens], endings: Endings
     ) -> None:
         self._endings = endings
         self._shared = shared = preamble[0].shape[2]
@@ -256,14 +251,13 @@ class ChatBlock(Tree):
         own = [extended(decoder, preamble, each[shared:-1]) for each in prompts]
         edges = list(accumulate((len(each) - 1 - shared for each in prompts), initial=shared))
         self.columns = [slice(start, end) for start, end in pairwise(edges)]
-        self._prompts = dict(zip(edges, prompts, strict=False))
         self._first_slot: int = edges[-1]
         # Each layer is let go as it is copied, so the cache is never in memory twice.
         cache = (
             np.concatenate([start, *(each.pop(0)[:, :, shared:] for each in own)], axis=2)
             for start in preamble
         )
-        super().__init__(decoder, {}, cache, len(prompts), device)
+        super().__init__(decoder, {}, cache, len(prompts))
 
     @property
     def slots(self) -> int:
@@ -280,11 +274,10 @@ class ChatBlock(Tree):
         bias[:, : self._shared] = 0
         tokens, positions, slots = [], [], []
         for (context, prefix), row in rows.items():
-            prompt = self._prompts[context.columns.start]
             path = [self._first_slot + slot for slot in self._paths[context.columns.start, prefix]]
             bias[row, context.columns] = bias[row, path] = 0
-            tokens.append((prefix or prompt)[-1])
-            positions.append(len(prompt) - 1 + len(prefix))
+            tokens.append((prefix or context.prompt)[-1])
+            positions.append(len(context.prompt) - 1 + len(prefix))
             slots.append(path[-1])
         return {
             "tokens": np.array([tokens], np.int64),

@@ -8,7 +8,8 @@ share their prefixes and their passage's cross-attention keys, and nothing is ev
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, Final
 
 import numpy as np
@@ -17,11 +18,11 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.batching import run
+from rag_opensearch.models.onnx.session import Session
 from rag_opensearch.models.prompts import LABEL_WORDS, PromptFormat
 from rag_opensearch.models.protocols import Checker, Passages, Prompt, Task, TokenizingModel, Traits
 from rag_opensearch.models.search import TokenConditional, score_all
 from rag_opensearch.models.trained import Trained
-from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
 HIDDEN: Final = -1e30
@@ -31,6 +32,10 @@ BLOCK_PASSAGES: Final = 8
 _PASS_QUERIES: Final = 64
 _SLOTS_PER_PASSAGE: Final = 16
 _MIN_SLOT_LIMIT: Final = 512
+# Reading the weights takes as long as computing a dozen rows. Tuned on nq train.
+_GUESSED_TOKENS: Final = 6
+_GUESSED_ROWS: Final = 24
+_MATCHED_TOKENS: Final = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +44,9 @@ class Context:
 
     block: "Tree"
     columns: slice
+    prompt: Tokens
+    ahead: dict[Tokens, NDArray[np.float32]] = field(default_factory=dict)
+    """Predictions after guessed prefixes, which nobody has asked for yet."""
 
 
 Rows = dict[tuple[Context, Tokens], int]
@@ -50,18 +58,16 @@ class Tree(ABC):
 
     def __init__(
         self,
-        decoder: ort.InferenceSession,
+        decoder: Session,
         memory: dict[str, ort.OrtValue],
         cache: Iterable[NDArray[np.float32]],
         passages: int,
-        device: Device,
     ) -> None:
-        self._decoder, self._memory, self._device = decoder, memory, device
-        self._inputs = {given.name for given in decoder.get_inputs()}
+        self._decoder, self._memory = decoder, memory
         self._capacity, self._limit = _SLOTS_PER_PASSAGE * passages, _MIN_SLOT_LIMIT
         self._paths: dict[tuple[int, Tokens], list[int]] = {}
         """The slots along each known prefix, by its passage's first column."""
-        self._bind(cache, self._capacity)
+        self._hold(cache, self._capacity)
         self._heads = self._cache[0].shape()[1]
 
     @abstractmethod
@@ -80,12 +86,7 @@ class Tree(ABC):
 
         feeds = self._feeds(rows)
         feeds["wanted"] = np.array([rows[query] for query in queries], np.int64)
-        for name in feeds.keys() & self._inputs:
-            self._binding.bind_cpu_input(name, feeds[name])
-        self._binding.bind_output("log_probs", "cpu")
-        self._decoder.run_with_iobinding(self._binding)
-        log_probs: NDArray[np.float32] = self._binding.get_outputs()[0].numpy().copy()
-        return log_probs
+        return self._decoder.run(feeds | self._memory | cache_feeds(self._cache))
 
     def _rows(self, queries: Sequence[tuple[Context, Tokens]]) -> Rows:
         rows: Rows = {}
@@ -107,19 +108,11 @@ class Tree(ABC):
     def _grow(self) -> None:
         extra = max(self._capacity, len(self._paths) - self._capacity)
         self._capacity += extra
-        self._bind(_drained(self._cache), extra)
+        self._hold(_drained(self._cache), extra)
 
-    def _bind(self, cache: Iterable[NDArray[np.float32]], extra: int) -> None:
-        self._binding = self._decoder.io_binding()
-        self._cache: list[ort.OrtValue] = [
-            ort.OrtValue.ortvalue_from_numpy(with_room(held, extra), self._device) for held in cache
-        ]
-        # Bound first so that it is output 0, and again for each pass, as its shape changes.
-        self._binding.bind_output("log_probs", "cpu")
-        for name, value in self._memory.items():
-            self._binding.bind_ortvalue_input(name, value)
-        for index, value in enumerate(self._cache):
-            bind_in_place(self._binding, index, value)
+    def _hold(self, cache: Iterable[NDArray[np.float32]], extra: int) -> None:
+        place, device = ort.OrtValue.ortvalue_from_numpy, self._decoder.device
+        self._cache: list[ort.OrtValue] = [place(with_room(held, extra), device) for held in cache]
 
 
 def _drained(cache: list[ort.OrtValue]) -> Iterator[NDArray[np.float32]]:
@@ -133,10 +126,17 @@ def with_room(held: NDArray[np.float32], slots: int) -> NDArray[np.float32]:
     return np.pad(held, ((0, 0), (0, 0), (0, slots), (0, 0)))
 
 
-def bind_in_place(binding: ort.IOBinding, index: int, held: ort.OrtValue) -> None:
-    """With one buffer as both input and output, ScatterND writes in place."""
-    binding.bind_ortvalue_input(f"cache.{index}", held)
-    binding.bind_ortvalue_output(f"updated.{index}", held)
+def cache_feeds(cache: Iterable[ort.OrtValue]) -> dict[str, ort.OrtValue]:
+    return {f"cache.{index}": held for index, held in enumerate(cache)}
+
+
+def copied_on(prompt: Tokens, prefix: Tokens, length: int) -> Tokens:
+    """How the prompt goes on from where it best matches the end of the prefix."""
+    places = [at + 1 for at, token in enumerate(prompt) if prefix[-1:] == (token,)]
+    for count in range(2, min(len(prefix), _MATCHED_TOKENS) + 1):
+        places = [at for at in places if prompt[at - count : at] == prefix[-count:]] or places
+    following = prompt[places[0] :][:length] if places else ()
+    return tuple(takewhile(lambda token: token >= 0, following))  # Not a fused prompt's seam.
 
 
 def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:
@@ -145,6 +145,23 @@ def slot_indices(heads: int, slots: Sequence[int]) -> NDArray[np.int64]:
     indices[..., 1] = np.arange(heads)[:, None]
     indices[..., 2] = slots
     return indices
+
+
+def _guesses(
+    asked: Sequence[tuple[Context, Tokens]], longest: int | None
+) -> Iterator[tuple[Context, Tokens]]:
+    """Answers are mostly copies, so the prefixes that a greedy search asks for next can be guessed.
+
+    They cost the pass little, and a wrong one is never asked for.
+    """
+    if len({context for context, _ in asked}) < len(asked):  # Beams, or answers to score.
+        return
+    for context, prefix in asked:
+        context.ahead.clear()
+        room = longest - 1 - len(prefix) if longest else _GUESSED_TOKENS
+        most = min(room, _GUESSED_TOKENS, _GUESSED_ROWS // len(asked))
+        guess = copied_on(context.prompt, prefix, max(most, 0))
+        yield from ((context, prefix + guess[:length]) for length in range(1, len(guess) + 1))
 
 
 class OnnxGenerator(TokenizingModel, Checker):
@@ -161,14 +178,21 @@ class OnnxGenerator(TokenizingModel, Checker):
         return self.prompt(prompt.question, prompt.passages, prompt.task)
 
     def predict(self, queries: Sequence[tuple[Context, Tokens]]) -> list[NDArray[np.float32]]:
+        rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
         by_block = defaultdict(list)
         for query in dict.fromkeys(queries):
-            by_block[query[0].block].append(query)
-        rows: dict[tuple[Context, Tokens], NDArray[np.float32]] = {}
+            context, prefix = query
+            if prefix in context.ahead:
+                rows[query] = context.ahead.pop(prefix)
+            else:
+                by_block[context.block].append(query)
         for block, asked in by_block.items():
-            for start in range(0, len(asked), _PASS_QUERIES):
-                some = asked[start : start + _PASS_QUERIES]
+            fed = [*asked, *_guesses(asked, self.traits.max_tokens)]
+            for start in range(0, len(fed), _PASS_QUERIES):
+                some = fed[start : start + _PASS_QUERIES]
                 rows.update(zip(some, block.predict(some), strict=True))
+            for context, prefix in fed[len(asked) :]:
+                context.ahead[prefix] = rows[context, prefix]
         return [rows[query] for query in queries]
 
     def fits(self, claim: str, passage: tuple[str, str]) -> bool:

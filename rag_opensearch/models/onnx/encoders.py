@@ -1,7 +1,7 @@
 """The encoder, reranker and checker: models that give one result for each token sequence."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Final
@@ -18,6 +18,7 @@ from rag_opensearch.models.manifest import (
     RerankerManifest,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.onnx.session import Spread
 from rag_opensearch.models.prefixes import PrefixedEncoder, Prefixes
 from rag_opensearch.models.protocols import Passages
 from rag_opensearch.types import EncoderIdentity
@@ -104,7 +105,8 @@ class OnnxChecker:
     def __init__(self, folder: Path, runtime: Runtime) -> None:
         self.manifest = CheckerManifest.read(folder)
         self.name = self.manifest.name
-        self.model = SequenceModel(folder, self.manifest, runtime)
+        # It is mostly asked about one passage, which takes long.
+        self.model = SequenceModel(folder, self.manifest, runtime, "if alone")
         self.tokenizer = TextTokenizer(folder / "tokenizer.json")
 
     def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
@@ -143,25 +145,25 @@ def titled(title: str, text: str) -> str:
 
 
 class SequenceModel:
-    """On a processor each sequence runs alone on one core: no padding, and no waiting at
-    every operator for the other cores. A GPU gets batches of similar length."""
+    """On a processor each sequence has a pass of its own, so none is padded. A GPU gets batches
+    of similar length."""
 
-    def __init__(self, folder: Path, manifest: Manifest, runtime: Runtime) -> None:
-        self._sessions, self.precisions = runtime.open(folder, manifest, threads=1)
+    def __init__(
+        self, folder: Path, manifest: Manifest, runtime: Runtime, spread: Spread = "never"
+    ) -> None:
+        self._sessions = runtime.open(folder, manifest, spread)
         self._batch = _CUDA_BATCH if runtime.device == "cuda" else 1
-        self._threads = runtime.threads
+        self._cores, self._spreads = runtime.cores, spread != "never"
 
     def run(self, graph: str, sequences: Sequence[Encoding]) -> list[NDArray[np.float32]]:
-        if len(sequences) == 1:
-            return list(self.run_batch(graph, sequences))
         # Longest first, so that the cores finish together.
         order = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
         batches = [
             [sequences[index] for index in order[start : start + self._batch]]
             for start in range(0, len(order), self._batch)
         ]
-        with ThreadPoolExecutor(self._threads) as pool:
-            results = list(chain(*pool.map(lambda batch: self.run_batch(graph, batch), batches)))
+        passes = self._cores.map(partial(self.run_batch, graph), batches, self._spreads)
+        results = list(chain(*passes))
         return [results[index] for index in np.argsort(order)]
 
     def run_batch(self, graph: str, batch: Sequence[Encoding]) -> NDArray[np.float32]:
@@ -171,7 +173,4 @@ class SequenceModel:
             mask[row, : len(encoding)] = encoding.attention_mask
             types[row, : len(encoding)] = encoding.type_ids
         given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-        session = self._sessions[graph]
-        feeds = {wanted.name: given[wanted.name] for wanted in session.get_inputs()}
-        result: NDArray[np.float32] = session.run(None, feeds)[0]
-        return result
+        return self._sessions[graph].run(given)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Final
+from typing import ClassVar, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from rag_opensearch.models.protocols import Prompt, Reader, Reading
 
 Logits = NDArray[np.float32]
 """[tokens, 2]: that the answer starts, and ends, at each token."""
-_GRAPH: Final = "spans"
+GRAPH: Final = "spans"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,10 @@ class ExtractiveReader(Reader):
 
     def read(self, prompts: Sequence[Prompt]) -> list[Reading]:
         inputs = [self._input(prompt) for prompt in prompts]
-        return list(map(_reading, prompts, inputs, self._model.run(_GRAPH, inputs)))
+        return list(map(_reading, prompts, inputs, self._model.run(GRAPH, inputs)))
+
+    def logits(self, prompts: Sequence[Prompt]) -> list[Logits]:
+        return self._model.run(GRAPH, [self._input(prompt) for prompt in prompts])
 
     def reads(self, text: str) -> bool:
         return self._tokenizer.reads(text)
@@ -83,41 +86,3 @@ def _reading(prompt: Prompt, tokens: Encoding, logits: Logits) -> Reading:
     best = max(score(answer), float(spans[start, end] - total))
     # A model that was trained on SQuAD 2.0 points at the first token when there is no answer.
     return Reading({answer: best}, score, no_answer=float(logits[0].sum() - total))
-
-
-def export_extractive(folder: Path, name: str, config: Any) -> None:
-    """Runs in the export process, the only one that loads torch."""
-    import torch
-    from transformers import AutoModelForQuestionAnswering, AutoTokenizer
-
-    from rag_opensearch.models.export import checkpoints, encoders, graphs
-
-    model = checkpoints.load_weights(AutoModelForQuestionAnswering, name)
-    tokenizer = AutoTokenizer.from_pretrained(name)
-
-    def compute(features: dict[str, Any]) -> Any:
-        output = model(**features)
-        return torch.stack([output.start_logits, output.end_logits], dim=-1)
-
-    pairs = [(question, titled(title, text)) for question, title, text in checkpoints.PROBES]
-    with torch.no_grad(), graphs.recording_ranges(model) as ranges:
-        reference = [compute(tokenizer(*pair, return_tensors="pt"))[0] for pair in pairs]
-    checkpoints.save_tokenizer(tokenizer, folder / "tokenizer.json")
-    encoders.write_sequence_graph(folder, _GRAPH, model, tokenizer, compute, ranges)
-    limit = checkpoints.input_limit(tokenizer, getattr(config, "max_position_embeddings", None))
-    manifest = ExtractiveManifest(name=name, graphs=[_GRAPH], max_input_tokens=limit)
-    manifest.write(folder)
-
-    saved = TextTokenizer(folder / "tokenizer.json")
-    inputs = [saved.framed(limit, *pair) for pair in pairs]
-    exact, rounded = (
-        SequenceModel(folder, manifest, runtime).run(_GRAPH, inputs)
-        for runtime in (Runtime("fp32"), Runtime("int8"))
-    )
-    checkpoints.check_against_torch(np.concatenate(exact), torch.cat(reference).numpy())
-    # The total variation distance, of the starts and of the ends.
-    moved = [
-        np.abs(np.subtract(*(np.exp(each - np.logaddexp.reduce(each)) for each in pair))).sum(0) / 2
-        for pair in zip(exact, rounded, strict=True)
-    ]
-    replace(manifest, int8_drift=float(np.mean(moved))).write(folder)

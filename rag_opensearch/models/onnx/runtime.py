@@ -1,47 +1,25 @@
-"""Running an exported model: its sessions, its tokenizer, and whether it runs in fp32 or int8.
+"""Running an exported model: its sessions, its tokenizer, and its precision."""
 
-The precision `auto` times both on this processor, once.
-"""
-
-import hashlib
-import json
-import platform
-import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
-import numpy as np
 import onnxruntime as ort
 import psutil
-from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer
 
 from rag_opensearch.errors import InputError, ModelError, check_choice, check_count
 from rag_opensearch.languages import LATIN, main_script, script_of
-from rag_opensearch.models.manifest import (
-    MANIFEST,
-    ChatManifest,
-    Manifest,
-    Role,
-    damaged,
-    graph_path,
-)
-from rag_opensearch.models.worker import run_in_child
-from rag_opensearch.settings import Device, Precision, cache_folder
+from rag_opensearch.models.manifest import Manifest, Role, damaged, graph_path
+from rag_opensearch.models.onnx.session import CUDA_REMEDY, PROVIDERS, Cores, Session, Spread
+from rag_opensearch.settings import Device, Precision
 from rag_opensearch.types import UNKNOWN_TEXT, Notify
 
-PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 # English BERT has 674 tokens of Han and kana, and no more than 90 of any other such script.
 _LEAST_TOKENS: Final = 1000
-_CUDA_REMEDY = (
-    "Replace the onnxruntime package with onnxruntime-gpu and check the NVIDIA driver, "
-    "or use the device cpu."
-)
 MAX_DRIFT: Final[dict[Role, float]] = {
     # The largest 1 - cosine between a text's two vectors. It keeps one index's vectors
     # comparable between machines that chose differently.
@@ -52,16 +30,6 @@ MAX_DRIFT: Final[dict[Role, float]] = {
     "generator": 0.05,
     # The same, between the distributions over the three labels.
     "checker": 0.05,
-}
-# int8 costs a little accuracy, so it has to win clearly.
-_MIN_SPEED_UP: Final = 1.1
-_ROUNDS: Final = 12
-_TYPICAL_AXES: Final = {
-    "batch": 1,
-    "tokens": 128,
-    "steps": 1,
-    "wanted": 1,
-    "capacity": 16,
 }
 
 
@@ -89,18 +57,21 @@ class Runtime:
             raise InputError("int8 runs only on the processor. Use the precision auto with cuda.")
         check_device(self.device)
 
-    def open(
-        self, folder: Path, manifest: Manifest, threads: int
-    ) -> tuple[dict[str, ort.InferenceSession], dict[str, str]]:
-        """A session for each of the model's graphs, and the precision that each one has."""
-        precisions = self._precisions(folder, manifest, threads)
-        sessions = {
-            graph: open_session(graph_path(folder, graph, precision), threads, self.device)
-            for graph, precision in precisions.items()
-        }
-        return sessions, precisions
+    @cached_property
+    def cores(self) -> Cores:
+        return Cores(self.threads)
 
-    def _precisions(self, folder: Path, manifest: Manifest, threads: int) -> dict[str, str]:
+    def open(self, folder: Path, manifest: Manifest, spread: Spread) -> dict[str, Session]:
+        """A session for each of the model's graphs."""
+        precision = self.precision_of(manifest)
+        if spread == "if alone" and precision != "int8":  # Too large to hold twice.
+            spread = "always" if manifest.role == "generator" else "never"
+        return {
+            graph: self._session(graph_path(folder, graph, precision), spread)
+            for graph in manifest.graphs
+        }
+
+    def precision_of(self, manifest: Manifest) -> Precision:
         limit = MAX_DRIFT[manifest.role]
         faithful = manifest.int8_drift <= limit
         if self.precision == "int8" and not faithful:
@@ -108,12 +79,12 @@ class Runtime:
                 f"int8 moves the outputs of {manifest.name} by {manifest.int8_drift:.3g}, past "
                 f"the limit of {limit}. Use the precision auto or fp32."
             )
-        if self.precision == "auto" and faithful and self.device == "cpu":
-            # Each token costs a chat model a read of all its weights, and fp32 may not even fit.
-            if isinstance(manifest, ChatManifest):
-                return dict.fromkeys(manifest.graphs, "int8")
-            return faster_precisions(folder, manifest.graphs, threads, self.notify)
-        return dict.fromkeys(manifest.graphs, "int8" if self.precision == "int8" else "fp32")
+        if self.precision == "auto":
+            return "int8" if faithful and self.device == "cpu" else "fp32"
+        return self.precision
+
+    def _session(self, path: Path, spread: Spread) -> Session:
+        return Session(path, self.device, self.cores, spread)
 
 
 class TextTokenizer:
@@ -177,74 +148,4 @@ class TextTokenizer:
 
 def check_device(device: Device) -> None:
     if PROVIDERS[device] not in ort.get_available_providers():
-        raise ModelError(f"This ONNX Runtime has no CUDA provider. {_CUDA_REMEDY}")
-
-
-def open_session(path: Path, threads: int, device: Device = "cpu") -> ort.InferenceSession:
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # Shapes differ on every call, so a memory plan per shape would only pile up.
-    options.enable_mem_pattern = False
-    # Each session has its own threads. Left spinning, they starve the next session's.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if device == "cuda":
-        ort.preload_dlls()  # Finds the CUDA libraries that pip installed, without torch.
-    # Left on, TF32 would round fp32 products to ten bits.
-    provider = (PROVIDERS[device], {"use_tf32": "0"} if device == "cuda" else {})
-    try:
-        session = ort.InferenceSession(path, options, providers=[provider])
-    except Exception as error:  # ONNX Runtime's errors share no other base.
-        raise damaged(path.parent, error) from None
-    # ONNX Runtime falls back to the processor when CUDA's libraries do not load.
-    if PROVIDERS[device] not in session.get_providers():
-        raise ModelError(f"ONNX Runtime could not start CUDA. {_CUDA_REMEDY}")
-    return session
-
-
-def faster_precisions(
-    folder: Path, graphs: list[str], threads: int, notify: Notify
-) -> dict[str, str]:
-    """The precision for each graph: measured once per machine and model, then remembered."""
-    features = np.show_config(mode="dicts")["SIMD Extensions"]
-    machine = [platform.machine(), features, ort.__version__, threads]
-    key = hashlib.sha256(json.dumps(machine).encode() + (folder / MANIFEST).read_bytes())
-    memo = cache_folder() / "precision" / f"{key.hexdigest()[:16]}.json"
-    try:
-        speed_ups = json.loads(memo.read_bytes())
-    except (OSError, ValueError):
-        notify(f"Timing {folder.name} in fp32 and int8 on this processor. This happens once.")
-        speed_ups = run_in_child(
-            f"{__name__}:int8_speed_ups",
-            f"time the model in {folder}",
-            folder=str(folder),
-            graphs=graphs,
-            threads=threads,
-        )
-        with suppress(OSError):  # Without a writable cache, the next start measures again.
-            memo.parent.mkdir(parents=True, exist_ok=True)
-            memo.write_text(json.dumps(speed_ups))
-    return {graph: "int8" if speed_ups[graph] >= _MIN_SPEED_UP else "fp32" for graph in graphs}
-
-
-def int8_speed_ups(folder: str, graphs: list[str], threads: int) -> dict[str, float]:
-    return {graph: _speed_up(Path(folder), graph, threads) for graph in graphs}
-
-
-def _speed_up(folder: Path, graph: str, threads: int) -> float:
-    sessions = [open_session(graph_path(folder, graph, p), threads) for p in ("fp32", "int8")]
-    feeds = {given.name: _typical(given) for given in sessions[0].get_inputs()}
-    rounds = [[_seconds(session, feeds) for session in sessions] for _ in range(_ROUNDS)]
-    fp32, int8 = np.min(rounds, axis=0)
-    return float(fp32 / int8)
-
-
-def _typical(given: ort.NodeArg) -> NDArray[Any]:
-    shape = [_TYPICAL_AXES.get(axis, axis) for axis in given.shape]
-    return np.zeros(shape, np.int64) if "int64" in given.type else np.ones(shape, np.float32)
-
-
-def _seconds(session: ort.InferenceSession, feeds: dict[str, NDArray[Any]]) -> float:
-    began = time.perf_counter()
-    session.run(None, feeds)
-    return time.perf_counter() - began
+        raise ModelError(f"This ONNX Runtime has no CUDA provider. {CUDA_REMEDY}")

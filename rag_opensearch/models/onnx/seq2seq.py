@@ -24,11 +24,11 @@ from rag_opensearch.models.onnx.decoder import (
     slot_indices,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
+from rag_opensearch.models.onnx.session import Session
 from rag_opensearch.models.prompts import PromptFormat, instruction
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Prompt, Task, TokenRules, Traits
 from rag_opensearch.models.search import Spans
 from rag_opensearch.models.trained import Trained
-from rag_opensearch.settings import Device
 from rag_opensearch.types import Tokens
 
 # Between the parts of a fused prompt. No vocabulary has it.
@@ -52,6 +52,7 @@ class Seq2SeqModel(OnnxGenerator):
             translates=not manifest.paper_format and not manifest.trained,
             answers_while_doubting=not manifest.paper_format,
             max_tokens=manifest.max_positions,
+            shares_passes=runtime.device == "cuda",
         )
         try:
             self.trained = Trained.from_stored(manifest.trained) if manifest.trained else None
@@ -59,8 +60,7 @@ class Seq2SeqModel(OnnxGenerator):
             raise damaged(folder, error) from None
         self.format = prompt_format(folder, manifest)
         self.tokenizer = self.format.tokenizer
-        self._sessions, self.precisions = runtime.open(folder, manifest, runtime.threads)
-        self._device = runtime.device
+        self._sessions, self._cores = runtime.open(folder, manifest, "if alone"), runtime.cores
 
     def prepare(self, prompt: Prompt) -> Tokens:
         if prompt.method != "fusion":
@@ -112,25 +112,16 @@ class Seq2SeqModel(OnnxGenerator):
 
     def _encode_block(self, prompts: Sequence[Tokens]) -> list[Context]:
         # Prompts are encoded one by one and laid end to end, so nothing is padded.
-        states = [self._encode(prompt) for prompt in prompts]
-        project = self._sessions["memory"]
-        names = [output.name for output in project.get_outputs()]
-        binding = project.io_binding()
-        binding.bind_cpu_input("states", np.concatenate(states, axis=1))
-        for name in names:
-            binding.bind_output(name, self._device)
-        project.run_with_iobinding(binding)
-        memory = dict(zip(names, binding.get_outputs(), strict=True))
-        block = Block(
-            self._sessions["decoder"], memory, len(prompts), self.rules.start, self._device
-        )
-        edges = accumulate((each.shape[1] for each in states), initial=0)
-        return [Context(block, slice(start, end)) for start, end in pairwise(edges)]
+        states = self._cores.map(self._encode, prompts, spreads=True)
+        memory = self._sessions["memory"].run_on_device({"states": np.concatenate(states, axis=1)})
+        block = Block(self._sessions["decoder"], memory, len(prompts), self.rules.start)
+        edges = pairwise(accumulate((each.shape[1] for each in states), initial=0))
+        return [Context(block, slice(*at), each) for at, each in zip(edges, prompts, strict=True)]
 
     def _encode(self, prompt: Tokens) -> NDArray[np.float32]:
-        parts = [list(part) for seam, part in groupby(prompt, _SEAM.__eq__) if not seam]
+        parts = [np.array([[*part]]) for seam, part in groupby(prompt, _SEAM.__eq__) if not seam]
         encode = self._sessions["encoder"].run
-        states = [encode(None, {"input_ids": np.array([part], np.int64)})[0] for part in parts]
+        states = [encode({"input_ids": ids, "attention_mask": np.ones_like(ids)}) for ids in parts]
         return np.concatenate(states, axis=1)
 
 
@@ -138,17 +129,12 @@ class Block(Tree):
     """Holds passages' cross-attention keys and values, and the cache, on the device."""
 
     def __init__(
-        self,
-        decoder: ort.InferenceSession,
-        memory: dict[str, ort.OrtValue],
-        passages: int,
-        start_token: int,
-        device: Device,
+        self, decoder: Session, memory: dict[str, ort.OrtValue], passages: int, start_token: int
     ) -> None:
         self._start_token = start_token
         _, heads, self._columns, head_size = memory["memory.0"].shape()
         cache = [np.zeros((1, heads, 0, head_size), np.float32) for _ in memory]
-        super().__init__(decoder, memory, cache, passages, device)
+        super().__init__(decoder, memory, cache, passages)
 
     def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:
         distance = np.full((len(rows), self._capacity), -1, np.int64)

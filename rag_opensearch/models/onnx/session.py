@@ -1,0 +1,142 @@
+"""One graph in ONNX Runtime, and how graphs share the processor's cores.
+
+A pass on all cores waits for the slowest at every operator, so passes on a core each get more done.
+Only a pass that has the processor to itself is spread. Its result is the same either way.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock, Semaphore, local
+from typing import Any, Final, Literal, TypeVar
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from rag_opensearch.errors import ModelError
+from rag_opensearch.models.manifest import damaged
+from rag_opensearch.settings import Device
+
+PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+CUDA_REMEDY = (
+    "Replace the onnxruntime package with onnxruntime-gpu and check the NVIDIA driver, "
+    "or use the device cpu."
+)
+# On a processor, the fused operator takes ten times as long as the two that it replaces.
+_SLOWER_FUSIONS: Final = ["SkipLayerNormFusion"]
+
+Feeds = Mapping[str, NDArray[Any] | ort.OrtValue]
+Spread = Literal["never", "if alone", "always"]
+"""When a pass takes all cores. `if alone` keeps the weights in memory twice."""
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Cores:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._free, self._lock, self._wanted = Semaphore(count), Lock(), 0
+        self._thread = local()
+
+    @contextmanager
+    def turn(self) -> Iterator[bool]:
+        """Wait for a core. Gives whether the others are idle."""
+        with self._lock:
+            self._wanted += 1
+        try:
+            with self._free:
+                yield self._wanted == 1 and not hasattr(self._thread, "has_company")
+        finally:
+            with self._lock:
+                self._wanted -= 1
+
+    def map(
+        self, run: Callable[[Item], Result], items: Sequence[Item], spreads: bool
+    ) -> list[Result]:
+        """Side by side. If `run` can spread, one that would be left over goes first, alone."""
+        is_odd = len(items) == 1 or (spreads and len(items) % self.count == 1)
+        results = [run(items[0])] if is_odd else []
+        with ThreadPoolExecutor(self.count, initializer=self._join) as pool:
+            return [*results, *pool.map(run, items[len(results) :])]
+
+    def _join(self) -> None:
+        self._thread.has_company = True
+
+
+class Session:
+    def __init__(self, path: Path, device: Device, cores: Cores, spread: Spread) -> None:
+        self.path, self.device, self._cores, self._spread = path, device, cores, spread
+        self._opened: dict[int, ort.InferenceSession] = {}
+        self._lock = Lock()
+        first = self._for(alone=True)
+        self.inputs: dict[str, list[Any]] = {each.name: each.shape for each in first.get_inputs()}
+        self.outputs: list[str] = [each.name for each in first.get_outputs()]
+
+    def run(self, feeds: Feeds) -> NDArray[np.float32]:
+        """The first output. Feeds that the graph does not take are left out."""
+        result: NDArray[np.float32] = self._run(feeds, "cpu")[self.outputs[0]].numpy().copy()
+        return result
+
+    def run_on_device(self, feeds: Feeds) -> dict[str, ort.OrtValue]:
+        return self._run(feeds, self.device)
+
+    def _run(self, feeds: Feeds, device: Device) -> dict[str, ort.OrtValue]:
+        with self._cores.turn() as alone:
+            session = self._for(alone)
+            binding = session.io_binding()
+            for name in self.inputs:
+                is_placed = isinstance(feeds[name], ort.OrtValue)
+                bind = binding.bind_ortvalue_input if is_placed else binding.bind_cpu_input
+                bind(name, feeds[name])
+            for name in self.outputs:
+                if name.startswith("updated."):  # ScatterND then writes in place.
+                    binding.bind_ortvalue_output(name, feeds[name.replace("updated", "cache")])
+                else:
+                    binding.bind_output(name, device)
+            session.run_with_iobinding(binding)
+        return dict(zip(self.outputs, binding.get_outputs(), strict=True))
+
+    def _for(self, alone: bool) -> ort.InferenceSession:
+        spreads = self._spread == "always" or (self._spread == "if alone" and alone)
+        if (threads := self._cores.count if spreads else 1) not in self._opened:
+            with self._lock:
+                if threads not in self._opened:
+                    self._opened[threads] = self._open(self._options(threads))
+        return self._opened[threads]
+
+    def _options(self, threads: int) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # Shapes differ on every call, so a memory plan per shape would only pile up.
+        options.enable_mem_pattern = False
+        # Each session has its own threads. Left spinning, they starve the next session's.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        return options
+
+    def _model(self) -> Path | bytes:
+        return self.path
+
+    def _open(self, options: ort.SessionOptions) -> ort.InferenceSession:
+        on_cuda = self.device == "cuda"
+        if on_cuda:
+            ort.preload_dlls()  # Finds the CUDA libraries that pip installed, without torch.
+        # Left on, TF32 would round fp32 products to ten bits.
+        provider = (PROVIDERS[self.device], {"use_tf32": "0"} if on_cuda else {})
+        weights = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(weights, str(self.path.parent))
+        try:
+            session = ort.InferenceSession(
+                self._model(),
+                options,
+                providers=[provider],
+                disabled_optimizers=[] if on_cuda else _SLOWER_FUSIONS,
+            )
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise damaged(self.path.parent, error) from None
+        # ONNX Runtime falls back to the processor when CUDA's libraries do not load.
+        if PROVIDERS[self.device] not in session.get_providers():
+            raise ModelError(f"ONNX Runtime could not start CUDA. {CUDA_REMEDY}")
+        return session
