@@ -17,7 +17,7 @@ NAMES = [
     "chromium-browser",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 ]
-PACKAGES = ["chromium-headless-shell", "fonts-dejavu-core"]
+PACKAGES = ["chromium-headless-shell", "chromium-common", "fonts-dejavu-core"]
 FONTS = """<fontconfig>
   <include ignore_missing="yes">/etc/fonts/fonts.conf</include>
   <dir prefix="relative">usr/share/fonts</dir>
