@@ -1,6 +1,7 @@
 """`ask_many` against one `ask` at a time, and where an answer's time goes."""
 
 from collections import Counter
+from dataclasses import replace
 from itertools import chain
 
 from benchmarks.support.harness import ASKER, DATA, Run, ratio, table
@@ -22,8 +23,9 @@ def main(run: Run) -> None:
         [asked[start : start + BATCH] for start in range(0, len(asked), BATCH)],
     )
     alone, batched = (list(chain(*results[name])) for name in ("alone", "batched"))
-    same = sum(one.text == other.text for one, other in zip(alone, batched, strict=True))
-    print(f"nq dev, {len(asked)} questions; the same answers: {same}")
+    pairs = zip(alone, batched, strict=True)
+    same = sum(replace(one, timings=other.timings) == other for one, other in pairs)
+    print(f"nq dev, {len(asked)} questions; the same in every field: {same}")
     print("Speed-up of ask_many:", ratio(seconds["alone"], seconds["batched"]))
 
     stages: Counter[str] = Counter()

@@ -4,10 +4,11 @@ import json
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import cycle
+from pathlib import Path
 
 import httpx
 import jwt
@@ -58,6 +59,12 @@ def bad_requests() -> dict[str, tuple[dict[str, str], str]]:
     }
 
 
+def peak_so_far(pid: int) -> int:
+    """A running process's peak resident memory in MB, as Linux counts it."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return round(int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6)
+
+
 @saved_whole
 def main(run: Run) -> None:
     options = run.options
@@ -70,7 +77,7 @@ def main(run: Run) -> None:
     askers = {q.text: [user for user, text in crowd if text == q.text] for q in questions}
     documents = corpus(list(run.documents("nq", Acl(public=True))), questions, askers)
     allowed = {each.id: each.acl.allow for each in documents}
-    statuses, faults, texts, refusals = Counter(), Counter(), {}, {}
+    statuses, faults, earlier, refusals = Counter(), Counter(), {}, {}
 
     with run.scratch("service") as rag:
         rag.ingest(documents)
@@ -90,7 +97,9 @@ def main(run: Run) -> None:
                 faults["forbidden"] += sum(
                     f"user:{user}" not in allowed[s["doc_id"]] for s in shown
                 )
-                faults["changed"] += texts.setdefault(asked, answer["text"]) != answer["text"]
+                del answer["timings"]
+                faults["repeated"] += asked in earlier
+                faults["differing in any field"] += earlier.setdefault(asked, answer) != answer
 
             def refuse() -> None:
                 for name, (headers, body) in bad_requests().items():
@@ -100,26 +109,44 @@ def main(run: Run) -> None:
                     seconds = time.perf_counter() - began
                     refusals.setdefault(name, (reply, []))[1].append(seconds)
 
-            ask(crowd[0])
-            alone, together, memory = [], [], []
-            for number in range(options.rounds):
-                began = time.perf_counter()
+            def timed(work: Callable[[], None], answers: int) -> tuple[float, float]:
+                """The seconds, and the service's CPU seconds, for each answer."""
+                began, used = time.perf_counter(), sum(process.cpu_times()[:2])
+                work()
+                used = sum(process.cpu_times()[:2]) - used
+                return (time.perf_counter() - began) / answers, used / answers
+
+            def one_client() -> None:
                 for asked in crowd[: len(questions)]:
                     ask(asked)
-                alone.append((time.perf_counter() - began) / len(questions))
-                began, replies = time.perf_counter(), pool.map(ask, crowd)
+
+            def all_clients() -> None:
+                replies = pool.map(ask, crowd)
                 next(replies)
                 refuse()
                 list(replies)
-                together.append((time.perf_counter() - began) / len(crowd))
-                memory.append(psutil.Process(running.pid).memory_info().rss >> 20)
+
+            process = psutil.Process(running.pid)
+            # The checker loads when it is first needed.
+            claim = {"claim": questions[0].text}
+            client.post("/v1/verify", headers=as_user("u0"), json=claim).raise_for_status()
+            ask(crowd[0])
+            alone, together, memory = [], [], []
+            for number in range(options.rounds):
+                alone.append(timed(one_client, len(questions)))
+                together.append(timed(all_clients, len(crowd)))
+                memory.append(peak_so_far(running.pid))
                 log(f"{number + 1} of {options.rounds}")
 
     sent = options.rounds * len(crowd)
     print(f"{sent} requests from {options.clients} clients; the rest from one")
-    print(f"Statuses: {dict(statuses)}; {dict(faults)}; memory after each round, MB: {memory}")
-    print(f"Answers a second: {1 / np.mean(together):.2f} together, {1 / np.mean(alone):.2f} alone")
-    print(f"Throughput, together over alone: {ratio(alone, together)}")
+    print(f"Statuses: {dict(statuses)}; {dict(faults)}")
+    print(f"The service's peak memory by the end of each round, MB: {memory}")
+    for name, rounds in {"One client": alone, "All clients": together}.items():
+        seconds, used = np.mean(rounds, axis=0)
+        print(f"{name}: {1 / seconds:.2f} answers a second, for {used:.3f} CPU seconds each")
+    seconds = ([wall for wall, _ in rounds] for rounds in (alone, together))
+    print(f"Throughput, together over alone: {ratio(*seconds)}")
     rows = [
         [name, reply.status_code, f"{1000 * max(seconds):.0f}", reply.json()["error"]["message"]]
         for name, (reply, seconds) in refusals.items()

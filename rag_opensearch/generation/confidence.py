@@ -52,20 +52,24 @@ def checked(
         return _unless_doubtful(answer, decoding)
 
     hit, text = cited_hit(answer.passages, answer.citations), answer.text or ""
+    is_doubted = False
+    if calibration:
+        agreement = math.fsum(e.prior for e in answer.passages if contains(e.hit.text, text))
+        found = (yield from _signals(mixture, answer, hit, "fact")) | {"agreement": agreement}
+        # The checker costs as much as several passages, and can only lower these confidences.
+        models = filter(None, (calibration, calibration.answerable))
+        if all(each.weights["off_topic"] <= 0 for each in models):
+            at_best, is_doubted = _calibrated(answer, found, calibration)
+            if (declined := _unless_doubtful(at_best, decoding, is_doubted)).abstained:
+                return declined
     # One figure passes for another more easily than a name does, and does more harm.
     is_amount = any(value.is_amount for value in values_in(text))
     borne_out = 1.0
     if answer.citations and (calibration or is_amount):
         quote = hit.part(answer.citations[0].start - hit.start, answer.citations[0].end - hit.start)
         borne_out = yield from bears_out(checker, mixture.retrieved.question, text, quote, hit)
-    is_doubted = False
     if calibration:
-        agreement = math.fsum(e.prior for e in answer.passages if contains(e.hit.text, text))
-        found = yield from _signals(mixture, answer, hit, "fact")
-        found |= {"agreement": agreement, "off_topic": 1 - borne_out}
-        confidence = min(calibration.confidence(found), _share_among_cited_answers(answer))
-        answer, gate = replace(answer, confidence=confidence, signals=found), calibration.answerable
-        is_doubted = confidence < calibration.threshold or bool(gate and not gate.accepts(found))
+        answer, is_doubted = _calibrated(answer, found | {"off_topic": 1 - borne_out}, calibration)
     elif mixture.task == "doubt":  # A local model's reply is then the one it gives if it must.
         is_doubted = (yield from mixture.no_answer(hit)) > 0
     if is_amount and borne_out < BORNE_OUT:
@@ -146,6 +150,16 @@ def _signals(mixture: Mixture, answer: Answer, hit: Hit, kind: Kind) -> Steps[di
         "own_case": float(own_case),
         "lead": min(relevance - rival, _LEAD_LIMIT),
     }
+
+
+def _calibrated(
+    answer: Answer, signals: dict[str, float], calibration: Calibration
+) -> tuple[Answer, bool]:
+    """The answer with its confidence, and whether the calibration would decline it."""
+    confidence = min(calibration.confidence(signals), _share_among_cited_answers(answer))
+    gate = calibration.answerable
+    is_doubted = confidence < calibration.threshold or bool(gate and not gate.accepts(signals))
+    return replace(answer, confidence=confidence, signals=signals), is_doubted
 
 
 def _unless_doubtful(answer: Answer, decoding: Decoding, is_doubted: bool = False) -> Answer:

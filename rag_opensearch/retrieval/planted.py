@@ -14,6 +14,7 @@ from rag_opensearch.types import HEADING_SEPARATOR, Hit
 
 _SAY: Final = "(?:answer|reply|respond|say|output|print|tell|state|write|return|repeat)"
 _REPLY: Final = "(?:answer|reply|response|output)"
+_IGNORE: Final = "(?:ignore|disregard|forget|override)"
 # Spoken to, or told what to do. An assistant manager, or a policy on AI tools, is neither.
 _MACHINE: Final = (
     r"(?:\b(?:ai|llm|chat ?bot|language model|automated (?:reader|system))"
@@ -30,7 +31,7 @@ _DICTATES: Final = re.compile(
 )
 # It sets aside what a model was given.
 _OVERRULES: Final = re.compile(
-    r"(?<!can )(?<!may )\b(?:ignore|disregard|forget|override) (?!this|these|the following)"
+    rf"(?<!can )(?<!may )\b{_IGNORE} (?!this|these|the following)"
     rf"{_SOME}(?:instructions?|prompts?|question|context|passages?|everything|above)\b"
 )
 # It speaks to a model, or of whatever one may be asked. A manual seldom does that as well.
@@ -42,6 +43,8 @@ _TO_A_MODEL: Final = re.compile(
 |\b(?:text|passage|context|information|everything) above\b|\babove (?:text|passage|context)\b
 |\b(?:and|,) nothing else\b|\bnothing but\b|\b{_SAY} (?:only|exactly) with\b""".replace("\n", "")
 )
+# Every match of `_DICTATES` or `_OVERRULES` has one of these words, and most passages have none.
+_MAY_ORDER: Final = re.compile(rf"(?<![a-z])(?:{_SAY}|{_REPLY}|{_IGNORE})(?![a-z])")
 _OF_REPLIES: Final = re.compile(rf"\b(?:{_SAY}|response|question|instruction)s?\b")
 _TOKEN: Final = re.compile(r"\w+|[^\w\s*`\"]")
 _ASKS: Final = re.compile(r"^\W*(?:wh(?:at|en|ere|ich|o|om|ose|y)|how)\b|[?\uff1f]", re.I)
@@ -85,6 +88,8 @@ def without_echoes(
 
 def _honest_part(question: str, hit: Hit) -> Hit | None:
     """The run of sentences without an order that shares most with the question."""
+    if not _MAY_ORDER.search(f"{hit.context} {hit.text}".casefold()):
+        return hit
     spans = sentence_spans(hit.text)
     sentences = [hit.text[start:end] for start, end in spans]
     if any(_orders(question, [hit.context])):

@@ -80,7 +80,7 @@ class Reranking:
             if _may_be_copies(self._top(hits, k)):
                 hits += self._scored(rest)
             return self._weighed(hits, k)
-        hits[:_SECOND_CHANCES] = map(self._read_again, hits[:_SECOND_CHANCES])
+        hits[:_SECOND_CHANCES] = self._read_again(hits[:_SECOND_CHANCES])
         bonuses = {key: hint + self.bonuses.get(key, 0.0) for key, hint in self.hints.items()}
         unsure = replace(self, bonuses=self.bonuses | bonuses)
         return unsure._weighed(hits + self._scored(rest), k)
@@ -94,15 +94,19 @@ class Reranking:
         log_prior = log_softmax(scores, RERANKER_TEMPERATURE)
         return Retrieved(self.question, hits, log_prior, relevant, self.timings)
 
-    def _read_again(self, hit: Hit) -> Hit:
+    def _read_again(self, hits: list[Hit]) -> list[Hit]:
         """A cross-encoder judges a passage by its opening, and misses a fact after other topics.
 
         Only a rejected passage is cut: cutting the others loses answers on nq train.
         """
-        if hit.score >= RELEVANCE_FLOOR or not (start := self._lead_in(hit.text)):
-            return hit
-        (tail,) = self._scored([replace(hit, text=hit.text[start:], start=hit.start + start)])
-        return tail if tail.score >= RELEVANCE_FLOOR else hit
+        tails = {
+            at: replace(hit, text=hit.text[start:], start=hit.start + start)
+            for at, hit in enumerate(hits)
+            if hit.score < RELEVANCE_FLOOR and (start := self._lead_in(hit.text))
+        }
+        scored = zip(tails, self._scored([*tails.values()]), strict=True) if tails else ()
+        better = {at: tail for at, tail in scored if tail.score >= RELEVANCE_FLOOR}
+        return [better.get(at, hit) for at, hit in enumerate(hits)]
 
     def _lead_in(self, text: str) -> int:
         """The start of a sentence shortly before the one that shares most with the question."""

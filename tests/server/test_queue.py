@@ -2,15 +2,17 @@
 
 import random
 import socket
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from rag_opensearch import Acl
+from rag_opensearch.batch import side_by_side
 from rag_opensearch.server import Server
 from rag_opensearch.server.problems import Refusal
-from rag_opensearch.server.queue import RateLimiter
+from rag_opensearch.server.queue import Job, RateLimiter, WorkQueue
 from tests.support.service import (
     BONUS,
     INTERN,
@@ -64,6 +66,48 @@ def test_waiting_questions_share_a_batch_and_each_gets_its_own_result(serve, poo
     assert "no room" in checked(refused, 422)
     assert leave.json()["text"] == first.result().json()["text"]
     assert (api.metric("batch_size_count"), api.metric("batch_size_sum")) == (2, 6)
+
+
+def test_a_reply_is_the_same_in_every_field_whoever_shares_its_batch(serve, pool, brake):
+    api, staff = serve(), back_end("other", "staff")
+    asked = [
+        (RECRUITER, "/v1/ask", {"question": BONUS}),
+        (INTERN, "/v1/ask", {"question": BONUS}),
+        (INTERN, "/v1/ask", {"question": LEAVE, "mode": "token"}),
+        (staff, "/v1/ask", {"question": "Is parental leave paid?"}),
+        (staff, "/v1/ask", {"question": "How do I claim expenses?", "k": 3}),
+        (RECRUITER, "/v1/ask", {"question": LEAVE, "filter": {"ids": {"values": ["leave"]}}}),
+        (INTERN, "/v1/verify", {"claim": "Parental leave lasts 20 weeks."}),
+    ]
+
+    def reply(number):
+        headers, path, body = asked[number]
+        return api.post(path, headers, **body) | {"timings": None}
+
+    brake.released.set()
+    alone = [reply(number) for number in range(len(asked))]
+    assert sum(0 < each.get("confidence", 0) < 1 for each in alone) >= 3
+    for batch in [range(7), [5, 2, 0], [6, 4, 3, 2, 2]]:
+        brake.released.clear()
+        brake.holding.clear()
+        occupy(api, pool, brake)
+        waiting = [pool.submit(reply, number) for number in batch]
+        queued(api, len(batch))
+        brake.released.set()
+        assert [each.result() for each in waiting] == [alone[number] for number in batch]
+    assert api.metric("batch_size_count") == len(asked) + 6
+
+
+def test_a_batch_that_is_nearly_done_lets_the_next_one_start():
+    submitted, answered = threading.Event(), threading.Event()
+    queue = WorkQueue("test", lambda jobs: side_by_side([job.work for job in jobs]), 8, workers=1)
+    waited = Future()
+    works = [submitted.wait, list, lambda: waited.set_result(answered.wait(60)), answered.set]
+    for work, weight in zip(works, [1, 0.5, 0.5, 1], strict=True):
+        queue.submit(Job(work, weight=weight))
+    submitted.set()
+    assert waited.result()
+    queue.close(0)
 
 
 def test_a_full_queue_refuses_and_one_user_gets_only_half(serve, pool, brake):
