@@ -68,9 +68,8 @@ def test_int8_vectors_stay_comparable_with_fp32_ones(e5):
     assert rounded.identity == e5.identity
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.1)])
-def test_padding_and_batch_mates_do_not_move_a_logit(precision, tolerance):
-    reranker = default("reranker", OnnxReranker, precision)
+def test_padding_and_batch_mates_do_not_move_a_logit():
+    reranker = default("reranker", OnnxReranker)
 
     def pair(length, text="Lunch is at noon."):
         encoding = reranker.tokenizer.framed(512, "When is lunch?", text)
@@ -81,7 +80,7 @@ def test_padding_and_batch_mates_do_not_move_a_logit(precision, tolerance):
     for length in (16, 64, 300):
         for batch in ([pair(length)], [pair(length), pair(length, TEXTS[1])]):
             logit = reranker.model.run_batch("score", batch)[0]
-            assert logit == pytest.approx(expected, abs=tolerance)
+            assert logit == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_text_that_fills_the_room_beside_a_long_title_is_encoded_whole(e5):

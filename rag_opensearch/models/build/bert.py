@@ -104,8 +104,8 @@ class XlmRoberta(Bert):
 class Deberta(Bert):
     """Each token also attends to its distance from every other (He et al. 2021).
 
-    transformers projects all distances' embeddings on every pass. Here that happens as the graph
-    loads, and only the distances that occur are scored.
+    transformers projects all distances' embeddings on every pass. Here that is done once,
+    and only the distances that occur are scored.
     """
 
     prefix, projections, epsilon = "deberta.", ("query_proj", "key_proj", "value_proj"), 1e-7
@@ -115,8 +115,10 @@ class Deberta(Bert):
         super().__init__(config, weights)
         self.scale = (3 * self.size) ** -0.5
         name, span = f"{self.prefix}encoder", config["position_buckets"]
-        table = self.constant(weights.values(f"{name}.rel_embeddings.weight")[: 2 * span])
-        self._distances = self.normed(f"{name}.LayerNorm", table, self.epsilon)
+        table = weights.values(f"{name}.rel_embeddings.weight")[: 2 * span]
+        table = (table - table.mean(1)[:, None]) / np.sqrt(table.var(1)[:, None] + self.epsilon)
+        scale, shift = (weights.values(f"{name}.LayerNorm.{each}") for each in ("weight", "bias"))
+        self._distances = table * scale + shift
 
         longest, middle = config["max_position_embeddings"], span // 2
         distance = np.arange(longest - 1, -longest, -1)
@@ -145,10 +147,10 @@ class Deberta(Bert):
             return self.reshaped(rows, 0, 0, self.heads, -1, order=(0, 2, 1, 3))
 
         def distances(projection: str) -> str:
-            rows = self._exact(projection, self._distances)
-            rows = self.op("Mul", rows, self.constant(self.scale))
-            rows = self.reshaped(rows, 0, self.heads, -1, order=(1, 0, 2))
-            return self.op("Slice", rows, *self._occurring)
+            matrix, bias = (self.weights.values(f"{projection}.{e}") for e in ("weight", "bias"))
+            rows = (self._distances @ matrix.T + bias) * self.scale
+            table = self.weights.add(rows.reshape(-1, self.heads, self.size).swapaxes(0, 1))
+            return self.op("Slice", self.tensor(table), *self._occurring)
 
         to_distance = self.op("FusedMatMul", by_head(query), distances(projections[1]), transB=1)
         from_distance = self.op("FusedMatMul", distances(projections[0]), by_head(keys), transB=1)

@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
@@ -22,7 +23,8 @@ _RUNTIME_OPERATORS: Final = frozenset(
 )
 _TYPES: Final = {"F32": REAL, "F16": TensorProto.FLOAT16, "BF16": TensorProto.BFLOAT16}
 _ALIGNMENT: Final = 64
-Shape = Sequence[int | str]
+PADDING: Final = "padding_bias"
+"""An attention bias that hides padding, and does nothing else."""
 
 
 def in_file(file: str, offset: int, kind: int, shape: Sequence[int]) -> TensorProto:
@@ -59,17 +61,15 @@ class Weights:
 
     def __init__(self, checkpoint: Checkpoint, folder: Path, stem: str, link: bool) -> None:
         """A `link` shares a file's disk with its source, so it suits one that never changes."""
-        self.folder = folder
+        self.folder, self._stem = folder, stem
         self._tensors: dict[str, TensorProto] = {}
         self.used: dict[str, TensorProto] = {}
         for number, source in enumerate(checkpoint.weight_files):
             file = folder / f"{stem}.{number}.weights"
-            if link and source.stat().st_dev == folder.stat().st_dev:
-                try:
+            if link:
+                with suppress(OSError):  # Another disk, another owner, or no links there.
                     file.hardlink_to(source.resolve())
-                except OSError:  # Another owner's file, or a file system without links.
-                    shutil.copyfile(source, file)
-            else:
+            if not file.exists():
                 shutil.copyfile(source, file)
             self._index(file)
 
@@ -86,6 +86,11 @@ class Weights:
 
     def values(self, name: str) -> NDArray[np.float32]:
         return values_of(self[name], self.folder)
+
+    def add(self, values: NDArray[np.float32]) -> TensorProto:
+        """Store what was computed from the weights."""
+        with (self.folder / f"{self._stem}.fp32.weights").open("ab") as file:
+            return appended(file, values)
 
     def _index(self, file: Path) -> None:
         """The safetensors library does not tell where in the file a tensor is."""

@@ -7,7 +7,7 @@ SmoothQuant (Xiao et al. 2023).
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,7 +16,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from rag_opensearch.models.build.graph import RUNTIME, appended, values_of
+from rag_opensearch.models.build.graph import PADDING, RUNTIME, appended, values_of
 from rag_opensearch.models.manifest import graph_path
 
 Ranges = Mapping[str, NDArray[np.float32]]
@@ -52,7 +52,7 @@ def write_int8(folder: Path, name: str, ranges: Ranges) -> None:
     model = load(folder, name)
     graph, sharing = model.graph, products(model.graph)
     tensors = {tensor.name: tensor for tensor in graph.initializer}
-    uses = Counter(each for node in [*graph.node] for each in node.input)
+    uses = Counter(each for node in graph.node for each in node.input)
     uses.update(output.name for output in graph.output)
     norms = {n.output[0]: n for n in graph.node if n.op_type == "SimplifiedLayerNormalization"}
     arrays, replaced = dict(_CONSTANTS), dict[str, list[NodeProto]]()
@@ -79,7 +79,8 @@ def write_int8(folder: Path, name: str, ranges: Ranges) -> None:
                 tensors[stored.name], arrays[f"{result}.weight_scale"] = stored, scale * _STEP
                 replaced[result], before = [*before, _product(x, stored.name, result)], []
 
-    nodes = _needed(graph, (n for node in graph.node for n in replaced.get(node.output[0], [node])))
+    _drop_padding(graph)
+    nodes = _needed(graph, [n for node in graph.node for n in replaced.get(node.output[0], [node])])
     tensors |= {key: numpy_helper.from_array(array, key) for key, array in arrays.items()}
     used = {each for node in nodes for each in node.input}
     kept = [tensor for tensor in tensors.values() if tensor.name in used]
@@ -89,16 +90,23 @@ def write_int8(folder: Path, name: str, ranges: Ranges) -> None:
     onnx.save(model, graph_path(folder, name, "int8"))
 
 
-def _needed(graph: onnx.GraphProto, nodes: Iterable[NodeProto]) -> list[NodeProto]:
-    """Without the casts of matrices that are gone."""
-    nodes = list(nodes)
-    used = {each for node in nodes for each in node.input} | {each.name for each in graph.output}
-    stored = {tensor.name for tensor in graph.initializer}
-    return [
-        node
-        for node in nodes
-        if node.op_type != "Cast" or node.input[0] not in stored or node.output[0] in used
-    ]
+def _needed(graph: onnx.GraphProto, nodes: list[NodeProto]) -> list[NodeProto]:
+    used, kept = {each.name for each in graph.output}, []
+    for node in reversed(nodes):
+        if used.intersection(node.output):
+            used.update(node.input)
+            kept.append(node)
+    return kept[::-1]
+
+
+def _drop_padding(graph: onnx.GraphProto) -> None:
+    """int8 runs on a processor, one sequence at a time. Attention is quicker without a bias."""
+    for node in graph.node:
+        if node.op_type == "MultiHeadAttention" and node.input[-1] == PADDING:
+            del node.input[3:]
+    for given in graph.input:
+        if given.name == "input_ids":
+            given.type.tensor_type.shape.dim[0].dim_value = 1
 
 
 def _smoothing(

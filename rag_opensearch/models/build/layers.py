@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rag_opensearch.models.build.graph import REAL, WHOLE, Graph, Weights
+from rag_opensearch.models.build.graph import PADDING, REAL, WHOLE, Graph, Weights
 from rag_opensearch.models.onnx.decoder import HIDDEN
 
 
@@ -40,4 +40,4 @@ class Layers(Graph):
     def for_each_query(self, padding: str, positions: str) -> str:
         """Fused attention takes a row of bias for every query."""
         rows = self.op("Shape", self.reshaped(positions, -1, 1))
-        return self.op("Expand", padding, rows)
+        return self.op("Expand", padding, rows, out=PADDING)

@@ -6,7 +6,8 @@ Only a pass that has the processor to itself is spread. Its result is the same e
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from threading import Lock, Semaphore, local
 from typing import Any, Final, Literal, TypeVar
@@ -65,12 +66,20 @@ class Cores:
         self._thread.has_company = True
 
 
+@cache
+def _share_one_arena() -> None:
+    """Or each graph would keep the memory of its own largest passes."""
+    kind, place = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    ort.create_and_register_allocator(ort.OrtMemoryInfo("Cpu", kind, 0, place), None)
+
+
 class Session:
     def __init__(self, path: Path, device: Device, cores: Cores, spread: Spread) -> None:
-        self.path, self.device, self._cores, self._spread = path, device, cores, spread
-        self._opened: dict[int, ort.InferenceSession] = {}
-        self._lock = Lock()
-        first = self._for(alone=True)
+        self.path, self.device, self._cores = path, device, cores
+        self._version, self._lock = self._stored_version(), Lock()
+        threads = 1 if spread == "never" else cores.count
+        self._first = first = self._open(self._options(threads))
+        self._on_one_core = None if spread == "if alone" and threads > 1 else first
         self.inputs: dict[str, list[Any]] = {each.name: each.shape for each in first.get_inputs()}
         self.outputs: list[str] = [each.name for each in first.get_outputs()]
 
@@ -84,7 +93,7 @@ class Session:
 
     def _run(self, feeds: Feeds, device: Device) -> dict[str, ort.OrtValue]:
         with self._cores.turn() as alone:
-            session = self._for(alone)
+            session = self._first if alone else self._second()
             binding = session.io_binding()
             for name in self.inputs:
                 is_placed = isinstance(feeds[name], ort.OrtValue)
@@ -98,13 +107,21 @@ class Session:
             session.run_with_iobinding(binding)
         return dict(zip(self.outputs, binding.get_outputs(), strict=True))
 
-    def _for(self, alone: bool) -> ort.InferenceSession:
-        spreads = self._spread == "always" or (self._spread == "if alone" and alone)
-        if (threads := self._cores.count if spreads else 1) not in self._opened:
-            with self._lock:
-                if threads not in self._opened:
-                    self._opened[threads] = self._open(self._options(threads))
-        return self._opened[threads]
+    def _second(self) -> ort.InferenceSession:
+        """Loaded when passes first meet. By then another model may have taken the file's place."""
+        with self._lock:
+            if self._on_one_core is None:
+                self._on_one_core = self._first
+                with suppress(ModelError):
+                    session = self._open(self._options(1))
+                    if self._stored_version() == self._version:
+                        self._on_one_core = session
+            return self._on_one_core
+
+    def _stored_version(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            return (stat := self.path.stat()).st_ino, stat.st_mtime_ns
+        return None
 
     def _options(self, threads: int) -> ort.SessionOptions:
         options = ort.SessionOptions()
@@ -114,6 +131,8 @@ class Session:
         options.enable_mem_pattern = False
         # Each session has its own threads. Left spinning, they starve the next session's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        _share_one_arena()
+        options.add_session_config_entry("session.use_env_allocators", "1")
         return options
 
     def _model(self) -> Path | bytes:
