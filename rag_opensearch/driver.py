@@ -51,7 +51,7 @@ class Driver:
         on_part: OnPart | None = None,
     ) -> Steps[Any]:
         """An `Answer`, or a claim's `Verdict`. Given passages' ACLs are not checked again."""
-        first = asked if isinstance(asked, Retrieved) else self.retrieve(asked)
+        first = asked if isinstance(asked, Retrieved) else self._first_search(asked, is_claim)
         try:
             if not is_claim:
                 return (
@@ -66,6 +66,10 @@ class Driver:
             failure = EndpointError(str(error), error.fault)
             failure.related = related(first, abstention(str(error)))
             raise failure from None
+
+    def _first_search(self, request: Request, is_claim: bool) -> Retrieved:
+        self.indices.prefetch(for_claim=is_claim)
+        return self.retrieve(request)
 
     def _answer(
         self,

@@ -638,11 +638,7 @@ class Rag:
 
         The encoder is the index's, so it is left for later while there is no index.
         """
-        self.indices.models.reranker()
-        self.indices.models.generator()
-        self.indices.models.checker()
-        if encoder:
-            self.indices.load_encoders()
+        self.indices.load(encoder)
 
     def close(self) -> None:
         """Close the connections. A later call opens them again."""

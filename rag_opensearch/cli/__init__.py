@@ -7,7 +7,17 @@ from collections.abc import Callable, Mapping
 
 import typer
 
-from rag_opensearch.cli import demo, documents, feedback, node, operate, quality, query, serve
+from rag_opensearch.cli import (
+    cache,
+    demo,
+    documents,
+    feedback,
+    node,
+    operate,
+    quality,
+    query,
+    serve,
+)
 from rag_opensearch.cli.terminal import command
 
 
@@ -77,6 +87,9 @@ app.add_typer(
     _group("Set up answers inside `_search`.", {"install": node.install_pipeline}), name="pipeline"
 )
 app.add_typer(_group("Build the OpenSearch plugin.", {"build": node.build_plugin}), name="plugin")
+_cache = _group("Show or clear the models and programs on this machine.", {"clear": cache.clear})
+_cache.callback(invoke_without_command=True)(command(cache.describe))
+app.add_typer(_cache, name="cache", no_args_is_help=False)
 
 
 def main() -> None:

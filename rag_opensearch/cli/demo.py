@@ -70,6 +70,7 @@ def demo(
 
 def _ask_twice(setup: Setup, json: bool) -> None:
     with setup.open_index(INDEX) as rag:
+        rag.indices.models.prefetch()
         _store_handbook(rag)
         rag.load()
         replies = [(asker, rag.ask(QUESTION, asker)) for asker in _ASKERS]
@@ -103,6 +104,7 @@ def _serve(setup: Setup, port: int | None, as_json: bool) -> None:
     with setup.open_index(INDEX) as rag:
         wanted = [last and urlsplit(last.url).port, DEFAULT_SERVICE_PORT]
         server = _open_server(rag, secret, port, [each for each in wanted if each])
+        rag.indices.models.prefetch()
         parts = [f"The page, where you can switch users:\n  {server.url}/"]
         facts: dict[str, object] = {"index": INDEX, "page": f"{server.url}/"}
         if on_local_node:

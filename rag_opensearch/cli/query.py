@@ -65,6 +65,7 @@ def ask(
     asker, options, decoding = who.asker(target), searching.keywords(), answering.decoding()
     options |= {"history": conversation.history(), "second_hop": answering.second_hop}
     with target.open() as rag, _passages_on_failure(rag, json):
+        rag.indices.prefetch()
         found = rag.retrieve(question, asker, k=k, **options)
         if json:
             show(rag.answer(found, mode=mode, decoding=decoding), "", json)

@@ -282,6 +282,11 @@ def status() -> NodeStatus:
     return _default_node().status()
 
 
+def has_data() -> bool:
+    """Whether the user's node has ever been started."""
+    return (_default_node().folder / "data").exists()
+
+
 def plugin_link() -> PluginLink | None:
     """Return the link that the user's node was last given."""
     return _default_node().plugin_link()

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import Any, Final, get_args
 
 from filelock import FileLock
@@ -29,6 +30,8 @@ from rag_opensearch.types import Notify
 # Raise it when exports must be made again. A new format alone needs none.
 _CACHE_VERSION: Final = 1
 _INDEX: Final = "rag-models.json"
+_ONE_EXPORT: Final = Lock()
+"""Models are downloaded side by side, but an export takes a gigabyte of memory or more."""
 
 
 def is_folder(name: str) -> bool:
@@ -56,12 +59,11 @@ def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = 
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{folder}.lock"):
             if not folder.is_dir():
-                notify(f"Exporting the {role} {name} to ONNX. This happens once.")
                 _export(role, names, folder, notify)
     except OSError as error:
         raise ModelError(
-            f"Cannot write the model cache ({error}). Set RAG_OPENSEARCH_CACHE to a folder "
-            "that you can write."
+            f"Cannot write the model cache ({error}). Free some space, or set "
+            "RAG_OPENSEARCH_CACHE to a folder that you can write."
         ) from None
     return folder
 
@@ -69,10 +71,12 @@ def exported(role: Role, name: str, notify: Notify, query_encoder: str | None = 
 def _export(role: Role, names: dict[str, str], folder: Path, notify: Notify) -> None:
     for abandoned in folder.parent.glob(f"{folder.name}.partial-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=f"{folder.name}.partial-", dir=folder.parent) as work:
+    function, given = _maker(role, names, notify)
+    prefix = f"{folder.name}.partial-"
+    with _ONE_EXPORT, tempfile.TemporaryDirectory(prefix=prefix, dir=folder.parent) as work:
+        notify(f"Exporting the {role} {names['name']} to ONNX. This happens once.")
         built = Path(work, "model")
         built.mkdir()
-        function, given = _maker(role, names, notify)
         run_in_child(function, f"export the {role} {names['name']}", out=str(built), **given)
         built.rename(folder)
 

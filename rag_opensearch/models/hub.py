@@ -15,8 +15,11 @@ from filelock import FileLock
 
 from rag_opensearch.downloads import DISK_FULL, PartialFile, megabytes
 from rag_opensearch.errors import ModelError
+from rag_opensearch.settings import cache_folder
 from rag_opensearch.types import Notify
 
+_RECEIPTS: Final = "fetched-1"
+"""In our cache: an empty file for each blob that we put in Hugging Face's."""
 _CONFIG: Final = "config.json"
 _WEIGHTS: Final = "model.safetensors"
 _SHARDS: Final = "model.safetensors.index.json"
@@ -61,6 +64,36 @@ def checkpoint(name: str, notify: Notify, weights: bool = True) -> Path:
         raise _failure(name, error) from None
 
 
+def repository(name: str) -> Path:
+    """The folder of `name` in Hugging Face's cache."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+
+
+def lock_of(name: str) -> Path:
+    """Held while weights of `name` are downloaded."""
+    return repository(name).parent / ".locks" / repository(name).name / "rag-opensearch.lock"
+
+
+def own_files() -> dict[str, list[Path]]:
+    """For each model, the weights that this program fetched and no other is known to use.
+
+    With them are their links in the snapshots, and their receipts.
+    """
+    owned: dict[str, list[Path]] = {}
+    for receipt in (cache_folder() / _RECEIPTS).glob("*@*"):
+        name, _, etag = receipt.name.replace("--", "/").partition("@")
+        folder = repository(name)
+        # Only other programs ask for a pinned model by its branch.
+        if name not in _PINNED or not (folder / "refs").exists():
+            blob = folder / "blobs" / etag
+            links = [f for f in folder.glob("snapshots/*/*") if f.resolve() == blob.resolve()]
+            files = [*links, blob, blob.with_suffix(".incomplete"), receipt]
+            owned.setdefault(name, []).extend(files)
+    return owned
+
+
 def _fetch(name: str, notify: Notify, weights: bool) -> Path:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
@@ -93,14 +126,8 @@ class _Snapshot:
     notify: Notify
 
     @property
-    def repository(self) -> Path:
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        return Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}")
-
-    @property
     def folder(self) -> Path:
-        return self.repository / "snapshots" / self.commit
+        return repository(self.name) / "snapshots" / self.commit
 
     def fetch(self, file: str) -> bool:
         """False if the checkpoint has no such file."""
@@ -133,15 +160,17 @@ class _Snapshot:
 
         url = hf_hub_url(self.name, file, revision=self.commit)
         stated = get_hf_file_metadata(url)
-        if not stated.size or not re.fullmatch(r"[\w-]+", stated.etag or ""):
+        if not stated.size or not re.fullmatch(r"\w+(-\w+)?", stated.etag or ""):
             return
-        blob = self.repository / "blobs" / str(stated.etag)
+        blob = repository(self.name) / "blobs" / str(stated.etag)
         partial = blob.with_suffix(".incomplete")
         blob.parent.mkdir(parents=True, exist_ok=True)
-        locks = self.repository.parent / ".locks" / self.repository.name
-        with FileLock(locks / f"{blob.name}.lock"):
+        # The second is the library's own, which other programs take.
+        with FileLock(lock := lock_of(self.name)), FileLock(lock.with_name(f"{blob.name}.lock")):
             if blob.exists():
                 return
+            (cache_folder() / _RECEIPTS).mkdir(parents=True, exist_ok=True)
+            (cache_folder() / _RECEIPTS / f"{self.name.replace('/', '--')}@{blob.name}").touch()
             self.notify(f"Downloading {self.name} ({megabytes(stated.size)}).")
             with PartialFile(partial, stated.size, self.name, self.notify) as out:
                 headers = build_hf_headers()

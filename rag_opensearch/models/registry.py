@@ -1,7 +1,12 @@
 """Which models one `Rag` uses. Each is exported and loaded when it is first needed."""
 
-from collections.abc import Callable, Mapping
+import os
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any, Final, cast, get_args
@@ -10,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from rag_opensearch.acl import Acl, Asker
 from rag_opensearch.calibration import SHIPPED, Calibration
+from rag_opensearch.downloads import in_background
 from rag_opensearch.errors import (
     IncompatibleIndexError,
     InputError,
@@ -29,7 +35,7 @@ from rag_opensearch.models.folders import (
     write_bundle,
 )
 from rag_opensearch.models.generator import Generator
-from rag_opensearch.models.manifest import EncoderManifest, Role, read_manifest
+from rag_opensearch.models.manifest import MANIFEST, EncoderManifest, Role, read_manifest
 from rag_opensearch.models.onnx.chat import ChatModel
 from rag_opensearch.models.onnx.decoder import OnnxGenerator
 from rag_opensearch.models.onnx.encoders import OnnxChecker, OnnxEncoder, OnnxReranker
@@ -58,6 +64,7 @@ GENERATORS: Final[dict[str, Callable[[Path, Runtime], Reader | TokenModel]]] = {
     "extractive": ExtractiveReader,
 }
 """The back end for each `kind` of exported generator."""
+ANSWERING: Final[tuple[Role, ...]] = ("reranker", "generator", "checker")
 KEPT_ENCODERS: Final = 2
 """For each index: the one that serves, and the one that a swap or a rollback will call for."""
 
@@ -134,6 +141,21 @@ class Models:
         self._reranker: Reranker | None = self._own.get("reranker")
         self._generator: Generator | None = None
         self._checker: Checker | None = self._own.get("checker")
+        self._fetches: dict[Role, Future[Path] | None] = {}
+        self._used: set[Path] = set()
+
+    def prefetch(self, roles: Iterable[Role] = ANSWERING) -> None:
+        """Begin to download and build these side by side. A failure waits for who needs the model.
+
+        The encoder is that of a new index.
+        """
+        absent = {"reranker": NO_RERANKER, "checker": NO_CHECKER}
+        for role in roles:
+            if role not in self._fetches:
+                self._fetches[role] = None
+                elsewhere = role in self._own or (role == "generator" and self.endpoint)
+                if not elsewhere and self._name(role) != absent.get(role):
+                    self._fetches[role] = in_background(partial(self._exported, role))
 
     @property
     def encoder_is_chosen(self) -> bool:
@@ -154,7 +176,8 @@ class Models:
         elif "encoder" in self._own:
             model = self._own["encoder"]
         else:
-            model = self._load_encoder(self._encoder_folder(of_index))
+            found = self._encoder_folder(of_index) if of_index else self._folder("encoder")
+            model = self._load_encoder(found)
         return _prefixed(model, of_index, *self._prefixes)
 
     def encoder_of(self, identity: EncoderIdentity, folder: str | None = None) -> Encoder:
@@ -260,6 +283,7 @@ class Models:
     def export(self, out: Path) -> None:
         check_destination(out)
         self._refuse_own("exported")
+        self.prefetch()
         write_bundle(out, self.bundle, self.folders(self._encoder_folder(None)))
 
     def check_trainable(self) -> None:
@@ -317,7 +341,7 @@ class Models:
         if (encoder := self._encoders.get(folder)) is not None:
             return encoder
         with self._locks["encoder"]:
-            encoder = self._encoders.get(folder) or OnnxEncoder(folder, self.runtime)
+            encoder = self._encoders.get(folder) or OnnxEncoder(self._in_use(folder), self.runtime)
             # Replaced whole, so that questions read it without waiting for a load.
             loaded = [*(self._encoders | {folder: encoder}).items()]
             self._encoders = dict(loaded[-self.kept_encoders :])
@@ -327,6 +351,22 @@ class Models:
         return self._names.get(role, getattr(self.defaults, role))
 
     def _folder(self, role: Role) -> Path:
+        if fetch := self._fetches.get(role):
+            self._fetches[role] = None  # After a failure, the next call tries again.
+            fetch.result()
+        return self._in_use(self._exported(role))
+
+    def _in_use(self, folder: Path) -> Path:
+        """Some graphs are read only later, so an open file tells `cache clear` to keep them."""
+        if folder not in self._used:
+            self._used.add(folder)
+            with suppress(OSError):  # Whoever reads the folder says what is wrong with it.
+                weakref.finalize(self, os.close, os.open(folder / MANIFEST, os.O_RDONLY))
+        return folder
+
+    def _exported(self, role: Role) -> Path:
+        if role == "encoder":
+            return self._encoder_folder(None)
         return exported(role, self._name(role), self.notify)
 
     def _encoder_folder(self, of_index: EncoderIdentity | None) -> Path:

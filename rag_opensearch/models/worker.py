@@ -8,6 +8,7 @@ import sys
 from contextlib import redirect_stdout
 from typing import Any
 
+from rag_opensearch.downloads import DISK_FULL
 from rag_opensearch.errors import ModelError, RagError
 
 
@@ -39,6 +40,8 @@ def _serve() -> None:
         reply = {"error": str(error)}
     except Exception as error:  # The model libraries raise every kind, often over many lines.
         reply = {"error": f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"}
+        if isinstance(error, OSError) and error.errno in DISK_FULL:
+            reply = {"error": f"the disk is full. Free some space, and run this again. ({error})"}
     print("\n" + json.dumps(reply))
 
 

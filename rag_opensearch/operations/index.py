@@ -21,6 +21,7 @@ from rag_opensearch.errors import (
 from rag_opensearch.ingest.chunking import Chunker, Embedder
 from rag_opensearch.ingest.pipeline import Ingestion
 from rag_opensearch.ingest.source_vectors import SourceVectors
+from rag_opensearch.local.node import has_data
 from rag_opensearch.models.own import Name
 from rag_opensearch.models.protocols import OWN_ENCODER, SERVED_ENCODER, Encoder
 from rag_opensearch.models.registry import Models
@@ -124,6 +125,8 @@ class Index:
 
     def create(self, source: SourceFields | None = None) -> Layout:
         """Create the index, or check that the one which exists is as the caller chose."""
+        if self._store is None and chosen_url(self._url) is None and not has_data():
+            self.models.prefetch(["encoder"])  # While the node installs. It holds no index.
         layout = self.store.layout()
         chunking = self.new_chunking(layout)
         settings = None if self._is_overruled(layout) else self.settings

@@ -12,7 +12,7 @@ from rag_opensearch.acl import Asker
 from rag_opensearch.calibration import Calibration
 from rag_opensearch.errors import IncompatibleIndexError, InputError, NotFoundError
 from rag_opensearch.models.protocols import Encoder
-from rag_opensearch.models.registry import Models
+from rag_opensearch.models.registry import ANSWERING, Models
 from rag_opensearch.operations.doctor import Diagnosis, examine
 from rag_opensearch.operations.index import Index, IndexStatus
 from rag_opensearch.retrieval.retriever import Retriever, some_passages
@@ -54,6 +54,23 @@ class Indices:
 
     def with_models(self, models: Models) -> "Indices":
         return Indices([index.with_models(models) for index in self.members], models)
+
+    def prefetch(self, for_claim: bool = False) -> None:
+        """Begin to fetch the models that will answer, once every index is known to exist."""
+        for index in self.members:
+            index.store.known()
+        self.models.prefetch(("reranker", "checker") if for_claim else ANSWERING)
+
+    def load(self, encoders: bool) -> None:
+        """The cluster is asked last, so that the models load while it is away."""
+        self.models.prefetch()
+        if encoders:
+            _ = self.members[0].store  # Starts the local node, if that is the cluster.
+        self.models.reranker()
+        self.models.generator()
+        self.models.checker()
+        if encoders:
+            self.load_encoders()
 
     def search(
         self, request: Request, search: Callable[[Retriever, Request], T], rerank: bool = True

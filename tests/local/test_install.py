@@ -25,7 +25,7 @@ def test_an_offline_install_fails_clearly_and_clears_a_killed_one(folder, monkey
         with pytest.raises(LocalNodeError, match="Could not fetch OpenSearch") as raised:
             install.ensure_installed(folder, print)
     assert "hunter2" not in str(raised.value)
-    assert not [path for path in folder.iterdir() if path.is_dir()]
+    assert [path.name for path in folder.iterdir() if path.is_dir()] == [install.DOWNLOADS]
 
 
 def test_a_plugin_with_another_checksum_is_not_unpacked(installation, tmp_path):
