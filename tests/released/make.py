@@ -1,5 +1,6 @@
-"""Writes the samples with the code of the release. From the root of this repository:
+"""Writes the samples with the code of the release, whose module names c9ee1fe's copy of this has:
 
+    git checkout c9ee1fe
     git worktree add ../release 2aeb131
     PYTHONPATH=../release:. python -P -m tests.released.make URL
 
@@ -23,7 +24,8 @@ import transformers as hf
 from rag_opensearch import Acl, Chunking, Document, Rag
 from rag_opensearch.calibration import Calibration, Logistic
 from rag_opensearch.evaluation import evaluate, write_json
-from rag_opensearch.models.export.encoders import export_encoder, export_reranker
+from rag_opensearch.models.export.classifiers import export_reranker
+from rag_opensearch.models.export.encoders import export_encoder
 from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.store.cluster import Cluster
 from rag_opensearch.training import train

@@ -11,6 +11,9 @@ from tokenizers import Tokenizer
 from tokenizers.models import Unigram
 from tokenizers.pre_tokenizers import ByteLevel
 
+from rag_opensearch.models.build import models
+from rag_opensearch.models.build.checkpoint import Checkpoint
+
 BEGIN, PAD, END = 0, 1, 2
 BERT_SIZES = {
     "vocab_size": 109,
@@ -126,9 +129,7 @@ def exported(export, folder, name, **options):
 
 def built(role, folder, name):
     """Builds a checkpoint's folder without torch."""
-    from rag_opensearch.models.build import checkpoint, models  # The release has no such package.
-
-    assert checkpoint.Checkpoint(Path(name)).builds_as(role)
+    assert Checkpoint(Path(name)).builds_as(role)
     return exported(getattr(models, f"build_{role}"), folder, name, source=str(name))
 
 
