@@ -39,7 +39,7 @@ MAX_SLICES: Final = 1024
 MAX_READ: Final = 50
 
 Profile = Literal["fast", "default", "accurate", "multilingual", "paper"]
-Precision = Literal["auto", "fp32", "int8"]
+Precision = Literal["auto", "fp32", "fp16", "int8"]
 Device = Literal["cpu", "cuda"]
 ChunkUnit = Literal["sentences", "words"]
 Length = Literal["auto", "short", "sentences"]

@@ -217,7 +217,7 @@ def test_the_preamble_is_read_once_and_no_users_text_is_kept(models, monkeypatch
         (True, False),
         (False, True),
     ]
-    assert [cache[0].shape[2] for cache in ours._kept.values()] == [len(kept)]
+    assert [cache[0].shape()[2] for cache in ours._kept.values()] == [len(kept)]
     assert ours.text(kept).startswith("system\nAnswer")
     assert "code" not in ours.text(kept)
 

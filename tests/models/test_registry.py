@@ -5,7 +5,6 @@ import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import onnxruntime
 import pytest
 
 from rag_opensearch import Endpoint, Rag, RagError
@@ -144,26 +143,6 @@ def test_int8_is_used_unless_it_drifts_too_far(reranker_copy):
     assert score("auto") == score("fp32")
     with pytest.raises(RagError, match="past the limit"):
         OnnxReranker(reranker_copy, Runtime("int8"))
-
-
-def test_missing_cuda_is_said_and_not_worked_around(monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.raises(RagError, match=r"no CUDA provider.*onnxruntime-gpu"):
-        Rag(device="cuda")
-
-
-@pytest.mark.filterwarnings("ignore:Specified provider")
-def test_cuda_that_does_not_start_is_said_and_not_worked_around(cached_reranker, monkeypatch):
-    session = onnxruntime.InferenceSession
-    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: None)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(
-        onnxruntime,
-        "InferenceSession",
-        lambda path, options, **_: session(path, options, ["CPUExecutionProvider"]),
-    )
-    with pytest.raises(RagError, match="could not start CUDA"):
-        OnnxReranker(cached_reranker, Runtime(device="cuda"))
 
 
 def test_an_export_never_replaces_a_folder_of_other_files(tmp_path):

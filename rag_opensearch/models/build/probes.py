@@ -15,6 +15,7 @@ from rag_opensearch.errors import ModelError
 from rag_opensearch.models.batching import call, run
 from rag_opensearch.models.build import int8
 from rag_opensearch.models.manifest import (
+    ChatManifest,
     CheckerManifest,
     EncoderManifest,
     Manifest,
@@ -22,13 +23,15 @@ from rag_opensearch.models.manifest import (
     Seq2SeqManifest,
     graph_path,
 )
+from rag_opensearch.models.onnx.chat import ChatModel
 from rag_opensearch.models.onnx.encoders import OnnxChecker, OnnxEncoder, OnnxReranker
 from rag_opensearch.models.onnx.extractive import ExtractiveReader
+from rag_opensearch.models.onnx.fp16 import Overflow
 from rag_opensearch.models.onnx.runtime import Runtime
 from rag_opensearch.models.onnx.seq2seq import Seq2SeqModel, prompt_format
 from rag_opensearch.models.onnx.session import Feeds, Session, Spread
 from rag_opensearch.models.protocols import Prompt, TokenModel
-from rag_opensearch.settings import Device
+from rag_opensearch.settings import Device, Precision
 from rag_opensearch.types import Tokens
 
 # (question, title, text). They differ in length, so that a length fixed by tracing is caught.
@@ -142,6 +145,10 @@ def outputs(folder: Path, manifest: Manifest, runtime: Runtime) -> Outputs:
         return np.log(np.vstack([checker.check(claim, [passage]) for claim, passage in pairs]))
     if isinstance(manifest, Seq2SeqManifest):
         return predictions(Seq2SeqModel(folder, runtime), *exchanges(folder, manifest))
+    if isinstance(manifest, ChatManifest):
+        chat = ChatModel(folder, runtime)
+        asked = [chat.prompt(question, [(title, text)]) for question, title, text in PROBES]
+        return predictions(chat, asked, [chat.opening(each)[:PROBE_TOKENS] for each in ANSWERS])
     prompts = [Prompt(question, [(title, text)]) for question, title, text in PROBES]
     return span_rows(ExtractiveReader(folder, runtime).logits(prompts))
 
@@ -153,6 +160,20 @@ def drift(manifest: Manifest, found: Outputs, exact: Outputs) -> float:
     if isinstance(manifest, RerankerManifest):
         return float(np.abs(found - exact).max())
     return float(total_variation(found, exact).mean())
+
+
+def manifest_of(folder: Path, kind: str) -> Manifest:
+    return next(each for each in Manifest.__subclasses__() if each.kind == kind).read(folder)
+
+
+def measured_drift(folder: str, kind: str, precision: Precision, device: Device) -> float:
+    path = Path(folder)
+    manifest = manifest_of(path, kind)
+    try:
+        found = outputs(path, manifest, Unchecked(precision, device))
+    except Overflow:
+        return np.inf
+    return drift(manifest, found, outputs(path, manifest, Runtime("fp32")))
 
 
 def sample(values: Outputs) -> list[float]:
@@ -202,6 +223,13 @@ def predictions(
     return np.array(generator.predict(queries), np.float32)
 
 
+class Unchecked(Runtime):
+    """Runs at its precision, whatever the drift."""
+
+    def precision_of(self, folder: Path, manifest: Manifest) -> Precision:
+        return self.precision
+
+
 @dataclass(frozen=True)
 class _Recording(Runtime):
     """Notes the largest magnitude in each channel that a product with weights is given."""
@@ -212,9 +240,10 @@ class _Recording(Runtime):
         seen = self.passes[graph]
         return {x: np.max([each[x] for each in seen], axis=0) for x in seen[0]}
 
-    def _session(self, path: Path, spread: Spread) -> Session:
+    def _session(self, folder: Path, graph: str, precision: Precision, spread: Spread) -> Session:
+        path = graph_path(folder, graph, precision)
         session = _RecordedSession(path, self.device, self.cores, spread)
-        self.passes[path.name.partition(".")[0]] = session.passes
+        self.passes[graph] = session.passes
         return session
 
 

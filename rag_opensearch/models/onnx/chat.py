@@ -29,19 +29,20 @@ from rag_opensearch.models.onnx.decoder import (
     OnnxGenerator,
     Rows,
     Tree,
+    add_room,
     cache_feeds,
     slot_indices,
-    with_room,
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.onnx.session import Session
+from rag_opensearch.models.onnx.tensors import ALL
 from rag_opensearch.models.prompts import STEERS, PromptFormat, Steer, request
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Task, TokenRules, Traits
 from rag_opensearch.types import Tokens
 
 Parts = Sequence[int | str]
 """Control tokens by their ids, and plain text. Text never becomes a control token."""
-Cache = list[NDArray[np.float32]]
+Cache = list[ort.OrtValue]
 """Each layer's keys and its values, as [1, heads, tokens, head size]."""
 _CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
 # Bounds the attention scores that are in memory at once.
@@ -75,7 +76,8 @@ class ChatModel(OnnxGenerator):
         # Only our own wording is kept between questions, so nothing passes from one to another.
         self._kept: dict[Tokens, Cache] = {}
         self._blocks, self._lock = WeakSet[ChatBlock](), Lock()
-        token_bytes = sum(with_room(each, 1).nbytes for each in empty_cache(self._decoder))
+        shapes = [each.shape() for each in empty_cache(self._decoder)]
+        token_bytes = sum(4 * heads * head_size for _, heads, _, head_size in shapes)
         self._room = _HELD_BYTES // token_bytes
 
     def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
@@ -215,14 +217,15 @@ def chat_format(folder: Path, manifest: ChatManifest) -> ChatFormat:
 def empty_cache(decoder: Session) -> Cache:
     shapes = [shape for name, shape in decoder.inputs.items() if name.startswith("cache.")]
     _, heads, _, head_size = shapes[0]
-    return [np.zeros((1, heads, 0, head_size), np.float32) for _ in shapes]
+    empty = np.zeros((1, heads, 0, head_size), np.float32)
+    return [ort.OrtValue.ortvalue_from_numpy(empty, decoder.device)] * len(shapes)
 
 
 def extended(decoder: Session, cache: Cache, tokens: Tokens) -> Cache:
     """A new cache that also holds these tokens."""
     cache = list(cache)
     for start in range(0, len(tokens), _READ_AT_ONCE):
-        some, (_, heads, known, _) = tokens[start : start + _READ_AT_ONCE], cache[0].shape
+        some, (_, heads, known, _) = tokens[start : start + _READ_AT_ONCE], cache[0].shape()
         positions = known + np.arange(len(some), dtype=np.int64)
         later = np.arange(positions[-1] + 1) > positions[:, None]
         feeds = {
@@ -233,9 +236,8 @@ def extended(decoder: Session, cache: Cache, tokens: Tokens) -> Cache:
             "wanted": np.zeros(0, np.int64),
         }
         # Room is added only as it is needed, as every column costs attention, even a hidden one.
-        for index, held in enumerate(cache):
-            cache[index] = with_room(held, len(some))
-        decoder.run(feeds | cache_feeds(map(ort.OrtValue.ortvalue_from_numpy, cache)))
+        add_room(cache, len(some))
+        decoder.run(feeds | cache_feeds(cache))
     return cache
 
 
@@ -246,7 +248,7 @@ class ChatBlock(Tree):
         self, decoder: Session, preamble: Cache, prompts: Sequence[Tokens], endings: Endings
     ) -> None:
         self._endings = endings
-        self._shared = shared = preamble[0].shape[2]
+        self._shared = shared = preamble[0].shape()[2]
         # Read one by one, so that nothing is padded and no prompt is scored against another.
         own = [extended(decoder, preamble, each[shared:-1]) for each in prompts]
         edges = list(accumulate((len(each) - 1 - shared for each in prompts), initial=shared))
@@ -254,7 +256,7 @@ class ChatBlock(Tree):
         self._first_slot: int = edges[-1]
         # Each layer is let go as it is copied, so the cache is never in memory twice.
         cache = (
-            np.concatenate([start, *(each.pop(0)[:, :, shared:] for each in own)], axis=2)
+            [(start, ALL), *((each.pop(0), slice(shared, None)) for each in own)]
             for start in preamble
         )
         super().__init__(decoder, {}, cache, len(prompts))

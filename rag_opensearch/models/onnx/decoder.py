@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from rag_opensearch.errors import InputError
 from rag_opensearch.models.batching import run
 from rag_opensearch.models.onnx.session import Session
+from rag_opensearch.models.onnx.tensors import ALL, Part, joined
 from rag_opensearch.models.prompts import LABEL_WORDS, PromptFormat
 from rag_opensearch.models.protocols import Checker, Passages, Prompt, Task, TokenizingModel, Traits
 from rag_opensearch.models.search import TokenConditional, score_all
@@ -60,14 +61,14 @@ class Tree(ABC):
         self,
         decoder: Session,
         memory: dict[str, ort.OrtValue],
-        cache: Iterable[NDArray[np.float32]],
+        cache: Iterable[Sequence[Part]],
         passages: int,
     ) -> None:
         self._decoder, self._memory = decoder, memory
         self._capacity, self._limit = _SLOTS_PER_PASSAGE * passages, _MIN_SLOT_LIMIT
         self._paths: dict[tuple[int, Tokens], list[int]] = {}
         """The slots along each known prefix, by its passage's first column."""
-        self._hold(cache, self._capacity)
+        self._cache = [joined(parts, self._capacity) for parts in cache]
         self._heads = self._cache[0].shape()[1]
 
     @abstractmethod
@@ -108,22 +109,13 @@ class Tree(ABC):
     def _grow(self) -> None:
         extra = max(self._capacity, len(self._paths) - self._capacity)
         self._capacity += extra
-        self._hold(_drained(self._cache), extra)
-
-    def _hold(self, cache: Iterable[NDArray[np.float32]], extra: int) -> None:
-        place, device = ort.OrtValue.ortvalue_from_numpy, self._decoder.device
-        self._cache: list[ort.OrtValue] = [place(with_room(held, extra), device) for held in cache]
+        add_room(self._cache, extra)
 
 
-def _drained(cache: list[ort.OrtValue]) -> Iterator[NDArray[np.float32]]:
+def add_room(cache: list[ort.OrtValue], slots: int) -> None:
     """Each layer is let go once it is copied, so the cache is never in memory twice."""
-    while cache:
-        yield cache[0].numpy()
-        del cache[0]
-
-
-def with_room(held: NDArray[np.float32], slots: int) -> NDArray[np.float32]:
-    return np.pad(held, ((0, 0), (0, 0), (0, slots), (0, 0)))
+    for index, held in enumerate(cache):
+        cache[index] = joined([(held, ALL)], slots)
 
 
 def cache_feeds(cache: Iterable[ort.OrtValue]) -> dict[str, ort.OrtValue]:

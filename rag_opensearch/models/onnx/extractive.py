@@ -40,7 +40,9 @@ class ExtractiveReader(Reader):
         return list(map(_reading, prompts, inputs, self._model.run(GRAPH, inputs)))
 
     def logits(self, prompts: Sequence[Prompt]) -> list[Logits]:
-        return self._model.run(GRAPH, [self._input(prompt) for prompt in prompts])
+        inputs = [self._input(prompt) for prompt in prompts]
+        padded = self._model.run(GRAPH, inputs)
+        return [rows[: len(tokens)] for rows, tokens in zip(padded, inputs, strict=True)]
 
     def reads(self, text: str) -> bool:
         return self._tokenizer.reads(text)

@@ -1,7 +1,10 @@
 """Running an exported model: its sessions, its tokenizer, and its precision."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +16,11 @@ from tokenizers import Encoding, Tokenizer
 
 from rag_opensearch.errors import InputError, ModelError, check_choice, check_count
 from rag_opensearch.languages import LATIN, main_script, script_of
-from rag_opensearch.models.manifest import Manifest, Role, damaged, graph_path
-from rag_opensearch.models.onnx.session import CUDA_REMEDY, PROVIDERS, Cores, Session, Spread
-from rag_opensearch.settings import Device, Precision
+from rag_opensearch.models.manifest import MANIFEST, Manifest, Role, damaged, graph_path
+from rag_opensearch.models.onnx.cuda import start_cuda
+from rag_opensearch.models.onnx.session import Cores, Session, Spread
+from rag_opensearch.models.worker import run_in_child
+from rag_opensearch.settings import Device, Precision, cache_folder
 from rag_opensearch.types import UNKNOWN_TEXT, Notify
 
 # English BERT has 674 tokens of Han and kana, and no more than 90 of any other such script.
@@ -31,6 +36,8 @@ MAX_DRIFT: Final[dict[Role, float]] = {
     # The same, between the distributions over the three labels.
     "checker": 0.05,
 }
+_AUTO: Final[dict[Device, list[Precision]]] = {"cpu": ["int8", "fp32"], "cuda": ["fp16", "fp32"]}
+_CUDA_BATCH: Final = 32
 
 
 def usable_cores() -> int:
@@ -55,7 +62,13 @@ class Runtime:
         check_count(self.threads, "The number of threads", 1024)
         if self.device == "cuda" and self.precision == "int8":
             raise InputError("int8 runs only on the processor. Use the precision auto with cuda.")
-        check_device(self.device)
+        if self.device == "cuda":
+            start_cuda()
+
+    @property
+    def batch(self) -> int:
+        """How many sequences are padded into one pass."""
+        return _CUDA_BATCH if self.device == "cuda" else 1
 
     @cached_property
     def cores(self) -> Cores:
@@ -63,28 +76,52 @@ class Runtime:
 
     def open(self, folder: Path, manifest: Manifest, spread: Spread) -> dict[str, Session]:
         """A session for each of the model's graphs."""
-        precision = self.precision_of(manifest)
+        precision = self.precision_of(folder, manifest)
         if spread == "if alone" and precision != "int8":  # Too large to hold twice.
             spread = "always" if manifest.role == "generator" else "never"
-        return {
-            graph: self._session(graph_path(folder, graph, precision), spread)
-            for graph in manifest.graphs
-        }
+        return {graph: self._session(folder, graph, precision, spread) for graph in manifest.graphs}
 
-    def precision_of(self, manifest: Manifest) -> Precision:
+    def precision_of(self, folder: Path, manifest: Manifest) -> Precision:
         limit = MAX_DRIFT[manifest.role]
-        faithful = manifest.int8_drift <= limit
-        if self.precision == "int8" and not faithful:
-            raise ModelError(
-                f"int8 moves the outputs of {manifest.name} by {manifest.int8_drift:.3g}, past "
-                f"the limit of {limit}. Use the precision auto or fp32."
-            )
-        if self.precision == "auto":
-            return "int8" if faithful and self.device == "cpu" else "fp32"
-        return self.precision
+        for precision in _AUTO[self.device] if self.precision == "auto" else [self.precision]:
+            if (drift := self._drift(folder, manifest, precision)) <= limit:
+                return precision
+        remedy = "Use the precision auto or fp32."
+        if precision == "fp32":
+            remedy = f"Use the device cpu, or check the driver and delete {_memos()} to try again."
+        raise ModelError(
+            f"{precision} on the device {self.device} moves the outputs of {manifest.name} by "
+            f"{drift:.3g}, past the limit of {limit}. {remedy}"
+        )
 
-    def _session(self, path: Path, spread: Spread) -> Session:
-        return Session(path, self.device, self.cores, spread)
+    def _drift(self, folder: Path, manifest: Manifest, precision: Precision) -> float:
+        """From fp32 on the processor. What the export did not measure is measured once, here."""
+        if self.device == "cpu" and precision != "fp16":
+            return manifest.int8_drift if precision == "int8" else 0
+        how = {"kind": manifest.kind, "precision": precision, "device": self.device}
+        key = json.dumps([how, ort.__version__]).encode() + (folder / MANIFEST).read_bytes()
+        memo = _memos() / f"{hashlib.sha256(key).hexdigest()[:16]}.json"
+        with suppress(OSError, ValueError):
+            return float(memo.read_text())
+        what = f"{manifest.name} in {precision} on the device {self.device}"
+        self.notify(f"Checking {what}. This happens once.")
+        function = "rag_opensearch.models.build.probes:measured_drift"
+        drift: float = run_in_child(function, f"check {what}", folder=str(folder), **how)
+        with suppress(OSError):  # Without a writable cache, the next start measures again.
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            memo.write_text(json.dumps(drift))
+        return drift
+
+    def _session(self, folder: Path, graph: str, precision: Precision, spread: Spread) -> Session:
+        if precision != "fp16":
+            return Session(graph_path(folder, graph, precision), self.device, self.cores, spread)
+        from rag_opensearch.models.onnx.fp16 import HalfSession  # Only this needs `onnx` loaded.
+
+        return HalfSession(graph_path(folder, graph, "fp32"), self.device, self.cores, spread)
+
+
+def _memos() -> Path:
+    return cache_folder() / "precision"
 
 
 class TextTokenizer:
@@ -144,8 +181,3 @@ class TextTokenizer:
         return (
             text.replace(self.raw.id_to_token(unknown), UNKNOWN_TEXT) if unknown in kept else text
         )
-
-
-def check_device(device: Device) -> None:
-    if PROVIDERS[device] not in ort.get_available_providers():
-        raise ModelError(f"This ONNX Runtime has no CUDA provider. {CUDA_REMEDY}")

@@ -25,6 +25,7 @@ from rag_opensearch.models.onnx.decoder import (
 )
 from rag_opensearch.models.onnx.runtime import Runtime, TextTokenizer
 from rag_opensearch.models.onnx.session import Session
+from rag_opensearch.models.onnx.tensors import Part, joined
 from rag_opensearch.models.prompts import PromptFormat, instruction
 from rag_opensearch.models.protocols import ALL_TASKS, Passages, Prompt, Task, TokenRules, Traits
 from rag_opensearch.models.search import Spans
@@ -61,6 +62,9 @@ class Seq2SeqModel(OnnxGenerator):
         self.format = prompt_format(folder, manifest)
         self.tokenizer = self.format.tokenizer
         self._sessions, self._cores = runtime.open(folder, manifest, "if alone"), runtime.cores
+        self._block = max(BLOCK_PASSAGES, runtime.batch)
+        # The encoder of a folder from 0.1.0 takes one row, and no mask.
+        self._batch = runtime.batch if "attention_mask" in self._sessions["encoder"].inputs else 1
 
     def prepare(self, prompt: Prompt) -> Tokens:
         if prompt.method != "fusion":
@@ -103,26 +107,30 @@ class Seq2SeqModel(OnnxGenerator):
     def encode(self, inputs: Sequence[Tokens]) -> list[Context]:
         return [
             context
-            for start in range(0, len(inputs), BLOCK_PASSAGES)
-            for context in self._encode_block(inputs[start : start + BLOCK_PASSAGES])
+            for start in range(0, len(inputs), self._block)
+            for context in self._encode_block(inputs[start : start + self._block])
         ]
 
     def text(self, tokens: Tokens) -> str:
         return self.tokenizer.text(tokens, self.manifest.unknown_token).strip()
 
     def _encode_block(self, prompts: Sequence[Tokens]) -> list[Context]:
-        # Prompts are encoded one by one and laid end to end, so nothing is padded.
-        states = self._cores.map(self._encode, prompts, spreads=True)
-        memory = self._sessions["memory"].run_on_device({"states": np.concatenate(states, axis=1)})
+        runs = (run for prompt in prompts for run in groupby(prompt, _SEAM.__eq__))
+        parts = [list(part) for seam, part in runs if not seam]
+        batches = [parts[at : at + self._batch] for at in range(0, len(parts), self._batch)]
+        # The states are laid end to end, without their padding.
+        states = joined(self._cores.map(self._encode, batches, spreads=True))
+        memory = self._sessions["memory"].run_on_device({"states": states})
         block = Block(self._sessions["decoder"], memory, len(prompts), self.rules.start)
-        edges = pairwise(accumulate((each.shape[1] for each in states), initial=0))
+        edges = pairwise(accumulate((len(each) - each.count(_SEAM) for each in prompts), initial=0))
         return [Context(block, slice(*at), each) for at, each in zip(edges, prompts, strict=True)]
 
-    def _encode(self, prompt: Tokens) -> NDArray[np.float32]:
-        parts = [np.array([[*part]]) for seam, part in groupby(prompt, _SEAM.__eq__) if not seam]
-        encode = self._sessions["encoder"].run
-        states = [encode({"input_ids": ids, "attention_mask": np.ones_like(ids)}) for ids in parts]
-        return np.concatenate(states, axis=1)
+    def _encode(self, batch: Sequence[list[int]]) -> Part:
+        ids, mask = np.zeros((2, len(batch), max(map(len, batch))), np.int64)
+        for row, tokens in enumerate(batch):
+            ids[row, : len(tokens)], mask[row, : len(tokens)] = tokens, 1
+        feeds = {"input_ids": ids, "attention_mask": mask}
+        return self._sessions["encoder"].run_on_device(feeds)["states"], np.flatnonzero(mask)
 
 
 class Block(Tree):
@@ -132,8 +140,8 @@ class Block(Tree):
         self, decoder: Session, memory: dict[str, ort.OrtValue], passages: int, start_token: int
     ) -> None:
         self._start_token = start_token
-        _, heads, self._columns, head_size = memory["memory.0"].shape()
-        cache = [np.zeros((1, heads, 0, head_size), np.float32) for _ in memory]
+        self._columns = memory["memory.0"].shape()[2]
+        cache = [[(each, slice(0))] for each in memory.values()]  # No tokens, in the same shape.
         super().__init__(decoder, memory, cache, passages)
 
     def _feeds(self, rows: Rows) -> dict[str, NDArray[Any]]:

@@ -18,13 +18,9 @@ from numpy.typing import NDArray
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.manifest import damaged
+from rag_opensearch.models.onnx.cuda import PROVIDERS
 from rag_opensearch.settings import Device
 
-PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
-CUDA_REMEDY = (
-    "Replace the onnxruntime package with onnxruntime-gpu and check the NVIDIA driver, "
-    "or use the device cpu."
-)
 # On a processor, the fused operator takes ten times as long as the two that it replaces.
 _SLOWER_FUSIONS: Final = ["SkipLayerNormFusion"]
 
@@ -139,23 +135,20 @@ class Session:
         return self.path
 
     def _open(self, options: ort.SessionOptions) -> ort.InferenceSession:
-        on_cuda = self.device == "cuda"
-        if on_cuda:
-            ort.preload_dlls()  # Finds the CUDA libraries that pip installed, without torch.
-        # Left on, TF32 would round fp32 products to ten bits.
-        provider = (PROVIDERS[self.device], {"use_tf32": "0"} if on_cuda else {})
         weights = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(weights, str(self.path.parent))
         try:
-            session = ort.InferenceSession(
+            return ort.InferenceSession(
                 self._model(),
                 options,
-                providers=[provider],
-                disabled_optimizers=[] if on_cuda else _SLOWER_FUSIONS,
+                providers=[PROVIDERS[self.device]],
+                disabled_optimizers=_SLOWER_FUSIONS if self.device == "cpu" else [],
+                enable_fallback=False,  # It would move to the processor, and only print that.
             )
         except Exception as error:  # ONNX Runtime's errors share no other base.
+            if "Failed to allocate memory" in str(error):
+                raise ModelError(
+                    f"The device {self.device} has too little memory for {self.path.parent}. "
+                    "Free some, or choose a smaller model."
+                ) from None
             raise damaged(self.path.parent, error) from None
-        # ONNX Runtime falls back to the processor when CUDA's libraries do not load.
-        if PROVIDERS[self.device] not in session.get_providers():
-            raise ModelError(f"ONNX Runtime could not start CUDA. {CUDA_REMEDY}")
-        return session
