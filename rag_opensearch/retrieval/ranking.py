@@ -17,6 +17,7 @@ from rag_opensearch.retrieval.planted import without_echoes, without_orders
 from rag_opensearch.text import keywords, sentence_spans, without_markup
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import DocumentKey, Hit, Retrieved
+from rag_opensearch.values import values_in
 
 RERANK_MARGIN: Final = 3
 """How many fused hits beyond k the cross-encoder reads. More find no more on nq train."""
@@ -41,6 +42,9 @@ _RANK_CONSTANT: Final = 2
 _K1, _B = 1.2, 0.75
 # With a logit this high among the passages, none is read again and no typo is looked for.
 _CONVINCING: Final = 4.0
+# In logits. If the last of k is this far behind, the search has run out of relevant passages: on
+# 320 train questions, those after its first k + 1 then never had over 2% of the prior.
+_FAR_BEHIND: Final = 8.0
 _FUSED_HINT, _DENSE_HINT = 4.0, 3.0
 # Copies of one text score within this many logits.
 _ALIKE: Final = 4.0
@@ -75,7 +79,12 @@ class Reranking:
         """The best k of the hits, which come in their search's order, and their prior."""
         hits = without_orders(self.question, hits)
         at_first = (k + RERANK_MARGIN) * self.indices if self.hints else len(hits)
-        hits, rest = self._scored(hits[:at_first]), hits[at_first:]
+        early = self._scored(hits[: k + 1]) if self._may_stop(hits[k + 1 : at_first]) else []
+        if is_convincing(early):
+            found = self._weighed(early, k)
+            if found.log_prior[0] - found.log_prior[-1] >= _FAR_BEHIND:
+                return found
+        hits, rest = early + self._scored(hits[len(early) : at_first]), hits[at_first:]
         if is_convincing(hits):
             if _may_be_copies(self._top(hits, k)):
                 hits += self._scored(rest)
@@ -84,6 +93,11 @@ class Reranking:
         bonuses = {key: hint + self.bonuses.get(key, 0.0) for key, hint in self.hints.items()}
         unsure = replace(self, bonuses=self.bonuses | bonuses)
         return unsure._weighed(hits + self._scored(rest), k)
+
+    def _may_stop(self, later: list[Hit]) -> bool:
+        """Whether these can be left unread. A date or an exact value can outweigh any score."""
+        is_ordered = bool(self.hints) and self.indices == 1 and not self.bonuses
+        return is_ordered and not values_in(self.question) and not any(h.updated for h in later)
 
     def _weighed(self, hits: list[Hit], k: int) -> Retrieved:
         hits = rescored(self.question, hits, RELEVANCE_FLOOR)
@@ -104,7 +118,7 @@ class Reranking:
             for at, hit in enumerate(hits)
             if hit.score < RELEVANCE_FLOOR and (start := self._lead_in(hit.text))
         }
-        scored = zip(tails, self._scored([*tails.values()]), strict=True) if tails else ()
+        scored = zip(tails, self._scored([*tails.values()]), strict=True)
         better = {at: tail for at, tail in scored if tail.score >= RELEVANCE_FLOOR}
         return [better.get(at, hit) for at, hit in enumerate(hits)]
 
@@ -115,6 +129,8 @@ class Reranking:
         return next(at for at, _ in sentence_spans(text) if best[0] - at <= _LEAD_IN_CHARACTERS)
 
     def _scored(self, hits: list[Hit]) -> list[Hit]:
+        if not hits:
+            return []
         asked = replace(self, question=as_spelt(self.question, hits))
         scores = asked._logits([(hit.context, as_chosen(self.question, hit.text)) for hit in hits])
         return [replace(hit, score=score) for hit, score in zip(hits, scores, strict=True)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rag_opensearch import Hit
-from rag_opensearch.retrieval.ranking import fuse, log_softmax, rank_prior
+from rag_opensearch.retrieval.ranking import Reranking, fuse, log_softmax, rank_prior
 
 
 def ranking(*names):
@@ -32,3 +32,32 @@ def test_the_prior_sums_to_one_however_few_passages_are_visible(count):
     for prior in (log_softmax([0.8] * count, 0.02), rank_prior(count)):
         assert len(prior) == count
         assert np.exp(prior).sum() == pytest.approx(min(count, 1))
+
+
+class Spelt:
+    """A reranker that reads each passage's logit from its text."""
+
+    name = "spelt"
+
+    def score(self, _question, passages):
+        return [float(text) for _, text in passages]
+
+
+@pytest.mark.parametrize(
+    ("question", "first", "updated", "is_read"),
+    [
+        ("Who pays?", [9, 3, 2, 1, 0, 0], None, False),
+        ("Who pays?", [9, 3, 2, 2, 2, 0], None, True),
+        ("Who pays?", [3, -9, -9, -9, -9, -9], None, True),
+        ("Who pays?", [9, 3, 2, 1, 0, 0], "2026-01-01", True),
+        ("Who pays for room 12?", [9, 3, 2, 1, 0, 0], None, True),
+    ],
+)
+def test_the_last_hits_are_left_unread_only_behind_a_clear_winner(
+    question, first, updated, is_read
+):
+    hits = [Hit(f"d{n}", "r", "", str(logit), 0, 9, 0.0, {}) for n, logit in enumerate(first)]
+    hits.append(Hit("last", "r", "", "2.5", 0, 9, 0.0, {}, updated=updated))
+    hints = {(hit.document, hit.end): 0.0 for hit in hits}
+    found = Reranking(Spelt(), question, {}, hints=hints).judged(hits, 5)
+    assert ("last" in [hit.doc_id for hit in found.hits]) == is_read
