@@ -21,6 +21,7 @@ from rag_opensearch import Acl, Document
 from rag_opensearch.evaluation import Question
 
 ARGUMENTS = DATA | {"--questions": 50, "--clients": 32, "--rounds": 5, "--repeats": 4}
+ARGUMENTS |= {"--device": "cpu"}
 OTHER_PASSAGES = 300
 SHARE_SEEN = 0.1
 
@@ -82,7 +83,7 @@ def main(run: Run) -> None:
     with run.scratch("service") as rag:
         rag.ingest(documents)
         with (
-            service(run.url, rag.index) as running,
+            service(run.url, rag.index, "--device", options.device) as running,
             httpx.Client(base_url=running.url, timeout=300) as client,
             ThreadPoolExecutor(options.clients) as pool,
         ):

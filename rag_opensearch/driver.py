@@ -20,7 +20,6 @@ from rag_opensearch.generation.questions import standalone
 from rag_opensearch.generation.verify import verify
 from rag_opensearch.generation.writing import OnPart, Writing
 from rag_opensearch.models.batching import Steps, run, until
-from rag_opensearch.models.onnx.decoder import OnnxGenerator
 from rag_opensearch.operations.indices import Indices
 from rag_opensearch.retrieval.follow_ups import follow_up
 from rag_opensearch.retrieval.hops import hop
@@ -242,9 +241,7 @@ class Driver:
         return verdict
 
     def _shares_passes(self) -> bool:
-        models = self.indices.models
-        is_local = isinstance(models.generator().model, OnnxGenerator)
-        return models.runtime.device == "cuda" or not is_local
+        return self.indices.models.generator().traits.shares_passes
 
 
 def _made(calls: list[Call]) -> Steps[Any]:

@@ -65,6 +65,24 @@ def test_a_batch_makes_no_more_requests_than_one_question_and_gives_the_same_ans
     assert sent == of_one
 
 
+def test_models_that_pad_as_on_a_gpu_make_one_pass_for_a_batch(rag, sent, monkeypatch):
+    models, passes = rag.indices.models, []
+    alone, generator = [rag.ask(*each) for each in ASKED], models.generator()
+    reranker = models.reranker().model
+
+    def counted(name, function):
+        return lambda *given: passes.append((name, len(given[-1]))) or function(*given)
+
+    monkeypatch.setattr(reranker, "_batch", 32)
+    monkeypatch.setattr(reranker, "run_batch", counted("rerank", reranker.run_batch))
+    monkeypatch.setattr(generator, "traits", replace(generator.traits, shares_passes=True))
+    monkeypatch.setattr(generator.model, "encode", counted("read", generator.model.encode))
+    answers = rag.ask_many(*map(list, zip(*ASKED, strict=True)))
+    assert [each.text for each in answers] == [each.text for each in alone]
+    assert passes[0] == ("rerank", 3 + 2 + 2 + 3)
+    assert [count >= 3 for name, count in passes if name == "read"] == [True]
+
+
 def test_an_attached_source_is_asked_once_for_a_batch(opensearch_url, index_name, sent):
     source = f"{index_name}-source"
     with Rag(index_name, url=opensearch_url) as rag:

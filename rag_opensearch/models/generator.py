@@ -86,12 +86,11 @@ class Generator:
         if self._read and (self._tokens is None or (mode != "token" and not rescored)):
             return ReaderConditional(self._read, prompt)
         assert self._tokens is not None
-        prepared = self._tokens.prepare(prompt)
         if task == "doubt" and not self._read:
             refusal = cast(TokenizingModel, self._tokens).opening(NO_ANSWER)
-            found: TokenConditional = NoAnswerConditional(self._tokens, prepared, rules, refusal)
+            found: TokenConditional = NoAnswerConditional(self._tokens, prompt, rules, refusal)
         else:
-            found = TokenConditional(self._tokens, prepared, rules)
+            found = TokenConditional(self._tokens, prompt, rules)
         # A translated answer could not be cited.
         translates = self.traits.translates and task in ("answer", "doubt") and mode != "token"
         if translates and is_foreign(" ".join([question, *(text for _, text in passages)])):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.models.batching import Steps, call, together
-from rag_opensearch.models.protocols import Row, TokenizingModel, TokenModel, TokenRules
+from rag_opensearch.models.protocols import Prompt, Row, TokenizingModel, TokenModel, TokenRules
 from rag_opensearch.types import Tokens
 
 # These bound the rows of log-probabilities that are in memory at once.
@@ -81,8 +81,9 @@ def score_all(
 
 
 class TokenConditional(Conditional[Tokens]):
-    def __init__(self, model: TokenModel, prepared: Any, rules: TokenRules) -> None:
-        self._model, self._prepared, self.rules = model, prepared, rules
+    def __init__(self, model: TokenModel, given: Prompt | Any, rules: TokenRules) -> None:
+        """`given` is the model's input, or a `Prompt` to prepare only if it is read."""
+        self._model, self._input, self.rules = model, given, rules
         self.spans: Callable[[], Spans] | None = None
         """If set, only one of these is proposed. Scores stay the model's own."""
         self._state: Sequence[Any] = ()
@@ -182,7 +183,9 @@ class TokenConditional(Conditional[Tokens]):
 
     def _rows(self, prefixes: list[Tokens]) -> Steps[Sequence[Row]]:
         if not self._state:
-            self._state = yield from call(self._model.encode, [self._prepared], costly=True)
+            is_raw = isinstance(self._input, Prompt)
+            prepared = self._model.prepare(self._input) if is_raw else self._input
+            self._state = yield from call(self._model.encode, [prepared], costly=True)
         return (yield from call(self._model.predict, [(self._state[0], y) for y in prefixes]))
 
     def _note(self, prefix: Tokens, row: Row, tokens: list[int]) -> None:
@@ -196,9 +199,9 @@ class NoAnswerConditional(TokenConditional):
     """
 
     def __init__(
-        self, model: TokenModel, prepared: Any, rules: TokenRules, refusal: Tokens
+        self, model: TokenModel, given: Prompt | Any, rules: TokenRules, refusal: Tokens
     ) -> None:
-        super().__init__(model, prepared, rules)
+        super().__init__(model, given, rules)
         self._refusal = refusal
         self._path = [refusal[:length] for length in range(len(refusal))]
         self._log_odds: float | None = None

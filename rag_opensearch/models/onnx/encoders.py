@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Encoding
 
+from rag_opensearch.batch import merged
 from rag_opensearch.errors import InputError
+from rag_opensearch.models.batching import isolated
 from rag_opensearch.models.manifest import (
     CheckerManifest,
     EncoderManifest,
@@ -146,7 +148,7 @@ def titled(title: str, text: str) -> str:
 
 class SequenceModel:
     """On a processor each sequence has a pass of its own, so none is padded. A GPU gets batches
-    of similar length."""
+    of similar length, from all the questions that are being answered."""
 
     def __init__(
         self, folder: Path, manifest: Manifest, runtime: Runtime, spread: Spread = "never"
@@ -154,8 +156,20 @@ class SequenceModel:
         self._sessions = runtime.open(folder, manifest, spread)
         self._batch = _CUDA_BATCH if runtime.device == "cuda" else 1
         self._cores, self._spreads = runtime.cores, spread != "never"
+        self._merging = {graph: isolated(partial(self._run_all, graph)) for graph in self._sessions}
+        # Questions come to their checks one by one, so those wait for each other.
+        self._is_last = manifest.role == "checker"
 
     def run(self, graph: str, sequences: Sequence[Encoding]) -> list[NDArray[np.float32]]:
+        if self._batch == 1:
+            return self._run(graph, sequences)
+        return list(merged(self._merging[graph], sequences, self._is_last))
+
+    def _run_all(self, graph: str, lists: Sequence[Sequence[Encoding]]) -> list[list[Any]]:
+        results = iter(self._run(graph, [*chain(*lists)]))
+        return [[next(results) for _ in sequences] for sequences in lists]
+
+    def _run(self, graph: str, sequences: Sequence[Encoding]) -> list[NDArray[np.float32]]:
         # Longest first, so that the cores finish together.
         order = sorted(range(len(sequences)), key=lambda index: -len(sequences[index]))
         batches = [
