@@ -35,7 +35,9 @@ NAMES = {
     "generator, extractive": "distilbert/distilbert-base-cased-distilled-squad",
 }
 REINSTALL = f"--force-reinstall --no-deps onnxruntime-gpu=={cuda.VERSION}"
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="The stand-in is for Linux's CUDA.")
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="The stand-in needs Linux and cc."
+)
 
 
 @pytest.fixture(scope="module")
@@ -162,12 +164,20 @@ def refusal(environment, tmp_path, *flags, device="cuda"):
 
 
 @on_linux
-def test_a_gpu_whose_results_are_wrong_is_refused(libraries, tmp_path):
+@pytest.mark.parametrize(
+    ("state", "remedy"),
+    [
+        ({}, "fp32 on the device cuda moves .* Use the device cpu"),
+        ({"GPU_IS_FULL": "1"}, "cuda has too little memory .* smaller model"),
+    ],
+    ids=["wrong results", "no memory"],
+)
+def test_a_gpu_that_cannot_run_a_model_is_refused(libraries, tmp_path, state, remedy):
     folder = named("encoder")
-    environment = cuda.environment(libraries) | {"RAG_OPENSEARCH_CACHE": str(tmp_path)}
+    environment = cuda.environment(libraries) | state | {"RAG_OPENSEARCH_CACHE": str(tmp_path)}
     load = f"Rag(encoder={str(folder)!r}, device='cuda').handle.models.encoder()"
     said = python(environment, "-c", f"from rag_opensearch import Rag; {load}").stderr
-    assert re.search(r"fp32 on the device cuda moves .* Use the device cpu", said)
+    assert re.search(remedy, said)
 
 
 @on_linux

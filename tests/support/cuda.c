@@ -2,10 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TO_HOST = 2 };
+enum { TO_HOST = 2, NO_MEMORY = 2 };
 size_t copied[5]; /* Bytes, by cudaMemcpyKind. */
 
-int cudaMalloc(void **place, size_t size) { return posix_memalign(place, 256, size); }
+int cudaMalloc(void **place, size_t size) {
+  return getenv("GPU_IS_FULL") && size > 1 << 22 ? NO_MEMORY : posix_memalign(place, 256, size);
+}
+char *cudaGetErrorString(int error) { return error == NO_MEMORY ? "out of memory" : "unknown"; }
 int cudaMallocHost(void **place, size_t size) { return cudaMalloc(place, size); }
 int cudaFree(void *place) { return free(place), 0; }
 int cudaFreeHost(void *place) { return cudaFree(place); }

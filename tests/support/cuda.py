@@ -27,7 +27,7 @@ LIBRARIES = (
 
 def gpu_build():
     """A folder with the package onnxruntime-gpu, and none of its dependencies."""
-    folder = cache_folder() / "tests" / f"onnxruntime-gpu-{VERSION}"
+    folder = cache_folder() / f"onnxruntime-gpu-{VERSION}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as work:
         if not folder.exists():

@@ -121,7 +121,7 @@ class Runtime:
 
 
 def _memos() -> Path:
-    return cache_folder() / "precision"
+    return cache_folder() / "drift"
 
 
 class TextTokenizer:
