@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,6 @@ from rag_opensearch.models.onnx.session import Spread
 from rag_opensearch.models.prefixes import PrefixedEncoder, Prefixes
 from rag_opensearch.models.protocols import Passages
 from rag_opensearch.types import EncoderIdentity
-
-_CUDA_BATCH: Final = 32
 
 
 class OnnxEncoder(PrefixedEncoder):
@@ -154,7 +152,7 @@ class SequenceModel:
         self, folder: Path, manifest: Manifest, runtime: Runtime, spread: Spread = "never"
     ) -> None:
         self._sessions = runtime.open(folder, manifest, spread)
-        self._batch = _CUDA_BATCH if runtime.device == "cuda" else 1
+        self._batch = runtime.batch
         self._cores, self._spreads = runtime.cores, spread != "never"
         self._merging = {graph: isolated(partial(self._run_all, graph)) for graph in self._sessions}
         # Questions come to their checks one by one, so those wait for each other.
