@@ -125,8 +125,6 @@ class Index:
 
     def create(self, source: SourceFields | None = None) -> Layout:
         """Create the index, or check that the one which exists is as the caller chose."""
-        if self._store is None and chosen_url(self._url) is None and not has_data():
-            self.models.prefetch(["encoder"])  # While the node installs. It holds no index.
         layout = self.store.layout()
         chunking = self.new_chunking(layout)
         settings = None if self._is_overruled(layout) else self.settings
@@ -135,6 +133,8 @@ class Index:
         return layout
 
     def ingestion(self) -> Ingestion:
+        if self._store is None and chosen_url(self._url) is None and not has_data():
+            self.models.prefetch(["encoder"])  # While the node installs. It holds no index.
         layout = self.store.upgraded(self.create())
         if not layout.takes_holds:
             self.models.notify(

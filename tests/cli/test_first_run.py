@@ -39,7 +39,8 @@ except RagError as error:
 """
 FETCH = [sys.executable, "-c", CALL.format(f"hub.checkpoint({RERANKER!r}, print)")]
 BUILD = [sys.executable, "-c", CALL.format(f"folders.exported('reranker', {RERANKER!r}, print)")]
-CACHE = [sys.executable, "-m", "rag_opensearch", "cache"]
+COMMAND = [sys.executable, "-m", "rag_opensearch"]
+CACHE = [*COMMAND, "cache"]
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Machine:
     @property
     def environment(self):
         own = {"HF_ENDPOINT": self.hub.url, "HF_HUB_CACHE": str(self.folder / "hub")}
-        return os.environ | own | {"RAG_OPENSEARCH_CACHE": str(self.folder), "HF_TOKEN": "none"}
+        own |= {"RAG_OPENSEARCH_CACHE": str(self.folder), "RAG_OPENSEARCH_URL": ""}
+        return os.environ | own | {"HF_TOKEN": "none"}
 
     def start(self, command, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -101,12 +103,17 @@ def no_file_above(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
-def test_the_demo_fetches_its_models_side_by_side_and_ctrl_c_ends_it(machine, cli):
-    machine.hub.fault, cli.index = "stall", None
-    demo = machine.start(cli.process("demo", "--json"))
-    under_way = {machine.hub.stalled.get(timeout=120) for _ in range(4)}
-    demo.send_signal(signal.SIGINT)
-    out, errors = demo.communicate(timeout=60)
+def test_the_demo_fetches_its_models_beside_the_node_and_ctrl_c_ends_it(machine):
+    machine.hub.fault = "stall"
+    (machine.folder / "local").mkdir()
+    # As if the node's install took for ever.
+    with FileLock(machine.folder / "local" / "install.lock"):
+        demo = machine.start([*COMMAND, "demo", "--profile", "fast", "--json"])
+        try:
+            under_way = {machine.hub.stalled.get(timeout=60) for _ in range(4)}
+        finally:
+            demo.send_signal(signal.SIGINT)
+        out, errors = demo.communicate(timeout=60)
     assert under_way == {FAST.encoder, RERANKER, FAST.generator, FAST.checker}
     assert (demo.returncode, out) == (130, "")
     assert f"Downloading {RERANKER} (91 MB).\n" in errors
