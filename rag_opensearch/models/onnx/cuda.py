@@ -1,6 +1,7 @@
 """ONNX Runtime's CUDA provider: its options, and what to do when it does not start."""
 
 import ctypes
+import re
 import sys
 from contextlib import redirect_stdout
 from functools import cache
@@ -22,6 +23,8 @@ _OPTIONS: Final = {
     "sdpa_kernel": "16",
 }
 PROVIDERS: Final = {"cpu": ("CPUExecutionProvider", {}), "cuda": (_NAME, _OPTIONS)}
+# The part of a failure that is no C++ signature.
+_CAUSE: Final = re.compile(r"(CUDA failure|cuDNN is unavailable)[\w :]*\w")
 # Attention is what needs cuDNN, whose absence shows only once it runs.
 _TRIAL: Final = """
 trial (float[1, 1, 8] x) => (float[1, 1, 8] y) {
@@ -62,7 +65,8 @@ def start_cuda() -> None:
             raise RuntimeError("its libraries did not load")
         session.run(None, {"x": np.ones((1, 1, 8), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no other base.
+        cause = _CAUSE.search(str(error))
         raise ModelError(
-            f"CUDA did not start ({str(error).strip()}). Check that nvidia-smi shows a GPU, and "
-            f"CUDA 13 or later. If it does, run: {install}"
+            f"CUDA did not start ({cause[0] if cause else error}). Check that nvidia-smi "
+            f"shows a GPU, and CUDA 13 or later. If it does, run: {install}"
         ) from None
