@@ -13,7 +13,7 @@ ARGUMENTS = {
     "--questions": 50,
     "--precision": "fp16",
     "--device": "cpu",
-    "--profile": "default",
+    "--profile": {"choices": ["fast", "default", "accurate"], "default": "default"},
 }
 
 
