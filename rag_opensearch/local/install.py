@@ -148,7 +148,7 @@ def ensure_installed(folder: Path, notify: Notify, version: str = DEFAULT_VERSIO
         return installation
     with exclusively(folder / "install.lock", notify, "Waiting for another install of OpenSearch"):
         if not installation.prefix.exists():
-            notify(f"Installing OpenSearch {version} with k-NN in {folder} (once, about 370 MB)")
+            notify(f"Installing OpenSearch {version} with k-NN in {folder} (once, about 380 MB)")
             _install(installation, notify)
     return installation
 
@@ -171,6 +171,8 @@ def run_step(
         )
     if done.returncode != 0:
         cause = _cause(log.read_text(errors="replace")) or f"exit status {done.returncode}"
+        if shutil.disk_usage(work).free < 1e6:  # Then the log could not say so.
+            cause = f"the disk of {log.parent} is full"
         raise LocalNodeError(f"Could not {action}: {cause}. {remedy}. Log: {log}")
 
 
@@ -217,11 +219,11 @@ def java_keystore(certificates: list[bytes]) -> bytes:
 
 
 def fetch_plugin(installation: Installation, name: str, work: Path, log: Path) -> Path:
-    """Return the zip of one of OpenSearch's own plugins, in the private folder `work`."""
+    """Return the zip of one of OpenSearch's own plugins, in `work`. The caller checks its hash."""
     version = f"{installation.release.version}.0"
     (work / "pom.xml").write_text(_FETCHING_POM.format(name=name, version=version))
     maven, environment = installation.maven(work)
-    options = ["--batch-mode", "--strict-checksums", f"-Dmaven.repo.local={work / 'maven'}"]
+    options = ["--batch-mode", f"-Dmaven.repo.local={work / 'maven'}"]
     run_step(
         [*maven, *options, "validate"],
         environment | {"MAVEN_OPTS": f"-XX:TieredStopAtLevel=1 {os.environ.get('MAVEN_OPTS', '')}"},
@@ -298,7 +300,7 @@ def _fetch_packages(staged: Installation, downloads: Path, log: Path, notify: No
     step(
         [*conda, "extract", staged.prefix, *(downloads / package["fn"] for package in packages)],
         action="unpack OpenSearch",
-        remedy="Check that the disk is not full. The next run goes on from here",
+        remedy="Check that 1 GB of disk is free. The next run goes on from here",
     )
     for unused in filter(Path.exists, map(staged.prefix.joinpath, _UNUSED)):
         shutil.rmtree(unused) if unused.is_dir() else unused.unlink()

@@ -3,11 +3,13 @@
 Only what a build reads is fetched. Each file is checked against the hash that names it there.
 """
 
+import atexit
 import errno
 import hashlib
 import json
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -53,9 +55,7 @@ def checkpoint(name: str, notify: Notify, weights: bool = True) -> Path:
     """A folder with the configuration and tokenizer of `name`, and safetensors if it has any."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-
-    disable_progress_bars("huggingface_hub.http_get")
+    _quieten()
     try:
         return _fetch(name, notify, weights)
     except ModelError:
@@ -92,6 +92,15 @@ def own_files() -> dict[str, list[Path]]:
             files = [*links, blob, blob.with_suffix(".incomplete"), receipt]
             owned.setdefault(name, []).extend(files)
     return owned
+
+
+@cache
+def _quieten() -> None:
+    from huggingface_hub.utils import disable_progress_bars, logging  # type: ignore[attr-defined]
+
+    disable_progress_bars("huggingface_hub.http_get")
+    # The library closes its connections at exit, and a download under way would complain of that.
+    atexit.register(logging.set_verbosity_error)
 
 
 def _fetch(name: str, notify: Notify, weights: bool) -> Path:
@@ -136,9 +145,10 @@ class _Snapshot:
         path = self.folder / file
         for _ in range(2):  # What an earlier run left may be damaged, and so may one download.
             try:
-                if file.endswith(".safetensors") and not path.exists():
-                    self._download(file)
-                hf_hub_download(self.name, file, revision=self.commit)
+                if not path.exists():
+                    if file.endswith(".safetensors"):
+                        self._download(file)
+                    hf_hub_download(self.name, file, revision=self.commit)
             except Exception as error:
                 if _status(error) == 404:
                     return False

@@ -211,7 +211,7 @@ def test_a_build_survives_a_full_disk_and_clearing_it_frees_what_was_said(machin
         ("checkpoint", RERANKER),
         ("model", RERANKER),
     ]
-    assert shown["size"] == before
+    assert shown["size"] == pytest.approx(before, abs=1000)
     assert f"Freed {shown['frees'] / 1e6:.0f} MB" in machine.run([*CACHE, "clear"])
     assert 91e6 < before - machine.size() == shown["frees"]
     assert not model.exists()

@@ -19,6 +19,13 @@ def snapshot(name):
 class Handler(BaseHTTPRequestHandler):
     """The server's `fault` is what happens to weights: `cut`, `stall`, `damage` or `no ranges`."""
 
+    def parse_request(self):
+        is_parsed = super().parse_request()
+        if is_parsed and self.path[1:].partition("/resolve/")[0] not in hub.REVISIONS:
+            self.send_error(404)
+            return False
+        return is_parsed
+
     def do_HEAD(self):
         self.begin(0)
 
