@@ -29,8 +29,9 @@ class Call(NamedTuple):
 class Member:
     """One question of a batch. It tells the leader of each change through `news`."""
 
-    def __init__(self, news: SimpleQueue[None]) -> None:
+    def __init__(self, news: SimpleQueue[None], readers: threading.Semaphore) -> None:
         self.leader, self._news = threading.current_thread(), news
+        self._readers, self._is_reading = readers, False
         self.calls: list[Call] = []
         self.replies: SimpleQueue[list[Any] | None] = SimpleQueue()
         """None once the batch is given up."""
@@ -44,6 +45,8 @@ class Member:
             self.result.set_result(work())
         except BaseException as error:  # A Rust library's panic is no `Exception`.
             self.result.set_exception(error)
+        if self._is_reading:
+            self._readers.release()
         self._news.put(None)
 
     def ask(self, calls: list[Call]) -> list[Any]:
@@ -53,6 +56,11 @@ class Member:
             self.replies.put(None)
             raise CancelledError
         return replies
+
+    def read_alone(self) -> None:
+        """Wait for a turn. Each reader holds keys and values, and a few keep the cores busy."""
+        self.leave()
+        self._is_reading = self._is_reading or self._readers.acquire()
 
     def leave(self) -> None:
         """Let the others go on without it, until it asks again."""
@@ -70,12 +78,12 @@ class _Thread(threading.local):
 this_thread: Final = _Thread()
 
 
-def side_by_side(works: Sequence[Callable[[], T]]) -> list[T]:
+def side_by_side(works: Sequence[Callable[[], T]], cores: int = 1) -> list[T]:
     """Each function's result. If some fail, the others still finish, and the first is raised."""
     if len(works) == 1:
         return [works[0]()]
-    news = SimpleQueue[None]()
-    left = members = [Member(news) for _ in works]
+    news, readers = SimpleQueue[None](), threading.Semaphore(cores + 1)
+    left = members = [Member(news, readers) for _ in works]
     with ExitStack() as ending:
         for member, work in zip(members, works, strict=True):
             ending.callback(member.replies.put, None)

@@ -30,6 +30,7 @@ from rag_opensearch.settings import MAX_QUESTION_LENGTH, Decoding
 from rag_opensearch.tracing import Timings, stage
 from rag_opensearch.types import Answer, AnswerPart, Baseline, Mode, Request, Retrieved, Verdict
 
+T = TypeVar("T")
 Result = TypeVar("Result", Answer, Verdict)
 OnSearch = Callable[[Retrieved], object]
 """Called with each further search's passages, since an abstention carries none."""
@@ -197,7 +198,7 @@ class Driver:
     ) -> list[Answer]:
         """One caller's questions, as a batch."""
         responses = [self.respond(one, mode, decoding, on_search=on_search) for one in batch]
-        return side_by_side([partial(run, steps, self._shares_passes) for steps in responses])
+        return self._run_all(responses)
 
     def stream(
         self, request: Request, mode: Mode | None, decoding: Decoding | None
@@ -232,7 +233,7 @@ class Driver:
                 else:
                     one.answer.set_result(answer)
 
-        side_by_side([partial(run, finish(one), self._shares_passes) for one in batch])
+        self._run_all([finish(one) for one in batch])
 
     def verify(
         self, claim: Request | Retrieved, cancelled: Callable[[], bool] = lambda: False
@@ -240,8 +241,10 @@ class Driver:
         verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
 
-    def _shares_passes(self) -> bool:
-        return self.indices.models.generator().traits.shares_passes
+    def _run_all(self, batch: Sequence[Steps[T]]) -> list[T]:
+        models = self.indices.models
+        one = partial(run, shares=lambda: models.generator().traits.shares_passes)
+        return side_by_side([partial(one, steps) for steps in batch], models.runtime.threads)
 
 
 def _made(calls: list[Call]) -> Steps[Any]:

@@ -12,6 +12,7 @@ from opensearchpy import exceptions
 from rag_opensearch import Principal, Rag, SourceFields
 from rag_opensearch.batch import merged, side_by_side
 from rag_opensearch.errors import ClusterError
+from rag_opensearch.models.batching import call, run
 from rag_opensearch.store.cluster import _Failover
 from tests.support.harder import staff_and_hr
 
@@ -146,6 +147,21 @@ def test_a_question_that_is_held_up_holds_back_no_other():
         return merged(list, "quick"), merged(list, "again"), answered.set()
 
     assert side_by_side([slow, quick]) == ["slow", ("quick", "again", None)]
+
+
+def test_only_a_few_questions_are_read_at_a_time():
+    reading, most, three = set(), [], threading.Barrier(3)
+
+    def read(questions):
+        reading.update(questions)
+        three.wait(60)
+        most.append(len(reading))
+        three.wait(60)
+        reading.difference_update(questions)
+        return questions
+
+    found = side_by_side([partial(run, call(read, [number])) for number in range(9)], cores=2)
+    assert (found, max(most)) == ([[number] for number in range(9)], 3)
 
 
 def test_a_call_that_fails_ends_only_those_who_made_it():

@@ -133,12 +133,14 @@ def run(steps: Steps[T], shares: Callable[[], bool] = lambda: False) -> T:
             except StopIteration as finished:
                 result: T = finished.value
                 return result
-            if member and calls and not _only_wait(calls) and shares():
-                replies = member.ask(calls)
-                continue
-            if member and calls:
-                member.leave()
             if _only_wait(calls):
+                if member:
+                    member.leave()
                 with this_thread.idling():
                     wait([each.argument for each in calls], _SLICE_SECONDS, FIRST_COMPLETED)
+            elif member and calls:
+                if shares():
+                    replies = member.ask(calls)
+                    continue
+                member.read_alone()
             replies = made(calls)

@@ -242,7 +242,8 @@ class _Readiness:
 
 def _answer_batch(rag: Rag, metrics: Metrics, batch: list[Job[Any]]) -> None:
     metrics.batches.observe(len(batch))
-    side_by_side([partial(job.context.run, _answer, rag, job, len(batch)) for job in batch])
+    answers = [partial(job.context.run, _answer, rag, job, len(batch)) for job in batch]
+    side_by_side(answers, rag.indices.models.runtime.threads)
 
 
 def _answer(rag: Rag, job: Job[Any], batch_size: int) -> None:
