@@ -153,7 +153,8 @@ class _Snapshot:
                 if _status(error) == 404:
                     return False
                 raise
-            if _is_whole(blob := path.resolve()):
+            # One step only: a blob may itself link to a shared store, which has other hashes.
+            if not path.is_symlink() or _is_whole(blob := path.parent / path.readlink()):
                 return True
             blob.unlink()
             path.unlink()

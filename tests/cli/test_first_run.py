@@ -176,6 +176,14 @@ def test_a_damaged_file_is_never_used(machine):
     assert config.read_bytes() == (snapshot(RERANKER) / "config.json").read_bytes()
 
 
+def test_weights_in_the_hubs_shared_store_are_used_as_they_are(machine):
+    machine.run(FETCH)
+    blob = next(machine.folder.glob("hub/*/snapshots/*/model.safetensors")).resolve()
+    blob.symlink_to(shared := blob.rename(machine.folder / ("0" * 64)))
+    machine.run(FETCH)
+    assert (blob.resolve(), len(machine.hub.starts)) == (shared, 1)
+
+
 @pytest.mark.parametrize(("then", "resumed"), [(None, True), ("no ranges", False)])
 def test_the_nodes_downloads_resume_and_are_checked(machine, then, resumed):
     source = (snapshot(RERANKER) / "model.safetensors").resolve()
