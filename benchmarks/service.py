@@ -24,6 +24,7 @@ ARGUMENTS = DATA | {"--questions": 50, "--clients": 32, "--rounds": 5, "--repeat
 ARGUMENTS |= {"--device": "cpu"}
 OTHER_PASSAGES = 300
 SHARE_SEEN = 0.1
+WARM_UP = 30
 
 Asked = tuple[str, str]
 
@@ -131,9 +132,11 @@ def main(run: Run) -> None:
             # The checker loads when it is first needed.
             claim = {"claim": questions[0].text}
             client.post("/v1/verify", headers=as_user("u0"), json=claim).raise_for_status()
-            ask(crowd[0])
             alone, together, memory = [], [], []
             for number in range(options.rounds):
+                # Untimed, as the service takes some questions to spread its passes again.
+                for asked in crowd[-WARM_UP:]:
+                    ask(asked)
                 alone.append(timed(one_client, len(questions)))
                 together.append(timed(all_clients, len(crowd)))
                 memory.append(peak_so_far(running.pid))

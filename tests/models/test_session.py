@@ -49,8 +49,8 @@ def test_only_a_pass_with_no_company_may_spread_and_no_more_run_than_cores():
     assert max(most) == 2
 
 
-@pytest.mark.parametrize("change", ["replaced", "deleted"])
-def test_a_loaded_graph_stays_the_one_that_answers(tmp_path, change):
+@pytest.mark.parametrize("change", [None, "replaced", "deleted"])
+def test_a_graph_follows_the_load_and_stays_the_one_that_answers(tmp_path, monkeypatch, change):
     def write(folder, factor):
         graph = Graph()
         x = graph.input("x", REAL, 1)
@@ -58,14 +58,22 @@ def test_a_loaded_graph_stays_the_one_that_answers(tmp_path, change):
         folder.mkdir()
         graph.save(folder / "g.onnx")
 
+    # One pass on the wrong number of cores then outweighs any time to load.
+    monkeypatch.setattr("rag_opensearch.models.onnx.session._LOSS", 1e9)
+    threads, options = [], Session._options
+    monkeypatch.setattr(Session, "_options", lambda *it: threads.append(it[1]) or options(*it))
     write(tmp_path / "model", 2.0)
     write(tmp_path / "new", 3.0)
-    cores = Cores(2)
+    cores, feeds = Cores(2), {"x": np.ones(1, np.float32)}
     session = Session(tmp_path / "model" / "g.onnx", "cpu", cores, "if alone")
-    shutil.rmtree(tmp_path / "model")
+    if change:
+        shutil.rmtree(tmp_path / "model")
     if change == "replaced":
         (tmp_path / "new").rename(tmp_path / "model")
-    assert cores.map(session.run, [{"x": np.ones(1, np.float32)}] * 2, spreads=True) == [2, 2]
+    with cores.turn():
+        assert [session.run(feeds) for _ in range(3)] == [2] * 3
+    assert [session.run(feeds) for _ in range(3)] == [2] * 3
+    assert threads == ([2] if change else [2, 1, 2])
 
 
 def test_a_guess_goes_on_from_the_longest_match():

@@ -77,7 +77,7 @@ class Runtime:
     def open(self, folder: Path, manifest: Manifest, spread: Spread) -> dict[str, Session]:
         """A session for each of the model's graphs."""
         precision = self.precision_of(folder, manifest)
-        if spread == "if alone" and precision != "int8":  # Too large to hold twice.
+        if spread == "if alone" and precision != "int8":  # Too slow to open again.
             spread = "always" if manifest.role == "generator" else "never"
         return {graph: self._session(folder, graph, precision, spread) for graph in manifest.graphs}
 

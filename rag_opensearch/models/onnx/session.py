@@ -1,9 +1,13 @@
 """One graph in ONNX Runtime, and how graphs share the processor's cores.
 
 A pass on all cores waits for the slowest at every operator, so passes on a core each get more done.
-Only a pass that has the processor to itself is spread. Its result is the same either way.
+So a graph is spread only while its passes have the processor to themselves. Its results are the
+same either way.
 """
 
+import ctypes
+import platform
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -23,10 +27,12 @@ from rag_opensearch.settings import Device
 
 # On a processor, the fused operator takes ten times as long as the two that it replaces.
 _SLOWER_FUSIONS: Final = ["SkipLayerNormFusion"]
+# A pass on the wrong number of cores loses about this share of its time.
+_LOSS: Final = 0.3
 
 Feeds = Mapping[str, NDArray[Any] | ort.OrtValue]
 Spread = Literal["never", "if alone", "always"]
-"""When a pass takes all cores. `if alone` keeps the weights in memory twice."""
+"""When a pass takes all cores. `if alone` opens the graph again whenever the load has changed."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -73,9 +79,11 @@ class Session:
     def __init__(self, path: Path, device: Device, cores: Cores, spread: Spread) -> None:
         self.path, self.device, self._cores = path, device, cores
         self._version, self._lock = self._stored_version(), Lock()
-        threads = 1 if spread == "never" else cores.count
-        self._first = first = self._open(self._options(threads))
-        self._on_one_core = None if spread == "if alone" and threads > 1 else first
+        self._adapts = spread == "if alone" and cores.count > 1
+        self._is_spread, self._lost = spread != "never", 0.0
+        self._session: ort.InferenceSession | None = None
+        self._load_seconds = 0.0
+        first = self._load()
         self.inputs: dict[str, list[Any]] = {each.name: each.shape for each in first.get_inputs()}
         self.outputs: list[str] = [each.name for each in first.get_outputs()]
 
@@ -89,7 +97,7 @@ class Session:
 
     def _run(self, feeds: Feeds, device: Device) -> dict[str, ort.OrtValue]:
         with self._cores.turn() as alone:
-            session = self._first if alone else self._second()
+            session, began = self._current(), time.perf_counter()
             binding = session.io_binding()
             for name in self.inputs:
                 is_placed = isinstance(feeds[name], ort.OrtValue)
@@ -101,22 +109,39 @@ class Session:
                 else:
                     binding.bind_output(name, device)
             session.run_with_iobinding(binding)
+            lost = _LOSS * (time.perf_counter() - began)
+        self._lost = max(self._lost + (-lost if alone == self._is_spread else lost), 0)
         return dict(zip(self.outputs, binding.get_outputs(), strict=True))
 
-    def _second(self) -> ort.InferenceSession:
-        """Loaded when passes first meet. By then another model may have taken the file's place."""
-        with self._lock:
-            if self._on_one_core is None:
-                self._on_one_core = self._first
-                with suppress(ModelError):
-                    session = self._open(self._options(1))
-                    if self._stored_version() == self._version:
-                        self._on_one_core = session
-            return self._on_one_core
+    def _current(self) -> ort.InferenceSession:
+        """A session's threads are fixed, and a second one would hold the weights twice.
 
-    def _stored_version(self) -> tuple[int, int] | None:
+        So it is replaced once that would have saved as much time as it takes.
+        """
+        with self._lock:
+            if self._adapts and self._lost > self._load_seconds:
+                self._is_spread, self._lost = not self._is_spread, 0.0
+                # Its files may have been removed, or another model may have taken their place.
+                self._adapts = self._stored_version() == self._version
+                if self._adapts:
+                    self._session = None
+                    if platform.libc_ver()[0] == "glibc":  # It keeps what another thread freed.
+                        ctypes.CDLL(None).malloc_trim(0)
+            return self._session or self._load()
+
+    def _load(self) -> ort.InferenceSession:
+        began = time.perf_counter()
+        session = self._open(self._options(self._cores.count if self._is_spread else 1))
+        if self._stored_version() != self._version:
+            raise ModelError(f"{self.path.parent} changed while it was loading. Start again.")
+        self._session = session
+        self._load_seconds = time.perf_counter() - began
+        return session
+
+    def _stored_version(self) -> set[tuple[int, int]] | None:
         with suppress(OSError):
-            return (stat := self.path.stat()).st_ino, stat.st_mtime_ns
+            files = [self.path, *self.path.parent.glob("*.weights")]
+            return {(stat.st_ino, stat.st_mtime_ns) for stat in map(Path.stat, files)}
         return None
 
     def _options(self, threads: int) -> ort.SessionOptions:
