@@ -116,6 +116,18 @@ def test_document_rules_decide_and_a_change_holds_at_the_next_read(security, att
         ids(rag, ann)
 
 
+def test_callers_in_one_batch_each_keep_their_own_roles(security, attach):
+    rag = attach()
+    security.user("ann", dls=HR)
+    security.user("bob", dls=json.dumps({"term": {"team": "board"}}))
+    askers = [rag.sign_in(name, PASSWORD) for name in ("ann", "bob")] * 2
+    questions = ["How long is parental leave?"] * 2 + ["When does the merger close?"] * 2
+    answers = rag.ask_many(questions, askers)
+    assert [each.abstained for each in answers] == [False, True, True, False]
+    alone = map(rag.ask, questions, askers)
+    assert [replace(e, timings={}) for e in answers] == [replace(e, timings={}) for e in alone]
+
+
 @pytest.mark.parametrize(
     "rule",
     [
