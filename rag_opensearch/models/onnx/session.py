@@ -130,12 +130,12 @@ class Session:
             return self._session or self._load()
 
     def _load(self) -> ort.InferenceSession:
-        began = time.perf_counter()
+        began = time.thread_time()  # Under load, the clock would count the other passes too.
         session = self._open(self._options(self._cores.count if self._is_spread else 1))
         if self._stored_version() != self._version:
             raise ModelError(f"{self.path.parent} changed while it was loading. Start again.")
         self._session = session
-        self._load_seconds = time.perf_counter() - began
+        self._load_seconds = time.thread_time() - began
         return session
 
     def _stored_version(self) -> set[tuple[int, int]] | None:
