@@ -31,6 +31,9 @@ from rag_opensearch.values import values_in
 BORNE_OUT: Final = 0.6
 """On the train sets, 11 of the 12 amounts that `bears_out` put below this were wrong."""
 _EARLIER_SENTENCES: Final = 2
+# They settle what "it" is. A smaller gain comes from a borrowed word, as of salaries before a
+# bonus. This loses 2 of 87 right amounts on the train sets.
+_SETTLED_BY_EARLIER: Final = 0.9
 SURE: Final = 0.98
 # Even a rule without conditions seldom says "always", but one with them is far below this.
 _UNCONDITIONAL: Final = 0.1
@@ -107,11 +110,12 @@ def bears_out(
     topic = f"{quote.context} {above if above.endswith('?') else ''}"
     if set(keywords(question)) <= set(keywords(f"{topic} {quote.text}")):
         return 1.0
-    for at in [start, *earlier[:1]]:
+    for at, least in zip([start, *earlier[:1]], (0, _SETTLED_BY_EARLIER), strict=False):
         labels = yield from judged(checker, statement, (quote.context, passage.text[at:end]))
         if labels is None:
             return 1.0
-        if (best := max(best, float(labels[SUPPORTS]))) >= BORNE_OUT:
+        best = float(labels[SUPPORTS]) if labels[SUPPORTS] >= least else best
+        if best >= BORNE_OUT:
             return best
     if isinstance(checker, Reader | TokenModel):
         # A generator that doubts even the quote's own words would decline every amount.

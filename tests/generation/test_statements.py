@@ -112,6 +112,23 @@ def test_the_sentences_before_a_quote_say_what_it_is_about(checker):
     assert run(bears_out(checker, *asked, quote, passage)) >= BORNE_OUT
 
 
+@pytest.mark.parametrize(
+    ("question", "before", "quote"),
+    [
+        ("What is the salary of a senior engineer?", "Salaries are reviewed each April.", BONUS),
+        (
+            "What is the pension of a director?",
+            "Pensions start at 65.",
+            "The severance pay for a director is 9,000 euros.",
+        ),
+    ],
+)
+def test_a_word_in_the_sentence_before_does_not_rename_an_amount(checker, question, before, quote):
+    passage = hit(f"{before} {quote}", "Pay and offers")
+    quoted = passage.part(len(before) + 1, len(passage.text))
+    assert run(bears_out(checker, question, "9,000 euros", quoted, passage)) < BORNE_OUT
+
+
 def test_a_quote_with_all_the_words_of_the_question_needs_no_check():
     doubter = Always((0, 0, 1))
     assert run(bears_out(doubter, "What is the signing bonus?", "9,000 euros", hit(BONUS))) == 1
