@@ -5,10 +5,11 @@ the others wait too. The thread that leads the batch then makes their calls of a
 """
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, Final, NamedTuple, TypeVar
@@ -16,6 +17,8 @@ from typing import Any, Final, NamedTuple, TypeVar
 T = TypeVar("T")
 # How long a batch waits for a question that is held up, as by a retry or a model that loads.
 _PATIENCE_SECONDS: Final = 0.5
+# How long an interrupted batch waits for its questions. A pass that outlives Python aborts it.
+_STOPPING_SECONDS: Final = 10
 
 
 class Call(NamedTuple):
@@ -29,38 +32,48 @@ class Call(NamedTuple):
 class Member:
     """One question of a batch. It tells the leader of each change through `news`."""
 
-    def __init__(self, news: SimpleQueue[None], readers: threading.Semaphore) -> None:
+    def __init__(self, news: SimpleQueue[None], turns: Sequence[threading.Semaphore]) -> None:
         self.leader, self._news = threading.current_thread(), news
-        self._readers, self._is_reading = readers, False
+        self._turns, self._held = turns, list[threading.Semaphore]()
         self.calls: list[Call] = []
-        self.replies: SimpleQueue[list[Any] | None] = SimpleQueue()
-        """None once the batch is given up."""
+        self.replies: SimpleQueue[list[Any]] = SimpleQueue()
         self.result: Future[Any] = Future()
+        """Cancelled once the batch is given up."""
+        self.cancelled: Callable[[], bool] = lambda: False
+        """Whether its asker has given up."""
         self.is_expected = True
         """Whether the others wait for its next call."""
 
     def work(self, work: Callable[[], object]) -> None:
         this_thread.member = self
-        try:
-            self.result.set_result(work())
-        except BaseException as error:  # A Rust library's panic is no `Exception`.
-            self.result.set_exception(error)
-        if self._is_reading:
-            self._readers.release()
+        with suppress(InvalidStateError):
+            try:
+                self.result.set_result(work())
+            except BaseException as error:  # A Rust library's panic is no `Exception`.
+                self.result.set_exception(error)
+        for turn in self._held:
+            turn.release()
         self._news.put(None)
 
     def ask(self, calls: list[Call]) -> list[Any]:
+        self.stop_if_given_up()
         self.calls = calls
         self._news.put(None)
-        if (replies := self.replies.get()) is None:
-            self.replies.put(None)
-            raise CancelledError
+        replies = self.replies.get()
+        self.stop_if_given_up()
         return replies
 
-    def read_alone(self) -> None:
+    def read_alone(self, on_all_cores: bool = False) -> None:
         """Wait for a turn. Each reader holds keys and values, and a few keep the cores busy."""
         self.leave()
-        self._is_reading = self._is_reading or self._readers.acquire()
+        for turn in self._turns[len(self._held) : 1 + on_all_cores]:
+            turn.acquire()
+            self._held.append(turn)
+        self.stop_if_given_up()
+
+    def stop_if_given_up(self) -> None:
+        if self.result.cancelled() or self.cancelled():
+            raise CancelledError
 
     def leave(self) -> None:
         """Let the others go on without it, until it asks again."""
@@ -82,19 +95,28 @@ def side_by_side(works: Sequence[Callable[[], T]], cores: int = 1) -> list[T]:
     """Each function's result. If some fail, the others still finish, and the first is raised."""
     if len(works) == 1:
         return [works[0]()]
-    news, readers = SimpleQueue[None](), threading.Semaphore(cores + 1)
-    left = members = [Member(news, readers) for _ in works]
-    with ExitStack() as ending:
-        for member, work in zip(members, works, strict=True):
-            ending.callback(member.replies.put, None)
-            given = member.work, work
-            threading.Thread(None, copy_context().run, "rag-question", given, daemon=True).start()
+    news, turns = SimpleQueue[None](), [threading.Semaphore(count) for count in (cores + 1, 1)]
+    left = members = [Member(news, turns) for _ in works]
+    threads = [
+        threading.Thread(None, copy_context().run, "rag-question", (each.work, work), daemon=True)
+        for each, work in zip(members, works, strict=True)
+    ]
+    try:
+        for thread in threads:
+            thread.start()
         while 2 * len(left) > len(members):
             left = _advance(left, news)
         # The last questions would leave cores idle, and so would the next batch's first searches.
         with this_thread.idling():
             while left:
                 left = _advance(left, news)
+    finally:
+        for member in left:
+            member.result.cancel()
+            member.replies.put([])
+        deadline = time.monotonic() + _STOPPING_SECONDS
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(deadline - time.monotonic())
     return [member.result.result() for member in members]
 
 
@@ -125,9 +147,9 @@ def made(calls: list[Call]) -> list[Any]:
 
 def _advance(members: list[Member], news: SimpleQueue[None]) -> list[Member]:
     """Make a round of calls, or wait for a change. Returns the members that have not ended."""
+    expected = [each for each in members if each.is_expected and not each.calls]
     # In order, so that a model that is short of memory finishes the first before the rest.
     asking = [each for each in members if each.calls]
-    expected = [each for each in members if each.is_expected and each not in asking]
     if expected or not asking:
         try:
             news.get(timeout=_PATIENCE_SECONDS if asking else None)

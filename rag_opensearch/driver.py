@@ -198,7 +198,8 @@ class Driver:
     ) -> list[Answer]:
         """One caller's questions, as a batch."""
         responses = [self.respond(one, mode, decoding, on_search=on_search) for one in batch]
-        return self._run_all(responses)
+        works = [partial(self._run, steps) for steps in responses]
+        return side_by_side(works, self.indices.models.runtime.threads)
 
     def stream(
         self, request: Request, mode: Mode | None, decoding: Decoding | None
@@ -222,18 +223,20 @@ class Driver:
     def answer_pending(self, batch: Sequence[Pending]) -> None:
         """Different callers' questions. Each ends, fails or is cancelled without the others."""
 
-        def finish(one: Pending) -> Steps[None]:
+        def finish(one: Pending) -> None:
             steps = self.respond(one.retrieved, one.mode, one.decoding, on_part=one.on_part)
             # The future can be cancelled from another thread at any moment.
             with suppress(InvalidStateError):
                 try:
-                    answer = yield from until(one.answer.cancelled, steps, one.context.run)
+                    answer = self._run(until(one.answer.cancelled, steps))
                 except Exception as error:  # It may quote the question, so only its caller gets it.
                     one.answer.set_exception(error)
                 else:
                     one.answer.set_result(answer)
 
-        self._run_all([finish(one) for one in batch])
+        # Questions may share a context, and threads cannot.
+        works = [partial(one.context.copy().run, finish, one) for one in batch]
+        side_by_side(works, self.indices.models.runtime.threads)
 
     def verify(
         self, claim: Request | Retrieved, cancelled: Callable[[], bool] = lambda: False
@@ -241,10 +244,8 @@ class Driver:
         verdict: Verdict = run(until(cancelled, self.respond(claim, is_claim=True)))
         return verdict
 
-    def _run_all(self, batch: Sequence[Steps[T]]) -> list[T]:
-        models = self.indices.models
-        one = partial(run, shares=lambda: models.generator().traits.shares_passes)
-        return side_by_side([partial(one, steps) for steps in batch], models.runtime.threads)
+    def _run(self, steps: Steps[T]) -> T:
+        return run(steps, shares=lambda: self.indices.models.generator().traits.shares_passes)
 
 
 def _made(calls: list[Call]) -> Steps[Any]:

@@ -1,18 +1,25 @@
 """Questions that share a batch share its requests, and nothing else."""
 
 import threading
+import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 from opensearchpy import exceptions
 
-from rag_opensearch import Principal, Rag, SourceFields
+from rag_opensearch import Decoding, Principal, Rag, SourceFields
 from rag_opensearch.batch import merged, side_by_side
+from rag_opensearch.driver import Driver
 from rag_opensearch.errors import ClusterError
-from rag_opensearch.models.batching import call, run
+from rag_opensearch.generation.pending import Pending
+from rag_opensearch.models import Reader, Reading, TokenModel, TokenRules, Traits
+from rag_opensearch.models.batching import awaited, call, run
+from rag_opensearch.models.generator import Generator
 from rag_opensearch.store.cluster import _Failover
 from tests.support.harder import staff_and_hr
 
@@ -178,18 +185,95 @@ def test_a_call_that_fails_ends_only_those_who_made_it():
     assert results == [2]
 
 
-def test_an_interrupted_batch_stops_its_questions():
-    threads = []
+@pytest.mark.parametrize("doing", ["a merged call", "its own passes", "an endpoint's request"])
+def test_an_interrupted_batch_has_stopped_its_questions_when_it_raises(doing):
+    """One that went on would cost cores or money, and abort the process as it exits."""
+    threads, passes, request = [], [], Future()
 
     def interrupted(_arguments):
         raise KeyboardInterrupt
 
-    def question():
-        threads.append(threading.current_thread())
-        merged(interrupted, None)
+    def reading():
+        while len(passes) < 3000:
+            passes.extend((yield from call(lambda _: [time.sleep(0.01)], [None])))
 
+    works = {
+        "a merged call": partial(merged, interrupted, None),
+        "its own passes": lambda: run(reading()),
+        "an endpoint's request": lambda: run(awaited(request)),
+    }
+
+    def question(work):
+        threads.append(threading.current_thread())
+        works[work]()
+
+    batch = [partial(question, work) for work in ["a merged call", *[doing] * 4]]
     with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
-        pool.submit(side_by_side, [question, question]).result()
-    for thread in threads:
-        thread.join(60)
-    assert [thread.is_alive() for thread in threads] == [False, False]
+        pool.submit(side_by_side, batch).result()
+    assert [thread.is_alive() for thread in threads] == [False] * 5
+    assert len(passes) < 3000
+    assert request.cancelled() == (doing == "an endpoint's request")
+
+
+def test_a_servers_questions_may_share_one_context(rag, monkeypatch):
+    both, request = threading.Barrier(2), ContextVar("request")
+    request.set("r7")
+    found, context = rag.retrieve(LEAVE, STAFF), copy_context()
+    seen, respond = [], Driver.respond
+
+    def meeting(*given, **options):
+        both.wait(5)
+        seen.append(request.get())
+        return (yield from respond(*given, **options))
+
+    batch = [Pending(found, context=context) for _ in range(2)]
+    monkeypatch.setattr(Driver, "respond", meeting)
+    rag.settle(batch)
+    assert ([each.answer.result().text for each in batch], seen) == (["26 weeks"] * 2, ["r7"] * 2)
+
+
+def test_a_question_that_is_cancelled_while_it_waits_for_its_turn_is_not_read(rag, opensearch_url):
+    reading, read = threading.Barrier(3), []
+
+    class Slow(Reader):
+        name, traits = "slow", Traits(shares_passes=False)
+
+        def read(self, prompts):
+            read.append(threading.current_thread())
+            if read.count(read[-1]) == 1 and len(set(read)) <= 2:
+                reading.wait(60), reading.wait(60)
+            return [Reading({"26 weeks": -0.1}) for _ in prompts]
+
+    found = rag.retrieve(LEAVE, STAFF)
+    batch = [Pending(found) for _ in range(5)]
+    slow = Rag(rag.index, url=opensearch_url, generator=Slow(), threads=1)
+    with ThreadPoolExecutor(1) as pool:
+        settled = pool.submit(slow.settle, batch)
+        reading.wait(60)
+        time.sleep(0.5)  # The others come to wait.
+        assert all(each.answer.cancel() for each in batch)
+        reading.wait(60)
+    assert (settled.result(), len(set(read))) == (None, 2)
+
+
+def test_a_token_model_of_ones_own_prepares_each_prompt_once():
+    class Marking(TokenModel):
+        name, rules, read = "marking", TokenRules(start=0, end=0), ()
+
+        def prepare(self, prompt):
+            return replace(prompt, question=f"Q: {prompt.question}")
+
+        def encode(self, inputs):
+            self.read += tuple(each.question for each in inputs)
+            return inputs
+
+        def predict(self, queries):
+            return [np.log([0.9, 0.1]) for _ in queries]
+
+        def text(self, tokens):
+            return ""
+
+    generator = Generator(model := Marking(), own=True)
+    run(generator.conditional("Why?", [], "answer", Decoding()).propose())
+    run(generator.draft("Why?", [], Decoding()).more())
+    assert model.read == ("Q: Why?", "Q: Why?")

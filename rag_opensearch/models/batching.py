@@ -6,7 +6,6 @@ Read `yield from f()` as `await f()`, and `together` as `asyncio.gather`. A coro
 abandoned is closed, so its `finally` can stop what it has started.
 """
 
-import operator
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import ExitStack, closing
@@ -104,21 +103,19 @@ def together(coroutines: Sequence[Steps[T]]) -> Steps[list[T]]:
     return [results[index] for index in range(len(coroutines))]
 
 
-def until(
-    cancelled: Callable[[], bool], steps: Steps[T], enter: Callable[..., Any] = operator.call
-) -> Steps[T]:
-    """`steps`, each run through `enter`. Once cancelled, it raises in place of the next."""
-    replies = None
-    try:
+def until(cancelled: Callable[[], bool], steps: Steps[T]) -> Steps[T]:
+    """`steps`. Once cancelled, it raises in place of the next, or when its turn to read comes."""
+    if member := this_thread.member:
+        member.cancelled = cancelled
+    replies: Any = None
+    with closing(steps):
         while not cancelled():
             try:
-                calls = enter(steps.send, replies)
+                calls = steps.send(replies)
             except StopIteration as finished:
                 result: T = finished.value
                 return result
             replies = yield calls
-    finally:
-        enter(steps.close)
     raise CancelledError
 
 
@@ -135,6 +132,7 @@ def run(steps: Steps[T], shares: Callable[[], bool] = lambda: False) -> T:
                 return result
             if _only_wait(calls):
                 if member:
+                    member.stop_if_given_up()
                     member.leave()
                 with this_thread.idling():
                     wait([each.argument for each in calls], _SLICE_SECONDS, FIRST_COMPLETED)

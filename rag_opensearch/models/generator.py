@@ -108,7 +108,7 @@ class Generator:
         if isinstance(self.model, Drafter):
             return self.model.draft(prompt)
         assert self._tokens is not None
-        return TokenDraft(TokenConditional(self._tokens, self._tokens.prepare(prompt), rules))
+        return TokenDraft(TokenConditional(self._tokens, prompt, rules))
 
     def rules(self, decoding: Decoding) -> TokenRules:
         """The model's settings, with the caller's choices as far as the model allows them."""

@@ -2,8 +2,10 @@
 
 import json
 import shutil
-from contextlib import nullcontext
+import threading
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -12,8 +14,9 @@ import torch
 import transformers as hf
 
 from rag_opensearch import Decoding, RagError
+from rag_opensearch.batch import side_by_side
 from rag_opensearch.generation.mixture import rag_sequence, rag_token
-from rag_opensearch.models.batching import run, together
+from rag_opensearch.models.batching import call, run, together
 from rag_opensearch.models.export.chat import (
     check_config,
     check_format,
@@ -168,7 +171,7 @@ def test_a_cache_that_forgets_and_refills_gives_the_same_replies(models, monkeyp
     assert [each.reply for each in after] == [each.reply for each in before]
 
 
-def test_questions_take_turns_where_their_prompts_would_not_fit_in_memory(models, monkeypatch):
+def test_questions_that_share_passes_take_turns_where_memory_is_short(models, monkeypatch):
     def answered(ours):
         def question(seed):
             prompts, prior = case(seed)
@@ -182,12 +185,64 @@ def test_questions_take_turns_where_their_prompts_would_not_fit_in_memory(models
 
         held, rules = [], replace(ours.rules, max_tokens=LONGEST)
         monkeypatch.setattr(ours, "predict", predict)
+        ours.traits = replace(ours.traits, shares_passes=True)
         return run(together([question(seed) for seed in range(6)])), max(held)
 
     expected, held = answered(ChatModel(models.folder, Runtime("fp32")))
     assert held > 12
     monkeypatch.setattr(chat, "_HELD_BYTES", 1)
     assert answered(ChatModel(models.folder, Runtime("fp32"))) == (expected, 3)
+
+
+def test_on_a_processor_others_prompts_in_memory_change_no_score(models, monkeypatch):
+    ours = ChatModel(models.folder, Runtime("fp32"))
+    prompts, prior = case(0)
+    monkeypatch.setattr(ours, "_room", sum(map(len, prompts)))
+
+    def scores():
+        sources = [TokenConditional(ours, p, replace(ours.rules, max_tokens=8)) for p in prompts]
+        return [each.log_probability for each in run(rag_sequence(sources, prior, READ_ALL))]
+
+    alone = scores()
+    _others = ours.encode(prompts)
+    assert scores() == alone
+
+
+def test_on_a_processor_a_batch_holds_one_questions_prompts_at_a_time(models, monkeypatch):
+    ours, held = ChatModel(models.folder, Runtime("fp32")), []
+
+    def predict(queries, inner=ours.predict):
+        held.append(sum(len(block.columns) for block in ours._blocks))
+        return inner(queries)
+
+    monkeypatch.setattr(ours, "predict", predict)
+    own = replace(models, ours=ours)
+    side_by_side([partial(own.decoded, rag_sequence, *case(seed), 1) for seed in range(6)], 8)
+    assert max(held) == 3
+
+
+def test_a_claims_trial_that_waits_for_its_turn_blocks_no_question(models):
+    ours = ChatModel(models.folder, Runtime("fp32"))
+    reading, claimed = threading.Barrier(3), threading.Event()
+
+    def check():
+        with suppress(RagError):  # A random model fails the trial.
+            ours.check("It rains.", [("", "It is dry.")])
+
+    def question():
+        run(call(lambda _: [reading.wait(60)], [None]))
+        claimed.wait(60)
+        check()
+
+    def claim():
+        reading.wait(60)
+        threading.Timer(0.5, claimed.set).start()
+        check()
+
+    batch = threading.Thread(target=side_by_side, args=([question, question, claim],), daemon=True)
+    batch.start()
+    batch.join(20)
+    assert not batch.is_alive()
 
 
 def test_every_way_to_end_a_reply_counts_as_the_one_end_token(pairs):

@@ -19,6 +19,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from rag_opensearch.batch import this_thread
 from rag_opensearch.errors import UnsuitedGeneratorError
 from rag_opensearch.models.batching import Steps, call
 from rag_opensearch.models.manifest import ChatManifest
@@ -47,7 +48,7 @@ Cache = list[ort.OrtValue]
 _CLOSING_QUOTE: Final = re.compile(r'[.,]?"')
 # Bounds the attention scores that are in memory at once.
 _READ_AT_ONCE: Final = 512
-# Of keys and values, for all questions. Only the one that is first in its batch may take more.
+# Of keys and values, for questions that share passes. Only a batch's first may take more.
 _HELD_BYTES: Final = 2 << 30
 _TRIAL: Final = ("The door is open.", "The door is closed.")
 """A true claim and a false one, given the first."""
@@ -79,16 +80,19 @@ class ChatModel(OnnxGenerator):
         shapes = [each.shape() for each in empty_cache(self._decoder)]
         token_bytes = sum(4 * heads * head_size for _, heads, _, head_size in shapes)
         self._room = _HELD_BYTES // token_bytes
+        # No `cached_property`: the trial waits for a turn, whose holder could wait for that lock.
+        self._passed_trial: bool | None = None
 
     def check(self, claim: str, passages: Passages) -> NDArray[np.float64]:
-        if not self._tells_true_from_false:
+        if self._passed_trial is None:
+            self._passed_trial = self._tells_true_from_false()
+        if not self._passed_trial:
             raise UnsuitedGeneratorError(
                 f"{self.name} could not tell a true claim from a false one in a trial, so it "
                 "cannot check claims. Use a larger chat model, or google/flan-t5-base."
             )
         return super().check(claim, passages)
 
-    @cached_property
     def _tells_true_from_false(self) -> bool:
         """A small model gives much the same reply to every claim, and that may be "Yes"."""
         check, door = super().check, [("", _TRIAL[0])]
@@ -98,11 +102,7 @@ class ChatModel(OnnxGenerator):
         return self.format.after_quote(text)
 
     def encode(self, inputs: Sequence[Tokens]) -> list[Context | Steps[Context]]:
-        """Prompts that find no room wait for earlier questions to end. The first never waits."""
-        with self._lock:
-            held = sum(block.slots for block in self._blocks)
-        ends = accumulate(map(len, inputs))
-        count = max(sum(held + end <= self._room for end in ends), 1)
+        count = self._admit(inputs)
         contexts: list[Context | Steps[Context]] = []
         for preamble, alike in groupby(inputs[:count], self._preamble_of):
             if preamble not in self._kept:
@@ -116,6 +116,17 @@ class ChatModel(OnnxGenerator):
                 with self._lock:
                     self._blocks.add(block)
         return [*contexts, *map(self._later, inputs[count:])]
+
+    def _admit(self, prompts: Sequence[Tokens]) -> int:
+        """How many to read now. The others wait for earlier questions to end."""
+        if not self.traits.shares_passes:
+            # They are one question's, and to part them by the load would change its rounding.
+            if member := this_thread.member:
+                member.read_alone(on_all_cores=True)
+            return len(prompts)
+        with self._lock:
+            held = sum(block.slots for block in self._blocks)
+        return max(sum(held + end <= self._room for end in accumulate(map(len, prompts))), 1)
 
     def _later(self, prompt: Tokens) -> Steps[Context]:
         (context,) = yield from call(self.encode, [prompt], costly=True)
