@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rag_opensearch.models.build.graph import REAL, Graph, appended
-from rag_opensearch.models.build.int8 import write_int8
+from rag_opensearch.models.build.int8 import _rounded, write_int8
 from rag_opensearch.models.manifest import graph_path
 from rag_opensearch.models.onnx.session import Cores, Session
 
@@ -33,6 +33,15 @@ def test_a_huge_row_and_a_row_of_zeros_leave_the_others_as_they_are_alone(tmp_pa
     np.testing.assert_array_equal(mixed[:6], product(ROWS, tmp_path))
     assert 0.01 < np.abs(mixed[:6] - ROWS @ WEIGHT.T).max() < 0.4
     assert not mixed[-1].any()
+
+
+@pytest.mark.parametrize("inputs", [1, 2, 63, 64])
+def test_weights_use_all_the_levels_that_cannot_overflow_16_bits(inputs):
+    weights = np.random.default_rng(inputs).standard_t(3, (500, inputs)).astype(np.float32)
+    levels, scale = _rounded(weights.copy())
+    pairs = np.add.reduceat(np.abs(levels.astype(int)), range(0, inputs, 2), axis=1).max(axis=1)
+    assert 126 <= pairs.min() <= pairs.max() <= (2**15 - 1) // 255
+    assert np.abs(weights / scale[:, None] - levels).max() <= 0.501
 
 
 def test_a_channel_known_to_be_large_costs_the_others_less(tmp_path):

@@ -21,8 +21,9 @@ from rag_opensearch.models.manifest import graph_path
 
 Ranges = Mapping[str, NDArray[np.float32]]
 """The largest magnitude seen in each channel, by the name of a product's input."""
-# Without VNNI, x86 adds two products in 16 bits: 2 * 255 * 63 cannot overflow, 2 * 255 * 127 can.
-_WEIGHT_LEVELS: Final = 63
+# Without VNNI, x86 adds the products of inputs 2i and 2i + 1 in 16 bits, which hold 255 * 128. So
+# this bounds the sum of each such pair's magnitudes, before both are rounded.
+_PAIR_LEVELS: Final = 127
 _STEP: Final = np.float32(1 / 127)
 _CONSTANTS: Final[dict[str, NDArray[Any]]] = {
     "int8.last_axis": np.array([-1], np.int64),
@@ -115,21 +116,18 @@ def _smoothing(
     """What to divide each input channel by, and to multiply its weights by."""
     # A channel that stayed small on the few probes may not stay so on other text.
     seen = np.maximum(seen, max(float(np.median(seen)), 1e-5))
-    weight_range = np.max([_magnitudes(weight, axis=0) for weight in weights], axis=0)
+    weight_range = np.max([np.abs(weight).max(axis=0) for weight in weights], axis=0)
     smoothing: NDArray[np.float32] = np.sqrt(seen / np.maximum(weight_range, 1e-5))
     return smoothing
 
 
 def _rounded(weight: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """With a scale for each output. It overwrites `weight`."""
-    scale = np.maximum(_magnitudes(weight, axis=1) / _WEIGHT_LEVELS, np.float32(1e-20))
+    pairs, odd = np.abs(weight[:, ::2]), np.abs(weight[:, 1::2])
+    pairs[:, : odd.shape[1]] += odd
+    scale = np.maximum(pairs.max(axis=1) / _PAIR_LEVELS, np.float32(1e-20))
     weight /= scale[:, None]
     return np.rint(weight, out=weight).astype(np.int8), scale
-
-
-def _magnitudes(weight: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
-    largest: NDArray[np.float32] = np.maximum(weight.max(axis), -weight.min(axis))
-    return largest
 
 
 def _rounded_rows(x: str, smooth: str) -> list[NodeProto]:
