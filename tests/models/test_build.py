@@ -53,6 +53,9 @@ def classifier(folder, family="bert", dtype=torch.float32, shard="5GB", **option
     for each in model.parameters():  # Biases start as zeros, which would hide a missing one.
         each.data += 0.05 * torch.randn_like(each)
     tokenizer = checkpoints.letter_tokenizer(folder / "vocab")
+    if family == "xlm-roberta":
+        inputs = ["input_ids", "attention_mask"]
+        tokenizer = hf.BertTokenizerFast(str(folder / "vocab/vocab.txt"), model_input_names=inputs)
     model.to(dtype).save_pretrained(folder / "model", max_shard_size=shard)
     tokenizer.save_pretrained(folder / "model")
     return model.float(), tokenizer
@@ -70,7 +73,7 @@ def encoder(folder, pooling="mean", *after, **options):
 
 
 def edit(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+    file.write_text(json.dumps(Checkpoint(file.parent).read(file.name) | changes))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -79,8 +82,6 @@ def test_a_classifier_gives_transformers_probabilities(tmp_path, family, dtype, 
     model, tokenizer = classifier(tmp_path, family, dtype, shard, id2label=LABELS)
     ours = OnnxChecker(checkpoints.built("checker", tmp_path / "onnx", tmp_path / "model"), EXACT)
     pairs = tokenizer(TEXTS, ["It is late."] * 2, padding=True, return_tensors="pt")
-    if family == "xlm-roberta":
-        del pairs["token_type_ids"]
     expected = model(**pairs).logits.detach()[:, [1, 2, 0]]
     np.testing.assert_allclose(ours.check("It is late.", PASSAGES), expected.softmax(1), atol=1e-5)
     padded = [ours.tokenizer.framed(512, text, "It is late.") for text in TEXTS]
@@ -141,7 +142,15 @@ def test_t5_has_the_settings_that_transformers_reads(tmp_path):
         ("tokenizer_config.json", {"do_lower_case": False}),
         ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}),
         ("tokenizer_config.json", {"added_tokens_decoder": {"200": {"content": "[NEW]"}}}),
+        ("tokenizer_config.json", {"added_tokens_decoder": {"16": {"content": "l"}}}),
+        ("tokenizer_config.json", {"additional_special_tokens": ["[NEW]"]}),
+        ("tokenizer_config.json", {"model_max_length": 10**30}),
+        ("special_tokens_map.json", {"mask_token": {"content": "<mask>"}}),
+        ("adapter_config.json", {"peft_type": "LORA"}),
+        ("config.json", {"pruned_heads": {"0": [1]}}),
         ("sentence_bert_config.json", {"do_lower_case": True}),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}),
+        ("1_Pooling/config.json", {"pooling_mode": "max", "pooling_mode_mean_tokens": True}),
         ("1_Pooling/config.json", {"pooling_mode": "max"}),
         ("1_Pooling/config.json", {"include_prompt": False}),
         ("config_sentence_transformers.json", {"similarity_fn_name": "euclidean"}),
@@ -156,6 +165,59 @@ def test_what_our_graphs_would_get_wrong_asks_for_the_extra(tmp_path, monkeypatc
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(RagError, match=r"needs the `export` extra. Run: .*install"):
         folders.exported("encoder", str(name), print)
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "tokenizer"),
+    [
+        ("bert", {"tokenizer_class": "BertJapaneseTokenizer"}, {"tokenizer_class": None}),
+        ("bert", {}, {"tokenizer_class": "XLMRobertaTokenizer"}),
+        ("bert", {}, {"model_input_names": ["input_ids", "attention_mask"]}),
+        ("xlm-roberta", {}, {"model_input_names": ["input_ids", "token_type_ids"]}),
+    ],
+)
+def test_a_pair_that_transformers_reads_otherwise_is_not_built(tmp_path, family, config, tokenizer):
+    classifier(tmp_path, family, num_labels=1)
+    name = tmp_path / "model"
+    assert Checkpoint(name).builds_as("reranker")
+    edit(name / "config.json", **config)
+    edit(name / "tokenizer_config.json", **tokenizer)
+    assert not Checkpoint(name).builds_as("reranker")
+
+
+def test_a_limit_under_its_old_name_holds(tmp_path):
+    classifier(tmp_path, num_labels=1)
+    (tmp_path / "model" / "tokenizer_config.json").write_text('{"max_len": 64}')
+    stated = hf.AutoTokenizer.from_pretrained(tmp_path / "model").model_max_length
+    assert Checkpoint(tmp_path / "model").max_tokens == stated == 64
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_t5_as_transformers_5_saves_it_answers_the_same(tmp_path, is_tied):
+    model, found = checkpoints.t5(tie_word_embeddings=is_tied), []
+    name = Path(checkpoints.saved(tmp_path / "t5", model, checkpoints.t5_tokenizer()))
+    for version in "45":
+        built = checkpoints.built("generator", tmp_path / version, name)
+        found.append(probes.outputs(built, probes.manifest_of(built, "seq2seq"), EXACT))
+        edit(name / "config.json", tie_word_embeddings=True, scale_decoder_outputs=is_tied)
+    np.testing.assert_array_equal(*found)
+
+
+def test_a_malformed_checkpoint_is_named(tmp_path, monkeypatch):
+    whole = encoder(tmp_path)
+    monkeypatch.setenv("RAG_OPENSEARCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setitem(sys.modules, "torch", None)
+    (whole / "model.safetensors").rename(whole / "shard.safetensors")
+    (whole / "model.safetensors.index.json").write_text('{"weight_map": {}}')
+    for file in whole.rglob("*.json"):
+        before = file.read_bytes()
+        for content in ("[1]", "null", "{"):
+            file.write_text(content)
+            with pytest.raises(RagError, match=r"is malformed|is no JSON"):
+                folders.exported("encoder", str(whole), print)
+        file.write_bytes(before)
+    with pytest.raises(RagError, match=r"has no config\.json"):
+        folders.exported("encoder", str(tmp_path / "vocab"), print)
 
 
 def test_every_pinned_model_is_built_without_torch_and_has_reference_values():

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rag_opensearch.errors import ModelError
-from rag_opensearch.models.build.graph import REAL, WHOLE, Weights
+from rag_opensearch.models.build.graph import REAL, WHOLE, Weights, values_of
 from rag_opensearch.models.build.layers import Layers
 from rag_opensearch.models.manifest import graph_path
 from rag_opensearch.models.onnx.decoder import HIDDEN
@@ -155,10 +155,18 @@ class T5(Seq2Seq):
 
     def _logits(self, states: str) -> str:
         states = self._normed("decoder.final_layer_norm", states)
+        is_tied = self._is_tied()
+        if self.config.get("scale_decoder_outputs", is_tied):
+            states = self.op("Mul", states, self.constant(self.width**-0.5))
+        return self.product(states, self.embeddings) if is_tied else self.linear("lm_head", states)
+
+    def _is_tied(self) -> bool:
+        """transformers 5 saves every T5 as tied, even one whose head has weights of its own."""
         if not self.config.get("tie_word_embeddings", not self.is_multilingual):
-            return self.linear("lm_head", states)
-        states = self.op("Mul", states, self.constant(self.width**-0.5))
-        return self.product(states, self.embeddings)
+            return False
+        return "lm_head.weight" not in self.weights or np.array_equal(
+            self.weights.values("lm_head.weight"), values_of(self.embeddings, self.weights.folder)
+        )
 
     def _relative(self, stack: str) -> NDArray[np.float32]:
         name = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"
