@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -58,6 +59,11 @@ class PartialFile(io.BufferedWriter):
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f} MB"
+
+
+def without_secrets(message: str) -> str:
+    """A mirror's or a proxy's URL may hold a password, and a redirect's a signature."""
+    return re.sub(r"(://[^\s?]*)\?\S*", r"\1", re.sub(r"://\S*@", "://", message))
 
 
 def in_background(task: Callable[[], T]) -> Future[T]:

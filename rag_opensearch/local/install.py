@@ -18,7 +18,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
-from rag_opensearch.downloads import DISK_FULL, PartialFile, in_background, megabytes
+from rag_opensearch.downloads import (
+    DISK_FULL,
+    PartialFile,
+    in_background,
+    megabytes,
+    without_secrets,
+)
 from rag_opensearch.errors import InputError, LocalNodeError
 from rag_opensearch.local.folders import exclusively, make_folder, make_read_only_to_others, staging
 from rag_opensearch.types import Notify
@@ -310,6 +316,4 @@ def _cause(output: str) -> str:
     """Return the first errors, as Maven, conda.py and OpenSearch's tools mark them."""
     marked = r"^(?:\[ERROR\]|ERROR:|Exception in thread \S+) (.+)"
     errors = re.findall(marked, output, re.MULTILINE)
-    # A mirror's or a proxy's URL may hold a password.
-    said = re.sub(r"://\S*@", "://", " ".join(" ".join(errors[:2]).split()))
-    return said[:600].rstrip(".:")
+    return without_secrets(" ".join(" ".join(errors[:2]).split()))[:600].rstrip(".:")

@@ -10,12 +10,13 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cache
+from logging import LogRecord, getLogger
 from pathlib import Path
 from typing import Final
 
 from filelock import FileLock
 
-from rag_opensearch.downloads import DISK_FULL, PartialFile, megabytes
+from rag_opensearch.downloads import DISK_FULL, PartialFile, megabytes, without_secrets
 from rag_opensearch.errors import ModelError
 from rag_opensearch.settings import cache_folder
 from rag_opensearch.types import Notify
@@ -71,6 +72,12 @@ def repository(name: str) -> Path:
     return Path(HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
 
 
+def is_offline() -> bool:
+    from huggingface_hub import constants
+
+    return constants.HF_HUB_OFFLINE
+
+
 def lock_of(name: str) -> Path:
     """Held while weights of `name` are downloaded."""
     return repository(name).parent / ".locks" / repository(name).name / "rag-opensearch.lock"
@@ -101,6 +108,13 @@ def _quieten() -> None:
     disable_progress_bars("huggingface_hub.http_get")
     # The library closes its connections at exit, and a download under way would complain of that.
     atexit.register(logging.set_verbosity_error)
+    for module in ("file_download", "utils._http"):  # They log the URL of each retry.
+        getLogger(f"huggingface_hub.{module}").addFilter(_hide_secrets)
+
+
+def _hide_secrets(record: LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), ()
+    return True
 
 
 def _fetch(name: str, notify: Notify, weights: bool) -> Path:
@@ -113,15 +127,21 @@ def _fetch(name: str, notify: Notify, weights: bool) -> Path:
         commit = Path(hf_hub_download(name, _CONFIG)).parent.name
         optional = _GENERATION + _ADDED + _POOLING + _PROMPTS
     snapshot = _Snapshot(name, commit, notify)
+    is_online = True
+
+    def has(file: str) -> bool:
+        return (is_online or (snapshot.folder / file).exists()) and snapshot.fetch(file)
+
     for file in (_CONFIG, *_TOKENIZER, *optional):
         try:
-            if not snapshot.fetch(file) and name in _PINNED:
+            if not has(file) and name in _PINNED:
                 raise ModelError(f"The Hub has no {file} of {name}@{commit}. Check HF_ENDPOINT.")
         except LocalEntryNotFoundError:
-            # Offline. The weights come last, so whoever fetched them found no more files.
+            # The weights come last, so whoever fetched them found no more files.
             if name in _PINNED or not any(snapshot.folder.glob("*model*.*")):
                 raise
-    if weights and not snapshot.fetch(_WEIGHTS) and snapshot.fetch(_SHARDS):
+            is_online = False
+    if weights and not has(_WEIGHTS) and has(_SHARDS):
         shards = json.loads((snapshot.folder / _SHARDS).read_bytes())["weight_map"].values()
         for shard in sorted(set(shards)):
             snapshot.fetch(Path(shard).name)
@@ -212,7 +232,8 @@ def _status(error: BaseException) -> int | None:
 def _failure(name: str, error: Exception) -> ModelError:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    cause = " ".join(str(error.__cause__ or error).split())[:200] or type(error).__name__
+    said = without_secrets(str(error.__cause__ or error))
+    cause = " ".join(said.split())[:250] or type(error).__name__
     if isinstance(error, OSError) and error.errno in DISK_FULL:
         problem = f"the disk of {HF_HUB_CACHE} is full. Free some space, or set HF_HOME"
     elif isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):

@@ -1,5 +1,6 @@
 """Runs one-off work in a child process, so that torch and its memory never enter this one."""
 
+import atexit
 import importlib
 import json
 import os
@@ -14,17 +15,29 @@ from rag_opensearch.errors import ModelError, RagError
 
 def run_in_child(function: str, action: str, **arguments: Any) -> Any:
     """Call `module:name` with JSON arguments. `action` completes "Could not ..."."""
-    child = subprocess.run(
+    with subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, function],
-        input=json.dumps(arguments).encode(),
-        capture_output=True,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-    )
+    ) as child:
+
+        def end() -> None:
+            child.kill()
+            child.wait()
+
+        atexit.register(end)  # The exit does not wait for a thread in the background.
+        try:
+            out, errors = child.communicate(json.dumps(arguments).encode())
+        finally:
+            end()
+            atexit.unregister(end)
     if child.returncode != 0:
-        said = child.stderr.decode(errors="replace").strip().splitlines()
+        said = errors.decode(errors="replace").strip().splitlines()
         cause = "it was killed; is memory short?" if child.returncode < 0 else "".join(said[-1:])
         raise ModelError(f"Could not {action}: {cause}")
-    reply = json.loads(child.stdout.splitlines()[-1])
+    reply = json.loads(out.splitlines()[-1])
     if "error" in reply:
         raise ModelError(f"Could not {action}: {reply['error']}")
     return reply["result"]

@@ -13,17 +13,19 @@ from typing import Final, Literal
 import psutil
 from filelock import FileLock, Timeout
 
-from rag_opensearch.errors import LocalNodeError, MissingExtraError
+from rag_opensearch.errors import LocalNodeError, MissingExtraError, ModelError
 from rag_opensearch.extras import require_extra
 from rag_opensearch.local.folders import default_folders
 from rag_opensearch.local.install import DOWNLOADS, RELEASES
 from rag_opensearch.models import hub
+from rag_opensearch.models.build.checkpoint import Checkpoint
 from rag_opensearch.models.folders import cache_path
 from rag_opensearch.models.manifest import MANIFEST, Role
 from rag_opensearch.settings import cache_folder
 
 Kind = Literal["indices", "programs", "checkpoint", "model", "leftover"]
 _UNFINISHED: Final = "unfinished-"
+_OFFLINE: Final = "HF_HUB_OFFLINE is set, so it could not be fetched again"
 
 
 @dataclass(frozen=True)
@@ -114,22 +116,27 @@ def _model(folder: Path) -> Entry:
         fields = json.loads((folder / MANIFEST).read_bytes())
         role, names = fields["role"], [*filter(None, [fields["name"], fields.get("query_encoder")])]
         return Entry("model", names[0], folder, _why_kept(folder, role, names))
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, ModelError):
         return Entry("model", folder.name, folder, "it is not known how it was made")
 
 
 def _why_kept(folder: Path, role: Role, names: list[str]) -> str | None:
     if cache_path(role, names) != folder:
         return "what it was made from is gone or has changed"
+    is_local = all(Path(name).is_absolute() for name in names)
+    if hub.is_offline() and not is_local:
+        return _OFFLINE
     if len(names) == 1 and names[0] in hub.REVISIONS:
         return None
-    if role == "encoder" and not all(Path(name).is_absolute() for name in names):
+    if role == "encoder" and not is_local:
         return "an index may need it, and the Hub's copy may change"
-    if not any(folder.glob("*.weights")):
-        try:
-            require_extra("export", "")
-        except MissingExtraError:
-            return "making it again needs the `export` extra"
+    try:
+        require_extra("export", "")
+    except MissingExtraError:
+        sources = [Path(names[0])] if is_local else hub.repository(names[0]).glob("snapshots/*")
+        builds = (each.builds_as(role) and each.weight_files for each in map(Checkpoint, sources))
+        if len(names) > 1 or not any(builds):
+            return "making it again may need the `export` extra"
     return None
 
 
@@ -138,7 +145,7 @@ def _checkpoints(models: set[str]) -> Iterator[_Found]:
     for name in sorted({*owned, *hub.REVISIONS, *models}):
         if (repository := hub.repository(name)).is_dir():
             own = owned.get(name)
-            kept = None if own else "other programs may use it"
+            kept = _OFFLINE if hub.is_offline() else None if own else "other programs may use it"
             yield _Found(Entry("checkpoint", name, repository, kept), hub.lock_of(name), own)
 
 

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 from filelock import FileLock
 
@@ -176,6 +177,47 @@ def test_a_damaged_file_is_never_used(machine):
     assert config.read_bytes() == (snapshot(RERANKER) / "config.json").read_bytes()
 
 
+@pytest.mark.parametrize("weights", ["model.safetensors", "a.safetensors", "pytorch_model.bin"])
+def test_a_checkpoint_that_transformers_fetched_serves_offline(machine, monkeypatch, weights):
+    repository = machine.folder / "hub" / "models--some--model"
+    files = {"config.json": "{}", weights: ""}
+    if weights == "a.safetensors":
+        files["model.safetensors.index.json"] = json.dumps({"weight_map": {"w": weights}})
+    (folder := repository / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    for file, content in files.items():
+        (folder / file).write_text(content)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(folder.name)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    fetch = [sys.executable, "-c", CALL.format("hub.checkpoint('some/model', print)")]
+    assert machine.run(fetch) == f"{folder}\n"
+
+
+def test_a_mirrors_password_is_never_shown(machine, monkeypatch):
+    machine.hub.url = machine.hub.url.replace("://", "://ann:sesame@")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    said = machine.run(FETCH, 1)
+    assert "Could not download" in said
+    assert "sesame" not in said
+
+
+def test_a_build_ends_with_the_program_that_began_it():
+    program = """
+import psutil, time
+from rag_opensearch.downloads import in_background
+from rag_opensearch.models.worker import run_in_child
+in_background(lambda: run_in_child("subprocess:call", "wait", args=["sleep", "20"]))
+while len(started := psutil.Process().children(recursive=True)) < 2:
+    time.sleep(0.02)
+print(*(each.pid for each in started))
+"""
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    build, its_work = map(int, said.stdout.split())
+    goes_on = psutil.pid_exists(build) and psutil.Process(build).status() != psutil.STATUS_ZOMBIE
+    os.kill(its_work, signal.SIGKILL)
+    assert (goes_on, said.stderr) == (False, b"")
+
+
 def test_weights_in_the_hubs_shared_store_are_used_as_they_are(machine):
     machine.run(FETCH)
     blob = next(machine.folder.glob("hub/*/snapshots/*/model.safetensors")).resolve()
@@ -228,11 +270,13 @@ def test_a_build_survives_a_full_disk_and_clearing_it_frees_what_was_said(machin
 def exported(role, name):
     folder = folders.cache_path(role, [str(name)])
     folder.mkdir(parents=True)
+    (folder / "graph.int8.weights").touch()
     (folder / "rag-model.json").write_text(json.dumps({"role": role, "name": str(name)}))
     return folder
 
 
-def test_clearing_keeps_what_cannot_be_made_again(cache, monkeypatch):
+def test_clearing_keeps_what_cannot_be_made_again(request, monkeypatch):
+    snapshot_of_reranker, cache = snapshot(RERANKER), request.getfixturevalue("cache")
     (source := cache / "my-checkpoint").mkdir()
     (source / "config.json").write_text("{}")
     (cache / "local" / "node" / "data").mkdir(parents=True)
@@ -243,6 +287,7 @@ def test_clearing_keeps_what_cannot_be_made_again(cache, monkeypatch):
     needs_torch = exported("generator", "some/chat-model")
     gone = [exported("encoder", FAST.encoder), cache / "models" / "a.partial-killed"]
     gone[-1].mkdir()
+    gone.append(exported("reranker", snapshot_of_reranker))
 
     with monkeypatch.context() as plain:
         plain.setitem(sys.modules, "torch", None)
@@ -253,6 +298,16 @@ def test_clearing_keeps_what_cannot_be_made_again(cache, monkeypatch):
     survey(clear=True)
     assert all(path.exists() for path in kept)
     assert not needs_torch.exists()
+
+
+def test_clearing_offline_keeps_what_came_from_the_hub(machine, request, monkeypatch):
+    machine.run(FETCH)
+    cache = request.getfixturevalue("cache")
+    model = exported("encoder", FAST.encoder)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert survey(clear=True).frees == 0
+    assert model.exists()
+    assert any(cache.glob("hub/*/snapshots/*/model.safetensors"))
 
 
 def test_clearing_keeps_what_is_running_or_being_written(cache):
