@@ -71,6 +71,8 @@ class Attempt:
         if ahead := self._ahead:
             self._ahead = None
             return ahead
+        if self.declined:
+            return None
         while self._misses < _MAX_MISSES and (said := (yield from self.sentences.next())):
             if found := _VERDICT.match(said.text):
                 self.verdict, rest = f"{found[1].title()}.", said.text[found.end() :]

@@ -94,6 +94,7 @@ def test_the_source_speaks_where_nothing_or_too_little_is_left(rag, write):
         "I'm sorry, but the provided texts do not contain that.",
         "There is no information about how it works.",
         f"The policy doesn't mention that. In general:\n- {LASTS}",
+        f"The policy doesn't mention that. {TEXTS['leave']}",
     ],
 )
 def test_a_model_that_finds_no_answer_is_followed(rag, write, reply):
