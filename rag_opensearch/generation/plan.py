@@ -37,8 +37,9 @@ from rag_opensearch.types import UNKNOWN_TEXT, Answer, Baseline, Mode, Retrieved
 _When = Literal["never", "if unsure", "always"]
 _WRITTEN_TOKENS: Final = 320
 _WRITTEN_GROUP: Final = 3
-# A phrase that is less sure is shown in its sentence, so that the asker can judge it.
-_SURE_PHRASE: Final = 0.5
+# A phrase that is less sure is shown in its sentence, so that the asker can judge it. On nq train,
+# 83% or more are right in each tenth from here up, and 73% in the one below.
+_SURE_PHRASE: Final = 0.6
 
 
 @dataclass(frozen=True)
