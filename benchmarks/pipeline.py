@@ -36,7 +36,7 @@ def main(run: Run) -> None:
     questions, rag = run.questions(run.options.questions), run.indexed()
     models = PROFILES["default"]
     print(f"nq dev, {len(questions)} questions")
-    # Declining skips the generator, which would flatter our time.
+    # Declining can skip the generator, and Haystack never declines.
     always = Decoding(abstain=False, length="short")
     settings = {
         "url": run.url,
@@ -54,7 +54,10 @@ def main(run: Run) -> None:
     with json_worker(command) as peer:
         methods = {
             "Haystack": peer,
-            "ask": lambda question: rag.ask(question, ASKER, k=K, decoding=always).text,
+            "ask": lambda question: rag.ask(question, ASKER, k=K).text,
+            "ask, never declining": lambda question: (
+                rag.ask(question, ASKER, k=K, decoding=always).text
+            ),
         }
         asked = [question.text for question in questions]
-        run.compare(methods, asked, questions, [("Haystack", "ask")])
+        run.compare(methods, asked, questions, [("Haystack", ours) for ours in [*methods][1:]])
