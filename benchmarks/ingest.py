@@ -57,7 +57,9 @@ def main(run: Run) -> None:
 
     total = options.documents * options.rounds
     print(f"{options.rounds} rounds of {options.documents} Wikipedia passages")
-    print(f"The peer runs in fp32; ours in {Runtime().precision_of(default_encoder().manifest)}")
+    encoder = default_encoder()
+    precision = Runtime().precision_of(encoder.folder, encoder.manifest)
+    print(f"The peer runs in fp32, and ours in {precision}")
     table(
         ["Method", "Documents a second"],
         [[name, f"{total / sum(times):.1f}"] for name, times in seconds.items()],

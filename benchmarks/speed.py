@@ -102,6 +102,7 @@ def main(run: Run) -> None:
         for question in questions
     ]
     generator = Seq2SeqModel(exported("generator", MODELS.generator, log), Runtime())
-    print(f"nq dev, {len(cases)} questions, in {Runtime().precision_of(generator.manifest)}")
+    precision = Runtime().precision_of(generator.folder, generator.manifest)
+    print(f"nq dev, {len(cases)} questions, in {precision}")
     methods = ours(default, Rag(precision="fp32"), Rag(precision="int8"))
     run.compare(methods | generation_peers(generator), cases, questions, RATIOS)
