@@ -118,7 +118,8 @@ class Deberta(Bert):
         table = weights.values(f"{name}.rel_embeddings.weight")[: 2 * span]
         table = (table - table.mean(1)[:, None]) / np.sqrt(table.var(1)[:, None] + self.epsilon)
         scale, shift = (weights.values(f"{name}.LayerNorm.{each}") for each in ("weight", "bias"))
-        self._distances = table * scale + shift
+        # In fp32 the products would vary with the number of threads, and so would int8's rounding.
+        self._distances = (table * scale + shift).astype(np.float64)
 
         longest, middle = config["max_position_embeddings"], span // 2
         distance = np.arange(longest - 1, -longest, -1)
@@ -148,7 +149,7 @@ class Deberta(Bert):
 
         def distances(projection: str) -> str:
             matrix, bias = (self.weights.values(f"{projection}.{e}") for e in ("weight", "bias"))
-            rows = (self._distances @ matrix.T + bias) * self.scale
+            rows = ((self._distances @ matrix.T + bias) * self.scale).astype(np.float32)
             table = self.weights.add(rows.reshape(-1, self.heads, self.size).swapaxes(0, 1))
             return self.op("Slice", self.tensor(table), *self._occurring)
 
