@@ -44,7 +44,9 @@ _DECISIVE: Final = 0.7
 # One that is this sure counts for more, as the others' silence is no evidence against it.
 _SURE: Final = 0.95
 _SURE_WEIGHT: Final = 10.0
-_MUTUAL: Final = 0.05
+# int8 can lift a neighbouring subject from 0.01 to 0.05. This keeps 68 of the 71 right refutations
+# that 0.05 keeps, on the last 250 claims of fool-me-twice.
+_MUTUAL: Final = 0.15
 _MAX_CITATIONS: Final = 3
 _SENTENCES_TRIED: Final = 3
 

@@ -74,7 +74,7 @@ def quoted(checker, said, text, question="", before=""):
         ("You can take a sabbatical after 10 years of service.", SABBATICAL, [SABBATICAL]),
         ("Senior engineers receive a signing bonus of 9,000 euros.", BONUS, [BONUS]),
         ("Sign in to Concur.", STEPS, [LOG_IN]),
-        ("The hotel limit in Paris is 180.", LIMITS, [PARIS]),
+        ("A hotel in Paris is 180.", LIMITS, [PARIS]),
         ("Export is not available in Basic.", PLANS, ["| Export | No | Yes |"]),
         ("The payment is by bank transfer.", FORM, [FORM]),
         ("Sick leave is capped at 10 days a year.", f'"{PARENTAL} {SICK} {PAID}"', [SICK]),
