@@ -14,7 +14,8 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from benchmarks.support.harness import revision
+from benchmarks.support.harness import ROOT, revision
+from rag_opensearch.settings import cache_folder
 
 API_KEY, PLUGIN_SECRET, JWT_SECRET = (secrets.token_hex(32) for _ in range(3))
 ISSUER = AUDIENCE = "benchmark"
@@ -88,7 +89,10 @@ def json_worker(command: Sequence[Any], **variables: str) -> Iterator[Callable[.
 
 def checkout_worker(checkout: Path, url: str) -> AbstractContextManager[Callable[..., Any]]:
     """Calls the methods of `checkout_worker.py`, in a process that imports this checkout."""
-    return json_worker([sys.executable, WORKER], PYTHONPATH=str(checkout.resolve()), CLUSTER=url)
+    variables = {"PYTHONPATH": str(checkout.resolve()), "CLUSTER": url}
+    if not checkout.samefile(ROOT):  # The release must run its own exports, and cannot read ours.
+        variables["RAG_OPENSEARCH_CACHE"] = str(cache_folder() / "benchmarks" / "released")
+    return json_worker([sys.executable, WORKER], **variables)
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
