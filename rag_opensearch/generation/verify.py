@@ -21,7 +21,7 @@ from rag_opensearch.generation.records import as_named, with_plain_flags
 from rag_opensearch.generation.rows import named_part
 from rag_opensearch.models.batching import Steps
 from rag_opensearch.models.prompts import CANNOT_CHECK
-from rag_opensearch.models.protocols import Checker, Reranker
+from rag_opensearch.models.protocols import Checker, Reader, Reranker, TokenModel
 from rag_opensearch.retrieval.checkboxes import as_chosen
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
 from rag_opensearch.text import keywords
@@ -47,6 +47,8 @@ _SURE_WEIGHT: Final = 10.0
 # int8 can lift a neighbouring subject from 0.01 to 0.05. This keeps 68 of the 71 right refutations
 # that 0.05 keeps, on the last 250 claims of fool-me-twice.
 _MUTUAL: Final = 0.15
+# A generator that checks is less sure the other way round.
+_MUTUAL_FOR_A_GENERATOR: Final = 0.05
 _MAX_CITATIONS: Final = 3
 _SENTENCES_TRIED: Final = 3
 
@@ -175,7 +177,8 @@ def _contradicts(checker: Checker, claim: str, quote: Hit) -> Steps[bool]:
         (labels,) = yield from checked(checker, statement, [("", claim)])
     except InputError:  # The quote is too long to be a statement.
         return True
-    return bool(labels[REFUTES] >= _MUTUAL)
+    least = _MUTUAL_FOR_A_GENERATOR if isinstance(checker, Reader | TokenModel) else _MUTUAL
+    return bool(labels[REFUTES] >= least)
 
 
 def _named(probabilities: marginals.Array) -> Probabilities:
