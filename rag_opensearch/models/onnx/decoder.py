@@ -33,7 +33,7 @@ BLOCK_PASSAGES: Final = 8
 _PASS_QUERIES: Final = 64
 _SLOTS_PER_PASSAGE: Final = 16
 _MIN_SLOT_LIMIT: Final = 512
-# Reading the weights takes as long as computing a dozen rows. Tuned on nq train.
+# Reading the weights takes as long as computing a dozen rows.
 _GUESSED_TOKENS: Final = 6
 _GUESSED_ROWS: Final = 24
 _MATCHED_TOKENS: Final = 3
