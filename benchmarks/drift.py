@@ -6,6 +6,7 @@ from benchmarks.support.harness import DATA, SHORT, Run, table
 from rag_opensearch import Rag
 from rag_opensearch.models.batching import call
 from rag_opensearch.models.batching import run as run_steps
+from rag_opensearch.models.build.probes import distances
 from rag_opensearch.models.onnx.runtime import MAX_DRIFT
 
 ARGUMENTS = {
@@ -28,17 +29,10 @@ def outputs(rag, question, documents):
     return {
         "encoder": np.array(vectors, float),
         "reranker": models.reranker().score(question.text, passages),
-        "generator": np.exp(generator.predict(queries)),
-        "checker": models.checker().check(f"{question.text}? {gold}.", passages),
+        "generator": np.array(generator.predict(queries)),
+        "checker": np.log(models.checker().check(f"{question.text}? {gold}.", passages)),
         "answer": rag.answer(rag.rank(question.text, [documents]), decoding=SHORT).text,
     }
-
-
-def distances(role, exact, moved):
-    """One for each text, pair or token, in the units of `MAX_DRIFT`."""
-    if role == "encoder":
-        return ((moved - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))
-    return np.abs(moved - exact) if role == "reranker" else np.abs(moved - exact).sum(axis=1) / 2
 
 
 def main(run: Run) -> None:
@@ -50,7 +44,7 @@ def main(run: Run) -> None:
     def measure(number):
         shown = [documents[each.gold[0]] for each in questions[number : number + 2]]
         first, second = (outputs(rag, questions[number], shown) for rag in (exact, moved))
-        apart = {role: distances(role, first[role], second[role]) for role in MAX_DRIFT}
+        apart = {role: distances(role, second[role], first[role]) for role in MAX_DRIFT}
         return apart | {"same": first["answer"] == second["answer"]}
 
     rows = run.each("drift", measure, range(options.questions))

@@ -16,6 +16,7 @@ from rag_opensearch import RagError
 from rag_opensearch.models import folders, hub
 from rag_opensearch.models.build import models, probes
 from rag_opensearch.models.build.checkpoint import Checkpoint
+from rag_opensearch.models.export.checkpoints import without_jit
 from rag_opensearch.models.export.encoders import export_encoder
 from rag_opensearch.models.export.generator import export_generator
 from rag_opensearch.models.manifest import read_manifest
@@ -48,7 +49,7 @@ FAMILIES = {
 def classifier(folder, family="bert", dtype=torch.float32, shard="5GB", **options):
     torch.manual_seed(0)
     config = hf.AutoConfig.for_model(family, **checkpoints.BERT_SIZES | FAMILIES[family] | options)
-    with checkpoints.without_jit():
+    with without_jit():
         model = hf.AutoModelForSequenceClassification.from_config(config).eval()
     for each in model.parameters():  # Biases start as zeros, which would hide a missing one.
         each.data += 0.05 * torch.randn_like(each)

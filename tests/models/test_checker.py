@@ -10,7 +10,7 @@ import transformers as hf
 from rag_opensearch import Hit, Rag
 from rag_opensearch.errors import InputError, ModelError
 from rag_opensearch.models import folders, registry
-from rag_opensearch.models.export.checkpoints import load_weights
+from rag_opensearch.models.export.checkpoints import load_weights, without_jit
 from rag_opensearch.models.export.classifiers import export_checker
 from rag_opensearch.models.folders import Bundle, write_bundle
 from rag_opensearch.models.onnx.encoders import OnnxChecker
@@ -50,7 +50,7 @@ def tiny(folder, labels=LABELS, **attention):
         vocab_size=110, num_hidden_layers=1, initializer_range=0.3, id2label=labels, **sizes
     )
     config.update(attention)
-    with checkpoints.without_jit():
+    with without_jit():
         model = hf.DebertaV2ForSequenceClassification(config)
     return checkpoints.saved(folder / "torch", model, checkpoints.letter_tokenizer(folder / "v"))
 

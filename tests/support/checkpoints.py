@@ -3,7 +3,6 @@
 import json
 import string
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 import transformers as hf
@@ -23,11 +22,6 @@ BERT_SIZES = {
     "intermediate_size": 48,
     "initializer_range": 0.2,
 }
-
-
-def without_jit():
-    """transformers decorates DeBERTa's helpers with `torch.jit.script`, which torch has dropped."""
-    return patch("torch.jit.script", lambda function: function, create=True)
 
 
 def byte_tokenizer(folder):

@@ -63,11 +63,15 @@ class Bert(Layers):
         return states
 
     def _placed(self, name: str, states: str) -> str:
-        types = self.input("token_type_ids", WHOLE, "batch", "tokens")
-        for table, ids in ("token_type", types), ("position", self.positions):
+        for table, ids in self._added_ids().items():
             added = self.embedded(self.weights[f"{name}.{table}_embeddings.weight"], ids)
             states = self.op("Add", states, added)
         return states
+
+    def _added_ids(self) -> dict[str, str]:
+        """By the table whose rows are added to the words' embeddings."""
+        types = self.input("token_type_ids", WHOLE, "batch", "tokens")
+        return {"token_type": types, "position": self.positions}
 
     def _by_query(self) -> str:
         """What all layers' attention biases are made from, as [batch, any, queries, keys]."""
@@ -92,13 +96,10 @@ class Bert(Layers):
 class XlmRoberta(Bert):
     prefix, pooler, head = "roberta.", "classifier.dense", "classifier.out_proj"
 
-    def _placed(self, name: str, states: str) -> str:
+    def _added_ids(self) -> dict[str, str]:
         first = self.constant(self.config.get("pad_token_id", 1) + 1)
         places = self.op("Add", self.positions, first)
-        for table, ids in ("token_type", self.constant([0])), ("position", places):
-            added = self.embedded(self.weights[f"{name}.{table}_embeddings.weight"], ids)
-            states = self.op("Add", states, added)
-        return states
+        return {"token_type": self.constant([0]), "position": places}
 
 
 class Deberta(Bert):
@@ -135,8 +136,8 @@ class Deberta(Bert):
         self._occurring = lowest, self.op("Add", self.constant(span), reach), self.constant([1])
         self._rows = self.op("Sub", self.op("Gather", rows, places), lowest)
 
-    def _placed(self, name: str, states: str) -> str:
-        return states
+    def _added_ids(self) -> dict[str, str]:
+        return {}
 
     def _by_query(self) -> str:
         batch = self.op("Shape", self.ids, end=1)

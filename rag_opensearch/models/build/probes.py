@@ -20,6 +20,7 @@ from rag_opensearch.models.manifest import (
     EncoderManifest,
     Manifest,
     RerankerManifest,
+    Role,
     Seq2SeqManifest,
     graph_path,
 )
@@ -127,8 +128,7 @@ def finish(folder: Path, manifest: Manifest, reference: Outputs | None = None) -
         # A trained query encoder's partner keeps its own, and so its vectors.
         if not graph_path(folder, graph, "int8").exists():
             int8.write_int8(folder, graph, recording.ranges(graph))
-    replace(manifest, int8_drift=0.0).write(folder)
-    rounded = outputs(folder, manifest, Runtime("int8"))
+    rounded = outputs(folder, manifest, Unchecked("int8"))
     replace(manifest, int8_drift=drift(manifest, rounded, exact)).write(folder)
 
 
@@ -154,12 +154,17 @@ def outputs(folder: Path, manifest: Manifest, runtime: Runtime) -> Outputs:
 
 
 def drift(manifest: Manifest, found: Outputs, exact: Outputs) -> float:
-    """In the units of `runtime.MAX_DRIFT`."""
-    if isinstance(manifest, EncoderManifest):
-        return float((((found - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))).max())
-    if isinstance(manifest, RerankerManifest):
-        return float(np.abs(found - exact).max())
-    return float(total_variation(found, exact).mean())
+    """What `runtime.MAX_DRIFT` limits."""
+    apart = distances(manifest.role, found, exact)
+    return float(apart.max() if manifest.role in ("encoder", "reranker") else apart.mean())
+
+
+def distances(role: Role, found: Outputs, exact: Outputs) -> Outputs:
+    """One for each vector, logit or row of log-probabilities."""
+    if role == "encoder":
+        moved: Outputs = ((found - exact) ** 2).sum(axis=1) / (2 * (exact**2).sum(axis=1))
+        return moved
+    return np.abs(found - exact) if role == "reranker" else total_variation(found, exact)
 
 
 def manifest_of(folder: Path, kind: str) -> Manifest:

@@ -10,6 +10,7 @@ from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto
 
 from rag_opensearch.errors import ModelError
 from rag_opensearch.models.build.graph import REAL, WHOLE, Weights, values_of
@@ -97,9 +98,11 @@ class Seq2Seq(Layers, ABC):
             raise ModelError(f"its activation is {activation}. Choose a model with gelu or relu.")
         return self.op(_ACTIVATIONS[activation], rows)
 
-    def _any_of(self, *names: str) -> str:
+    def _shared_embeddings(self, prefix: str = "") -> TensorProto:
         """Of weights that are tied, a checkpoint keeps one."""
-        return next((name for name in names if name in self.weights), names[0])
+        tables = "shared", "encoder.embed_tokens", "decoder.embed_tokens"
+        names = [f"{prefix}{table}.weight" for table in tables]
+        return self.weights[next((name for name in names if name in self.weights), names[0])]
 
 
 class T5(Seq2Seq):
@@ -112,8 +115,7 @@ class T5(Seq2Seq):
         # Beyond this distance every position falls into the last bucket.
         self.reach: int = config.get("relative_attention_max_distance", 128)
         self.is_multilingual = config["model_type"] == "mt5"
-        stacks = (f"{stack}.embed_tokens.weight" for stack in ("encoder", "decoder"))
-        self.embeddings = weights[self._any_of("shared.weight", *stacks)]
+        self.embeddings = self._shared_embeddings()
 
     def _encode(self, ids: str, positions: str, padding: str) -> str:
         offsets = np.arange(-self.reach, self.reach + 1)
@@ -211,8 +213,7 @@ class Bart(Seq2Seq):
         self.heads, self.width = config["decoder_attention_heads"], config["d_model"]
         self.layers, self.size = config["decoder_layers"], self.width // self.heads
         self.scale = self.size**-0.5
-        stacks = (f"model.{stack}.embed_tokens.weight" for stack in ("encoder", "decoder"))
-        self.embeddings = weights[self._any_of("model.shared.weight", *stacks)]
+        self.embeddings = self._shared_embeddings("model.")
 
     def _encode(self, ids: str, positions: str, padding: str) -> str:
         heads, bias = (

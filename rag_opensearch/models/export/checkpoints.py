@@ -1,5 +1,6 @@
 """Loads a checkpoint in transformers, at its pinned revision if it has one."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -26,10 +27,14 @@ def load_config(name: str) -> Any:
         ) from None
 
 
+def without_jit() -> AbstractContextManager[Any]:
+    """transformers decorates DeBERTa's helpers with `torch.jit.script`, which torch has dropped."""
+    return patch("torch.jit.script", lambda function: function, create=True)
+
+
 def load_weights(model_class: Any, name: str, dtype: torch.dtype | str = torch.float32) -> Any:
     """Missing weights are refused, as transformers would fill them at random."""
-    # transformers decorates DeBERTa's helpers with `torch.jit.script`, which torch has dropped.
-    with patch("torch.jit.script", lambda function: function, create=True):
+    with without_jit():
         model, report = model_class.from_pretrained(
             name, dtype=dtype, output_loading_info=True, **source_of(name)
         )
