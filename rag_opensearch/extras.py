@@ -14,12 +14,16 @@ from rag_opensearch.errors import MissingExtraError
 
 _NAME: Final = "rag-opensearch"
 _EXPORT: Final = ("optimum", "sentence_transformers", "torch", "transformers")
-_MODULES: Final = {"export": _EXPORT, "train": (*_EXPORT, "peft")}
+_MODULES: Final = {"export": _EXPORT, "ocr": ("rapidocr",), "train": (*_EXPORT, "peft")}
+
+
+def has_extra(extra: str) -> bool:
+    return all(find_spec(module) for module in _MODULES[extra])
 
 
 def require_extra(extra: str, purpose: str) -> None:
     """Refuse `purpose`, such as "Training", if the extra is not installed. Imports none of it."""
-    if not all(find_spec(module) for module in _MODULES[extra]):
+    if not has_extra(extra):
         raise MissingExtraError(
             f"{purpose} needs the `{extra}` extra. Run: {install_command(extra)}"
         )

@@ -56,7 +56,11 @@ def place_names(passage: Hit | Citation) -> list[str]:
     numbered = {"page": at.page, "slide": at.slide, "sheet": at.sheet, "row": at.row}
     named = [f"{name} {value}" for name, value in numbered.items() if value is not None]
     heading = (at.heading or "").removeprefix(passage.title + HEADING_SEPARATOR)
-    return [each for each in [*named, heading] if each and each != passage.title]
+    attachment = at.attachment and f"attachment {at.attachment}"
+    places = passage.places if isinstance(passage, Hit) else [passage]
+    recognised = "text recognised by OCR" * any(each.recognised for each in places)
+    parts = [attachment, *named, heading, recognised]
+    return [each for each in parts if each and each != passage.title]
 
 
 def is_outdated(other: Alternative, answer: Answer) -> bool:

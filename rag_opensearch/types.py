@@ -45,6 +45,10 @@ class Place:
     """A table's caption, and its column names where its rows do not repeat them."""
     field: str | None = None
     """The source's field, where its security rules may hide one field and show another."""
+    attachment: str | None = None
+    """The name of a mail's attachment, after those of the attached mails that hold it."""
+    recognised: bool = False
+    """The text was read from a picture by OCR, and may be misread."""
 
     @property
     def column_names(self) -> str:
@@ -54,11 +58,11 @@ class Place:
     @property
     def section(self) -> tuple[object, ...]:
         """No passage holds two of these. It may cross a page or a row."""
-        return self.slide, self.sheet, self.heading, self.field
+        return self.slide, self.sheet, self.heading, self.field, self.attachment
 
     @property
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: v for name, v in asdict(self).items() if v is not None and v is not False}
 
 
 def stored_places(source: Mapping[str, Any]) -> tuple[Place, ...]:
@@ -78,7 +82,7 @@ def place_at(places: Sequence[Place], offset: int) -> Place:
 def context_of(title: str, place: Place) -> str:
     """What the models read before a passage."""
     headings = (place.heading or "").split(HEADING_SEPARATOR)
-    parts = dict.fromkeys([title, place.sheet, *headings, place.columns])
+    parts = dict.fromkeys([title, place.attachment, place.sheet, *headings, place.columns])
     return HEADING_SEPARATOR.join(filter(None, parts))
 
 
@@ -289,6 +293,9 @@ class Hit:
             self.doc_id, self.revision, self.title, self.text, self.start, self.end, posterior
         )
         quote = replace(quote, url=self.url, updated=self.updated, index=self.index)
+        # A quote that runs on to a scanned page is partly recognised too.
+        recognised = any(place.recognised for place in self.places)
+        quote = replace(quote, attachment=at.attachment, recognised=recognised)
         return replace(
             quote, page=at.page, slide=at.slide, sheet=at.sheet, row=at.row, heading=at.heading
         )
@@ -363,6 +370,10 @@ class Citation:
     url: str | None = None
     updated: str | None = None
     index: str | None = None
+    attachment: str | None = None
+    """The mail's attachment that has the quote. The page and the rest are then that file's."""
+    recognised: bool = False
+    """The quote was read from a picture by OCR, and may be misread."""
 
     @property
     def document(self) -> DocumentKey:

@@ -77,8 +77,8 @@ class Outline:
                 end = start
         self.origins += reversed(found)
 
-    def page(self, number: int | None) -> None:
-        self._move(page=number)
+    def page(self, number: int | None, recognised: bool = False) -> None:
+        self._move(page=number, recognised=recognised)
 
     def slide(self, number: int) -> None:
         self._begin(slide=number)
@@ -155,8 +155,17 @@ def check_length(characters: int) -> None:
 
 def hidden_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
     """A notice such as "Left out as hidden: 2 rows, 1 cell.", or none if every count is 0."""
+    return _counted(f"Left out as hidden{where}", counts)
+
+
+def unread_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
+    """A notice of what is shown but cannot be read, such as "Not read: 2 embedded files."."""
+    return _counted(f"Not read{where}", counts)
+
+
+def _counted(opening: str, counts: Mapping[str, int]) -> list[str]:
     said = ", ".join(f"{n:,} {thing}{'s' * (n > 1)}" for thing, n in counts.items() if n)
-    return [f"Left out as hidden{where}: {said}."] if said else []
+    return [f"{opening}: {said}."] if said else []
 
 
 def tidy(text: str) -> str:

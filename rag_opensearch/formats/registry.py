@@ -1,9 +1,11 @@
 """Which parser takes which file."""
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Final
 
+from rag_opensearch.extras import has_extra
 from rag_opensearch.formats.options import Options, ends_with
 from rag_opensearch.formats.parsed import Parsed
 
@@ -19,8 +21,10 @@ PARSERS: Final = {
     "json": (".json",),
     "text": (".txt",),
 }
-VERSION: Final = 5
-"""Raise it when a parser's text changes, so that files are read again. A new format need not."""
+VERSION: Final = 6
+"""Raise it when the text of every format may change, so that all files are read again."""
+VERSIONS: Final[dict[str, int]] = {}
+"""Raise a parser's number here when only its own text changes."""
 
 JSON_LINES: Final = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
 """These have no parser: `jsonl` streams them in the main process."""
@@ -32,6 +36,22 @@ TABULAR: Final = (*PARSERS["sheets.workbook"], *PARSERS["sheets.delimited"], *JS
 
 def parse(path: Path, options: Options) -> Parsed:
     """Parse a file in this process. A parser's library is loaded only when a file needs it."""
-    name = next(name for name, endings in PARSERS.items() if ends_with(path, endings))
-    parsed: Parsed = import_module(f"{__package__}.{name}").parse(path, options)
+    parsed: Parsed = import_module(f"{__package__}.{parser_of(path)}").parse(path, options)
     return parsed
+
+
+def parser_of(path: Path) -> str | None:
+    return next((name for name, endings in PARSERS.items() if ends_with(path, endings)), None)
+
+
+def version_of(path: Path) -> tuple[object, ...]:
+    """All that decides a file's text, besides the file and the options."""
+    name = parser_of(path) or ""
+    # A mail's attachments may be of any format.
+    own = sorted(VERSIONS.items()) if name == "mail" else VERSIONS.get(name)
+    return VERSION, own, name in ("pdf", "image", "mail") and _has_ocr()
+
+
+@cache
+def _has_ocr() -> bool:
+    return has_extra("ocr")

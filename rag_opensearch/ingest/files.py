@@ -185,7 +185,7 @@ class Files:
             return None
         columns = self._options.columns if ends_with(file, registry.TABULAR) else None
         facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        reading = registry.VERSION, self._options.encoding, columns, self._link(file)
+        reading = registry.version_of(file), self._options.encoding, columns, self._link(file)
         return hashlib.sha256(repr((facts, reading)).encode()).hexdigest()[:20]
 
     def read(self, files: Sequence[Path], row_ids: RowIds) -> Iterator[Item]:

@@ -71,6 +71,9 @@ def _places(document: Document) -> tuple[Place, ...]:
         for name, value in place.stored.items():
             if name in ("page", "slide", "row"):
                 check_count(value, f"A place's {name}", _MAX_NUMBER)
+            elif name == "recognised":
+                if value is not True:
+                    raise InputError("A place's `recognised` must be True or False.")
             elif name != "start":
                 _check_length(value, f"A place's {name}", MAX_TITLE_LENGTH, "Shorten it.")
     return tuple(places)

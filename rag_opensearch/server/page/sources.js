@@ -105,10 +105,12 @@ function whereOf(source) {
   const headings = (place.heading ?? "")
     .split(" > ")
     .filter((each) => each.toLowerCase() !== source.title.toLowerCase());
-  const named = ["page", "slide", "sheet", "row"]
+  const named = ["attachment", "page", "slide", "sheet", "row"]
     .filter((name) => place[name] != null)
     .map((name) => `${name} ${place[name]}`);
-  return [...named, headings.slice(-2).join(" › ")].filter(Boolean).join(", ");
+  const recognised = (source.places ?? [source]).some((each) => each.recognised);
+  const origin = recognised ? "text recognised by OCR" : "";
+  return [...named, headings.slice(-2).join(" › "), origin].filter(Boolean).join(", ");
 }
 
 /** The text is fetched each time, so a revocation holds. */
