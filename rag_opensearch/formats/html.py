@@ -29,8 +29,10 @@ from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Origin, Outline, hidden_notices
 from rag_opensearch.formats.stated import declared_by
+from rag_opensearch.formats.text import decode
 
 _MAX_DEPTH: Final = 5000
+_CHARSET: Final = re.compile(rb"<meta\s[^>]*charset\s*=", re.IGNORECASE)
 _TAG: Final = re.compile(
     rb"<!--.*?(?:-->|\Z)|<(script|style|textarea)\b.*?(?:</\1|\Z)|<(/?)([a-z][^\s/<>]*+)([^<>]*+)",
     re.DOTALL,
@@ -105,7 +107,16 @@ _UNDECODED: Final = "Some characters could not be decoded. Save the page as UTF-
 
 
 def parse(path: Path, options: Options) -> Extracted:
-    _check_depth(source := path.read_bytes())
+    source = path.read_bytes()
+    # The parser knows the names that browsers accept for a charset.
+    if _CHARSET.search(source, 0, 1024):
+        return _read_page(source)
+    decoded = decode(source, options.encoding)
+    return decoded.noted(_read_page(decoded.text))
+
+
+def _read_page(source: str | bytes) -> Extracted:
+    _check_depth(source if isinstance(source, bytes) else source.encode(errors="replace"))
     page = LexborHTMLParser(source, encoding=True, scripting=True)
     blocks = _content(page, visibility := Visibility(page))
     outline = Outline()

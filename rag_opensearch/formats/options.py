@@ -116,7 +116,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Options:
-    encoding: str = "utf-8"
+    encoding: str | None = None
     columns: Columns = field(default_factory=Columns)
     limits: Limits = field(default_factory=Limits)
 
