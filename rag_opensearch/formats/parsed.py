@@ -37,6 +37,10 @@ class Row:
     place: Place | None = None
     of_table: bool = False
     """Its fields are cells, which hold only text."""
+    shown: Mapping[str, str] = field(default_factory=dict)
+    """What its cells show, where that is not their field's value: `£1,410` for `1410`."""
+    guess: str | None = None
+    """Its file's encoding, if that was only guessed."""
 
 
 @dataclass(frozen=True)
@@ -148,9 +152,33 @@ class Headings:
         return HEADING_SEPARATOR.join(self._open.values())
 
 
+def joined(pieces: Iterable[Extracted]) -> Extracted:
+    """One text of several, each with its own places."""
+    texts: list[str] = []
+    notices: list[str] = []
+    places: dict[int, Place] = {}
+    start = 0
+    for piece in pieces:
+        notices += piece.notices
+        if piece.text:
+            for place in (Place(0), *piece.places):
+                places[start + place.start] = replace(place, start=start + place.start)
+            texts.append(piece.text)
+            check_length(start := start + len(piece.text) + 2)
+    return Extracted("\n\n".join(texts), places=tuple(places.values()), notices=tuple(notices))
+
+
 def check_length(characters: int) -> None:
     if characters > MAX_DOCUMENT_LENGTH:
         raise InputError(f"The file has over {MAX_DOCUMENT_LENGTH:,} characters. Split it up.")
+
+
+def damaged(ending: str, error: Exception) -> InputError:
+    """Only the error's kind is given, as a library's message can quote the file."""
+    return InputError(
+        f"The file is damaged, or is no {ending.lower()} file ({type(error).__name__}). "
+        "Open it and save it again."
+    )
 
 
 def hidden_notices(counts: Mapping[str, int], where: str = "") -> list[str]:

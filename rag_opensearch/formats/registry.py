@@ -12,14 +12,21 @@ from rag_opensearch.formats.parsed import Parsed
 PARSERS: Final = {
     # The module of this package that has `parse`: the endings of its files, in lower case.
     "pdf": (".pdf",),
-    "docx": (".docx", ".docm"),
-    "pptx": (".pptx", ".pptm"),
+    "office.docx": (".docx", ".docm"),
+    "office.pptx": (".pptx", ".pptm"),
+    "office.doc": (".doc", ".rtf"),
+    "office.ppt": (".ppt",),
+    "office.odf": (".odt", ".odp"),
     "sheets.workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "html": (".html", ".htm", ".xhtml"),
     "markdown": (".md", ".markdown"),
     "sheets.delimited": (".csv", ".tsv"),
     "json": (".json",),
     "text": (".txt",),
+    "epub": (".epub",),
+    "rst": (".rst",),
+    "mail": (".eml", ".msg"),
+    "image": (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"),
 }
 VERSION: Final = 6
 """Raise it when the text of every format may change, so that all files are read again."""
@@ -49,9 +56,9 @@ def version_of(path: Path) -> tuple[object, ...]:
     name = parser_of(path) or ""
     # A mail's attachments may be of any format.
     own = sorted(VERSIONS.items()) if name == "mail" else VERSIONS.get(name)
-    return VERSION, own, name in ("pdf", "image", "mail") and _has_ocr()
+    return VERSION, own, name in ("pdf", "image", "mail") and has_ocr()
 
 
 @cache
-def _has_ocr() -> bool:
+def has_ocr() -> bool:
     return has_extra("ocr")

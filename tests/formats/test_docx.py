@@ -8,6 +8,7 @@ from rag_opensearch.formats import registry
 from rag_opensearch.formats.options import Limits
 from rag_opensearch.ingest.files import read_documents
 from rag_opensearch.types import place_at
+from tests.support.office import zipped
 
 FORMATS = "http://schemas.openxmlformats.org"
 RELATIONS = f"{FORMATS}/officeDocument/2006/relationships"
@@ -167,8 +168,9 @@ def test_a_field_gives_its_result_unless_it_is_a_table_of_contents(read):
 
 def test_what_could_not_be_read_is_named(read):
     found = read(p("Area", "<m:oMath><m:r><m:t>12</m:t></m:r></m:oMath>"), p(code("A")), p("Lost"))
-    assert found.text == "Area"
-    assert found.notices == ("Left out its equations, text after a field that never ends.",)
+    assert found.text == "Area 12"
+    assert found.notices == ("Not read: the text after a field that never ends.",)
+    assert read(p("Text"), "<w:altChunk/>").notices == ("Not read: 1 embedded file.",)
 
 
 def test_text_boxes_and_notes_follow_their_paragraph_once(read):
@@ -185,7 +187,7 @@ def test_text_boxes_and_notes_follow_their_paragraph_once(read):
         footnotes=f'<w:footnote w:id="2">{p("A year.")}</w:footnote>'
         f'<w:footnote w:id="3">{p("secret")}</w:footnote>',
     )
-    assert lines(found) == ["Up to 10⁶", "Boxed.", "Footnote: A year."]
+    assert lines(found) == ["Up to 10⁶", "Footnote: A year.", "Boxed."]
 
 
 def test_lists_are_numbered_as_word_counts(read):
@@ -322,3 +324,40 @@ def test_text_that_blends_in_or_is_tiny_is_left_out_and_counted(read):
     assert lines(found) == ["One two", "Three", "Four"]
     assert found.notices == ("Left out as hidden: 15 characters.",)
     assert read(p("<w:r><w:pict/></w:r>"), p(run("On a shape", white))).text == "On a shape"
+
+
+def test_a_forms_boxes_and_lists_read_as_they_are_filled(read):
+    def field(data):
+        begin = f'<w:fldChar w:fldCharType="begin"><w:ffData>{data}</w:ffData></w:fldChar>'
+        return f"<w:r>{begin}</w:r>{mark('end')}"
+
+    def box(*settings):
+        return field(f"<w:checkBox>{''.join(settings)}</w:checkBox>")
+
+    sites = tag("result", 1) + tag("listEntry", "Rome") + tag("listEntry", "Oslo")
+    found = read(
+        p(box(tag("default", 1), tag("checked", 0)), "Cheque", box("<w:checked/>"), "Card"),
+        p("Site: ", field(f"<w:ddList>{sites}</w:ddList>")),
+        table(f"<w:sdt><w:sdtContent>{row('Repeated', 'row')}</w:sdtContent></w:sdt>"),
+    )
+    assert lines(found) == ["☐ Cheque ☒ Card", "Site: Oslo", "Repeated; row"]
+
+
+def test_a_chart_keeps_each_figure_with_its_category(read):
+    def points(*pairs):
+        return "".join(f'<pt idx="{index}"><v>{value}</v></pt>' for index, value in pairs)
+
+    chart = f"<ser><cat>{points((0, 'May'), (1, 'June'))}</cat><val>{points((1, 7))}</val></ser>"
+    drawing = f'<w:r><w:drawing><chart xmlns:r="{RELATIONS}" r:id="plot"/></w:drawing></w:r>'
+    assert lines(read(p("Sales", drawing), plot=chart)) == ["Sales", "June; 7"]
+
+
+def test_strict_open_xml_hides_text_too(tmp_path):
+    path = save(tmp_path / "d.docx", p("Shown.", run("secret", "<w:vanish/>")))
+    spaces = (
+        f"{FORMATS}/wordprocessingml/2006/main",
+        "http://purl.oclc.org/ooxml/wordprocessingml/main",
+    )
+    with zipfile.ZipFile(path) as old:
+        members = {name: old.read(name).decode().replace(*spaces) for name in old.namelist()}
+    assert registry.parse(zipped(path, members), registry.Options()).text == "Shown."

@@ -1,9 +1,8 @@
 """PowerPoint presentations (.pptx): what each slide shows, then its speaker's notes."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date, timedelta
 from itertools import pairwise
 from math import inf
 from pathlib import Path
@@ -27,20 +26,16 @@ from rag_opensearch.formats.blocks import (
     write_blocks,
 )
 from rag_opensearch.formats.fonts import PRIVATE, private_shown_in, shown_in
+from rag_opensearch.formats.office.charts import chart_lines
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices
-
-# Dates and number formats in charts.
-_DAY_ZERO: Final = date(1899, 12, 30)
-_DAY_ZERO_1904: Final = date(1904, 1, 1)
-# Quoted and escaped text, colours and currencies say nothing of the number's kind.
-_LITERAL: Final = re.compile(r'"[^"]*"|\\.|\[[^\]]*\]')
+from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
 
 _ON: Final = ("1", "true")
 _TITLES: Final = ("title", "ctrTitle")
 _FIRST_NUMERALS: Final = {"alphaLc": "a", "alphaUc": "A", "romanLc": "i", "romanUc": "I"}
 # In hundredths of a point.
 _TINY: Final = 100
+_UNREAD: Final = {"pic": "picture", "oleObj": "embedded file", "oMath": "equation"}
 _MARGINS: Final = ("dt", "ftr", "hdr", "sldNum")
 
 
@@ -49,7 +44,7 @@ def parse(path: Path, options: Options) -> Extracted:
     deck = Presentation(str(path))
     options.limits.check_pages(len(deck.slides))
     outline, title, hidden, wordless = Outline(), "", [], []
-    unseen = 0
+    unseen, unread = 0, Counter[str]()
     for number, slide in enumerate(deck.slides, 1):
         if slide.element.get("show") in ("0", "false"):
             hidden.append(number)
@@ -58,6 +53,7 @@ def parse(path: Path, options: Options) -> Extracted:
         on_slide = (e for e in tree if not _is_beside(e, deck.slide_width, deck.slide_height))
         shapes = [shape for element in on_slide for shape in _shapes(element)]
         unseen += _drop_unseen(slide, shapes)
+        unread.update(_UNREAD[e.tag.rpartition("}")[2]] for e in _unread(slide.shapes.element))
         heading = " ".join(_text(shape) for shape in shapes if _role(shape) in _TITLES).strip()
         if number == 1 and any(_role(shape) == "ctrTitle" for shape in shapes):
             title = heading
@@ -74,7 +70,16 @@ def parse(path: Path, options: Options) -> Extracted:
         for what, numbers in left_out.items()
         if numbers
     ]
-    return outline.extracted(title, notices + hidden_notices({"character": unseen}))
+    return outline.extracted(
+        title, notices + unread_notices(unread) + hidden_notices({"character": unseen})
+    )
+
+
+def _unread(tree: Element) -> Iterator[Element]:
+    for element in tree.iter(*(f"{{*}}{name}" for name in _UNREAD)):
+        # Each of these comes with a picture of itself.
+        if next(element.iterancestors("{*}Fallback", "{*}oleObj"), None) is None:
+            yield element
 
 
 def _drop_unseen(slide: Slide, shapes: list[Element]) -> int:
@@ -163,7 +168,8 @@ def _blocks(shape: Element, slide: Part) -> list[Block]:
     if (table := shape.find(f".//{qn('a:tbl')}")) is not None:
         return [_table(table)]
     if (chart := shape.find(f".//{qn('c:chart')}")) is not None:
-        return _chart_blocks(parse_xml(slide.related_part(chart.get(qn("r:id"))).blob))
+        lines = chart_lines(parse_xml(slide.related_part(chart.get(qn("r:id"))).blob))
+        return [*map(Paragraph, lines)]
     if (smart_art := shape.find(".//{*}relIds")) is not None:
         return [*_paragraphs(parse_xml(slide.related_part(smart_art.get(qn("r:dm"))).blob))]
     return [*_paragraphs(shape)]
@@ -235,58 +241,3 @@ def _next_number(paragraph: Element, counts: dict[int, int]) -> str:
     counts[depth] = counts.get(depth, 0) + 1
     number = int(scheme.get("startAt", 1)) + counts[depth] - 1
     return f"{numeral(number, _FIRST_NUMERALS.get(scheme.get('type')[:7], '1'))}. "
-
-
-def _chart_blocks(chart: Element) -> list[Block]:
-    """A chart's titles, then a line of figures for each category."""
-    from_1904 = any(e.get("val", "1") in ("1", "true") for e in chart.iter(qn("c:date1904")))
-    day_zero = _DAY_ZERO_1904 if from_1904 else _DAY_ZERO
-    rows: dict[tuple[int, str], list[str]] = {}
-    for series in chart.iter(qn("c:ser")):
-        name = " ".join(each.text or "" for each in series.iterfind("{*}tx//{*}v"))
-        categories = _categories(series, day_zero)
-        for values in series.iterchildren(qn("c:val"), qn("c:yVal")):
-            for index, figure in _points(values, day_zero).items():
-                row = rows.setdefault((index, categories.get(index, "")), [])
-                row.append(f"{name}: {figure}" if name else figure)
-    titles = (
-        " ".join("".join(t.text or "" for t in p.iter(qn("a:t"))) for p in title.iter(qn("a:p")))
-        for title in chart.iter(qn("c:title"))
-    )
-    lines = ("; ".join(filter(None, [category, *row])) for (_, category), row in rows.items())
-    return [Paragraph(text) for text in (*titles, *lines) if text.strip()]
-
-
-def _categories(series: Element, day_zero: date) -> dict[int, str]:
-    axis = next(series.iterchildren(qn("c:cat"), qn("c:xVal")), None)
-    if axis is None:
-        return {}
-    names, *groups = (_points(each, day_zero) for each in [*axis.iter(qn("c:lvl"))] or [axis])
-    # An outer level, such as years over quarters, names only the first point of each group.
-    for group in groups:
-        outer = ""
-        for index in sorted(names):
-            outer = group.get(index, outer)
-            names[index] = f"{outer} {names[index]}"
-    return names
-
-
-def _points(holder: Element, day_zero: date) -> dict[int, str]:
-    form = _LITERAL.sub("", holder.findtext(".//{*}formatCode") or "").lower()
-    return {
-        int(point.get("idx")): _shown(text, form, day_zero)
-        for point in holder.iter(qn("c:pt"))
-        if (text := point.findtext(qn("c:v")))
-    }
-
-
-def _shown(text: str, form: str, day_zero: date) -> str:
-    if not form:
-        return text
-    try:
-        number = float(text)
-        if re.search("yy|d|mmm", form) and form != "standard":
-            return (day_zero + timedelta(number)).isoformat()
-    except (ValueError, OverflowError):
-        return text
-    return f"{number * 100:.12g}%" if "%" in form else f"{number:.15g}"

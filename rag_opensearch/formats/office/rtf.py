@@ -1,0 +1,192 @@
+"""Rich Text Format files. They repeat a style's settings in the text, so styles need no reading."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Final
+
+from rag_opensearch.formats.blocks import superscript
+from rag_opensearch.formats.fonts import is_symbol_font, shown_in
+from rag_opensearch.formats.office.convert import (
+    BOXES,
+    WHITE,
+    Findings,
+    convert,
+    is_unseen,
+    lists_contents,
+    mark,
+)
+from rag_opensearch.formats.options import Options
+from rag_opensearch.formats.parsed import Extracted
+
+_TOKEN: Final = re.compile(
+    r"\\([a-zA-Z]+)(-?\d{1,10})? ?|\\'([\da-fA-F]{2})|\\.|[{}]|[^\\{}]+", re.S
+)
+_FONT: Final = re.compile(r"\\f(\d+)(?:\\\w+ ?|\{[^{}]*\})*+([^;\\{}]*)")
+_COLOUR_TABLE: Final = re.compile(r"\\colortbl([^{}]*)")
+_RGB: Final = re.compile(r"\\red(\d+)\s*\\green(\d+)\s*\\blue(\d+)")
+_BACKDROP: Final = re.compile(r"\\(?:shp|do|background)\b")
+# The settings that decide what is shown, of characters and of paragraphs.
+_OF_CHARACTERS: Final = {
+    "v", "deleted", "strike", "striked", "fs", "cf", "highlight", "cb", "chcbpat", "super", "up",
+    "f",
+}  # fmt: skip
+_OF_PARAGRAPHS: Final = {"cbpat", "intbl", "shading"}
+_SIGNS: Final = {"emdash", "endash", "lquote", "rquote", "ldblquote", "rdblquote", "bullet", "u"}
+# Groups that hold no text of the document, those within them that do, and those that are dropped.
+_TABLES: Final = {"fonttbl", "colortbl", "stylesheet", "info", "pict", "fldinst"}
+_STORIES: Final = {"footnote", "shptxt", "result", "fldrslt"}
+_DROPPED: Final = re.compile("(header|footer)[lrf]?|annotation|xe|tc|nonshppict|shprslt")
+_LISTS: Final = ("listtext", "pntext", "ls", "pnlvlblt", "pnlvlbody", "pndec")
+_UNSET: Final = 25
+
+
+def parse(path: Path, options: Options) -> Extracted:
+    # Latin-1 keeps each byte. anydoc decodes them by the file's own code pages.
+    cleaner = _Cleaner(source := path.read_bytes().decode("latin-1").lstrip())
+    return convert("".join(cleaner.cleaned(source)).encode("latin-1"), "rtf", cleaner.found)
+
+
+@dataclass
+class _Field:
+    code: str = ""
+    form: dict[str, int] = field(default_factory=dict)
+    entries: list[str] = field(default_factory=list)
+
+    @property
+    def choice(self) -> str:
+        """What a form's checkbox or drop-down list shows."""
+        chosen = self.form.get("ffres", _UNSET)
+        chosen = self.form.get("ffdefres", 0) if chosen == _UNSET else chosen
+        if self.form.get("fftype") == 1:
+            return _escaped(BOXES[chosen == 1])
+        return "".join(self.entries[chosen:][:1]) if self.form.get("fftype") == 2 else ""
+
+
+@dataclass
+class _Group:
+    look: dict[str, int]
+    kind: str = ""
+    """The word that says what it holds, if that is not the document's text."""
+    gone: bool = False
+    field: _Field | None = None
+    fallback: int = 1
+    """How many characters follow each Unicode one, for older programs."""
+
+
+class _Cleaner:
+    def __init__(self, source: str) -> None:
+        self.found = Findings()
+        fonts = _FONT.findall(source.partition("\\fonttbl")[2].partition("\\pard")[0])
+        self._fonts = {int(number): name for number, name in fonts if is_symbol_font(name)}
+        entries = "".join(_COLOUR_TABLE.findall(source)[:1]).split(";")
+        self._colours = {
+            number: "".join(f"{int(part):02X}" for part in rgb.groups())
+            for number, entry in enumerate(entries)
+            if number and (rgb := _RGB.search(entry))
+        }
+        self._on_white = not _BACKDROP.search(source)
+
+    def cleaned(self, source: str) -> Iterator[str]:
+        groups, at, skip, header = [_Group({})], 0, 0, False
+        # A list's labels are saved as they were shown, so they are read as text and not counted.
+        dropped = _LISTS if re.search(r"\\(?:list|pn)text", source) else ()
+        while token := _TOKEN.search(source, at):
+            text, word, at, group = token[0], token[1], token.end(), groups[-1]
+            opening = "{" in source[max(at - 5, 0) : at]
+            number = 1 if token[2] is None else int(token[2])
+            if text == "{":
+                groups.append(replace(group, look={**group.look}))
+                yield text
+            elif text == "}" and len(groups) > 1:
+                groups.pop()
+                if group.field and group.field is not groups[-1].field and self._shows(group):
+                    yield "" if group.kind else group.field.choice
+                    stateless = "FORMCHECKBOX" in group.field.code and not group.field.form
+                    self.found.unread["form field"] += stateless
+                yield text
+                if len(groups) == 1:
+                    return
+            elif word == "bin":
+                at += max(number, 0)
+            elif word in dropped or (text == "\\*" and not opening):
+                continue
+            elif word and word not in _SIGNS:
+                self._obey(group, word, number)
+                header = word == "trhdr" or (header and word != "trowd")
+                if word == "cell" and header:
+                    yield _escaped(mark("header"))
+                # A space ends the word, which what was dropped after it may have done.
+                yield f"{text.rstrip()} "
+            elif text == "\\*" or group.kind:
+                group.kind = group.kind or "*"
+                if group.field and group.kind == "fldinst":
+                    group.field.code += text
+                elif group.field and group.kind == "ffl":
+                    group.field.entries[-1] += text
+                yield text
+            elif text in ("\\\r", "\\\n"):
+                yield "\\par "
+            else:
+                if word == "u":
+                    shown, skip = chr(number & 0xFFFF), group.fallback
+                else:
+                    shown = chr(int(token[3], 16)) if token[3] else "" if word else text
+                    shown = shown.replace("\r", "").replace("\n", "")
+                    count = 1 if text[0] == "\\" else len(shown)
+                    text = shown[skip:] if text[0] != "\\" else "" if skip else text
+                    shown, skip = shown[skip:] if text else "", max(skip - count, 0)
+                yield self._said(group, shown, text, word == "u")
+        self.found.notices.append("The file is cut short. Open it, and see if its end is missing.")
+
+    def _obey(self, group: _Group, word: str, number: int) -> None:
+        if word in _OF_CHARACTERS or word in _OF_PARAGRAPHS:
+            group.look[word] = number
+        elif word in ("plain", "pard", "nosupersub"):
+            reset = {"plain": _OF_CHARACTERS, "pard": _OF_PARAGRAPHS}.get(word, {"super"})
+            group.look = {name: value for name, value in group.look.items() if name not in reset}
+        elif word == "uc":
+            group.fallback = number
+        elif word == "field":
+            group.field = _Field()
+        elif word.startswith("ff") and group.field:
+            group.field.form[word], group.kind = number, word
+            group.field.entries += [f"\\uc{group.fallback} "] * (word == "ffl")
+        elif word in _TABLES:
+            group.kind = word
+        elif word in _STORIES:
+            listing = word == "fldrslt" and group.field and lists_contents(group.field.code)
+            group.gone |= bool(listing) or (word != "fldrslt" and not self._shows(group))
+            group.kind = group.kind if word == "fldrslt" else ""
+        elif _DROPPED.fullmatch(word):
+            group.gone = True
+        elif word == "object":
+            self.found.unread["embedded file"] += self._shows(group)
+
+    def _shows(self, group: _Group) -> bool:
+        return not (group.gone or any(map(group.look.get, ("v", "deleted", "strike", "striked"))))
+
+    def _said(self, group: _Group, shown: str, written: str, is_unicode: bool) -> str:
+        """What to write for a text. `shown` has its bytes as characters, unless `is_unicode`."""
+        look = group.look
+        ink, marker, *shadings = (
+            self._colours.get(look.get(name, 0))
+            for name in ("cf", "highlight", "chcbpat", "cb", "cbpat")
+        )
+        plain = self._on_white and not (look.get("intbl") or look.get("shading"))
+        paper = next(filter(None, shadings), WHITE if plain else None)
+        if not self._shows(group):
+            self.found.hide(shown if look.get("v") and not group.gone else "")
+            return ""
+        if is_unseen(look.get("fs", 24) / 2, ink, marker, paper):
+            self.found.hide(shown)
+            return " "
+        said = shown_in(self._fonts.get(look.get("f", -1), ""), shown)
+        if (look.get("super") or look.get("up")) and (is_unicode or shown.isascii()):
+            said = superscript(said)
+        return _escaped(said) if is_unicode or said != shown else written
+
+
+def _escaped(text: str) -> str:
+    return "\\uc0" + "".join(f"\\u{ord(character)} " for character in text)
