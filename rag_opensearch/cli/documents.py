@@ -125,7 +125,7 @@ def ingest(
     tables: _TableOptions,
     limits: _LimitOptions,
     overrides: _OverrideOptions,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     json: Json = False,
 ) -> None:
     """Store files and folders. Run it again to resume or update."""
@@ -165,7 +165,7 @@ def import_vectors(
     no_verify: Annotated[
         bool, Option("--no-verify", help="Do not compare a sample with the encoder's own vectors.")
     ] = False,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     json: Json = False,
 ) -> None:
     """Store passages with precomputed vectors. Run it again to resume."""

@@ -21,7 +21,7 @@ from rag_opensearch.cli.options import (
     Target,
     Widen,
 )
-from rag_opensearch.cli.terminal import progress, show
+from rag_opensearch.cli.terminal import notify, progress, show
 from rag_opensearch.errors import InputError
 from rag_opensearch.settings import DEFAULT_SYNC_INTERVAL, Chunking, SourceFields
 
@@ -189,7 +189,7 @@ def reindex(
     questions: Annotated[
         Path | None, Option(metavar="FILE", help="Compare on these, in the format of `eval`.")
     ] = None,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     no_swap: Annotated[bool, Option("--no-swap", help="Only build and compare.")] = False,
     force: Annotated[bool, Option("--force", help="Swap without comparing.")] = False,
     rollback: Annotated[
@@ -206,7 +206,7 @@ def reindex(
     builds = building != BuildOptions() or questions is not None or no_swap or force
     if rollback + discard + builds > 1:
         raise InputError("--rollback and --discard each stand alone. Leave out the other options.")
-    asked = None if questions is None else read_questions(questions, encoding=encoding)
+    asked = read_questions(questions, encoding=encoding, notify=notify) if questions else None
     with target.open() as rag:
         if discard:
             gone = rag.discard_spares()

@@ -42,7 +42,10 @@ _USER_PASSWORD: Final = "RAG_OPENSEARCH_USER_PASSWORD"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 K = Annotated[int, Option("-k", "--k", help="How many passages to retrieve.")]
-Encoding = Annotated[str, Option(help="The files' encoding, such as utf-16 or cp1252.")]
+Encoding = Annotated[
+    str | None,
+    Option(help="The encoding of text that is not UTF-8, such as cp1252. By default, a guess."),
+]
 Url = Annotated[
     str | None, Option(help="The cluster. Default: RAG_OPENSEARCH_URL, else the local node.")
 ]

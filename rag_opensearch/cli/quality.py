@@ -108,7 +108,7 @@ def evaluate(
     ] = False,
     limit: Annotated[int | None, Option(help="Use only this many of the first questions.")] = None,
     k: K = 5,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a report of each miss to this file.")
     ] = None,
@@ -120,7 +120,7 @@ def evaluate(
     # Rows may name their own askers; `evaluate` refuses one that is left with none.
     asker = who.asker(target) if who.named or who.unrestricted else None
     query, decoding, gate = searching.clause(), answering.decoding(), gating.gate()
-    questions = evaluation.read_questions(file, limit, encoding=encoding)
+    questions = evaluation.read_questions(file, limit, encoding=encoding, notify=notify)
     if html:
         evaluation.check_destination(html, inputs=filter(None, [file, gating.against]))
     with target.open() as rag, progress("Loading the models") as update:
@@ -173,7 +173,7 @@ def calibrate(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Fit and show, but store nothing.")] = False,
     reset: Annotated[bool, Option("--reset", help="Remove the index's calibration.")] = False,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     json: Json = False,
 ) -> None:
     """Fit confidence, and the point at which to decline, to your own questions."""
@@ -187,7 +187,9 @@ def calibrate(
         show({"index": target.index, "calibration": None}, "Removed the calibration.", json)
         return
     asker = who.asker(target)
-    questions = evaluation.read_questions(file, limit, encoding=encoding) if file else None
+    questions = None
+    if file:
+        questions = evaluation.read_questions(file, limit, encoding=encoding, notify=notify)
     with target.open() as rag, progress("Loading the models") as update:
         report = evaluation.calibrate(
             rag,
@@ -217,7 +219,7 @@ def train(
     ] = None,
     limit: Annotated[int | None, Option(help="The most rows to read.")] = None,
     restart: Annotated[bool, Option("--restart", help="Discard an unfinished run.")] = False,
-    encoding: Encoding = "utf-8",
+    encoding: Encoding = None,
     json: Json = False,
 ) -> None:
     """Fine-tune the query encoder and the generator on your own examples."""
@@ -228,8 +230,10 @@ def train(
     options = Training(**asdict(learning), retrieval=searching.retrieval)
     from rag_opensearch import training
 
-    examples = training.read_examples(file, limit, encoding=encoding)
-    held = training.read_examples(validation_file, encoding=encoding) if validation_file else None
+    examples = training.read_examples(file, limit, encoding=encoding, notify=notify)
+    held = None
+    if validation_file:
+        held = training.read_examples(validation_file, encoding=encoding, notify=notify)
     with target.open() as rag, progress("Loading the models") as update:
         report = training.train(
             rag,

@@ -27,10 +27,17 @@ from rag_opensearch.formats.parsed import Entry, Row
 from rag_opensearch.formats.registry import PARSERS
 from rag_opensearch.formats.sheets import delimited, workbook
 from rag_opensearch.formats.sheets.documents import Wanted, check_blanks, rows_under
-from rag_opensearch.formats.text import check_encoding, read_text, unreadable
+from rag_opensearch.formats.sheets.layout import Book
+from rag_opensearch.formats.text import (
+    check_encoding,
+    decode,
+    guess_notice,
+    refuse_guessed,
+    unreadable,
+)
 from rag_opensearch.retrieval.retriever import check_history
 from rag_opensearch.settings import MAX_QUESTION_LENGTH
-from rag_opensearch.types import Failure, Turn
+from rag_opensearch.types import Failure, Notify, Turn
 
 _IS_CLAIM: Final = "is claim"  # The key that marks a claim's row.
 _CLAIM_KEYS: Final = ("claim", "label")
@@ -104,25 +111,34 @@ class Question:
 
 
 def read_questions(
-    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8", claims: bool = False
+    path: str | Path,
+    limit: int | None = None,
+    *,
+    encoding: str | None = None,
+    claims: bool = False,
+    notify: Notify | None = None,
 ) -> list[Question]:
     """Read up to `limit` questions. One bad row refuses the file: skipping it would bias scores.
 
-    With `claims`, the keys `claim` and `label` may stand for `question` and `answer`.
+    With `claims`, the keys `claim` and `label` may stand for `question` and `answer`. `notify`
+    hears of an encoding that was guessed.
     """
     check_encoding(encoding)
     if limit is not None and limit < 1:
         raise InputError(f"The limit must be 1 or more, not {limit}.")
-    questions = []
+    questions, guess = [], None
     for row in _question_rows(Path(path), encoding, claims):
         try:
             questions.append(question_from_row(row))
         except InputError as error:
             raise InputError(f"{row.source}: {error}") from None
+        guess = row.guess
         if len(questions) == limit:
             break
     if not questions:
         raise InputError(f"{path} has no questions. Add rows with `question` and `answers`.")
+    if guess and notify:
+        notify(f"{path}: {guess_notice(guess)}")
     return questions
 
 
@@ -145,6 +161,9 @@ def question_from_row(row: Row) -> Question:
         raise InputError(f"`gold` must be a list of document ids, not {describe(gold)}.")
     ids = tuple(read_id(value, "Each id in `gold`") for value in gold)
     _refuse_misspelt_keys(fields)
+    # A misread `forbidden` would never be found, and the check for leaks would pass.
+    for key in ("reader", "forbidden"):
+        refuse_guessed(fields.get(key), row.guess, f"`{key}`")
     is_claim = fields.get(_IS_CLAIM) is True
     question = Question(
         text, tuple(answers), ids, row.source, _asker(fields), _forbidden(fields), is_claim
@@ -221,7 +240,7 @@ def _forbidden(fields: dict[str, Any]) -> tuple[str, ...]:
     return tuple(map(str, entries))
 
 
-def _question_rows(path: Path, encoding: str, claims: bool) -> Iterator[Row]:
+def _question_rows(path: Path, encoding: str | None, claims: bool) -> Iterator[Row]:
     try:
         entries = _entries(path, encoding, claims)
     except InputError as error:
@@ -242,17 +261,20 @@ def _question_rows(path: Path, encoding: str, claims: bool) -> Iterator[Row]:
             yield replace(entry, fields=fields | {_IS_CLAIM: True} if claim else fields)
 
 
-def _entries(path: Path, encoding: str, claims: bool) -> Iterable[Entry]:
+def _entries(path: Path, encoding: str | None, claims: bool) -> Iterable[Entry]:
+    if ends_with(path, PARSERS["sheets.workbook"]):
+        return _table_rows(path, workbook.read_book(path, Options()), claims)
     if ends_with(path, PARSERS["sheets.delimited"]):
-        book = delimited.read_book(path, Options(encoding))
-    elif ends_with(path, PARSERS["sheets.workbook"]):
-        book = workbook.read_book(path, Options(encoding))
-    elif (
-        ends_with(path, PARSERS["json"]) and (text := read_text(path, encoding)).lstrip()[:1] == "["
-    ):
-        return array_rows(path, parse_json(text))
-    else:
-        return read_rows(path, encoding)
+        decoded = decode(path.read_bytes(), encoding)
+        return decoded.marked(_table_rows(path, delimited.read_book(path, decoded.text), claims))
+    if ends_with(path, PARSERS["json"]):
+        decoded = decode(path.read_bytes(), encoding)
+        if decoded.text.lstrip().startswith("["):
+            return decoded.marked(array_rows(path, parse_json(decoded.text)))
+    return read_rows(path, encoding)
+
+
+def _table_rows(path: Path, book: Book, claims: bool) -> list[Entry]:
     cells = {fold(text) for s in book.sheets for line in s.lines for text in line.cells.values()}
     required = (
         _CLAIM_KEYS if claims and "claim" in cells and "question" not in cells else ["question"]

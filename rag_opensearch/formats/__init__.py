@@ -2,8 +2,8 @@
 
 To add a format, write a module here with one function, and add a line to `registry.PARSERS`:
 
-    def parse(path: Path, options: Options) -> Extracted:
-        return Extracted(read_text(path, options.encoding))
+    def parse(path: Path, options: Options) -> Parsed:
+        return Extracted(decode(path.read_bytes(), options.encoding).text)
 
 `parsed.Outline` builds text with headings and page numbers, and `blocks` adds tables. Leave out
 what the file hides, and raise `InputError` with a remedy for a file that cannot be used.

@@ -27,7 +27,7 @@ from rag_opensearch.formats.blocks import (
 )
 from rag_opensearch.formats.fonts import shown_in
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Origin, Outline, hidden_notices
+from rag_opensearch.formats.parsed import Extracted, Origin, Outline, hidden_notices, unread_notices
 from rag_opensearch.formats.stated import declared_by
 from rag_opensearch.formats.text import decode
 
@@ -46,10 +46,18 @@ _OFTEN_UNCLOSED: Final = frozenset(
 
 # What is no content: the site around it, and what CSS hides.
 _SKIPPED_TAGS: Final = {
-    "audio", "canvas", "datalist", "del", "iframe", "nav", "noembed", "noframes", "noscript",
-    "object", "rp", "rt", "s", "script", "search", "select", "strike", "style", "svg", "template",
-    "textarea", "title", "video", "ac:placeholder", "ac:task-id", "ac:task-status", "ac:task-uuid",
+    "canvas", "datalist", "del", "nav", "noembed", "noframes", "noscript", "rp", "rt", "s",
+    "script", "search", "strike", "style", "svg", "template", "title", "ac:placeholder",
+    "ac:task-id", "ac:task-status", "ac:task-uuid",
 }  # fmt: skip
+_UNREAD_TAGS: Final = {
+    "iframe": "frame",
+    **dict.fromkeys(("audio", "embed", "object", "video"), "embedded object"),
+}
+# The inputs that show their value as text.
+_TYPED: Final = (
+    "date", "datetime-local", "email", "month", "number", "tel", "text", "time", "url", "week",
+)  # fmt: skip
 _SKIPPED_ROLES: Final = {
     "banner", "contentinfo", "doc-backlink", "doc-noteref", "doc-toc", "menu", "menubar",
     "navigation", "search", "toolbar",
@@ -110,22 +118,24 @@ def parse(path: Path, options: Options) -> Extracted:
     source = path.read_bytes()
     # The parser knows the names that browsers accept for a charset.
     if _CHARSET.search(source, 0, 1024):
-        return _read_page(source)
+        return read_page(source)
     decoded = decode(source, options.encoding)
-    return decoded.noted(_read_page(decoded.text))
+    return decoded.noted(read_page(decoded.text))
 
 
-def _read_page(source: str | bytes) -> Extracted:
+def read_page(source: str | bytes, has_site: bool = True) -> Extracted:
+    """Read a page's main content, or all that it shows if no site is around it, as in a mail."""
     _check_depth(source if isinstance(source, bytes) else source.encode(errors="replace"))
     page = LexborHTMLParser(source, encoding=True, scripting=True)
-    blocks = _content(page, visibility := Visibility(page))
+    blocks = _blocks(page, visibility := Visibility(page), has_site)
     outline = Outline()
     write_blocks(outline, with_guessed_headings(blocks))
     titles = (
         *(title.text().translate(_AS_BROWSERS_SHOW).strip() for title in page.css("head > title")),
         *(block.line for block in blocks if isinstance(block, Paragraph) and block.level == 1),
     )
-    notices = hidden_notices({"element": len(visibility.hidden)})
+    unread = Counter(visibility.unread.values()) + Counter(frame=len(page.css("frame")))
+    notices = [*hidden_notices({"element": len(visibility.hidden)}), *unread_notices(unread)]
     found = outline.extracted(next(filter(None, titles), ""), notices)
     found = replace(found, declared=declared_by(page))
     return replace(found, notices=(_UNDECODED, *notices)) if "\ufffd" in found.text else found
@@ -138,12 +148,14 @@ def read_markup(markup: str, is_whole: bool, budget: "Budget") -> Outline:
     """
     page = LexborHTMLParser(markup, scripting=True)
     visibility, outline = Visibility(page, budget=budget), Outline()
-    if is_whole or not page.body:
-        blocks = _content(page, visibility)
-    else:
-        blocks = _Parser(visibility).blocks(page.body, _Inherited(in_content=True))
-    write_blocks(outline, with_guessed_headings(blocks))
+    write_blocks(outline, with_guessed_headings(_blocks(page, visibility, is_whole)))
     return outline
+
+
+def _blocks(page: LexborHTMLParser, visibility: "Visibility", has_site: bool) -> list[Block]:
+    if has_site or not page.body:
+        return _content(page, visibility)
+    return _Parser(visibility).blocks(page.body, _Inherited(in_content=True))
 
 
 @dataclass
@@ -170,6 +182,8 @@ class Visibility:
         self.budget = budget or Budget()
         self.hidden: set[int] = set()
         """The elements with text that were found to be hidden."""
+        self.unread: dict[int, str] = {}
+        """The kind of each element that shows something from another file."""
         self._ruled: dict[int, list[tuple[tuple[int, ...], str, str]]] = {}
         sheets = page.css("style")
         self._elements = len(page.css("*")) if sheets else 0
@@ -244,6 +258,9 @@ class Visibility:
         if self.hides(node) or (tag == "dialog" and "open" not in attributes):
             if node.text(strip=True):
                 self.hidden.add(node.mem_id)
+            return True
+        if tag in _UNREAD_TAGS:
+            self.unread[node.mem_id] = _UNREAD_TAGS[tag]
             return True
         style = self._style(node)
         lines = style.get("text-decoration", "") + style.get("text-decoration-line", "")
@@ -336,6 +353,8 @@ class _Parser:
             self._line_break(setting)
         elif tag == "math":
             self._text(node.attributes.get("alttext") or "", setting)
+        elif tag in ("input", "select", "textarea"):
+            self._text(f" {said} " if (said := _filled(node)) else "", setting)
         elif tag == "table" and outer.tables < _DEEPEST_TABLE and _holds_data(node):
             yield from ((each, setting) for each in node.iter() if each.tag == "caption")
             self._end_paragraph()
@@ -423,6 +442,22 @@ class _Parser:
             self._blocks.append(Paragraph(text, level, self._bold, origins=self._origins))
             self._label = ""
         self._pieces, self._origins, self._bold = [], [], True
+
+
+def _filled(control: LexborNode) -> str:
+    """What a form's control shows of its state."""
+    attributes = control.attributes
+    if control.tag == "select":
+        chosen = control.css("option[selected]")
+        chosen = chosen if "multiple" in attributes else chosen[-1:]
+        return ", ".join(each.attributes.get("label") or each.text() for each in chosen)
+    if "text-security" in (attributes.get("style") or ""):  # It shows dots, as a password does.
+        return ""
+    if control.tag == "textarea":
+        return control.text()
+    if (kind := (attributes.get("type") or "text").lower()) in ("checkbox", "radio"):
+        return "☒" if "checked" in attributes else "☐"
+    return (attributes.get("value") or "") if kind in _TYPED else ""
 
 
 def _stretch(text: LexborNode) -> int | None:

@@ -9,23 +9,29 @@ from rag_opensearch.formats.acl_fields import refuse_keys, refuse_stated
 from rag_opensearch.formats.jsonl import describe, leaves, parse_json
 from rag_opensearch.formats.options import Columns, Options, fold
 from rag_opensearch.formats.parsed import Entry, Extracted, Outline, Parsed, Row
-from rag_opensearch.formats.text import read_text
+from rag_opensearch.formats.text import decode
 from rag_opensearch.types import Failure, Place
 
 
 def parse(path: Path, options: Options) -> Parsed:
-    if not (text := read_text(path, options.encoding)).strip():
+    decoded = decode(path.read_bytes(), options.encoding)
+    found = _parse(path, decoded.text, options.columns)
+    return decoded.noted(found) if isinstance(found, Extracted) else decoded.marked(found)
+
+
+def _parse(path: Path, text: str, columns: Columns) -> Parsed:
+    if not text.strip():
         return Extracted("")
     try:
         value = parse_json(text)
     except InputError as error:
         raise InputError(f"{error} Mend it, or if it is JSON Lines, name it .jsonl.") from None
-    if options.columns.named:
-        return array_rows(path, _array(value, options.columns))
+    if columns.named:
+        return array_rows(path, _array(value, columns))
     # One is enough: a faulty row must not turn the others into one document.
     if isinstance(value, list) and any(map(_is_document, value)):
         return array_rows(path, value)
-    return _whole(value)
+    return whole(value)
 
 
 def array_rows(path: Path, array: list[Any]) -> list[Entry]:
@@ -64,7 +70,7 @@ def _tables(value: object) -> list[list[Any]]:
     return [part for _, part in _parts(value, "") if _is_table(part)]
 
 
-def _whole(value: object) -> Extracted:
+def whole(value: object) -> Extracted:
     # `{"users": [{...}]}` is a table of users, as a sheet of that name would be.
     refuse_keys(value, apart=(tables := _tables(value)))
     refuse_keys(tables)

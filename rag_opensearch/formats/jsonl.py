@@ -1,7 +1,6 @@
 """JSON Lines, plain or gzipped, one row at a time; and strict parsing of JSON and YAML."""
 
 import gzip
-import io
 import json
 import re
 import zlib
@@ -9,12 +8,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, Final, NoReturn
 
-import webencodings
 import yaml
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.parsed import Row
-from rag_opensearch.formats.text import codec, unreadable, wrong_encoding
+from rag_opensearch.formats.text import TextStream, unreadable, wrong_encoding
 from rag_opensearch.types import Failure, Place
 
 MAX_LINE_LENGTH: Final = 64_000_000
@@ -22,31 +20,32 @@ MAX_LINE_LENGTH: Final = 64_000_000
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row | Failure]:
+def read_rows(path: Path, encoding: str | None = None) -> Iterator[Row | Failure]:
     """Yield each row, or why it is not one. A bad line does not stop the rest."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     number = 0
     try:
         with opener(path, "rb") as data:
-            encoding = _marked_encoding(data.peek(3)[:3], encoding)
-            file = io.TextIOWrapper(data, encoding, "surrogateescape")
-            for number, line in enumerate(_lines(file), 1):
+            stream = TextStream(data, encoding, "surrogateescape")
+            for number, line in enumerate(_lines(stream.text()), 1):
                 source = f"{path}:{number}"
                 if number == 1 and "\0" in line:
                     yield Failure(
-                        source, f"The line has NUL characters. {wrong_encoding(encoding)}"
+                        source, f"The line has NUL characters. {wrong_encoding(stream.codec)}"
                     )
                     return
                 try:
-                    if (fields := _parse(line, encoding)) is not None:
-                        yield Row(source, fields, Place(0, row=number))
+                    if (fields := _parse(line, stream.codec)) is not None:
+                        yield Row(source, fields, Place(0, row=number), guess=stream.guess)
                 except InputError as error:
                     yield Failure(source, str(error))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         message = f"The gzip data is cut short or damaged ({error}). Copy or compress it again."
         yield Failure(f"{path}:{number + 1}", message)
     except UnicodeError:
-        yield Failure(f"{path}:{number + 1}", wrong_encoding(encoding))
+        yield Failure(f"{path}:{number + 1}", wrong_encoding(stream.codec))
+    except InputError as error:
+        yield Failure(f"{path}:{number + 1}", str(error))
     except OSError as error:
         yield unreadable(path, error)
 
@@ -63,7 +62,7 @@ def parse_json(text: str) -> Any:
         raise InputError("The JSON is nested too deeply, or has too long a number.") from None
 
 
-def parse_yaml(text: str | bytes) -> Any:
+def parse_yaml(text: str) -> Any:
     return yaml.load(text, _Loader)
 
 
@@ -101,13 +100,6 @@ def leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
         texts = (i.strip() if isinstance(i, str) else json.dumps(i) for i in items if i is not None)
         if said := ", ".join(filter(None, texts)):
             yield path, said
-
-
-def _marked_encoding(opening: bytes, encoding: str) -> str:
-    """The encoding that a byte-order mark names, else `encoding`. UTF-32's begins as UTF-16's."""
-    named = codec(encoding)
-    marked: str = webencodings.decode(opening, named, "replace")[1].name
-    return encoding if named.codec_info.name.startswith("utf-32") else marked
 
 
 class _Loader(yaml.BaseLoader):  # type: ignore[misc]

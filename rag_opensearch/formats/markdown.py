@@ -3,13 +3,12 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Final
 
-import yaml
 from markdown_it import MarkdownIt
 from markdown_it.common.html_re import attribute
 from markdown_it.common.utils import normalizeReference
@@ -19,9 +18,9 @@ from selectolax.lexbor import LexborHTMLParser
 from rag_opensearch.formats.acl_fields import front_matter, refuse_front_matter
 from rag_opensearch.formats.html import Visibility
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Headings, hidden_notices, tidy
+from rag_opensearch.formats.parsed import Extracted, Headings, hidden_notices, tidy, unread_notices
 from rag_opensearch.formats.stated import declared_in
-from rag_opensearch.formats.text import read_text
+from rag_opensearch.formats.text import decode
 from rag_opensearch.text import COMMENT
 from rag_opensearch.types import Place
 
@@ -48,54 +47,57 @@ _CODE: Final = re.compile(
     rf"(?P<code>\\.|(?P<ticks>`++)(?:.*?(?<!`)(?P=ticks)(?!`))?)|<!--(?:(?!<!--).)*?-->|{_TAG}",
     re.DOTALL,
 )
-# Jekyll's blocks of code.
+# Jekyll's and Hugo's blocks of code.
 _HIGHLIGHTED: Final = re.compile(
-    r"(?s)(?P<code>\{% *highlight\b(?:(?!\{% *highlight).)*?\{% *endhighlight *%\})"
+    r"(?s)(?P<code>\{(%|\{<) *highlight\b(?:(?!\{\2 *highlight).)*?"
+    r"\{\2 *(?:end|/ ?)highlight *(?:%|>\})\})"
 )
+_LINED: Final = re.compile(r"text-decoration[\w-]*:[^;]*line-through", re.IGNORECASE)
+_STRUCK: Final = re.compile(r"(?s)(?<!~)~~(?![\s~])(?:(?!~~).)++(?<!\s)~~(?!~)")
+# The tags of Liquid, Jinja and Hugo. The braces of `x^{{2}}` are TeX's.
+_TEMPLATE: Final = (
+    r"(?:\{%(?:(?!\{%|\n\s*\n).)*?%\}"
+    r"|\{\{(?:(?=[\s<%])|(?<![\w^}]\{\{))(?:(?!\{\{|\n\s*\n).)*?\}\}+)"
+)
+_TEMPLATES: Final = re.compile(
+    r"<(?P<code>pre|code)\b(?:(?!<(?P=code)\b).)*?</(?P=code)>"
+    r"|\{%-? *raw *-?%\}(?P<raw>(?:(?!\{%-? *raw).)*?)\{%-? *endraw *-?%\}"
+    # A link whose whole address is a tag keeps only its words.
+    rf"|!?\[(?P<link>[^\[\]]*+)\]\( *(?>{_TEMPLATE}) *\)"
+    # So does a site's own tag that is given a plain name: `ask {% channel "hr" %}`.
+    r"""|\{% *(?!include|render|import|extends|if|elsif|elif|unless|when)\w+ +"""
+    r"""(?P<name>"#?[\w -]+"|'#?[\w -]+')[^%{}\n]*%\}"""
+    rf"|(?m:^\[[^\[\]\n]++\]: *)?{_TEMPLATE}",
+    re.DOTALL,
+)
+_TEMPLATE_TAG: Final = "template tag"
 _LABEL: Final = re.compile(r"\[([^\[\]]+)\]")
 _VOID: Final = ("br", "hr", "img", "input", "source", "wbr")
 _UNSHOWN: Final = ("script", "style", "template", "noscript")
 
-# A title further in than this many characters is not the document's.
-_OPENING = 10_000
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
 def parse(path: Path, options: Options) -> Extracted:
-    text = read_text(path, options.encoding)
-    refuse_front_matter(text)
+    decoded = decode(path.read_bytes(), options.encoding)
+    refuse_front_matter(decoded.text)
     in_vault = any((folder / ".obsidian").is_dir() for folder in path.resolve().parents)
-    text, hidden = _without_hidden(text, in_vault)
-    if hidden:  # A comment may have stood above it.
+    text, cut = _without_hidden(decoded.text, in_vault)
+    if cut:  # A comment may have stood above it.
         refuse_front_matter(text)
-    notices, declared = tuple(hidden_notices(hidden)), declared_in(front_matter(text))
-    return Extracted(text, _title(text), _places(text), notices, declared)
+    unread = unread_notices({_TEMPLATE_TAG: cut.pop(_TEMPLATE_TAG, 0)})
+    notices = (*hidden_notices(cut), *unread)
+    fields, blocks = front_matter(text), [*_blocks(text)]
+    title = _title(fields) or next((words for _, level, words in blocks if level), "")
+    return decoded.noted(
+        Extracted(text, title, _places(text, blocks), notices, declared_in(fields))
+    )
 
 
-def _title(text: str) -> str:
-    """The front matter's `title`, else the first heading without its markup, else ""."""
-    opening = re.sub(r"\r\n?", "\n", text[:_OPENING]).lstrip("\n")
-    if front := _FRONT_MATTER.match(opening):
-        return _declared_title(front[1]) or _first_heading(opening[front.end() :])
-    return _first_heading(opening)
-
-
-def _declared_title(written: str) -> str:
-    try:
-        # This loader builds only strings, lists and dicts, so `title: 1984` stays text.
-        fields = yaml.load(written, Loader=yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        return ""
+def _title(fields: object) -> str:
     pairs = fields.items() if isinstance(fields, dict) else ()
     title = next((value for key, value in pairs if key.lower() == "title"), "")
-    return " ".join(title.split()) if isinstance(title, str) else ""
-
-
-def _first_heading(markdown: str) -> str:
-    for token, content in pairwise(MarkdownIt().parse(markdown)):
-        if token.type == "heading_open":
-            return _without_markup(content)
-    return ""
+    return tidy(title) if isinstance(title, str) else ""
 
 
 def _without_markup(inline: Token) -> str:
@@ -104,12 +106,12 @@ def _without_markup(inline: Token) -> str:
     return " ".join("".join(words).split())
 
 
-def _places(text: str) -> tuple[Place, ...]:
+def _places(text: str, blocks: Iterable[tuple[int, int, str]]) -> tuple[Place, ...]:
     starts = [0, *(line_end.end() for line_end in _LINE_END.finditer(text))]
     places: list[Place] = []
     headings, here = Headings(), Place(0)
     bare = False
-    for line, level, words in _blocks(text):
+    for line, level, words in blocks:
         if level:
             here = Place(starts[line], heading=headings.enter(level, words))
             # A heading with only another under it would be a passage that says nothing.
@@ -155,19 +157,20 @@ def _blocks(text: str) -> Iterator[tuple[int, int, str]]:
 def _without_hidden(text: str, in_vault: bool) -> tuple[str, Counter[str]]:
     """Cut what the rendered page does not show, and count it. `%%` counts only in Obsidian."""
     counts: Counter[str] = Counter()
-    if not _OPENER.search(text) and "]:" not in text:
+    if not _OPENER.search(text) and not re.search(r"\]:|~~|\{[{%]", text):
         return text, counts
     page, pieces, done = _Page(text, in_vault), [], 0
-    for start, end, kind in sorted([*page.definitions(), *page.marked()]):
+    spans = [*page.definitions(), *page.marked(), *page.struck(), *page.templates()]
+    for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
         if start >= done:
             pieces.append(text[done:start])
-            counts[kind] += 1
+            counts.update([kind] if kind else [])
         done = max(done, end)
     return "".join([*pieces, text[done:]]), counts
 
 
 class _Page:
-    """Finds the spans of a Markdown text that are comments or hidden elements."""
+    """Finds the spans of a Markdown text that are comments, hidden, struck out or template tags."""
 
     def __init__(self, text: str, in_vault: bool) -> None:
         self._lines = [0, *(end.end() for end in _LINE_END.finditer(text)), len(text)]
@@ -202,12 +205,30 @@ class _Page:
                 lines = self._text[start:end].rstrip()
                 yield start + lines.index("["), start + len(lines), "comment"
 
+    def struck(self) -> Iterator[tuple[int, int, str]]:
+        for paragraph in self._paragraphs:
+            for found in _STRUCK.finditer(self._text, *paragraph):
+                yield *found.span(), "struck-out passage"
+
+    def templates(self) -> Iterator[tuple[int, int, str]]:
+        at = 0
+        while found := _TEMPLATES.search(self._text, at):
+            start, at = found.span()
+            if kept := next((part for part in ("raw", "link", "name") if found[part]), None):
+                yield start, found.start(kept), _TEMPLATE_TAG
+                yield found.end(kept), at, ""
+                at = found.start(kept) if kept == "link" else at
+            elif not found["code"]:
+                yield start, at, _TEMPLATE_TAG
+
     def marked(self) -> Iterator[tuple[int, int, str]]:
         text, at, unclosed = self._text, 0, set()
         while found := _OPENER.search(text, at):
             start, at = found.span()
             if found["tag"]:
-                if self._hides(found["tag"].lower(), found["attributes"]):
+                if found["tag"].lower() in ("del", "s", "strike") or _LINED.search(found[0]):
+                    yield start, (at := self._element_end(found)), "struck-out passage"
+                elif self._hides(found["tag"].lower(), found["attributes"]):
                     yield start, (at := self._element_end(found)), "element"
             elif not found.lastindex:
                 if not text[self._line_start(start) : start].strip(" \t>") or found[0][1] == "]":

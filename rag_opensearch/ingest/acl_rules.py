@@ -17,7 +17,7 @@ from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.acl_fields import acl_from_json
 from rag_opensearch.formats.jsonl import describe, fold_keys, parse_yaml
-from rag_opensearch.formats.text import unreadable
+from rag_opensearch.formats.text import decode, refuse_guessed, unreadable
 from rag_opensearch.types import Notify
 
 _MAX_BYTES: Final = 5_000_000
@@ -54,11 +54,11 @@ class _Rule:
 class Rules:
     """A rules file. The first rule that matches a file, or a folder above it, gives its ACL."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, encoding: str | None = None) -> None:
         self.file = Path(path).resolve()
         self._listed: dict[Path, dict[str, list[Path]]] = {}
         try:
-            fields = _load(self.file)
+            fields = _load(self.file, encoding)
             self.content = repr(fields)
             self.root = (self.file.parent / fields.get("root", ".")).resolve()
             self._rules = [_rule(number, row) for number, row in enumerate(fields["rules"], 1)]
@@ -214,11 +214,12 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _load(file: Path) -> dict[str, Any]:
+def _load(file: Path, encoding: str | None) -> dict[str, Any]:
     if file.stat().st_size > _MAX_BYTES:
         raise InputError(f"The rules have over {_MAX_BYTES:,} bytes. Use broader patterns.")
+    decoded = decode(file.read_bytes(), encoding)
     try:
-        loaded = parse_yaml(file.read_bytes())
+        loaded = parse_yaml(decoded.text)
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())[:200]
         raise InputError(f"This is not YAML or JSON ({cause}). Put a pattern in quotes.") from None
@@ -229,6 +230,7 @@ def _load(file: Path) -> dict[str, Any]:
         raise InputError(f"It must have `rules`, and besides them only `root`. {_EXAMPLE}")
     if not isinstance(root, str) or "\0" in root:
         raise InputError("`root` must be a folder's path.")
+    refuse_guessed(fields, decoded.guess, "A name or a path")
     return fields
 
 

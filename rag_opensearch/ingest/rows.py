@@ -25,6 +25,7 @@ from rag_opensearch.formats.acl_fields import (
 from rag_opensearch.formats.jsonl import describe, fold_keys, leaves, read_id
 from rag_opensearch.formats.options import Columns, fold
 from rag_opensearch.formats.parsed import Entry, Notice, Row
+from rag_opensearch.formats.text import guess_notice, refuse_guessed
 from rag_opensearch.links import read_date, web_link
 from rag_opensearch.store.records import absolute_path, path_text
 from rag_opensearch.types import Document, Failure, Filing, Notify, escaped
@@ -50,7 +51,7 @@ def documents_from_rows(
 ) -> Iterator[Document | Failure]:
     file, empty, told = Path(filing.file), True, False
     unfilled = [*columns.metadata, *filter(None, [columns.title, columns.url, columns.updated])]
-    stated = LinksAndDates(columns)
+    stated, guess = LinksAndDates(columns), None
     for row in rows:
         if isinstance(row, Notice):
             notify(f"{path}: {row.message}")
@@ -59,6 +60,8 @@ def documents_from_rows(
         if isinstance(row, Failure):
             yield row
             continue
+        if row.guess and not guess:
+            notify(f"{path}: {guess_notice(guess := row.guess)}")
         # To name a link or a date changes nothing else about rows that are documents already.
         chosen = bool(columns.shaping or (columns.named and not _is_document(row)))
         try:
@@ -95,6 +98,7 @@ def document_from_row(row: Row, shared: Acl | None) -> Document:
     title = "" if fields.get("title") is None else fields["title"]
     check_text(title, "`title`")
     check_text(fields["text"], "`text`")
+    refuse_guessed(fields.get("acl"), row.guess)
     return Document(
         id=read_id(fields["id"], "`id`"),
         text=fields["text"],
@@ -121,7 +125,7 @@ def filed_row(document: Document, row: Row, columns: Columns, filing: Filing) ->
 def refused_row(row: Row, columns: Columns, error: InputError) -> Failure:
     with suppress(InputError):
         doc_id = read_id(_Fields(row, columns).value(columns.id or "id"), "The id")
-        return _RefusedRow(row.source, str(error), doc_id)
+        return _RefusedRow(row.source, str(error), doc_id, not row.guess or doc_id.isascii())
     return Failure(row.source, str(error))
 
 
@@ -204,6 +208,8 @@ class RowIds:
         self._read.add(file)
 
     def _note(self, file: Path, item: Item, previewed: bool = False) -> None:
+        if isinstance(item, _RefusedRow) and not item.is_sure:
+            self._faulty.add(file)
         if not isinstance(item, Document | _RefusedRow | Emptied):
             self._faulty.add(file)
         elif not (isinstance(item, Emptied) or previewed):
@@ -305,15 +311,16 @@ class _Fields:
 def _document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | None) -> Document:
     """Make a document of the named columns. `file` is absolute; `shared` is the run's ACL."""
     fields = _Fields(row, columns)
-    doc_id, acl = _id(file, row, fields, columns), _acl(fields, columns, shared)
+    doc_id, acl = _id(file, row, fields, columns), _acl(fields, columns, shared, row.guess)
     title = columns.title or fields.default("title")
-    heading = _said(fields.value(title)) if title and title in fields else ""
+    heading = _said(row.shown.get(*fields.pair(title))) if title and title in fields else ""
     metadata = _metadata(fields, columns)
     texts = columns.text or filter(None, [fields.default("text")])
     chosen = [fields.pair(name) for name in texts]
     if not row.of_table:
         refuse_keys(dict(fields.others()))
-    if not (text := _text(chosen or fields.others(), bare=len(chosen) == 1)):
+    shown = [(name, row.shown.get(name, value)) for name, value in chosen or fields.others()]
+    if not (text := _text(shown, bare=len(chosen) == 1)):
         raise InputError("The row has no text. Fill it in, or name another --text-column.")
     places = (row.place,) if row.place else ()
     return Document(doc_id, text, heading, metadata, acl, row.source, places=places)
@@ -366,9 +373,11 @@ def _metadata(fields: _Fields, columns: Columns) -> dict[str, Any]:
     return {name: value for name, value in joined.items() if value not in ("", None)}
 
 
-def _acl(fields: _Fields, columns: Columns, shared: Acl | None) -> Acl:
+def _acl(fields: _Fields, columns: Columns, shared: Acl | None, guess: str | None) -> Acl:
+    refuse_guessed([fields.value(column) for column in columns.permissions], guess)
     if fields.default("acl") and not columns.grants:
-        own = acl_from_json(fields.value("acl"))
+        refuse_guessed(stated := fields.value("acl"), guess)
+        own = acl_from_json(stated)
     elif columns.grants:
         allow = _entries(fields, columns.allow_users, columns.allow_groups)
         own = Acl(allow, public=columns.public is not None and _is_public(fields, columns.public))
@@ -417,6 +426,8 @@ class _RefusedRow(Failure):
     """A bad row with an id. It may be a revocation, so no earlier row stands in for it."""
 
     id: str
+    is_sure: bool
+    """False if the id may be misread, so that its stored document would seem to be gone."""
 
 
 def _key(doc_id: str, file: Path) -> tuple[str, str]:

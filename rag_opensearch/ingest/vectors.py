@@ -9,7 +9,7 @@ import gzip
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain, groupby, islice, repeat
 from operator import itemgetter
 from pathlib import Path
@@ -25,7 +25,13 @@ from rag_opensearch.errors import InputError, check_count, check_instance
 from rag_opensearch.formats.jsonl import fold_keys, read_rows
 from rag_opensearch.formats.options import Columns, ends_with
 from rag_opensearch.formats.parsed import Row
-from rag_opensearch.formats.text import check_encoding, unreadable, wrong_encoding
+from rag_opensearch.formats.text import (
+    TextStream,
+    check_encoding,
+    guess_notice,
+    unreadable,
+    wrong_encoding,
+)
 from rag_opensearch.ingest.chunking import PassageEncoder
 from rag_opensearch.ingest.rows import (
     Item,
@@ -61,12 +67,12 @@ class EncodedFiles:
     passages: list[Path]
     vectors: list[Path]
     acl: Acl | None
-    encoding: str
+    encoding: str | None
     limit: int | None
 
     @classmethod
     def named(
-        cls, paths: Iterable[str | Path], acl: Acl | None, encoding: str, limit: int | None
+        cls, paths: Iterable[str | Path], acl: Acl | None, encoding: str | None, limit: int | None
     ) -> "EncodedFiles":
         check_instance(acl, Acl, "acl")
         check_encoding(encoding)
@@ -83,7 +89,7 @@ class EncodedFiles:
     ) -> Iterator[Item]:
         """Return the documents, or raise at once if the files misfit each other or the encoder."""
         notify("Checking the passages and their vectors")
-        sample = self._survey(encoder.identity)
+        sample = self._survey(encoder.identity, notify)
         if keys := [key for document in sample for key in document.metadata]:
             notify(f"Other columns and keys, such as {keys[0]!r}, are stored as metadata.")
         if verify:
@@ -97,16 +103,19 @@ class EncodedFiles:
         for file, pairs in groupby(self._read(identity), itemgetter(0)):
             yield Path(file), map(itemgetter(1), pairs)
 
-    def _survey(self, identity: EncoderIdentity) -> list[EncodedDocument]:
+    def _survey(self, identity: EncoderIdentity, notify: Notify) -> list[EncodedDocument]:
         starts = [0, *accumulate(_count_vectors(path, identity) for path in self.vectors)]
         marked = set(starts)
         sample, rows, failure = _Sample(), 0, None
-        for _, item in self._read(identity):
+        guesses: dict[str, str] = {}
+        for _, item in self._read(identity, guesses):
             if not isinstance(item, Failure):
                 sample.offer(item, rows in marked)
             elif not self.vectors or rows < max(starts[-1], 1):
                 failure = failure or item
             rows += 1
+        for file, guess in guesses.items():
+            notify(f"{file}: {guess_notice(guess)}")
         vectors = min(starts[-1], self.limit or sys.maxsize)
         if not sample.documents():
             cause = failure or f"{self.passages[0]} has no rows. Check what wrote it."
@@ -120,7 +129,9 @@ class EncodedFiles:
             )
         return sample.documents()
 
-    def _read(self, identity: EncoderIdentity) -> Iterator[tuple[str, EncodedDocument | Failure]]:
+    def _read(
+        self, identity: EncoderIdentity, guesses: dict[str, str] | None = None
+    ) -> Iterator[tuple[str, EncodedDocument | Failure]]:
         """One item for each row, so that a bad one does not put the rest out of step."""
         filings = {path: filing_of(canonical_path(path), path, self.acl) for path in self.passages}
         rows = (
@@ -133,6 +144,8 @@ class EncodedFiles:
             if isinstance(row, Failure):
                 yield filing.file, row
                 continue
+            if row.guess and guesses is not None:
+                guesses[filing.file] = row.guess
             try:
                 yield filing.file, self._document(row, vector, identity, filing)
             except InputError as error:
@@ -149,7 +162,7 @@ class EncodedFiles:
             vector = parsed_vector(fields.pop("vector", None), identity, missing)
         elif "vector" in fields:
             raise InputError("The row has a `vector`, and .npy files are named too. Keep one.")
-        document = document_from_row(Row(row.source, fields), self.acl)
+        document = document_from_row(replace(row, fields=fields), self.acl)
         if not document.text.strip():
             raise InputError("The text is empty. Give it text, or remove the row and its vector.")
         if vector is None:
@@ -289,25 +302,25 @@ def _check_against(encoder: PassageEncoder, documents: Sequence[EncodedDocument]
     )
 
 
-def _read_tsv(path: Path, encoding: str) -> Iterator[Row | Failure]:
+def _read_tsv(path: Path, encoding: str | None) -> Iterator[Row | Failure]:
     """Yield each row, quoted as in CSV, or why it is not one. A fault of the whole file raises."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=encoding, newline="") as file:
-            yield from _tsv_rows(path, file, encoding)
+        with opener(path, "rb") as data:
+            yield from _tsv_rows(path, stream := TextStream(data, encoding, "strict"))
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path}: The gzip data is cut short or damaged. Copy it again.") from None
     except UnicodeError:
-        raise InputError(f"{path}: {wrong_encoding(encoding)}") from None
+        raise InputError(f"{path}: {wrong_encoding(stream.codec)}") from None
     except OSError as error:
         raise InputError(str(unreadable(path, error))) from None
 
 
-def _tsv_rows(path: Path, file: IO[str], encoding: str) -> Iterator[Row | Failure]:
+def _tsv_rows(path: Path, stream: TextStream) -> Iterator[Row | Failure]:
     header: list[str] = []
-    for source, cells in _tsv_records(path, file):
+    for source, cells in _tsv_records(path, stream.text(newline="")):
         if not header:
-            header = _tsv_header(source, cells, encoding)
+            header = _tsv_header(source, cells, stream.codec)
         elif cells is None:
             yield Failure(
                 source,
@@ -322,7 +335,9 @@ def _tsv_rows(path: Path, file: IO[str], encoding: str) -> Iterator[Row | Failur
             )
         else:
             pairs = zip(header, cells, strict=True)
-            yield Row(source, {name: cell for name, cell in pairs if name or cell})
+            yield Row(
+                source, {name: cell for name, cell in pairs if name or cell}, guess=stream.guess
+            )
 
 
 def _tsv_records(path: Path, file: IO[str]) -> Iterator[tuple[str, list[str] | None]]:
@@ -338,6 +353,8 @@ def _tsv_records(path: Path, file: IO[str]) -> Iterator[tuple[str, list[str] | N
         except csv.Error:
             yield source, None
             continue
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
         if any(map(str.strip, cells)):
             yield source, cells
 

@@ -25,7 +25,7 @@ from rag_opensearch.models.prompts import NO_ANSWER
 from rag_opensearch.models.protocols import Reranker, Task
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN, fuse, rank_hits
 from rag_opensearch.store import Store
-from rag_opensearch.types import EncoderIdentity, Filter, Hit, Label, Retrieval, Tokens
+from rag_opensearch.types import EncoderIdentity, Filter, Hit, Label, Notify, Retrieval, Tokens
 
 _MIN_TRAINING: Final = 4
 _MIN_VALIDATION: Final = 4
@@ -49,10 +49,14 @@ class Examples:
 
 
 def read_examples(
-    path: str | Path, limit: int | None = None, *, encoding: str = "utf-8"
+    path: str | Path,
+    limit: int | None = None,
+    *,
+    encoding: str | None = None,
+    notify: Notify | None = None,
 ) -> list[Question]:
     """Read like `read_questions`, but a claim's columns may be named `claim` and `label`."""
-    examples = read_questions(path, limit, encoding=encoding, claims=True)
+    examples = read_questions(path, limit, encoding=encoding, claims=True, notify=notify)
     _are_claims(examples)
     return examples
 

@@ -33,8 +33,8 @@ def test_a_page_is_decoded_as_it_declares(read, start, encoding):
     assert (found.title, found.text, found.notices) == ("Café", "5 €", ())
 
 
-def test_undeclared_bytes_that_are_not_utf_8_are_noticed(read):
-    assert "Save the page as UTF-8" in read("<p>Café noir", "cp1252").notices[0]
+def test_bytes_that_belie_the_declared_charset_are_noticed(read):
+    assert "Save the page as UTF-8" in read("<meta charset=utf-8><p>Café noir", "cp1252").notices[0]
 
 
 @pytest.mark.parametrize(
@@ -206,3 +206,24 @@ def test_other_ways_of_hiding_are_left_out_and_counted(read, hidden):
 )
 def test_what_only_resembles_hiding_is_kept(read, page):
     assert read(page).text == "Pay"
+
+
+def test_a_form_reads_as_it_is_shown(lines):
+    assert lines(
+        "<form><p><input type=CHECKBOX checked value=on>Bike<input type=checkbox>Car"
+        "<p><label><input type=radio>Yes</label><label><input type=radio checked>No</label>"
+        "<p>Name:<input value=Bo placeholder=secret>Days:<input type=number value=30>"
+        "<p>Site:<select><option>Bonn<option selected>Bern</select>Why:<textarea>A move</textarea>"
+        "<p><input type=hidden value=secret><input type=Password value=secret>"
+        "<input hidden value=secret><input style='-webkit-text-security: disc' value=secret>"
+        "<input type=submit value=secret><textarea style='display: none'>secret</textarea></form>"
+    ) == ["☒ Bike ☐ Car", "☐ Yes ☒ No", "Name: Bo Days: 30", "Site: Bern Why: A move"]
+
+
+def test_frames_and_embedded_objects_are_counted_unless_hidden(read):
+    found = read(
+        "<p>Text<iframe src=a></iframe><iframe hidden></iframe><embed src=b>"
+        "<object data=c><embed src=c>secret</object>"
+    )
+    assert (found.text, found.notices) == ("Text", ("Not read: 1 frame, 2 embedded objects.",))
+    assert read("<frameset><frame src=a><frame src=b>").notices == ("Not read: 2 frames.",)

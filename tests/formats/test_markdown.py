@@ -138,3 +138,58 @@ def test_obsidians_comments_are_left_out_in_its_vault(tmp_path):
     (tmp_path / ".obsidian").mkdir()
     (note := tmp_path / "note.md").write_text("Lunch %% pay %%is at noon.")
     assert registry.parse(note, registry.Options()).text == "Lunch is at noon."
+
+
+@pytest.mark.parametrize(
+    "struck",
+    [
+        "~~45 cents~~",
+        "~~45 cents in `code`~~",
+        "~~$0.45 <!-- a --> {{ b }}~~",
+        "<del>45 <b>cents</b></del>",
+        "<S class=a>45</S>",
+        "<span style='text-decoration: line-through'>45</span>",
+    ],
+)
+def test_struck_out_text_is_left_out_and_counted(read, struck):
+    found = read(f"It is {struck}67 cents.\n\n| A |\n|-|\n| {struck} 67 |")
+    assert found.text == "It is 67 cents.\n\n| A |\n|-|\n|  67 |"
+    assert found.notices == ("Left out as hidden: 2 struck-out passages.",)
+
+
+@pytest.mark.parametrize(
+    ("tag", "shown"),
+    [
+        ("{% include x.html %}", ""),
+        ('{% include "header"\n  step: 1 %}', ""),
+        ("{{ site.name | upcase }}", ""),
+        ("{{name}}", ""),
+        ('{{< figure src="a.png" >}}', ""),
+        ("{{% note %}}", ""),
+        ('[the form]({% page "/forms/" %})', "the form"),
+        ("[the form]({{ site.url }}/forms)", "[the form](/forms)"),
+        ('<a href="{{ url }}">the form</a>', '<a href="">the form</a>'),
+        ('[form]: {% page "/forms/" %}', ""),
+        ('{% slack_channel "people-ops" %}', '"people-ops"'),
+        ("{% raw %}{{ name }}{% endraw %}", "{{ name }}"),
+    ],
+)
+def test_template_tags_are_left_out_and_counted(read, tag, shown):
+    found = read(f"See\n{tag} today.")
+    assert (found.text, found.notices) == (f"See\n{shown} today.", ("Not read: 1 template tag.",))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "`~~a~~ <del>b</del>` and `{{ c }}`",
+        "~~~\n~~a~~ {% include b %}\n~~~\n\n    {{ c }}",
+        "<pre>{{ a }}</pre>\n\n<code>{% b %}</code>",
+        "{{< highlight go >}}\n{{ a }} ~~b~~\n{{< /highlight >}}",
+        "About ~5 to ~10, a ~~ b ~~ c, \\~~d~~ and ~~e\n\nf~~",
+        "$10^{{3}}$, $\\frac{{a}}{{b}}$ and {{ a\n\nb }}",
+    ],
+)
+def test_code_and_what_only_looks_struck_or_like_a_tag_are_kept(read, text):
+    found = read(text)
+    assert (found.text, found.notices) == (text, ())

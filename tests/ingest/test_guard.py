@@ -340,6 +340,17 @@ SPOILT = {
 }
 
 
+def test_a_row_refused_for_a_guess_is_hidden_and_not_pruned(rag, tmp_path):
+    row = '{"id": "£4", "text": "Tea", "acl": {"public": true, "deny": ["user:£"]}}'
+    (file := tmp_path / "rows.jsonl").write_bytes(row.encode("cp1252"))
+    rag.ingest_files([file], encoding="cp1252")
+    with pytest.raises(IngestError) as refusal:
+        rag.ingest_files([file], prune=True)
+    assert (refusal.value.report.hidden, refusal.value.report.removed) == (1, 0)
+    assert rag.ingest_files([file], encoding="cp1252").passages == 0
+    assert rag.text("£4", STAFF).text == "Tea"
+
+
 @pytest.mark.parametrize("how", SPOILT)
 def test_what_is_gone_is_hidden_and_comes_back_without_encoding(rag, drive, how):
     def run(**options):

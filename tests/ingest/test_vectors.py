@@ -227,6 +227,16 @@ def test_a_file_with_no_usable_passage_is_refused_with_the_cause(written, name, 
         read(written(name, content), npy(encoded(1)))
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16"])
+def test_a_tsv_files_encoding_is_found_and_a_guess_is_named(written, encoding):
+    text, notices = "Grüße aus Köln", []
+    paths = written("p.tsv", f"{HEADER}1\t{text}\t\n".encode(encoding)), npy(encoded(1))
+    files = EncodedFiles.named(paths, STAFF, None, None)
+    (document,) = files.checked(Encoder(), False, notices.append, RowIds())
+    assert document.text == text
+    assert (f"guessed to be {encoding}." in notices[-1]) == (encoding != "utf-16")
+
+
 def test_what_is_missing_from_the_arguments_is_named():
     rows, vectors = tsv(1), npy(encoded(1))
     for paths, acl, message in [

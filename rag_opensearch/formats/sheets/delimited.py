@@ -12,10 +12,10 @@ from typing import Final
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Parsed
+from rag_opensearch.formats.parsed import Extracted, Parsed
 from rag_opensearch.formats.sheets.documents import parse_book
 from rag_opensearch.formats.sheets.layout import Book, Line, Sheet
-from rag_opensearch.formats.text import read_text
+from rag_opensearch.formats.text import decode
 
 # Excel obeys this first line, and does not count it as a row.
 _DECLARED: Final = re.compile(r'"?sep=([^\r\n"])"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
@@ -25,11 +25,12 @@ _SAMPLE_LENGTH: Final = 1_000_000
 
 
 def parse(path: Path, options: Options) -> Parsed:
-    return parse_book(path, read_book(path, options), options.columns)
+    decoded = decode(path.read_bytes(), options.encoding)
+    found = parse_book(path, read_book(path, decoded.text), options.columns)
+    return decoded.noted(found) if isinstance(found, Extracted) else decoded.marked(found)
 
 
-def read_book(path: Path, options: Options) -> Book:
-    text = read_text(path, options.encoding)
+def read_book(path: Path, text: str) -> Book:
     usual_limit = csv.field_size_limit(max(len(text), 1))
     try:
         if declared := _DECLARED.match(text):
