@@ -192,7 +192,8 @@ def unread_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
 
 
 def _counted(opening: str, counts: Mapping[str, int]) -> list[str]:
-    said = ", ".join(f"{n:,} {thing}{'s' * (n > 1)}" for thing, n in counts.items() if n)
+    plurals = {thing: "es" if thing.endswith("x") else "s" for thing in counts}
+    said = ", ".join(f"{n:,} {thing}{plurals[thing] * (n > 1)}" for thing, n in counts.items() if n)
     return [f"{opening}: {said}."] if said else []
 
 

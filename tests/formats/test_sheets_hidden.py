@@ -143,7 +143,7 @@ def test_a_hidden_column_of_permissions_still_refuses_the_file(edited, name, val
         (5, '"";"";"";""', None),
         ("five", "0;0;0;", None),
         ("five", ";;;**", None),
-        ("five", '0;0;0;"No. "@', "five"),
+        ("five", '0;0;0;"No. "@', "No. five"),
         (-5, "0;;", None),
         (5, "0;;", "5"),
         (5000, '[>1000]" ";0', None),

@@ -1,5 +1,6 @@
 """A workbook or CSV file as one document, or as the rows under a header with named columns."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,22 +125,34 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
             yield Failure(source, fault)
             continue
         fields = {name: cells.get(column, "") for column, name in names.items()}
-        if wanted.stored_as and line.hidden:
-            hidden = [name for column, name in names.items() if column in line.hidden]
-            fields = _without(hidden, fields, wanted.stored_as)
+        unseen = dict.fromkeys(line.hidden | line.struck, "")
+        shown = {at: text for at, text in line.formatted.items() if at not in unseen}
+        # Words in a number's place hide it too.
+        unseen |= {at: text for at, text in shown.items() if _is_in_place_of(cells[at], text)}
+        if wanted.stored_as and unseen:
+            fields = _without(_by_name(unseen, names), fields, wanted.stored_as)
         if fields:
-            yield Row(source, fields, Place(0, sheet=sheet.name, row=line.number), of_table=True)
+            place = Place(0, sheet=sheet.name, row=line.number)
+            yield Row(source, fields, place, of_table=True, shown=_by_name(shown, names))
 
 
-def _without(hidden: Collection[str], fields: dict[str, str], columns: Columns) -> dict[str, str]:
-    """Blank a row's hidden cells, but for its id and permissions. Empty if its text is hidden."""
+def _is_in_place_of(value: str, shown: str) -> bool:
+    return bool(re.fullmatch(r"-?[\d.]+(E.\d+)?", value)) and not re.search(r"\d", shown)
+
+
+def _by_name(cells: dict[int, str], names: dict[int, str]) -> dict[str, str]:
+    return {names[column]: text for column, text in cells.items() if column in names}
+
+
+def _without(hidden: dict[str, str], fields: dict[str, str], columns: Columns) -> dict[str, str]:
+    """Replace unseen cells, but for the id and permissions. Empty if that leaves no text."""
     named = {*map(fold, columns.named)}
     kept = {*map(fold, (columns.id or "id", *columns.permissions))}
     texts = [name for name in fields if fold(name) in map(fold, columns.text or ["text"])]
     for name in hidden:
         if fold(name) not in named:
             refuse_stated(name, fields[name])
-    shown = fields | {name: "" for name in hidden if fold(name) not in kept}
+    shown = fields | {name: text for name, text in hidden.items() if fold(name) not in kept}
     lost = any(fields[name] for name in texts) and not any(shown[name] for name in texts)
     return {} if lost else shown
 
@@ -202,14 +215,17 @@ def _whole(book: Book) -> Extracted:
             _refuse_permissions(sheet.lines, find_tables(sheet.lines)[0])
         depth = 0
         for table in tables:
-            depth = _write_titles(outline, table.above, depth)
-            if overlong := _write_rows(outline, table):
+            above, header, rows = (
+                [*map(Line.as_shown, part)] for part in (table.above, table.header, table.rows)
+            )
+            depth = _write_titles(outline, above, depth)
+            if overlong := _write_rows(outline, Table(above, header, rows)):
                 notices.append(
                     f"Rows with more fields than the header, such as row {overlong[0]}, are "
                     "stored without column names. Put a field that holds the separator in quotes."
                 )
         for line in notes:
-            _write_plain(outline, line)
+            _write_plain(outline, line.as_shown())
     return outline.extracted(notices=notices)
 
 

@@ -8,7 +8,12 @@ from typing import Final
 
 _MAX_LEVELS: Final = 3
 _RECENT_ROWS: Final = 200
-_FIGURE: Final = re.compile(r"[-+\u2212($€£¥ ]*\d[\d.,:/'\u2019\s-]*([eE][-+]\d+)?[%)$€£¥ ]*")
+_CURRENCY: Final = (
+    r"[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|INR|[AC][AU]D|[DNS][EKO]K|PLN|kr|zł"
+)
+_FIGURE: Final = re.compile(
+    rf"(?:[-+\u2212( ]|{_CURRENCY})*\d[\d.,:/'\u2019\s-]*([eE][-+]\d+)?(?:[%) ]|{_CURRENCY})*"
+)
 _YEAR: Final = re.compile(r"(19|20)\d\d")
 _PERIOD: Final = re.compile(
     r"(19|20)\d\d([-/]\d\d?){0,2}|(\d\d?[./-]\d\d?[./-]|(\d\d?|(19|20)\d\d)[-/])(19|20)\d\d"
@@ -37,6 +42,15 @@ class Line:
     """The columns whose cells the sheet does not show. They may still restrict their row."""
     skipped: int = 0
     """How many hidden lines above it were left out."""
+    formatted: Mapping[int, str] = field(default_factory=dict)
+    """What its cells show, where that is not their plain value: `£1,410` for `1410`."""
+
+    def as_shown(self) -> "Line":
+        own, merged = (
+            {column: self.formatted.get(column, text) for column, text in cells.items()}
+            for cells in (self.own, self.merged)
+        )
+        return replace(self, own=own, merged=merged)
 
     @property
     def position(self) -> int:
