@@ -20,7 +20,7 @@ _ALPHANUMERIC: Final = r"[0-9a-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u052f]"
 _TOKEN: Final = re.compile(
     rf"""{_ALPHANUMERIC}++
     (?: (?: [-_\u2010-\u2013] | [./](?=\d) | (?<=\d) (?: :(?=\d) | \.(?=x\b) )
-        | (?<=\d) , (?=\d{{3}}(?!{_ALPHANUMERIC}))
+        | (?<=\d) , (?=\d{{3}}(?!{_ALPHANUMERIC}) | \d\d? \s? € (?!\s?\d))
         | (?<=\d) [ \u00a0\u202f] (?=000\b) )
         {_ALPHANUMERIC}++ )*+""",
     re.IGNORECASE | re.VERBOSE,
@@ -45,7 +45,9 @@ _MEASURE: Final = re.compile(
     r"|point|degree|tonne|ton|star)(?:e?s)?|[kcm]?[mgl]|[kmgt]b|[kmg]?hz"
     rf"|k?w|kwh|v|lbs?|oz|ft|feet|k|thousand|[mb]illion|{_MONEY.pattern}"
 )
-_CURRENCY: Final = re.compile(r"(?:[$£€¥₹]|\b(?:USD|EUR|GBP|CHF))\s?$")
+_CURRENCY: Final = re.compile(r"(?:[$£€¥₹]|\b(?:USD|EUR|GBP|CHF))\s?\(?$")
+_IN_EUROS: Final = re.compile(r"\s?€(?!\s?\d)")
+_DECIMAL_COMMA: Final = re.compile(r"[\d.]+,\d\d?")
 _LABEL: Final = re.compile(r"([^\W\d_]+)(?:\s(?:no\.?|number|id))?[*`]*:?[ \t]*[#*`]*$", re.I)
 _UNIT: Final = re.compile(r"[ ]?([%°]|[^\W\d_]+)")
 _FROM: Final = re.compile(
@@ -212,7 +214,9 @@ def _read(text: str, token: re.Match[str]) -> list[Value]:
     before, word = text[max(start - _NEAR, 0) : start], unicodedata.normalize("NFKC", token[0])
     label, unit = _LABEL.search(before), _UNIT.match(text, end, end + _NEAR)
     value = Value("number", start, end, token[0], "", _stem(label), _stem(unit))
-    if money := _CURRENCY.search(before):
+    if (euros := _IN_EUROS.match(text, end)) and _DECIMAL_COMMA.fullmatch(word):
+        word = word.replace(".", "").replace(",", ".")
+    if money := euros or _CURRENCY.search(before):
         value = replace(value, label="", unit=value.unit if value.unit in _SCALES else "$")
     elif unit and _MEASURE.fullmatch(unit[1].lower()):
         value = replace(value, unit=unit[1].lower().removesuffix("s"))
