@@ -31,7 +31,7 @@ _SETTINGS: Final = {
     "doctitle_xform": False, "docinfo_xform": False, "initial_header_level": 1,
 }  # fmt: skip
 _DIRECTIVE_NAME: Final = re.compile(r"[.|] +(\w[\w.:+-]*?) ?::")
-_ROLE_NAME: Final = re.compile(r"(?<!\w):(\w[\w.:+-]*):(?=`)|`:(\w[\w.:+-]*):")
+_ROLE_NAME: Final = re.compile(r"(?<!\w):(\w[\w.:+-]{0,80}):(?=`)|`:(\w[\w.:+-]{0,80}):")
 _OPTION: Final = re.compile(r"^:([\w-]+):(?!\S)(.*(?:\n +\S.*)*)\n?", re.MULTILINE)
 _TITLED: Final = re.compile(r"(.+?)\s*<[^<>]*>", re.DOTALL)
 

@@ -17,6 +17,8 @@ from rag_opensearch.types import Failure
 _PROVEN: Final = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
 # chardet weighs only the first 16 KB, so long runs of ASCII are shortened for it.
 _LONG_ASCII: Final = re.compile(rb"(?<![\t-\r -~])([\t-\r -~]{64})(?:[\t-\r -~]{64})++")
+# As fixed-width exports leave after a value. A longer run is damage.
+_PADDING: Final = re.compile(r"(?<=[^\0])\0{1,255}+(?![\w\0])")
 _BLOCK_BYTES: Final = 1 << 16
 
 
@@ -41,7 +43,7 @@ def parse(path: Path, options: Options) -> Extracted:
 
 
 def decode(data: bytes, encoding: str | None) -> Decoded:
-    """Decode a whole file, keeping its line ends. `encoding` serves unless it is in Unicode."""
+    """Decode a whole file, with its line ends. UTF-8 or a byte-order mark overrules `encoding`."""
     codec, guess = _detect(data, encoding)
     _refuse_mixture(data, codec)
     try:
@@ -49,7 +51,7 @@ def decode(data: bytes, encoding: str | None) -> Decoded:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"Line {line}: {wrong_encoding(codec)}") from None
-    if "\0" in text:
+    if "\0" in text and "\0" in (text := _PADDING.sub("", text)):
         raise InputError(f"The file has NUL characters. {wrong_encoding(codec)}")
     return Decoded(text.removeprefix("\ufeff"), None if _is_plain(data, codec) else guess)
 

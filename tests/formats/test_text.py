@@ -129,10 +129,16 @@ def test_letters_after_megabytes_of_ascii_decide_in_a_file_and_a_pipe(encoding):
     assert (len(others), last.fields["text"], last.guess) == (2000, SAID[encoding], guess)
 
 
-@pytest.mark.parametrize("junk", [random.Random(0).randbytes(900), b"\x89PNG\r\n\x1a\n", b"a\0b"])
+@pytest.mark.parametrize(
+    "junk", [random.Random(0).randbytes(900), b"\x89PNG\r\n\x1a\n", b"a\0b", b"Cut" + bytes(999)]
+)
 def test_binary_junk_is_refused(junk):
     with pytest.raises(InputError, match="This is not"):
         decode(junk, None)
+
+
+def test_the_padding_of_a_fixed_width_export_is_dropped():
+    assert decode("1,Zoë\0\0\0,Köln\0\n".encode(), None) == Decoded("1,Zoë,Köln\n")
 
 
 @pytest.mark.parametrize("named", [None, "cp1252"])
