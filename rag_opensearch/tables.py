@@ -63,7 +63,9 @@ def _captioned(text: str, places: Sequence[Place]) -> Iterator[tuple[int, int, s
         ]
         caption, done = _last_paragraph(text, above), trim(text, end, following)[0]
         below = text[done : min(following, done + _LONGEST_CAPTION)].partition("\n")[0]
-        is_below = _NUMBERED.match(below) and place_at(places, done).field == here.field
+        after = place_at(places, done)
+        together = (after.field, after.attachment) == (here.field, here.attachment)
+        is_below = together and _NUMBERED.match(below)
         if is_below and not (caption and _NUMBERED.match(text, caption[0])):
             # Directly above the next table, it could be that one's.
             is_next = following < len(text) and not text[done + len(below) : following].strip()

@@ -8,13 +8,15 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.options import MEGABYTE, Options
-from rag_opensearch.formats.parsed import Parsed
+from rag_opensearch.formats.parsed import Parsed, damaged
 
 _GRACE_SECONDS = 10
+_Running = tuple[subprocess.Popen[bytes], Connection, TemporaryDirectory[str]]
 
 
 class ParserProcess:
@@ -22,11 +24,11 @@ class ParserProcess:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._running: _Running | None = None
 
     def parse(self, path: Path) -> Parsed:
         limits = self._options.limits
-        _, pipe = self._running = self._running or _start()
+        _, pipe, _ = self._running = self._running or _start()
         try:
             pipe.send((path, self._options))
             if not pipe.poll(limits.seconds):
@@ -48,13 +50,16 @@ class ParserProcess:
 
     def close(self) -> None:
         if self._running:
-            (process, pipe), self._running = self._running, None
+            (process, pipe, scratch), self._running = self._running, None
             pipe.close()
             process.kill()
             process.wait()
+            scratch.cleanup()
 
 
-def _start() -> tuple[subprocess.Popen[bytes], Connection]:
+def _start() -> _Running:
+    # Ours to remove, so that a parser that is killed leaves no copy of an attachment behind.
+    scratch = TemporaryDirectory(prefix="rag-opensearch-")
     # Not `multiprocessing.Process`: it would run the caller's main script again.
     ours, theirs = Pipe()
     with theirs:
@@ -67,11 +72,12 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
             env={
                 **os.environ,
                 "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                "TMPDIR": scratch.name,
                 # NumPy would reserve memory for each core, which counts against the limit.
                 "OPENBLAS_NUM_THREADS": "1",
             },
         )
-    return process, ours
+    return process, ours, scratch
 
 
 def _serve(pipe: Connection) -> None:
@@ -95,11 +101,8 @@ def _attempt(path: Path, options: Options) -> Parsed | InputError | OSError:
         return error
     except MemoryError:
         raise
-    except Exception as error:  # Parsers raise every kind, and their messages can quote the file.
-        return InputError(
-            f"The file is damaged, or is no {path.suffix.lower()} file ({type(error).__name__}). "
-            "Open it and save it again."
-        )
+    except Exception as error:  # Parsers raise every kind.
+        return damaged(path.suffix, error)
 
 
 if __name__ == "__main__":

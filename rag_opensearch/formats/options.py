@@ -14,6 +14,10 @@ _COMPOUND_FILE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 MEGABYTE = 1_000_000
 
 
+class LimitError(InputError):
+    """A file costs too much. If it is an attachment, its whole mail is refused."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Columns:
     """Which columns or JSON keys make a document of each row. Names match in any letter case."""
@@ -76,7 +80,7 @@ class Limits:
     megabytes: int = 200
     unpacked_megabytes: int = 1000
     pages: int = 10_000
-    """The pages of a PDF, or the slides of a presentation."""
+    """The pages of a PDF, or the slides of a presentation. A mail's attachments share them."""
     seconds: int = 300
     memory_megabytes: int = 4000
 
@@ -92,7 +96,7 @@ class Limits:
 
     def check_pages(self, count: int) -> None:
         if count > self.pages:
-            raise InputError(
+            raise LimitError(
                 f"The file has {count:,} pages; the limit is {self.pages:,}. "
                 "Split it up, or raise --max-pages."
             )
@@ -106,9 +110,11 @@ class Limits:
                     "Save it again without a password."
                 )
         with zipfile.ZipFile(path) as package:
-            unpacked = sum(member.file_size for member in package.infolist())
-        if unpacked > self.unpacked_megabytes * MEGABYTE:
-            raise InputError(
+            self.check_unpacked(sum(member.file_size for member in package.infolist()))
+
+    def check_unpacked(self, size: int) -> None:
+        if size > self.unpacked_megabytes * MEGABYTE:
+            raise LimitError(
                 f"The file unpacks to over {self.unpacked_megabytes:,} MB. "
                 "Split it up, or raise --max-unpacked-megabytes."
             )

@@ -18,6 +18,8 @@ from rag_opensearch.links import read_date, web_link
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
 
+SENT: Final = "sent"
+"""A mail declares its day under this name, or "" if it has none. Its text never dates it."""
 # Names, with only their letters, in the order in which they count.
 _LINKS: Final = ("canonical", "canonicalurl", "ogurl", "url", "sourceurl", "permalink")
 _CHANGED: Final = (
@@ -50,6 +52,8 @@ def stated_link(found: Extracted) -> str | None:
 
 def stated_date(found: Extracted) -> str | None:
     """When it was last changed, or else issued. InputError if the date that counts is unclear."""
+    if SENT in found.declared:
+        return found.declared[SENT] or None
     for names, line in ((_CHANGED, _CHANGED_LINE), (_ISSUED, _ISSUED_LINE)):
         declared = [value for name in names if _has_date(value := found.declared.get(name, ""))]
         written = (each.split(" by ")[0] for each in _near_the_ends(line, found.text))

@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -22,6 +23,15 @@ def stuck(tmp_path):
 
 def parsers():
     return [each for each in psutil.Process().children() if "formats.child" in str(each.cmdline())]
+
+
+def test_a_parser_that_is_ended_leaves_no_temporary_file(stuck):
+    documents = read_documents(stuck[::-1], PUBLIC)
+    next(documents)
+    [parser] = parsers()
+    (left := Path(parser.environ()["TMPDIR"], "attachment.pdf")).touch()
+    documents.close()
+    assert not left.parent.exists()
 
 
 def test_a_parser_that_hangs_costs_only_its_file(stuck):
