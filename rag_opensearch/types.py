@@ -196,6 +196,8 @@ class IngestReport:
     """Those on which an operator's `set_acl` or `delete` overrules the file."""
     openings: dict[str, int] = field(default_factory=dict, hash=False)
     """Of those refused as they would widen access, how many would open to whom."""
+    new_files: dict[str, int] = field(default_factory=dict, hash=False)
+    """How many files of each ending, such as ".eml", were stored for the first time."""
 
 
 class IngestError(RagError):

@@ -159,11 +159,14 @@ def ingested(report: IngestReport) -> str:
         "removed": report.removed,
         "held by an operator": report.held,
     }
+    kinds = ", ".join(f"{count:,} {ending}" for ending, count in report.new_files.items())
     return (
         f"Documents: {report.written:,} written, {report.acl_changed:,} with a new ACL, "
         f"{report.unchanged:,} unchanged, {report.failed:,} failed. "
         f"Passages written: {report.passages:,}."
-    ) + "".join(f" Documents {what}: {count:,}." for what, count in others.items() if count)
+        + "".join(f" Documents {what}: {count:,}." for what, count in others.items() if count)
+        + (kinds and f" New files: {kinds}.")
+    )
 
 
 def acl(rule: Acl) -> str:

@@ -14,6 +14,7 @@ from urllib.parse import quote, urlsplit
 
 from rag_opensearch.acl import Acl, lets_in
 from rag_opensearch.errors import InputError, check_instance
+from rag_opensearch.extras import install_command
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.acl_fields import inherit, narrowed
 from rag_opensearch.formats.child import ParserProcess
@@ -44,7 +45,7 @@ def read_documents(
     paths: Iterable[str | Path],
     acl: Acl | None = None,
     *,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     notify: Notify | None = None,
     rules: str | Path | None = None,
     columns: Columns | None = None,
@@ -64,12 +65,16 @@ def read_documents(
 
     def items() -> Iterator[Item]:
         yield from files.scan.failures
-        wanted = []
+        wanted, images, roots = [], [], set(files.scan.roots)
         for file, named in files.scan.files.items():
-            if ends_with(file, registry.SUPPORTED) or file in files.scan.roots:
+            if needs_ocr(file) and file not in roots:
+                images.append(named)
+            elif ends_with(file, registry.SUPPORTED) or file in roots:
                 wanted.append(file)
             else:
                 files.notify(f"Passed over {named}: not a supported type of file.")
+        if images:
+            files.notify(f"Passed over {images[0]}: {ocr_message(len(images))}")
         if files.scan.files and not wanted:
             yield Failure(
                 str(files.paths[0]), f"No file in this folder can be read. {_GIVE_SUPPORTED}"
@@ -105,7 +110,7 @@ class Files:
         rules: str | Path | None,
         columns: Columns | None,
         exclude: Sequence[str],
-        encoding: str,
+        encoding: str | None,
         limits: Limits | None,
         notify: Notify,
         base_url: str | None = None,
@@ -129,7 +134,7 @@ class Files:
         self.paths = _named(paths)
         self.notify: Notify = lambda message: notify(escaped(message))
         self._acl, self._exclude = acl, tuple(sorted({*map(str, exclude)}))
-        self._rules = None if rules is None else Rules(rules)
+        self._rules = None if rules is None else Rules(rules, encoding)
         self._hash = digest(repr((acl, self._rules and (self._rules.root, self._rules.content))))
         self._options = Options(encoding, columns or Columns(), limits or Limits())
 
@@ -234,6 +239,19 @@ def excludes(patterns: Collection[str], filing: Filing) -> bool:
     file, named = Path(filing.file), canonical_path(Path(filing.root))
     forms = file, Path(os.path.relpath(file, named)), Path(os.path.relpath(file))
     return any(matches(matcher(pattern), form) for pattern in patterns for form in forms)
+
+
+def needs_ocr(file: Path) -> bool:
+    """True for an image, unless the `ocr` extra is installed."""
+    return ends_with(file, registry.PARSERS["image"]) and not registry.has_ocr()
+
+
+def ocr_message(images: int) -> str:
+    others = f" and {images - 1:,} more" * (images > 1)
+    return (
+        f"Reading this image{others} needs the `ocr` extra; --exclude leaves images out. "
+        f"Run: {install_command('ocr')}"
+    )
 
 
 def is_empty(folder: Path) -> bool:

@@ -47,6 +47,9 @@ from rag_opensearch.types import (
     IngestError,
     IngestProgress,
     IngestReport,
+    context_of,
+    place_at,
+    stored_places,
 )
 
 MAX_ITEMS: Final = 256
@@ -58,8 +61,8 @@ _QUICK_SECONDS: Final = 2.0
 _SLOW_SECONDS: Final = 15.0
 
 _Plan = tuple[Document, Change, Spans]
-_Vectors = Mapping[tuple[str, int, int], NDArray[np.float32]]
-"""By a passage's document, start and end."""
+_Vectors = Mapping[tuple[str, str, str], NDArray[np.float32]]
+"""By a passage's document, and the context and text that the encoder was given."""
 
 MAX_FAILURES: Final = 100
 
@@ -312,6 +315,7 @@ def sum_reports(first: IngestReport, second: IngestReport) -> IngestReport:
         **counts,
         failures=(first.failures + second.failures)[:MAX_FAILURES],
         openings=dict(openings.most_common(MAX_FAILURES)),
+        new_files=dict((Counter(first.new_files) + Counter(second.new_files)).most_common()),
     )
 
 
@@ -407,24 +411,35 @@ def _has_new_vectors(document: Document) -> bool:
 
 
 def _kept_vectors(cluster: Cluster, layout: Layout, plans: Sequence[_Plan]) -> _Vectors:
-    """The stored vectors of the documents that have only a new link or date."""
+    """The stored vectors of the documents that are written again. An index has one encoder."""
     records = [
         change.old
-        for document, change, _ in plans
-        if change.old.revision != change.new.revision
-        and same_content(change.old.revision, change.new.revision)
+        for document, change, spans in plans
+        if spans
         and not isinstance(document, EncodedDocument)
         and given_vectors(document) is None
+        and _has_own_vectors(change)
     ]
-    return {
-        (record.doc_id, each["start"], each["end"]): np.array(each["vector"], np.float32)
-        for record, stored in read_back(cluster, layout, records, vectors=True)
-        for each in stored
-    }
+    kept = {}
+    for record, stored in read_back(cluster, layout, records, vectors=True):
+        for each in (each for each in stored if "vector" in each):
+            context = context_of(each["title"], place_at(stored_places(each), each["start"]))
+            kept[record.doc_id, context, each["text"]] = np.array(each["vector"], np.float32)
+    return kept
+
+
+def _has_own_vectors(change: Change) -> bool:
+    """False if they may have been imported, or be a source's, and the content has changed."""
+    old, new = change.old, change.new
+    if old.revision != new.revision and same_content(old.revision, new.revision):
+        return True
+    # No record says that it was imported, but that gives one passage, and never a whole file.
+    is_file = old.filing is not None and old.filing.file == old.doc_id
+    return (is_file or old.passages > 1) and not old.vectors
 
 
 def _vectors(embedder: Embedder, part: Sequence[Passage], kept: _Vectors) -> NDArray[np.float32]:
-    known = [kept.get((each.record.doc_id, each.start, each.end)) for each in part]
+    known = [kept.get((p.record.doc_id, p.context, p.text)) if kept else None for p in part]
     new = iter(embedder.vectors([p for p, old in zip(part, known, strict=True) if old is None]))
     return np.array([next(new) if old is None else old for old in known], np.float32)
 

@@ -1,6 +1,7 @@
 """Makes an index follow files: reads those that changed, and hides or prunes what is gone."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -11,8 +12,8 @@ from typing import Final, TypeVar
 from rag_opensearch.acl import lets_in
 from rag_opensearch.errors import IncompatibleIndexError
 from rag_opensearch.formats.options import ends_with
-from rag_opensearch.formats.registry import TABULAR
-from rag_opensearch.ingest.files import Files, is_empty
+from rag_opensearch.formats.registry import SUPPORTED, TABULAR
+from rag_opensearch.ingest.files import Files, is_empty, needs_ocr, ocr_message
 from rag_opensearch.ingest.pipeline import (
     MAX_FAILURES,
     Batch,
@@ -40,7 +41,7 @@ from rag_opensearch.store.records import (
     under_paths,
     with_digest,
 )
-from rag_opensearch.store.writer import Change
+from rag_opensearch.store.writer import Change, Outcome
 from rag_opensearch.types import (
     Document,
     Failure,
@@ -134,6 +135,8 @@ class _Run:
     ) -> None:
         self.ingestion, self.row_ids, self.report = ingestion, row_ids, report
         self._part = part
+        self.written: set[str] = set()
+        """The files from which a document was written."""
         self.progress: IngestProgress = progress or (lambda _report: None)
         named = {absolute_path(path): canonical_path(path) for path in paths}
         places = set(named.values())
@@ -146,6 +149,8 @@ class _Run:
         def committed(batch: Batch, outcomes: Outcomes) -> None:
             handled = {id_ for id_, outcome in outcomes.items() if not isinstance(outcome, str)}
             self.row_ids.note_handled(batch.documents[doc_id] for doc_id in handled)
+            written = (batch.documents[id_] for id_ in handled if outcomes[id_] is Outcome.WRITTEN)
+            self.written.update(each.filing.file for each in written if each.filing)
 
         before = self.report
         stored = self.ingestion.run(
@@ -319,21 +324,35 @@ class _FolderRun:
         self._run, self._files, self._leftovers = run, files, leftovers
         self._read: dict[str, Filing] = {}
         """The files that were read whole, by the digest of their text."""
+        self._known: set[str] = set()
+        """The files from which something was stored before this run."""
 
     def finish(self) -> IngestReport:
         run, leftovers = self._run, self._leftovers
         files = [f for f in self._files.scan.files if ends_with(f, TABULAR) or run.is_ours(str(f))]
         # Revocations come first, as reading the files that changed may take hours.
-        run.sweep(leftovers.before_reading)
+        run.sweep(self._before_reading)
         for some in _batches(files):
             self._check([file for file in some if run.is_ours(str(file))])
             if run.report.unchanged:
                 run.progress(run.report)
-        run.store(self._items([file for file in files if file not in leftovers.skipped]))
+        files = [file for file in files if file not in leftovers.skipped]
+        if images := [file for file in files if needs_ocr(file)]:
+            # One message serves for all.
+            failure = Failure(str(self._files.scan.files[images[0]]), ocr_message(len(images)))
+            failed = IngestReport(failed=len(images), failures=(failure,))
+            run.report = sum_reports(run.report, failed)
+        run.store(self._items([file for file in files if not needs_ocr(file)]))
+        new = Counter(map(_ending, sorted(run.written - self._known)))
+        run.report = sum_reports(run.report, IngestReport(new_files=new))
         self._hide_moved()
         run.sweep(leftovers.after_reading)
         self._notify_totals()
         return run.report
+
+    def _before_reading(self, record: Record) -> Record:
+        self._known.add(_filing(record).file)
+        return self._leftovers.before_reading(record)
 
     def _check(self, files: Sequence[Path]) -> None:
         """Give unchanged files' documents their ACLs, and take from the others what is revoked."""
@@ -341,6 +360,7 @@ class _FolderRun:
         writer = run.ingestion.writer()
         records = writer.records([path_text(file) for file in files])
         stored = [each for each in records.values() if not each.deleted]
+        self._known.update(each.doc_id for each in stored)
         kept = complete_documents(run.ingestion.cluster, writer.layout, stored, old_cuts=False)
         for file in files:
             old, filing = (
@@ -370,7 +390,7 @@ class _FolderRun:
         run.report = sum_reports(run.report, run.commit(changes, batch))
 
     def _items(self, files: Sequence[Path]) -> Iterator[Item]:
-        failed = self._run.report.failed
+        failed = len(self._run.report.failures)
         for item in self._files.read(files, self._run.row_ids):
             if isinstance(item, Document) and self._hides_rows(item):
                 item = Failure(str(item.source), _ROWS_STORED)
@@ -412,6 +432,10 @@ class _FolderRun:
             )
         for folder in sorted(self._leftovers.unmounted):
             tell(f"Nothing in {folder} was pruned. Unless its drive is not mounted, remove it.")
+
+
+def _ending(file: str) -> str:
+    return next(ending for ending in SUPPORTED if file.lower().endswith(ending))
 
 
 def _has_own_permissions(record: Record) -> bool:

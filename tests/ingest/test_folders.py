@@ -17,12 +17,19 @@ from rag_opensearch import (
     Place,
     Principal,
     RagError,
+    read_documents,
 )
-from rag_opensearch.errors import NotFoundError
+from rag_opensearch.cli import render
+from rag_opensearch.errors import InputError, NotFoundError
+from rag_opensearch.extras import install_command
+from rag_opensearch.formats import registry
 from rag_opensearch.formats.child import ParserProcess
+from rag_opensearch.formats.parsed import Extracted
+from rag_opensearch.models.onnx.encoders import OnnxEncoder
 from rag_opensearch.store import Cluster, index_versions, layout
 from rag_opensearch.store.migration import ADDED_FIELDS
-from tests.support.files import write
+from tests.support.files import parse_in_process, write
+from tests.support.mails import eml
 
 STAFF, HR = Principal("s", ["staff"]), Principal("h", ["staff", "hr"])
 EVERYONE = Acl(allow=["group:staff"])
@@ -80,11 +87,82 @@ def test_a_second_run_reads_only_what_changed_and_still_applies_new_rules(rag, d
     assert (seen(rag, STAFF), seen(rag, HR)) == ({"lunch", "desks"}, {"lunch", "desks", "pay"})
 
 
+def test_a_new_reader_reads_its_files_again_and_only_new_text_is_encoded(rag, drive, monkeypatch):
+    def run(version, parse):
+        encoded.clear()
+        monkeypatch.setitem(registry.VERSIONS, "markdown", version)
+        monkeypatch.setattr("rag_opensearch.formats.markdown.parse", parse)
+        return rag.ingest_files([drive], EVERYONE)
+
+    def reader(last):
+        places = (Place(0, heading="Leave"), Place(15, heading="Pay"))
+        return lambda *_: Extracted(f"Notes on leave\n{last}", places=places)
+
+    def broken(*_):
+        raise InputError("It is damaged.")
+
+    parse_in_process(monkeypatch)
+    encoded, encode = [], OnnxEncoder.encode_passages
+    monkeypatch.setattr(
+        OnnxEncoder, "encode_passages", lambda self, new: encoded.extend(new) or encode(self, new)
+    )
+    write(drive / "guide.md", "Any text.")
+    run(101, reader("Pay is 410."))
+    assert run(101, broken).unchanged == 4
+    report = run(102, reader("Pay is £410."))
+    assert (report.written, report.new_files, encoded) == (1, {}, [("guide > Pay", "Pay is £410.")])
+    with pytest.raises(IngestError) as raised:
+        run(103, broken)
+    assert (raised.value.report.hidden, "guide" in seen(rag, STAFF)) == (1, False)
+    report = run(104, reader("Pay is £410."))
+    assert (report.new_files, encoded, "guide" in seen(rag, STAFF)) == ({}, [], True)
+
+
+def test_a_run_counts_the_files_that_it_stores_for_the_first_time(rag, drive, monkeypatch):
+    parse_in_process(monkeypatch)
+    row = '{{"id": "{}", "text": "Notes."}}\n'.format
+    write(drive / "rows.jsonl", row("a") + row("b"))
+    assert rag.ingest_files([drive], EVERYONE).new_files == {".txt": 3, ".jsonl": 1}
+    write(drive / "rows.jsonl", row("c"))
+    write(drive / "lunch.txt", "Other notes.")
+    write(drive / "broken.msg", "No mail.")
+    for name in ("a.eml", "b.EML", "c.md"):
+        write(drive / name, bytes(eml()))
+    shown = render.ingested(failing(rag, [drive], EVERYONE))
+    assert shown.endswith(" New files: 2 .eml, 1 .md.")
+
+
+def test_an_attachment_is_found_in_its_place_only_by_those_who_may_see_its_mail(rag, drive):
+    write(rules := drive / "rules.yaml", CLOSED)
+    write(drive / "hr/move.eml", bytes(eml(files=[("lease.md", b"# Rent\n\nIt is 900 francs.")])))
+    rag.ingest_files([drive], rules=rules)
+    [hit] = rag.search("francs", HR, retrieval="bm25")
+    assert (hit.title, hit.updated) == ("Office move", "2025-03-03")
+    assert (hit.place.attachment, hit.place.heading) == ("lease.md", "Rent")
+    assert not rag.search("francs", STAFF, retrieval="bm25")
+
+
+def test_without_ocr_one_message_serves_for_all_images(rag, drive, monkeypatch):
+    monkeypatch.setattr(registry, "has_ocr", lambda: False)
+    parse_in_process(monkeypatch)
+    for number in range(200):
+        write(drive / f"{number}.png", b"0")
+    notices = []
+    documents = list(read_documents([drive], EVERYONE, notify=notices.append))
+    assert [type(each) for each in documents] == [Document] * 3
+    report = failing(rag, [drive], EVERYONE)
+    assert (report.written, report.failed) == (3, 200)
+    [notice], [failure] = notices, report.failures
+    for message in (notice, str(failure)):
+        assert "0.png: Reading this image and 199 more" in message
+        assert message.endswith(install_command("ocr"))
+
+
 def test_old_text_is_hidden_when_its_file_is_refused_or_fails(rag, drive):
     write(rules := drive / "rules.yaml", OPEN)
     rag.ingest_files([drive], rules=rules)
-    write(drive / "hr/pay.txt", b"\xff broken")
-    write(drive / "lunch.txt", b"\xff broken")
+    write(drive / "hr/pay.txt", b"\0 broken")
+    write(drive / "lunch.txt", b"\0 broken")
     write(rules, "- {path: hr, allow: [group:hr]}\n- {path: '*.txt', allow: [group:staff]}")
     report = failing(rag, [drive], rules=rules, prune=True)
     assert (report.failed, report.removed, seen(rag, HR)) == (3, 0, set())
@@ -219,13 +297,13 @@ def test_every_bad_file_is_named_and_the_others_go_in(rag, drive):
     with pytest.raises(NotFoundError):
         rag.status(STAFF)
     for number in range(101):
-        write(drive / f"logo{number:03}.png", "x")
+        write(drive / f"logo{number:03}.zip", "x")
     write(drive / "~$lock.docx", "x")
     report = failing(rag, [drive], EVERYONE)
     assert (report.written, report.failed) == (3, 101)
     assert "Unsupported" in report.failures[0].message
-    assert "logo100.png" in rag.notices[-1]
-    assert rag.ingest_files([drive], EVERYONE, exclude=["**/*.PNG"]).unchanged == 3
+    assert "logo100.zip" in rag.notices[-1]
+    assert rag.ingest_files([drive], EVERYONE, exclude=["**/*.ZIP"]).unchanged == 3
 
 
 def check_paged(rag):

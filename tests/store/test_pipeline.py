@@ -7,7 +7,7 @@ import pytest
 from rag_opensearch.errors import ModelError
 from rag_opensearch.ingest import pipeline
 from rag_opensearch.store import bulk
-from rag_opensearch.types import Failure, IngestError, IngestReport
+from rag_opensearch.types import EncodedDocument, Failure, IngestError, IngestReport, Place
 from tests.support.store import ANN, BOB, HR, LEGAL, doc, lines, split_lines
 
 
@@ -34,6 +34,30 @@ def test_unchanged_documents_and_acl_changes_cost_no_encoding(site):
     assert site.search(BOB).dense == before
     assert site.search(BOB, k=3).dense == before
     assert site.ids(ANN) == set()
+
+
+def test_only_passages_whose_context_or_text_changed_are_encoded_again(site):
+    def given(*texts, **fields):
+        site.encoder.calls.clear()
+        site.ingest(doc("a", "\n".join(texts), **fields))
+        for each in site.stored():
+            assert np.allclose(each["vector"], site.encoder.vector(each["text"]))
+        return [pair for call in site.encoder.calls for pair in call]
+
+    assert len(given("one", "two", "three")) == 3
+    assert given("zero", "three", "one") == [("", "zero")]
+    assert given("zero", "three", "one", metadata={"year": 2026}) == []
+    assert given("zero", "one", places=[Place(0, page=2), Place(5, heading="H")]) == [("H", "one")]
+    assert given("zero", "one", title="T") == [("T", "zero"), ("T", "one")]
+
+
+def test_an_imported_vector_is_neither_kept_nor_overruled(site):
+    imported = EncodedDocument(**vars(doc("a", "one")), vector=np.ones(16, np.float32))
+    site.ingest(doc("a", "one\ntwo"))
+    site.ingest(imported)
+    assert [each["vector"] for each in site.stored()] == [[1] * 16]
+    site.ingest(doc("a", "one\ntwo"))
+    assert site.encoder.calls == [[("", "one"), ("", "two")]] * 2
 
 
 def test_a_new_title_text_or_metadata_is_a_new_revision(site):
