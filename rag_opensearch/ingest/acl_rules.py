@@ -21,6 +21,8 @@ from rag_opensearch.formats.text import decode, refuse_guessed, unreadable
 from rag_opensearch.types import Notify
 
 _MAX_BYTES: Final = 5_000_000
+# Up to this many patterns are looked for one by one, which may spare most folders.
+_SEARCHES_A_WALK: Final = 10
 _WILDCARDS: Final = {"*": "[^/]*", "?": "[^/]"}
 _KEYS: Final = ("path", "allow", "deny", "public", "optional")
 _TRUTH: Final = {"true": True, "yes": True, "false": False, "no": False}
@@ -46,6 +48,12 @@ class _Rule:
     def folder(self) -> _Parts:
         """The parts before any wildcard."""
         return tuple(takewhile(_is_literal, self.parts))
+
+    @property
+    def texts(self) -> list[str]:
+        """What stands between its wildcards. A slash marks either end of a name."""
+        pieces = (piece for part in self.parts for piece in re.split("[*?]", f"/{part}/"))
+        return [piece for piece in pieces if piece.strip("/")]
 
     def __str__(self) -> str:
         return f"Rule {self.number} ({self.pattern!r})"
@@ -74,7 +82,7 @@ class Rules:
             raise InputError(f"{path}: {error}") from None
         except OSError as error:
             raise InputError(str(unreadable(Path(path), error))) from None
-        self._by_name = _by_name(self._rules)
+        self._index = _Index(self._rules)
 
     def acl_of(self, file: Path) -> Acl:
         """The ACL of an absolute path. A link is refused unless its target has the same one."""
@@ -104,9 +112,9 @@ class Rules:
             parts = self._within(file)
             for depth in range(len(parts)):
                 takers[parts[:depth]].add(matching[0].number)
-        for rule in self._rules:
-            if not (rule.optional or rule.number in hidden or self._finds(rule.parts)):
-                self._check_unmatched(rule, takers[rule.folder], notify)
+        idle = [rule for rule in self._rules if not (rule.optional or rule.number in hidden)]
+        for rule in self._unmatched(idle):
+            self._check_unmatched(rule, takers[rule.folder], notify)
         for number in hidden.keys() - takers[()]:
             rule, above = self._rules[number - 1], hidden[number]
             # In a run over part of the folder, a broad rule may rightly have nothing left.
@@ -115,6 +123,17 @@ class Rules:
                     f"{self.file}: {rule} never applies, as rule {above.number} takes its files "
                     "first. Put the narrower rule above the broader."
                 )
+
+    def _unmatched(self, rules: Sequence[_Rule]) -> list[_Rule]:
+        """Those that match nothing in the root. Many wildcards share one walk through it."""
+        left = {rule.number: rule for rule in rules if rule.parts != rule.folder}
+        pending = [self.root]
+        while pending and len(left) > _SEARCHES_A_WALK:
+            for child in chain.from_iterable(self._children(pending.pop()).values()):
+                for rule in self._matching(child):
+                    left.pop(rule.number, None)
+                pending += [] if child.is_symlink() else [child]
+        return [rule for rule in left.values() if not self._finds(rule.parts)]
 
     def _check_unmatched(self, rule: _Rule, takers: set[int], notify: Notify) -> None:
         """Report a rule that matches nothing. `takers` are the rules that get its files."""
@@ -136,7 +155,7 @@ class Rules:
             return []
         parts = self._within(file)
         name = "/".join(parts) + "/"
-        near = (rule for part in {"", *parts} for rule in self._by_name.get(part, ()))
+        near = self._index.near(parts)
         return sorted((rule for rule in near if rule.matcher.match(name)), key=attrgetter("number"))
 
     def _finds(self, parts: _Parts) -> bool:
@@ -185,13 +204,23 @@ def matches(compiled: re.Pattern[str], path: Path) -> bool:
     return compiled.match(_folded(path.as_posix()).lstrip("/") + "/") is not None
 
 
-def _by_name(rules: Sequence[_Rule]) -> dict[str, list[_Rule]]:
-    """Index the rules by the rarest name that a path must have to match, or by "" if none."""
-    counts = Counter(part for rule in rules for part in rule.parts)
-    found = defaultdict(list)
-    for rule in rules:
-        found[min(filter(_is_literal, rule.parts), key=counts.__getitem__, default="")].append(rule)
-    return found
+class _Index:
+    """The rules by the rarest text that a path must have to match, so that few are tried on it."""
+
+    def __init__(self, rules: Sequence[_Rule]) -> None:
+        counts = Counter(text for rule in rules for text in rule.texts)
+        self._rules: dict[str, list[_Rule]] = {}
+        for rule in rules:
+            rarest = min(rule.texts, key=counts.__getitem__, default="")
+            self._rules.setdefault(rarest, []).append(rule)
+        self._lengths = {len(text) for text in self._rules if text.count("/") < 2}
+
+    def near(self, parts: _Parts) -> Iterable[_Rule]:
+        names = {f"/{part}/" for part in parts}
+        pieces = (
+            name[at : at + n] for n in self._lengths for name in names for at in range(len(name))
+        )
+        return (rule for text in {"", *names, *pieces} for rule in self._rules.get(text, ()))
 
 
 def _admits_more(acl: Acl, than: Acl) -> bool:

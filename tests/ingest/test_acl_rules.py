@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from rag_opensearch import Acl, RagError, read_documents
+from tests.support.files import write
 
 HR, STAFF = Acl(["group:hr"], ["user:u7"]), Acl(["group:staff"])
 RULES = """\
@@ -55,6 +56,19 @@ def test_patterns_start_from_the_rules_root_whichever_folder_is_ingested(drive):
     assert read(drive, RULES, under="hr/pay") == {"2026.txt": HR}
     outside = f"root: drive\nrules:\n{RULES}"
     assert read(drive, outside, under="hr", place="../rules.yaml") == {"2026.txt": HR}
+
+
+@pytest.mark.parametrize(
+    "pattern", ["**/*-{}-*", "team-{}-*", "*-{}-?", "*/?{}.txt", "*m-{}-a/*.txt"]
+)
+def test_each_of_many_wildcards_takes_its_own_files_even_in_a_run_over_one_folder(drive, pattern):
+    for team in range(30):
+        write(drive / f"team-{team}-a" / f"n{team}.txt", "Text.")
+    rule = "- {{path: '{}', allow: [group:{}]}}\n".format
+    rules = "".join(rule(pattern.format(team), team) for team in range(30)) + rule("**", "staff")
+    assert read(drive, rules, under="team-17-a") == {"n17.txt": Acl(["group:17"])}
+    with pytest.raises(RagError, match=r"Rule 1 .* matches nothing"):
+        read(drive, rule(pattern.format(99), 99) + rules)
 
 
 def test_accents_match_however_they_are_stored(drive):
