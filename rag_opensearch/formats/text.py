@@ -15,8 +15,6 @@ from rag_opensearch.types import Failure
 
 # What chardet answers only on proof: the bytes are valid UTF-8, or open with a byte-order mark.
 _PROVEN: Final = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32")
-# chardet weighs only the first 16 KB, so long runs of ASCII are shortened for it.
-_LONG_ASCII: Final = re.compile(rb"(?<![\t-\r -~])([\t-\r -~]{64})(?:[\t-\r -~]{64})++")
 # As fixed-width exports leave after a value. A longer run is damage.
 _PADDING: Final = re.compile(r"(?<=[^\0])\0{1,255}+(?![\w\0])")
 _BLOCK_BYTES: Final = 1 << 16
@@ -133,11 +131,10 @@ def _detect(data: bytes, named: str | None) -> tuple[str, str | None]:
     import chardet  # Slow to load, and most commands read no file.
     from chardet.registry import lookup_encoding
 
-    evidence = data if data.isascii() else _LONG_ASCII.sub(rb"\1", data)
     found = chardet.detect(
-        evidence,
+        data,
         encoding_era=chardet.EncodingEra.ALL if named else chardet.EncodingEra.MODERN_WEB,
-        max_bytes=len(evidence) + 1,
+        max_bytes=len(data) + 1,
         compat_names=False,
         include_encodings=[*_PROVEN, lookup_encoding(named) or "utf-8"] if named else None,
         no_match_encoding=None,

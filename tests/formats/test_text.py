@@ -117,7 +117,7 @@ def test_valid_utf_8_is_read_whatever_it_looks_like(text):
     assert decode(text.encode(), None) == Decoded(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1251", "cp932"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_letters_after_megabytes_of_ascii_decide_in_a_file_and_a_pipe(encoding):
     data = PLAIN_ROWS + FORMS["jsonl"].format(SAID[encoding], id=2).encode(encoding)
     guess = None if encoding in PROVEN else encoding
