@@ -172,6 +172,19 @@ def test_struck_out_words_of_a_cell_are_left_out(tmp_path, is_cell_struck):
     assert parsed(saved(tmp_path / "d.xlsx", book)).text == "50 cents"
 
 
+@pytest.mark.parametrize("in_part", [False, True])
+def test_a_struck_out_grant_lets_nobody_in(tmp_path, in_part):
+    table = [["id", "text", "Teams"], [1, "Pay", "hr"], [2, "Leave", "hr"]]
+    book = load_workbook(path := write_workbook(tmp_path / "d.xlsx", table))
+    if in_part:
+        book.active["C2"] = CellRichText("hr; ", TextBlock(InlineFont(strike=True), "interns"))
+    else:
+        book.active["C2"].font = Font(strike=True)
+    refused, stored = rows(saved(path, book), allow_groups=["Teams"])
+    assert "'Teams' is struck out" in refused.message
+    assert stored.acl.allow == ("group:hr",)
+
+
 def test_a_struck_out_deny_still_counts(tmp_path):
     table = [["id", "Old", "New", "Barred"], [1, 45, 50, "cy"]]
     book = load_workbook(path := write_workbook(tmp_path / "d.xlsx", table))

@@ -121,7 +121,7 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
             continue
         in_sheet = f", sheet {sheet.name!r}" if sheet.name else ""
         source = f"{path}{in_sheet}, row {line.number}"
-        if fault := _misfit(line, header):
+        if fault := _misfit(line, header) or _struck_grant(line, names, wanted.stored_as):
             yield Failure(source, fault)
             continue
         fields = {name: cells.get(column, "") for column, name in names.items()}
@@ -134,6 +134,18 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
         if fields:
             place = Place(0, sheet=sheet.name, row=line.number)
             yield Row(source, fields, place, of_table=True, shown=_by_name(shown, names))
+
+
+def _struck_grant(line: Line, names: dict[int, str], columns: Columns | None) -> str | None:
+    """Whoever struck a name out may think that its access has ended."""
+    if not columns:
+        return None
+    for column, text in line.cells.items():
+        in_part = not re.match(r"-?\d", text) and text not in line.formatted.get(column, text)
+        name = names.get(column, "")
+        if (in_part or column in line.struck) and fold(name) in map(fold, columns.grants):
+            return f"{name!r} is struck out, wholly or in part. Delete what no longer holds."
+    return None
 
 
 def _is_in_place_of(value: str, shown: str) -> bool:
