@@ -1,35 +1,18 @@
 """A whole `ask` against a Haystack pipeline with the same three models, on nq dev."""
 
 import json
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 from benchmarks.support.harness import ASKER, DATA, Run
-from benchmarks.support.processes import json_worker
+from benchmarks.support.processes import PEERS, json_worker, peer_python
 from rag_opensearch import Decoding
 from rag_opensearch.models.onnx.runtime import usable_cores
 from rag_opensearch.models.protocols import TokenRules
 from rag_opensearch.retrieval.ranking import RERANK_MARGIN
 from rag_opensearch.retrieval.retriever import CANDIDATES
-from rag_opensearch.settings import PROFILES, cache_folder
+from rag_opensearch.settings import PROFILES
 
 ARGUMENTS = DATA | {"--questions": 150}
 K = 5
-PEERS = Path(__file__).parent / "support" / "peers"
-
-
-def haystack_python() -> Path:
-    """The interpreter of an environment of its own, installed on first use."""
-    folder = cache_folder() / "benchmarks" / "haystack"
-    python, wanted = folder / "bin" / "python", PEERS / "haystack_requirements.txt"
-    installed = folder / wanted.name
-    if not installed.exists() or installed.read_text() != wanted.read_text():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
-        shutil.copy(wanted, installed)
-    return python
 
 
 def main(run: Run) -> None:
@@ -50,7 +33,8 @@ def main(run: Run) -> None:
         "max_tokens": TokenRules.max_tokens,
         "threads": usable_cores(),
     }
-    command = [haystack_python(), "-P", PEERS / "haystack_worker.py", json.dumps(settings)]
+    python = peer_python("haystack", (PEERS / "haystack_requirements.txt").read_text())
+    command = [python, "-P", PEERS / "haystack_worker.py", json.dumps(settings)]
     with json_worker(command) as peer:
         methods = {
             "Haystack": peer,

@@ -19,6 +19,7 @@ from rag_opensearch.settings import cache_folder
 
 API_KEY, PLUGIN_SECRET, JWT_SECRET = (secrets.token_hex(32) for _ in range(3))
 ISSUER = AUDIENCE = "benchmark"
+PEERS = Path(__file__).with_name("peers")
 WORKER = Path(__file__).with_name("checkout_worker.py")
 
 
@@ -99,3 +100,15 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call it in a new process, so that memory that earlier work used or freed does not count."""
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
+
+
+def peer_python(name: str, requirements: str) -> Path:
+    """The interpreter of a peer's own environment, installed on first use."""
+    folder = cache_folder() / "benchmarks" / name
+    python, installed = folder / "bin" / "python", folder / "requirements.txt"
+    if not installed.exists() or installed.read_text() != requirements:
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        (wanted := folder / "wanted.txt").write_text(requirements)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
+        wanted.rename(installed)
+    return python

@@ -27,7 +27,7 @@ RULES = [
 
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
-    """What LibreOffice 7.4 saved of a .docx and a .pptx file that hide "secret" in many ways."""
+    """A .docx and a .pptx that hide "secret" in many ways, also as LibreOffice 7.4 saves them."""
     folder = tmp_path_factory.mktemp("converted")
     with tarfile.open(Path(__file__).with_name("samples") / "converted.tar.xz") as archive:
         archive.extractall(folder, filter="data")
@@ -57,7 +57,7 @@ def rtf(tmp_path):
     return written_and_read
 
 
-@pytest.mark.parametrize("ending", ["doc", "odt", "rtf"])
+@pytest.mark.parametrize("ending", ["docx", "doc", "odt", "rtf"])
 def test_a_document_reads_alike_in_each_format(converted, ending):
     found, expected = read(converted / f"rules.{ending}"), [*RULES]
     if ending == "rtf":  # LibreOffice does not save which box is ticked.
@@ -69,7 +69,7 @@ def test_a_document_reads_alike_in_each_format(converted, ending):
     assert at(found, "Rome").page == (2 if ending == "odt" else None)
 
 
-@pytest.mark.parametrize("ending", ["ppt", "odp"])
+@pytest.mark.parametrize("ending", ["pptx", "ppt", "odp"])
 def test_a_presentation_reads_alike_in_each_format(converted, ending):
     found = read(converted / f"plan.{ending}")
     assert [line.removeprefix("- ") for line in lines(found)] == [
@@ -269,4 +269,4 @@ def test_cut_and_foreign_files_are_named_and_the_others_go_in(converted, tmp_pat
     items = list(read_documents([tmp_path], Acl(["group:hr"])))
     stored = [Path(item.id).name for item in items if isinstance(item, Document)]
     assert stored == sorted(sample.name for sample in converted.iterdir())
-    assert ["damaged" in e.message for e in items if not isinstance(e, Document)] == [True] * 9
+    assert ["damaged" in e.message for e in items if not isinstance(e, Document)] == [True] * 13
