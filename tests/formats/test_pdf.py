@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 from rag_opensearch.errors import InputError
+from rag_opensearch.extras import install_command
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.options import Limits, Options
 from rag_opensearch.types import place_at
@@ -325,22 +326,30 @@ def test_a_password_is_refused_but_an_owners_restrictions_are_not(read):
         read(wrapped(72, 100, LEAVE), password="secret")
 
 
+@pytest.fixture
+def without_ocr(monkeypatch):
+    monkeypatch.setattr("rag_opensearch.formats.pdf.has_extra", lambda extra: False)
+
+
+@pytest.mark.usefixtures("without_ocr")
 @pytest.mark.parametrize("stamp", [[], [Text(400, 770, "Scanned by a copier")]])
 def test_a_scan_is_refused(read, stamp):
-    with pytest.raises(InputError, match=r"scanned.*Run OCR"):
+    with pytest.raises(InputError, match=r"a scan.*pip install .*\[ocr\]"):
         read([Picture(), *stamp], [Picture(), *stamp])
 
 
+@pytest.mark.usefixtures("without_ocr")
 def test_text_in_a_font_without_meanings_counts_as_scanned(read):
-    with pytest.raises(InputError, match=r"cannot be copied.*Run OCR"):
+    with pytest.raises(InputError, match=r"cannot be copied.*For OCR, run"):
         read(lines(72, 100, ["\x05\x11\x12\x06\x14\x15\x07\x17" * 5] * 3))
 
 
+@pytest.mark.usefixtures("without_ocr")
 def test_scanned_pages_are_named_but_blank_and_recognised_ones_are_not(read):
     found = read([Picture(), *wrapped(72, 100, LEAVE)], [Picture()], [Picture()], [], [Picture()])
     assert found.text == LEAVE
-    (notice,) = found.notices
-    assert "pages 2-3, 5. Run OCR" in notice
+    named = "Not read on pages 2-3, 5: 3 scanned or picture pages."
+    assert found.notices == (f"{named} For OCR, run: {install_command('ocr')}",)
 
 
 @pytest.mark.parametrize("kept", [0, 5, 300])

@@ -63,6 +63,33 @@ def test_a_crop_box_or_an_annotation_hides_too(read, entries):
     assert (found.text, found.notices) == (SEEN.text, (NOTICE,))
 
 
+RATE = Text(72, 200, "The rate is 45 cents, 50 cents a mile.")
+
+
+@pytest.mark.parametrize("turned", [0, 90])
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ("121.5 594.5 40.5 0.6 re f", "The rate is 50 cents a mile."),
+        ("0.5 w 121.5 595 m 162 595 l S", "The rate is 50 cents a mile."),
+        ("121.5 590.5 40.5 0.6 re f", RATE.text),
+        ("20 594.5 500 0.6 re f", RATE.text),
+    ],
+)
+def test_a_line_strikes_out_only_words_that_it_runs_through_and_ends_with(read, line, text, turned):
+    assert read(RATE, line, turned=turned).text == text
+
+
+@pytest.mark.parametrize("kind", ["StrikeOut", "Redact"])
+def test_text_that_is_marked_to_go_is_left_out(read, kind):
+    quad = "121.5 601 162 601 121.5 589 162 589"
+    found = read(
+        RATE, entries=f"/Annots[<</Subtype/{kind}/Rect[121.5 589 162 601]/QuadPoints[{quad}]>>]"
+    )
+    assert found.text == "The rate is 50 cents a mile."
+    assert found.notices == ("Left out as hidden on page 1: 8 characters.",)
+
+
 def test_a_box_takes_only_the_characters_under_it(read):
     assert read(Text(72, 200, "Card 12345678 is lost."), "96 588 22.4 14 re f").text == (
         "Card 5678 is lost."
@@ -109,8 +136,9 @@ def test_a_font_that_this_machine_lacks_is_judged_by_its_colour(read):
     ids=["over", "under", "faint"],
 )
 def test_a_scans_own_text_layer_is_kept(read, drawn):
-    found = read(*drawn)
-    assert found == read(*PAGE, SECRET)
+    found, printed = read(*drawn), read(*PAGE, SECRET)
+    assert (found.text, found.notices) == (printed.text, ())
+    assert [each.places[0].recognised for each in (found, printed)] == [True, False]
 
 
 def test_a_box_on_a_scan_hides_its_text_layer_there(read):

@@ -4,11 +4,14 @@ import hashlib
 import random
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
+import pypdfium2
 from cryptography.hazmat.decrepit.ciphers.algorithms import ARC4
 from cryptography.hazmat.primitives.ciphers import Cipher
+from PIL import Image
 
 WIDTH, HEIGHT = 612, 792
 # From the standard security handler of ISO 32000-1, 7.6.3.3.
@@ -16,6 +19,8 @@ _PADDING = bytes.fromhex("28BF4E5E4E758A4164004E56FFFA01082E2E00B6D0683E802F0CA9
 _PERMISSIONS = -64
 _FILE_ID = b"0123456789abcdef"
 _WORDS = ("staff", "leave", "office", "travel", "budget", "safety", "manager", "request", "annual")
+LIGATURES = {"\ue001": "لا", "\ue002": "في"}
+"""Glyphs that stand for several letters."""
 # The page's rotation, and the matrix that then makes its content upright.
 _UPRIGHT = {
     0: "1 0 0 1 0 0",
@@ -37,7 +42,9 @@ class Text:
 
 @dataclass(frozen=True)
 class Picture:
-    """It covers the page."""
+    """It covers the page's width. Without an image it is plain grey."""
+
+    image: Image.Image | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,14 @@ class Box:
     y: float
     width: float
     height: float
+
+
+@dataclass(frozen=True)
+class Annotation:
+    box: Box
+    entries: str
+    shown: str | None = None
+    """The text operators of its appearance, if it has one."""
 
 
 Drawn = Text | Picture | Box | str
@@ -89,6 +104,12 @@ def handbook(path: Path, pages: int) -> Path:
     return write(path, [page(number) for number in range(1, pages + 1)])
 
 
+def scan(path: Path, pages: Sequence[Sequence[Drawn]], height: float = HEIGHT) -> list[Image.Image]:
+    """Pictures of the top of the pages, at 144 dpi."""
+    with closing(pypdfium2.PdfDocument(write(path, pages))) as pdf:
+        return [page.render(2, crop=(0, HEIGHT - height, 0, 0)).to_pil().copy() for page in pdf]
+
+
 def write(
     path: Path,
     pages: Sequence[Sequence[Drawn]],
@@ -100,12 +121,16 @@ def write(
     password: str | None = None,
     form: Sequence[Drawn] = (),
     entries: str = "",
+    annotations: Sequence[Annotation] = (),
+    catalogue: str = "",
+    inherited: bool = False,
 ) -> Path:
     """Things are drawn in the order given. `bookmarks` are titles with their page numbers.
 
     The content is `turned` on the sheet, and the viewer turns it back unless `rotate` differs.
     An empty `password` gives a file that is encrypted, but that anyone can open.
-    `entries` go into each page's dictionary.
+    `entries` go into each page's dictionary, and `catalogue` into the file's.
+    If `inherited`, the pages take their size and fonts from the page tree.
     """
     objects: list[bytes] = [b"", b""]  # The catalogue and the page tree.
     key, lock = _encryption(password) if password is not None else (b"", "")
@@ -128,7 +153,8 @@ def write(
     # Other characters borrow the glyphs of Latin-1's letters; only their meaning matters.
     used = {c for page in pages for each in page if isinstance(each, Text) for c in each.text}
     codes = {c: 0xC0 + i for i, c in enumerate(sorted(c for c in used if not c.isascii()))}
-    pairs = " ".join(f"<{code:x}> <{c.encode('utf-16-be').hex()}>" for c, code in codes.items())
+    meant = {code: LIGATURES.get(c, c).encode("utf-16-be").hex() for c, code in codes.items()}
+    pairs = " ".join(f"<{code:x}> <{text}>" for code, text in meant.items())
     meanings = stream(f"begincmap {len(codes)} beginbfchar {pairs} endbfchar endcmap")
     font = f"/Type/Font/Subtype/Type1/Encoding/WinAnsiEncoding/ToUnicode {meanings}/BaseFont"
     fonts = f"/R {add(f'<<{font}/Helvetica>>')}/B {add(f'<<{font}/Helvetica-Bold>>')}"
@@ -145,7 +171,19 @@ def write(
         f"/Subtype/Form/BBox[0 0 {box}]/Resources<<{resources}>>",
     )
     resources += f"/XObject<</Form {inner}>>"
-    sheet = f"/Type/Page/Parent 2 0 R/MediaBox[0 0 {box}]/Resources<<{resources}>>{entries}"
+    shared = f"/MediaBox[0 0 {box}]/Resources<<{resources}>>"
+
+    def annotation(each: Annotation) -> str:
+        x, y, width, height = astuple(each.box)
+        own = f"/Rect[{x} {HEIGHT - y - height} {x + width} {HEIGHT - y}]{each.entries}"
+        if each.shown is not None:
+            about = f"/Subtype/Form/BBox[0 0 {width} {height}]/Resources<<{resources}>>"
+            own += f"/AP<</N {stream(f'BT /R 10 Tf 2 4 Td {each.shown} ET', about)}>>"
+        return add(f"<<{own.replace('/OC/Off', f'/OC {off}')}>>")
+
+    if notes := " ".join(map(annotation, annotations)):
+        entries += f"/Annots[{notes}]"
+    sheet = f"/Type/Page/Parent 2 0 R{shared * (not inherited)}{entries}"
     kids = []
     for page in pages:
         content = stream("\n".join([f"{_UPRIGHT[turned]} cm", *(_draw(e, codes) for e in page)]))
@@ -158,8 +196,8 @@ def write(
         following = f"/Next {mark}"
     outlines = f"/Outlines {add(f'<</First {mark}>>')}" if bookmarks else ""
     layers = f"/OCProperties<</OCGs[{on} {off}]/D<</OFF[{off}]>>>>"
-    objects[0] = f"<</Type/Catalog/Pages 2 0 R{outlines}{layers}>>".encode()
-    objects[1] = f"<</Type/Pages/Count {len(kids)}/Kids[{' '.join(kids)}]>>".encode()
+    objects[0] = f"<</Type/Catalog/Pages 2 0 R{outlines}{layers}{catalogue}>>".encode()
+    objects[1] = f"<</Type/Pages/Count {len(kids)}/Kids[{' '.join(kids)}]{shared}>>".encode()
     path.write_bytes(_file(objects, f"/Info {add(f'<</Title{string(title)}>>')}{lock}"))
     return path
 
@@ -167,6 +205,10 @@ def write(
 def _draw(drawn: Drawn, codes: dict[str, int]) -> str:
     if isinstance(drawn, str):
         return drawn
+    if isinstance(drawn, Picture) and (image := drawn.image):
+        height, data = WIDTH * image.height / image.width, image.convert("L").tobytes().hex()
+        inline = f"BI /W {image.width}/H {image.height}/BPC 8/CS/G/F/AHx ID {data}> EI"
+        return f"q {WIDTH} 0 0 {height} 0 {HEIGHT - height} cm {inline} Q"
     if isinstance(drawn, Picture):
         return f"q {WIDTH} 0 0 {HEIGHT} 0 0 cm BI /W 1/H 1/BPC 8/CS/G/F/AHx ID 80> EI Q"
     if isinstance(drawn, Box):

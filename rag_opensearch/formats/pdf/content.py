@@ -3,9 +3,12 @@
 import ctypes
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
+from itertools import groupby, pairwise
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -15,7 +18,16 @@ from numpy.typing import NDArray
 
 from rag_opensearch.formats.blocks import superscript
 from rag_opensearch.formats.fonts import draws_pictures, private_shown_in, shown_in
-from rag_opensearch.formats.pdf.layout import Page, Span, Word, lines_of
+from rag_opensearch.formats.pdf import bidi, forms
+from rag_opensearch.formats.pdf.layout import (
+    NARROWEST_SPACE,
+    SCAN_PIXELS,
+    WIDEST_SPACE,
+    Page,
+    Span,
+    Word,
+    lines_of,
+)
 from rag_opensearch.formats.pdf.tables import Rule, with_grids
 
 # In points. PDFium's bounds include the width of the stroke, and more.
@@ -25,6 +37,7 @@ _MOST_OBJECTS: Final = 20_000
 # A scan may bear a stamp or a page number as real text.
 _MOST_IN_A_STAMP: Final = 80
 _PIXELS_PER_POINT: Final = 1.25
+_MOST_PIXELS_PER_POINT: Final = 8
 _MOST_PIXELS: Final = 16_000_000
 # Of 255, in any of red, green and blue.
 _LEAST_CONTRAST: Final = 8
@@ -38,13 +51,12 @@ _Boxes = NDArray[np.float64]
 _Flags = NDArray[np.bool_]
 _Pixels = NDArray[np.uint8]
 
-# In ems. A fixed-width font's space is 0.6.
-_WIDEST_SPACE: Final = 0.65
-_NARROWEST_SPACE: Final = 0.12
 # PDFium gives U+FFFE for a hyphen that ends a line, and no line break after it.
 _WORD: Final = re.compile(r"[^\s\ufffe]+\ufffe?")
 _LAST_DIGITS: Final = re.compile(r"[0-9]{1,3}(?=[.,;:)]*$)")
 _LEADER: Final = re.compile(r"\.(?: ?\.){4,}")
+_BLANK: Final = re.compile(r"_{3,}")
+_LINE: Final = re.compile(r"[^\r\n]+")
 _NO_LETTER: Final = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ue000-\uf8ff\ufffd]")
 # A symbol font's own codes. A tick in Wingdings may also come as a lone "ü".
 _MAYBE_SYMBOL: Final = re.compile(r"[\uf020-\uf0ff]|[\xa1-\xff](?<!\S.)(?!\S)")
@@ -53,16 +65,28 @@ _BOLD_NAME: Final = re.compile(rb"(?i:bold|black|heavy|demi)|-Medi(?!um)|(?:CM|S
 _SAMPLES: Final = 24
 
 
-def read_page(page: pdfium.PdfPage, number: int) -> Page:
+def read_page(page: pdfium.PdfPage, number: int, form: Any) -> Page:
+    forms.black_out(page)
+    fields, hidden = forms.flatten(page, number - 1, form)
     with closing(page.get_textpage()) as textpage:
         glyphs = _Glyphs(textpage, page)
         upright = glyphs.usual_rotation()
         if upright == page.get_rotation():
-            return _page(page, number, glyphs)
+            return _page(page, number, glyphs, fields, hidden)
     # PDFium orders the pieces of a line as they are displayed.
     page.set_rotation(upright)
     with closing(page.get_textpage()) as textpage:
-        return _page(page, number, _Glyphs(textpage, page))
+        return _page(page, number, _Glyphs(textpage, page), fields, hidden)
+
+
+def picture_of(page: pdfium.PdfPage) -> Any:
+    """The page as it is seen, without the text that `read_page` reads."""
+    forms.black_out(page)
+    with closing(page.get_textpage()) as textpage:
+        for each in () if _Glyphs(textpage, page).garbled() else _texts(page.raw):
+            raw.FPDFPageObj_SetIsActive(each, False)
+    scale = min(math.sqrt(SCAN_PIXELS / math.prod(page.get_size())), _MOST_PIXELS_PER_POINT)
+    return page.render(scale).to_pil()
 
 
 class _Style(NamedTuple):
@@ -85,7 +109,7 @@ class _Glyphs:
                 "\ufffe" if code == 2 else chr(code if code < 0x110000 else 0) for code in codes
             )
         self.rotation: int = page.get_rotation()
-        self._frame = _frame_of(page)
+        self._page, self._frame = page.raw, _frame_of(page)
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._font = ctypes.create_string_buffer(128)
@@ -115,10 +139,63 @@ class _Glyphs:
             round(math.degrees(math.atan2(matrix.b * size, matrix.a * size))) % 360,
         )
 
-    def drop_hidden(self, page: pdfium.PdfPage) -> int:
-        """Blank the characters that the page does not show, and return their number."""
-        before, self.text = self.text, _only_visible(page, self._handle, self.text)
-        return self.text.count(" ") - before.count(" ")
+    def drop_hidden(self, page: pdfium.PdfPage, rules: Sequence[Rule]) -> tuple[int, bool]:
+        """Blank the characters that the page does not show, or strikes out.
+
+        Returns their number, and whether the rest has a scan's text layer.
+        """
+        before = self.text
+        self.text, recognised = _only_visible(page, self._handle, before, rules)
+        return self.text.count(" ") - before.count(" "), recognised
+
+    def blank(self, pattern: re.Pattern[str]) -> None:
+        self.text = pattern.sub(lambda found: " " * len(found[0]), self.text)
+
+    def read_boxes(self) -> None:
+        """Give checkboxes their signs, in place of any that are printed under them."""
+        boxes = [self.origin(n) for n, each in enumerate(self.text) if each in forms.BOXES]
+
+        def shown(sign: re.Match[str]) -> str:
+            covered = any(math.dist(self.origin(sign.start()), box) < 8 for box in boxes)
+            return " " if covered else sign[0]
+
+        self.text = re.sub("[☐□❏❑○◯]", shown, self.text).translate(str.maketrans(forms.BOXES))
+
+    def clusters(self, start: int, end: int) -> Iterator[Span]:
+        """Each glyph with all of its characters, and each space that has a width."""
+        drawn = (n for n in range(start, end) if self.text[n] != " " or self._is_space(n))
+        for (x, y, _), group in groupby(drawn, lambda n: (*self.origin(n), self.text[n] == " ")):
+            own = list(group)
+            parts = [Word(self.text[n], x, self.right(n)) for n in own]
+            size, bold, _ = self.style(own[0])
+            if text := _paired(bidi.spelled(parts)).strip() or " " * (self.text[own[0]] == " "):
+                right = max(part.right for part in parts)
+                if len(text) > 1 and unicodedata.combining(text[-1]):
+                    right += self._overhang(own[0])
+                yield Span(text, (), x, right, y, size, bold, own[0])
+
+    def _overhang(self, index: int) -> float:
+        """Chromium draws a vowel sign and then its letter, and PDFium gives both the sign's box."""
+        sign = raw.FPDFText_GetTextObject(self._handle, index)
+        if not (letter := self._ownerless_after.get(_address(sign))):
+            return 0
+        rights = [ctypes.c_float(), ctypes.c_float()]
+        for each, right in zip((sign, letter), rights, strict=True):
+            raw.FPDFPageObj_GetBounds(each, *[ctypes.c_float()] * 2, right, ctypes.c_float())
+        return max(rights[1].value - rights[0].value, 0)
+
+    @cached_property
+    def _ownerless_after(self) -> dict[int, Any]:
+        owners = {_address(raw.FPDFText_GetTextObject(self._handle, n)) for n in range(self._count)}
+        texts = pairwise(_texts(self._page))
+        return {_address(one): other for one, other in texts if _address(other) not in owners}
+
+    def _is_space(self, index: int) -> bool:
+        wide = self.right(index) > self.origin(index)[0] + 0.5
+        return wide and raw.FPDFText_GetUnicode(self._handle, index) == ord(" ")
+
+    def is_upright(self, degrees: int) -> bool:
+        return abs((degrees - self.rotation + 180) % 360 - 180) < 10
 
     def read_symbols(self) -> None:
         def shown(code: re.Match[str]) -> str:
@@ -144,21 +221,62 @@ class _Glyphs:
         return [index for index in spread if not self.text[index].isspace()]
 
 
-def _page(page: pdfium.PdfPage, number: int, glyphs: _Glyphs) -> Page:
+def _page(
+    page: pdfium.PdfPage, number: int, glyphs: _Glyphs, fields: Sequence[forms.Rect], hidden: int
+) -> Page:
     height = page.get_height()
     if glyphs.garbled():
         return Page(number, height, [], scanned=True)
-    hidden = glyphs.drop_hidden(page)
+    level, upright = _rules_of(page)
+    if fields:
+        glyphs.blank(_BLANK)
+    dropped, recognised = glyphs.drop_hidden(page, level)
     glyphs.read_symbols()
-    spans, aside = [], []
+    glyphs.blank(_LEADER)
+    if fields:
+        glyphs.read_boxes()
+    written = len(glyphs.text) - dropped
+    mirrored = bidi.is_right_to_left([glyphs.text])
+    areas = _placed(page, fields).tolist()
+    spans, aside = list(bidi.spans_from(_take_disordered(glyphs, mirrored, areas), mirrored)), []
     for span, degrees in _spans(glyphs):
-        if abs((degrees - glyphs.rotation + 180) % 360 - 180) < 10:
+        if glyphs.is_upright(degrees):
             spans.append(span)
         else:
             aside.append(span.text)
-    scanned = len(glyphs.text) - hidden <= _MOST_IN_A_STAMP and _is_picture(page, bool(spans))
-    spans = with_grids(spans, *_rules_of(page), number)
-    return Page(number, height, lines_of(spans), " ".join(aside), scanned, hidden)
+    if fields:
+        spans = forms.with_values_marked(spans, areas)
+        written = sum(len(span.text) for span in spans if not span.filled)
+    scanned = not recognised and written <= _MOST_IN_A_STAMP and _is_picture(page, bool(spans))
+    if mirrored:
+        spans = bidi.mirrored(spans)
+        level = [Rule(y, -right, -left) for y, left, right in level]
+        upright = [Rule(-x, top, bottom) for x, top, bottom in upright]
+    spans = with_grids(spans, level, upright, number)
+    lines, hidden = lines_of(forms.with_labels(spans) if fields else spans), hidden + dropped
+    return Page(
+        number, height, lines, " ".join(aside), scanned, hidden, recognised, mirrored=mirrored
+    )
+
+
+def _take_disordered(glyphs: _Glyphs, whole_page: bool, areas: forms.Areas) -> list[Span]:
+    """Remove from the text the lines that PDFium may have out of order, and return their glyphs.
+
+    Those have right-to-left letters, or values: it runs those of different fields together.
+    """
+    taken: list[Span] = []
+
+    def take(line: re.Match[str]) -> str:
+        words = list(_WORD.finditer(glyphs.text, *line.span()))
+        filled = areas and any(forms.area_at(areas, *glyphs.origin(w.end() - 1)) for w in words)
+        wanted = words and (whole_page or filled or bidi.RIGHT_TO_LEFT.search(line[0]))
+        if not wanted or not glyphs.is_upright(glyphs.style(words[0].start()).degrees):
+            return line[0]
+        taken.extend(glyphs.clusters(*line.span()))
+        return " " * len(line[0])
+
+    glyphs.text = _LINE.sub(take, glyphs.text)
+    return taken
 
 
 def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
@@ -167,7 +285,7 @@ def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
     found: list[re.Match[str]] = []
     size = baseline = 0.0
     upright = True
-    for match in _WORD.finditer(_LEADER.sub(lambda dots: " " * len(dots[0]), glyphs.text)):
+    for match in _WORD.finditer(glyphs.text):
         first, last = match.start(), match.end() - 1
         left, y = glyphs.origin(first)
         right = glyphs.right(last)
@@ -176,10 +294,10 @@ def _spans(glyphs: _Glyphs) -> Iterator[tuple[Span, int]]:
         level = y
         if words:
             gap = max(left - words[-1].right, words[-1].left - right)
-            if gap > size * _WIDEST_SPACE or abs(y - baseline) > size * 0.6:
+            if gap > size * WIDEST_SPACE or abs(y - baseline) > size * 0.6:
                 yield _span(glyphs, words, found)
                 words, found = [], []
-            elif gap < size * _NARROWEST_SPACE:
+            elif gap < size * NARROWEST_SPACE:
                 level = max(y, baseline)
         if not words:
             size, _, degrees = glyphs.style((first + last) // 2)
@@ -200,8 +318,11 @@ def _spelled(glyphs: _Glyphs, match: re.Match[str], raised: float) -> str:
         while start > digits.start() and glyphs.origin(match.start() + start - 1)[1] < raised:
             start -= 1
         text = text[:start] + superscript(text[start:end]) + text[end:]
-    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
-    return paired.replace("\ufffe", "-")
+    return _paired(text)
+
+
+def _paired(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").replace("\ufffe", "-")
 
 
 def _span(
@@ -215,7 +336,7 @@ def _span(
     for i in range(1, len(words)):
         # PDFium also breaks the line around raised type, where there may be no space.
         broken = glyphs.text[found[i - 1].end()] == "\r"
-        touching = broken and abs(words[i].left - words[i - 1].right) < size * _NARROWEST_SPACE
+        touching = broken and abs(words[i].left - words[i - 1].right) < size * NARROWEST_SPACE
         pieces.append(words[i].text if touching else f" {words[i].text}")
     left, right = min(word.left for word in words), max(word.right for word in words)
     baseline = glyphs.origin(middle)[1]
@@ -232,6 +353,14 @@ def _frame_of(page: pdfium.PdfPage) -> tuple[int, int, float, float]:
         180: (-1, 0, right, bottom),
         270: (0, -1, right, top),
     }[page.get_rotation()]
+
+
+def _placed(page: pdfium.PdfPage, bounds: Any) -> _Boxes:
+    """Convert rows of left, bottom, right and top on the page to points from its top left."""
+    cos, sin, x0, y0 = _frame_of(page)
+    corners = np.reshape(bounds, (-1, 2, 2)) - (x0, y0)
+    boxes: _Boxes = np.sort(corners @ np.array([[cos, sin], [sin, -cos]]), axis=1).reshape(-1, 4)
+    return boxes
 
 
 def _rules_of(page: pdfium.PdfPage) -> tuple[list[Rule], list[Rule]]:
@@ -277,15 +406,17 @@ def _is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
     return not has_text and drawn > 20
 
 
-def _only_visible(page: pdfium.PdfPage, textpage: Any, text: str) -> str:
+def _only_visible(
+    page: pdfium.PdfPage, textpage: Any, text: str, rules: Sequence[Rule]
+) -> tuple[str, bool]:
     """Return `text`, which has a character for each glyph, with spaces for the hidden ones.
 
     A PDF has many ways to hide text: a render mode, alpha, a layer, a clip, the background's colour
     or a box on top. So the page is drawn without its text and with it, and a glyph counts as seen
-    if it changed the pixels in its place.
+    if it changed the pixels in its place. Also returns whether a scan's text layer was kept.
     """
     if not (indices := [n for n, character in enumerate(text) if not character.isspace()]):
-        return text
+        return text, False
     canvas = _Canvas(page)
     boxes = canvas.placed(_outlines(textpage, indices))
     objects = [raw.FPDFText_GetTextObject(textpage, n) for n in indices]
@@ -311,14 +442,37 @@ def _only_visible(page: pdfium.PdfPage, textpage: Any, text: str) -> str:
     for n in np.flatnonzero(seen & (sizes < 2).all(axis=1)):
         left, bottom, right, top = _cell(textpage, indices[n])
         seen[n] = max(right - left, top - bottom) >= _SMALLEST_TYPE
-    if seen.all():
-        return text
-    words = np.cumsum(np.diff(indices, prepend=0) > 1, dtype=np.intp)
-    seen |= _scanned(canvas, bare, boxes, words, seen, objects)
+    # The box of a vowel sign is often only a share of its letter's.
+    for n in np.flatnonzero(~seen):
+        if unicodedata.combining(text[indices[n]]):
+            seen[n] = seen[owners == owners[n]].any()
+    layer_kept = np.zeros_like(seen)
+    if not seen.all():
+        words = np.cumsum(np.diff(indices, prepend=0) > 1, dtype=np.intp)
+        layer_kept = _scanned(canvas, bare, boxes, words, seen, objects)
+    letters = np.array([text[n].isalnum() for n in indices])
+    seen = (seen | layer_kept) & ~_struck(boxes / canvas.stretch, letters, rules)
     characters = list(text)
     for n in np.flatnonzero(~seen):
         characters[indices[n]] = " "
-    return "".join(characters)
+    return "".join(characters), bool(layer_kept.any())
+
+
+def _struck(boxes: _Boxes, letters: _Flags, rules: Sequence[Rule]) -> _Flags:
+    """Flag the glyphs of each rule that runs through their middle, and ends where they do."""
+    left, top, right, bottom = boxes.T
+    x, struck = (left + right) / 2, np.zeros(len(boxes), np.bool_)
+    for y, start, end in rules:
+        along = (start < x) & (x < end)
+        crossed = along & (np.abs(y - (top + bottom) / 2) < (bottom - top) * 0.3)
+        if not letters[crossed].any():
+            continue
+        high, low = top[crossed].min(), bottom[crossed].max()
+        own = along & (top < low) & (bottom > high)
+        overhang = max(left[own].min() - start, end - right[own].max())
+        if overhang < low - high and (right - left)[crossed].sum() > (end - start) / 2:
+            struck |= own
+    return struck
 
 
 class _Canvas:
@@ -326,13 +480,7 @@ class _Canvas:
         self.page, (width, height) = page, page.get_size()
         self._scale = min(_PIXELS_PER_POINT, math.sqrt(_MOST_PIXELS / (width * height)))
         self.shape = math.ceil(height * self._scale), math.ceil(width * self._scale)
-        self._stretch = np.array([self.shape[1] / width, self.shape[0] / height] * 2)
-        for index in range(raw.FPDFPage_GetAnnotCount(page)):
-            note = raw.FPDFPage_GetAnnot(page, index)
-            # A sticky note's icon is not put there to cover anything.
-            if raw.FPDFAnnot_GetSubtype(note) == raw.FPDF_ANNOT_TEXT:
-                raw.FPDFAnnot_SetFlags(note, raw.FPDF_ANNOT_FLAG_HIDDEN)
-            raw.FPDFPage_CloseAnnot(note)
+        self.stretch = np.array([self.shape[1] / width, self.shape[0] / height] * 2)
 
     def draw(self) -> _Pixels:
         bitmap = self.page.render(self._scale, may_draw_forms=False, prefer_bgrx=True)
@@ -340,11 +488,7 @@ class _Canvas:
         return pixels
 
     def placed(self, bounds: Any) -> _Boxes:
-        """Convert rows of left, bottom, right and top on the page to pixels."""
-        cos, sin, x0, y0 = _frame_of(self.page)
-        corners = np.reshape(bounds, (-1, 2, 2)) - (x0, y0)
-        turned = np.sort(corners @ np.array([[cos, sin], [sin, -cos]]), axis=1)
-        boxes: _Boxes = turned.reshape(-1, 4) * self._stretch
+        boxes: _Boxes = _placed(self.page, bounds) * self.stretch
         return boxes
 
 

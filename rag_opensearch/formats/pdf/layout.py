@@ -15,7 +15,13 @@ from typing import Final, NamedTuple
 BULLET: Final = r"[-*•●○◦▪■□‣∙·\u2013\u2014\u2212➢►→✓✗☐☑☒※\ue000-\uf8ff\ufffd]"
 ITEM_MARK: Final = rf"(?:{BULLET}|\(?(?:\d{{1,2}}|[a-z]|[ivx]{{2,4}})[.)]|\[\d{{1,3}}\])"
 SECTION_NUMBER: Final = r"\d{1,2}(?:\.\d{1,2})*\.?"
-_SENTENCE_END: Final = re.compile(r"[.!?:。\uff01\uff1f][\"'”\u2019)」]*[⁰¹²³⁴-⁹]*$")
+_SENTENCE_END: Final = re.compile(r"[.!?:。\uff01\uff1f\u061f\u06d4][\"'”\u2019)」]*[⁰¹²³⁴-⁹]*$")
+
+SCAN_PIXELS: Final = 6_000_000
+"""OCR reads a page at this size, about 250 dpi for A4."""
+# In ems. A fixed-width font's space is 0.6.
+WIDEST_SPACE: Final = 0.65
+NARROWEST_SPACE: Final = 0.12
 
 # Columns, in ems.
 _NARROWEST_GUTTER: Final = 0.6
@@ -62,6 +68,8 @@ class Span:
     """Its turn in the page's content stream."""
     table: "Table | None" = None
     """A ruled table, which it stands in for."""
+    filled: bool = False
+    """It holds a form field's value."""
 
 
 class Line:
@@ -84,8 +92,14 @@ class Page:
     aside: str = ""
     """Text that runs in another direction than the rest, such as a stamp."""
     scanned: bool = False
+    """It may show text that was not read."""
     hidden: int = 0
     """How many characters were left out, as the page does not show them."""
+    recognised: bool = False
+    illegible: int = 0
+    """How many lines OCR found but could not read."""
+    mirrored: bool = False
+    """It reads from right to left, so its x is negated."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +139,20 @@ def lines_of(spans: Iterable[Span]) -> list[Line]:
         else:
             groups.append([anchor := span])
     return [Line(group) for group in groups]
+
+
+def merged(spans: Sequence[Span], joint: str = " ") -> Span:
+    """One span of several that are in reading order."""
+    return replace(
+        max(spans, key=lambda span: len(span.text)),
+        text=joint.join(span.text for span in spans),
+        words=tuple(word for span in spans for word in span.words),
+        left=min(span.left for span in spans),
+        right=max(span.right for span in spans),
+        bold=all(span.bold for span in spans),
+        drawn=spans[0].drawn,
+        filled=any(span.filled for span in spans),
+    )
 
 
 def spans_of(lines: Iterable[Line]) -> list[Span]:

@@ -258,6 +258,8 @@ def _wraps(line: Line, below: Line, full: bool, first: bool) -> bool:
         return False
     if _ITEM.match(below.text) and (_ITEM.match(line.text) or below.left < line.left - line.size):
         return False
+    if line.spans[-1].filled and below.text[:1].isupper() and ":" in below.text:
+        return False  # A form's next label.
     indented = below.left > line.left + 0.6 * line.size and not _ITEM.match(line.text)
     listed = indented or line.bold or line.right - line.left < 9 * line.size
     if below.text[:1].islower() and not ended and (full or not listed):

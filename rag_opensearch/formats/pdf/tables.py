@@ -16,6 +16,7 @@ from rag_opensearch.formats.pdf.layout import (
     Span,
     Table,
     lines_of,
+    merged,
     same_size,
     spans_of,
     usual_size,
@@ -62,16 +63,12 @@ def with_grids(
         return spans
     for grid in _grids(across, down):
         inside = [span for span in spans if grid.holds(span)]
+        # The frames of a form's fields may touch too, but their labels stand outside.
+        if any(span.filled for span in inside) and any(map(grid.is_beside, spans)):
+            continue
         if inside and len(grid.xs) > 2 and (table := grid.table(inside, page)):
-            whole = replace(
-                inside[0],
-                text=" ".join(span.text for span in inside),
-                left=min(span.left for span in inside),
-                right=max(span.right for span in inside),
-                baseline=(grid.ys[0] + grid.ys[-1]) / 2,
-                size=usual_size(inside),
-                table=table,
-            )
+            middle = (grid.ys[0] + grid.ys[-1]) / 2
+            whole = replace(merged(inside), baseline=middle, size=usual_size(inside), table=table)
             spans = [*(span for span in spans if not grid.holds(span)), whole]
     return spans
 
@@ -208,14 +205,14 @@ def _columns(lines: Sequence[Line]) -> list[_Extent]:
 
 def _extents(spans: Iterable[Span], known: Sequence[_Extent] = ()) -> list[_Extent]:
     found = [(span.left, span.right, span.size * _NARROWEST_GUTTER) for span in spans]
-    merged: list[_Extent] = []
+    joined: list[_Extent] = []
     slack = min((each[2] for each in found), default=0)
     for left, right in sorted([*known, *(each[:2] for each in found)]):
-        if merged and left < merged[-1][1] + slack:
-            merged[-1] = merged[-1][0], max(merged[-1][1], right)
+        if joined and left < joined[-1][1] + slack:
+            joined[-1] = joined[-1][0], max(joined[-1][1], right)
         else:
-            merged.append((left, right))
-    return merged
+            joined.append((left, right))
+    return joined
 
 
 def _overlap(one: _Extent, other: _Extent) -> float:
@@ -282,6 +279,10 @@ def _is_indented(row: Sequence[str]) -> bool:
 def _are_names(rows: Sequence[Sequence[str]], head: Sequence[Line], body: Sequence[Line]) -> bool:
     """True only on evidence, as a row of data taken for names would mislabel all the others."""
     names = rows[0]
+    if any(span.filled for span in spans_of(head)):
+        return False
+    if len(rows) == 2 and all(span.filled for span in spans_of(body)):
+        return True
     if any(_QUANTITY.fullmatch(name) and not _YEAR.fullmatch(name) for name in names):
         return False
     if all(line.bold for line in head) and not all(line.bold for line in body):
@@ -311,6 +312,9 @@ class _Grid:
             and self.xs[0] < (span.left + span.right) / 2 < self.xs[-1]
             and self.ys[0] < span.baseline < self.ys[-1]
         )
+
+    def is_beside(self, span: Span) -> bool:
+        return span.right < self.xs[0] and self.ys[0] < span.baseline < self.ys[-1]
 
     def table(self, spans: Sequence[Span], page: int) -> Table | None:
         cells = self._cells(spans)
