@@ -35,7 +35,7 @@ _REACH: Final = 250
 
 # A letter for each bidirectional class, in which the patterns below are written. "b" is a bracket.
 _CLASSES: Final = {"L": "L", "R": "R", "AL": "R", "EN": "9", "AN": "9", "CS": ",", "ES": "-"}
-_LATIN: Final = r"L(?:[^Rb]*b[^Rb]*b|[^R]*[L9]%?)?"
+_LATIN: Final = r"L(?:[^Rb]*(?:b[^Rb]*b|[L9]%?))*"
 _HEBREW_RUN: Final = re.compile(rf"9*{_LATIN}|[$%]*9+(?:[-,]9+)*[$%]*|.")
 # After Arabic letters, neither a hyphen nor a sign joins a number.
 _ARABIC_RUN: Final = re.compile(rf"9*{_LATIN}|9+(?:,9+)*%?|.")
