@@ -10,6 +10,7 @@ from asn1crypto import cms
 
 from rag_opensearch import Acl, Limits, read_documents
 from rag_opensearch.errors import InputError
+from rag_opensearch.extras import install_command
 from rag_opensearch.formats import registry
 from rag_opensearch.formats.mail.mime import MAX_DEPTH, MAX_PARTS
 from rag_opensearch.formats.options import Columns, Options
@@ -208,6 +209,14 @@ def test_pictures_in_the_body_make_no_noise_but_an_attached_one_is_read(read):
     [notice] = (found := read(mail)).notices
     assert found.text.endswith("Attachments: scan.png\n\nHello")
     assert notice.startswith("Not read: 1 attachment ('scan.png').")
+
+
+def test_without_ocr_an_attached_scan_is_named_with_the_command(read, tmp_path, monkeypatch):
+    monkeypatch.setattr("rag_opensearch.formats.pdf.has_extra", lambda _: False)
+    scan = pdfs.write(tmp_path / "made.pdf", [[pdfs.Picture()]]).read_bytes()
+    [notice] = read(eml(files=[("a.pdf", scan), ("b.pdf", scan)])).notices
+    assert notice.startswith("Not read: 2 attachments ('a.pdf', 'b.pdf').")
+    assert notice.endswith(install_command("ocr"))
 
 
 def test_names_are_made_short_plain_and_distinct(read, tmp_path):

@@ -16,7 +16,8 @@ from typing import Final
 
 import olefile
 
-from rag_opensearch.errors import InputError, MissingExtraError
+from rag_opensearch.errors import InputError
+from rag_opensearch.extras import install_command
 from rag_opensearch.formats import html, json, registry
 from rag_opensearch.formats.jsonl import parse_json
 from rag_opensearch.formats.mail.mime import (
@@ -88,11 +89,9 @@ def _mail(mail: Part, options: Options) -> Extracted:
 
 
 def _cause(error: Exception, part: Part) -> str:
-    if isinstance(error, MissingExtraError):
-        return str(error)
-    fault = error if isinstance(error, InputError) else damaged(_ending(part) or ".eml", error)
-    # Without the remedy, which is for a file on the drive.
-    return re.sub(r"(?<=\.) (?!.*Run: ).*", "", str(fault), flags=re.DOTALL)
+    fault = str(error if isinstance(error, InputError) else damaged(_ending(part), error))
+    # Any other remedy is for a file on the drive.
+    return fault if install_command("ocr") in fault else re.split(r"(?<=\.) ", fault)[0]
 
 
 def _sent(mail: Part) -> datetime | None:
