@@ -104,11 +104,11 @@ def flatten(page: pdfium.PdfPage, index: int, form: Any) -> tuple[list[Rect], in
     pairs = zip(annotations(page, *_FILLED), states, strict=True)
     hidden = sum(_prepare(form, note, state, page.get_rotation()) for note, state in pairs)
     raw.FORM_OnBeforeClosePage(page, form)
-    # It also overlooks a size that the page inherits.
+    # Flattening overlooks a size that the page inherits.
     page.set_mediabox(*(box := page.get_bbox()))
     page.set_cropbox(*box)
     if raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
-        # It shows only once the page is loaded again, which has then lost any inherited fonts.
+        # The result shows only in the page loaded again, which has lost any inherited fonts.
         with closing(page.pdf[index]) as again:
             drawn = raw.FPDFPage_GetObject(again, raw.FPDFPage_CountObjects(again) - 1)
             if raw.FPDFPage_RemoveObject(again, drawn):
