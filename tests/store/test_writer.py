@@ -114,8 +114,11 @@ def test_writes_delivered_twice_are_stored_once(site):
 
 
 def test_a_late_clean_up_spares_a_return_to_the_old_text(site):
+    def cleans_up(request):
+        return request.endpoint == "_search" and "stamp" in str(request.body)
+
     site.ingest(doc("a", OLD))
-    site.before(lambda r: r.endpoint == "_search", lambda: site.another().ingest(doc("a", OLD)))
+    site.before(cleans_up, lambda: site.another().ingest(doc("a", OLD)))
     site.ingest(doc("a", NEW))
     assert site.texts() == OLD
 
