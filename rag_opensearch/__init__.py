@@ -1,5 +1,6 @@
 """Grounded, permission-aware answers for OpenSearch."""
 
+import os
 from typing import TYPE_CHECKING
 
 from rag_opensearch.acl import UNRESTRICTED, Acl, Principal
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from rag_opensearch.formats.options import Columns, Limits
     from rag_opensearch.ingest.files import read_documents
     from rag_opensearch.rag import Rag
+
+# ONNX Runtime sends usage data to its maker unless this is set before it starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "UNRESTRICTED",

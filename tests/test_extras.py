@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -78,3 +79,12 @@ def test_training_needs_more_than_export_and_says_so_first(monkeypatch):
     require_extra("export", "Exporting")
     with pytest.raises(MissingExtraError, match=r"Training needs the `train` extra.*\[train\]"):
         training.train(None, [], UNRESTRICTED, "out")
+
+
+def test_onnx_runtime_is_told_to_send_no_usage_data_before_it_loads(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    script = (
+        "import os, sys, rag_opensearch; "
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1 False\n"

@@ -68,8 +68,6 @@ def recognised(
 
 @cache
 def _engine() -> Any:
-    # ONNX Runtime reports to its maker unless this is set before it starts.
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     from rapidocr import RapidOCR
 
     cv2.setNumThreads(1)
