@@ -119,7 +119,7 @@ def test_it_has_no_torch_and_weighs_under_700_mb(installed):
 def test_every_module_imports_unless_it_belongs_to_an_extra(from_git):
     (site,) = from_git.folder.glob("lib/*/site-packages")
     names = [path.relative_to(site).with_suffix("") for path in site.glob("rag_opensearch/**/*.py")]
-    left_out = {"export", "torch", "haystack", "langchain", "__init__", "__main__"}
+    left_out = {"export", "ocr", "torch", "haystack", "langchain", "__init__", "__main__"}
     modules = [".".join(name.parts) for name in names if not left_out & set(name.parts)]
     from_git(from_git.python, "-c", f"import {', '.join(modules)}")
 
