@@ -19,6 +19,8 @@ _PAGES = ("application/xhtml+xml", "text/html")
 # XML closes these in one tag, after which HTML would leave them open.
 _EMPTY = re.compile(r"<((?!br\b)[a-zA-Z][\w:]*+)([^<>]*)/>")
 _SHEET = re.compile(r"""<link\b(?=[^<>]*stylesheet)[^<>]*?\bhref=["']([^"'<>]*)["'][^<>]*>""")
+_UNUSED = re.compile(r"""\brel=["'][^"']*alternate|\bmedia=["'](?:print|speech)["']""")
+_IMPORT = re.compile(r"""@import\s*+(?:url\()?["']?([^"'();]++)["']?\)?\s*+(?:all|screen)?;""")
 
 
 def parse(path: Path, options: Options) -> Extracted:
@@ -29,11 +31,20 @@ def parse(path: Path, options: Options) -> Extracted:
         def xml(name: str) -> etree._Element:
             return etree.fromstring(book.read(name), etree.XMLParser(resolve_entities=False))
 
+        def rules(name: str, seen: set[str]) -> str:
+            if name in seen or name not in members:
+                return ""
+            seen.add(name)
+            text = decode(book.read(name), None).text
+            return _IMPORT.sub(lambda link: rules(_beside(name, link[1]), seen), text)
+
         def chapter(name: str) -> Extracted:
             def sheet(link: re.Match[str]) -> str:
+                if _UNUSED.search(link[0]):
+                    return ""
                 if (target := _beside(name, link[1])) not in members:
                     return link[0]
-                return f"<style>{decode(book.read(target), None).text.replace('<', ' ')}</style>"
+                return f"<style>{rules(target, set()).replace('<', ' ')}</style>"
 
             page = _SHEET.sub(sheet, decode(book.read(name), options.encoding).text)
             found = read_page(_EMPTY.sub(r"<\1\2></\1>", page), has_site=False)

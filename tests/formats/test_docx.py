@@ -173,6 +173,18 @@ def test_what_could_not_be_read_is_named(read):
     assert read(p("Text"), "<w:altChunk/>").notices == ("Not read: 1 embedded file.",)
 
 
+def test_an_equation_reads_with_its_changes_accepted(read):
+    changed = "<m:r><w:ins><m:t>1</m:t></w:ins></m:r><m:r><w:del><m:t>2</m:t></w:del></m:r>"
+    equation = f"<m:oMath>{changed}</m:oMath>"
+    assert read(p("Area", equation, code("IF"), equation, mark("end"))).text == "Area 1"
+
+
+@pytest.mark.parametrize(("look", "text"), [(tag("sz", 2), "Boxed."), ("<w:vanish/>", "")])
+def test_a_text_box_shows_unless_its_run_has_vanished(read, look, text):
+    box = f"<w:drawing><w:txbxContent>{p('Boxed.')}</w:txbxContent></w:drawing>"
+    assert read(p(f"<w:r><w:rPr>{look}</w:rPr>{box}</w:r>")).text == text
+
+
 def test_text_boxes_and_notes_follow_their_paragraph_once(read):
     box = f"<w:txbxContent>{p('Boxed.')}</w:txbxContent>"
     found = read(

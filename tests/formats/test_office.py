@@ -109,6 +109,26 @@ def test_a_docs_footnote_goes_with_its_reference(tmp_path, look, notes):
     assert lines(read(path)) == ["Leave.", *notes]
 
 
+@pytest.mark.parametrize(("look", "boxes"), [(b"", ["Boxed."]), (VANISHED, []), (DELETED, [])])
+def test_a_docs_text_box_goes_with_its_anchor(tmp_path, look, boxes):
+    path = office.doc(tmp_path / "a.doc", "Leave", ("\b", look), ".\r", boxes="Box\x1fed.\r")
+    assert lines(read(path)) == ["Leave.", *boxes]
+
+
+def test_a_docs_struck_item_keeps_its_number_and_a_deleted_one_does_not(tmp_path):
+    items = "One\r", ("secret", b"\x37\x08\x01"), "\r", ("secret\r", DELETED), "Three\r"
+    found = read(office.doc(tmp_path / "a.doc", *items, boxes="Boxed\r", listed=True))
+    assert lines(found) == ["1. One", "3. Three", "Boxed"]
+    assert found.notices == ("Not read: 1 list label.",)
+
+
+def test_a_doc_may_list_sectors_past_its_end(tmp_path):
+    data = bytearray((path := office.doc(tmp_path / "a.doc", "Shown.\r")).read_bytes())
+    struct.pack_into("<i", data, 512 * (struct.unpack_from("<I", data, 0x4C)[0] + 2) - 4, -2)
+    path.write_bytes(data)
+    assert read(path).text == "Shown."
+
+
 @pytest.mark.parametrize("how", [{"encrypted": True}, {"\x06DataSpaces": {"Version": b"1"}}])
 def test_an_encrypted_doc_is_named_as_such(tmp_path, how):
     with pytest.raises(InputError, match="encrypted"):
@@ -133,6 +153,9 @@ def test_a_file_is_read_by_what_it_is_whichever_of_words_endings_it_has(rtf, tmp
             r"{\field{\*\fldinst TOC}{\fldrslt secret\par}}A {\field{\*\fldinst X}{\fldrslt b}}",
             "A b",
         ),
+        (r"Mid{\shp{\*\shpinst{\shptxt Box\par}}}dle\par End", "Middle\n\nBox\n\nEnd"),
+        (r"A{\*\do{\dptxbxtext Box}}", "A\n\nBox"),
+        (r"A{\mmath{\*\moMath{\mr 1}{\deleted{\mr 2}}{\mr\v 3}}}", "A 1"),
         (r"{\listtext 4.2\tab}\ls1 Notice.", "4.2 Notice."),
         (r"{\pict\bin3 }}}}A\*\cs7 b", "Ab"),
         (
@@ -142,13 +165,18 @@ def test_a_file_is_read_by_what_it_is_whichever_of_words_endings_it_has(rtf, tmp
         ),
         (
             r"\trowd\trhdr\cellx1\cellx2\intbl Site\cell Team\cell\row"
-            r"\trowd\cellx1\cellx2\intbl Oslo\cell Law\cell\row",
-            "Site: Oslo; Team: Law",
+            r"\trowd\cellx1\cellx2\intbl Oslo{\shp{\shptxt\pard Box\par}}\cell Law\cell\row\pard",
+            "Site: Oslo; Team: Law\n\nBox",
         ),
     ],
 )
 def test_rtf_reads_as_it_is_shown(rtf, body, text):
     assert rtf(body).text == text
+
+
+def test_an_rtf_heading_is_known_by_the_name_of_its_style(rtf):
+    found = rtf(r"{\stylesheet{\s7\fs32 Heading 1;}}\pard\s7 Leave\par\pard Ask.")
+    assert at(found, "Ask").heading == "Leave"
 
 
 def test_rtf_that_is_cut_short_says_so(rtf):
@@ -174,6 +202,11 @@ def p(text):
             '<text:span text:style-name="Gone"><text:note><text:note-body>'
             '<text:p text:style-name="Plain">secret</text:p>'
             "</text:note-body></text:note></text:span>"
+        ),
+        p(
+            '<text:span text:style-name="Gone"><draw:frame><draw:object>'
+            '<math xmlns="http://www.w3.org/1998/Math/MathML"><mi>secret</mi></math>'
+            "</draw:object></draw:frame></text:span>"
         ),
         p("<draw:custom-shape><svg:title>secret</svg:title></draw:custom-shape>"),
         f"<text:table-of-content><text:index-body>{p('secret')}</text:index-body>"
@@ -217,10 +250,69 @@ def test_an_odt_has_pages_forms_frames_and_named_columns(tmp_path):
     assert read(office.odf(tmp_path / "a.odt", body, pages=3)).places == ()
 
 
-def test_an_odp_keeps_its_slide_numbers(tmp_path):
-    frame = f"<draw:frame><draw:text-box>{p('Rent')}</draw:text-box></draw:frame>"
-    found = read(office.odf(tmp_path / "a.odp", f"<draw:page/><draw:page>{frame}</draw:page>"))
-    assert (found.text, at(found, "Rent").slide) == ("Rent", 2)
+def listing(*items, how='text:style-name="L"'):
+    content = "".join(f"<text:list-item>{each}</text:list-item>" for each in items)
+    return f"<text:list {how}>{content}</text:list>"
+
+
+NUMBERED = (
+    '<text:list-style style:name="L">'
+    '<text:list-level-style-number text:level="1" style:num-format="1" style:num-suffix="."/>'
+    '<text:list-level-style-number text:level="2" style:num-format="a" text:display-levels="2"/>'
+    "</text:list-style>"
+)
+
+
+def test_an_odt_list_counts_on_where_it_is_taken_up_again(tmp_path):
+    again = 'text:style-name="L" text:continue-'
+    body = listing(p("A") + listing(p("B"), how=""), how='text:style-name="L" xml:id="a"')
+    body += p("Break") + listing(listing(p("C"), how=""), p("D"), how=f'{again}list="a"')
+    body += listing(p("E") + p("More"), how=f'{again}numbering="true"') + listing(p("F"))
+    found = read(office.odf(tmp_path / "a.odt", body, NUMBERED))
+    assert lines(found) == ["1. A", "1.a B", "Break", "1.b C", "2. D", "3. E", "More", "1. F"]
+
+
+def test_an_odt_heading_has_one_number(tmp_path):
+    def h(text, how=""):
+        return f'<text:h text:outline-level="1" {how}>{text}</text:h>'
+
+    outline = (
+        '<text:outline-style style:name="O">'
+        '<text:outline-level-style text:level="1" style:num-format="I"/></text:outline-style>'
+    )
+    body = h("A") + h("B", 'text:is-list-header="true"') + listing(h("C")) + h("D")
+    found = read(office.odf(tmp_path / "a.odt", body, NUMBERED + outline))
+    assert lines(found) == ["I A", "B", "1. C", "II D"]
+
+
+def test_an_odts_notes_and_shapes_stand_apart_from_the_text_that_holds_them(tmp_path):
+    raised = (
+        '<style:style style:name="Up" style:family="text">'
+        '<style:text-properties style:text-position="super 58%"/></style:style>'
+    )
+    note = f"<text:note><text:note-body>{p('30 days')}</text:note-body></text:note>"
+    table = f"<table xmlns='own'><table-row><table-cell>{p('C')}</table-cell></table-row></table>"
+    shape = f"<draw:custom-shape>{listing(p('A'), p('B'))}{table}</draw:custom-shape>"
+    body = p(f'Le{shape}ave<text:span text:style-name="Up">{note}</text:span>')
+    found = read(office.odf(tmp_path / "a.odt", body, NUMBERED + raised))
+    assert lines(found) == ["Leave", "Footnote: 30 days", "1. A", "2. B", "C"]
+
+
+def test_an_odp_reads_as_its_slides_show(tmp_path):
+    size = (
+        '<style:page-layout style:name="P"><style:page-layout-properties fo:page-width="9in" '
+        'fo:page-height="6in"/></style:page-layout><style:master-page style:page-layout-name="P"/>'
+    )
+    text = p("Rent<text:page-number>&lt;number></text:page-number>")
+    shapes = f"<draw:circle>{text}{listing(p('A'))}{listing(p('B'))}</draw:circle>"
+    shapes += f'<draw:g><draw:rect svg:x="10in">{p("secret")}</draw:rect></draw:g>'
+    body = f"<draw:page/><draw:page>{shapes}</draw:page>"
+    found = read(office.odf(tmp_path / "a.odp", body, NUMBERED + size))
+    assert (lines(found), at(found, "Rent").slide) == (["Rent", "1. A", "2. B"], 2)
+
+
+def test_a_ppt_shows_symbols_and_no_asterisk_for_its_slide_number(tmp_path):
+    assert read(office.ppt(tmp_path / "a.ppt", ["50 m *"], font="Symbol")).text == "50 µ"
 
 
 def test_a_ppt_reads_as_it_was_last_saved(tmp_path):
@@ -242,6 +334,18 @@ def test_a_book_is_read_in_order_without_what_its_style_sheets_hide(tmp_path):
     assert (found.title, lines(found)) == ("Rules", ["Leave", "Zoë asks.", "Pay", "Monthly."])
     assert at(found, "Monthly").heading == "Pay"
     assert "hidden: 1 element" in found.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("how", "text"), [('"stylesheet"', "Shown."), ('"alternate stylesheet"', "Shown. More.")]
+)
+def test_a_books_style_sheet_brings_those_that_it_imports(tmp_path, how, text):
+    page = f'<link href="../a.css" rel={how}/><p>Shown. <span class="x">More.</span></p>'
+    sheets = {
+        "book/a.css": '@import url("more/b.css");',
+        "book/more/b.css": "@import '../a.css'; .x { display: none }",
+    }
+    assert read(office.epub(tmp_path / "a.epub", page, **sheets)).text == text
 
 
 def test_encrypted_and_oversized_packages_are_refused(tmp_path):

@@ -50,7 +50,7 @@ def epub(path, *chapters, title="", **members):
     return zipped(path, own | members)
 
 
-def doc(path, *runs, footnote="", boxes="", encrypted=False, data=b"", **streams):
+def doc(path, *runs, footnote="", boxes="", encrypted=False, data=b"", listed=False, **streams):
     """Each run is a text, or a text and the bytes of its properties. Text is Windows-1252."""
     runs = [(run, b"") if isinstance(run, str) else run for run in runs]
     body = "".join(text for text, _ in runs)
@@ -62,7 +62,8 @@ def doc(path, *runs, footnote="", boxes="", encrypted=False, data=b"", **streams
         free -= len(look) + 2 - len(look) % 2
         characters[free : free + 1 + len(look)] = bytes([len(look)]) + look
         characters[4 * len(edges) + n] = free // 2
-    paragraphs = struct.pack("<II", edges[0], edges[-1]).ljust(511, b"\0") + b"\1"
+    paragraphs = struct.pack("<IIB", edges[0], edges[-1], 16 * listed).ljust(32, b"\0")
+    paragraphs = (paragraphs + struct.pack("<xBHHH", 3, 0, 0x460B, 1)).ljust(511, b"\0") + b"\1"
     piece = struct.pack("<IIHIH", 0, edges[-1] - 2048, 0, 0x40000000 | 4096, 0)
     tables = {
         0xFA: struct.pack("<III", edges[0], edges[-1], 2),
@@ -72,11 +73,19 @@ def doc(path, *runs, footnote="", boxes="", encrypted=False, data=b"", **streams
     if footnote:
         tables[0xAA] = struct.pack("<IIH", body.index("\2"), len(body), 1)
         tables[0xB2] = struct.pack("<III", 0, len(footnote), len(footnote))
+    if "\b" in body:
+        tables[0x1DA] = struct.pack("<III22x", body.index("\b"), len(body), 7)
+        tables[0x25A] = struct.pack("<II14xI4x", 0, len(boxes), 7)
+    if listed:  # One list, of one level, that counts "1." and on.
+        tables[0x2E2] = struct.pack("<HI22xBx", 1, 5, 1)
+        tables["level"] = struct.pack("<I2xB21xH", 1, 1, 2) + "\0.".encode("utf-16-le")
+        tables[0x2EA] = struct.pack("<II12xi", 1, 5, -1)
     header, table = bytearray(1024), b""
     struct.pack_into("<HH6xH", header, 0, 0xA5EC, 0xC1, 0x100 * encrypted)
     struct.pack_into("<7I", header, 0x4C, len(body), len(footnote), 0, 0, 0, 0, len(boxes))
     for pointer, content in tables.items():
-        struct.pack_into("<II", header, pointer, len(table), len(content))
+        if pointer != "level":
+            struct.pack_into("<II", header, pointer, len(table), len(content))
         table += content
     text = "".join(text for text, _ in runs).encode("cp1252")
     main = bytes(header + characters + paragraphs + text).ljust(4096, b"\0")
@@ -86,7 +95,7 @@ def doc(path, *runs, footnote="", boxes="", encrypted=False, data=b"", **streams
     return path
 
 
-def ppt(path, *slides, hidden=(), superseded=None):
+def ppt(path, *slides, hidden=(), superseded=None, font=None):
     """Each slide is a title and a body, kept in the outline as PowerPoint 2003 keeps them."""
 
     def record(kind, *content, holds=False):
@@ -101,11 +110,15 @@ def ppt(path, *slides, hidden=(), superseded=None):
             for index, text in enumerate(texts):
                 outline += [record(0xF9F, bytes([index, 0, 0, 0]))]
                 outline += [record(0xFA0, text.encode("utf-16-le"))]
+                outline += [record(0xFD8, struct.pack("<i", text.find("*")))] * ("*" in text)
+                runs = struct.pack("<I6xIIH", len(text) + 1, len(text) + 1, 0x10000, 0)
+                outline += [record(0xFA1, runs)] * bool(font)
                 box = record(0xF00D, record(0xF9E, struct.pack("<I", index)), holds=True)
                 shapes.append(record(0xF004, box, holds=True))
             show = record(0x3F9, struct.pack("<10xH4x", 4 * (n in hidden)))
             pages.append(record(0x3EE, show, record(0xF003, *shapes, holds=True), holds=True))
         size = record(0x3E9, struct.pack("<II", 5760, 4320))
+        size += record(0x7D5, record(0xFB7, (font or "").encode("utf-16-le")), holds=True)
         stored = [record(0x3E8, size, record(0xFF0, *outline, holds=True), holds=True), *pages]
         *offsets, end = accumulate(map(len, stored), initial=len(stream))
         directory = struct.pack(f"<{len(stored) + 1}I", len(stored) << 20 | 1, *offsets)

@@ -36,16 +36,17 @@ from rag_opensearch.formats.parsed import Extracted
 
 # Where the file's header points at each table.
 _STYLES, _RUNS, _PARAGRAPHS, _FONTS, _PIECES, _SHAPES = 0xA2, 0xFA, 0x102, 0x112, 0x1A2, 0x1DA
-_FOOTNOTES, _ENDNOTES = 0xAA, 0x20A
+_FOOTNOTES, _ENDNOTES, _BOXES = 0xAA, 0x20A, 0x25A
 # Properties of characters and paragraphs.
 _DELETED, _STRUCK, _VANISHED, _TWICE_STRUCK, _IS_DATA = 0x0800, 0x0837, 0x083C, 0x2A53, 0x0806
 _STYLE, _SIZE, _POSITION, _FONT, _SYMBOL, _DATA = 0x4A30, 0x4A43, 0x2A48, 0x4A4F, 0x6A09, 0x6A03
-_INK, _OLD_INK, _MARKER, _IN_TABLE = 0x6870, 0x2A42, 0x2A0C, 0x2416
+_INK, _OLD_INK, _MARKER, _IN_TABLE, _LIST = 0x6870, 0x2A42, 0x2A0C, 0x2416, 0x460B
 _SHADINGS: Final = (0xCA71, 0xC64D)
 _OLD_SHADINGS: Final = (0x4866, 0x442D)
 _OLD_COLOURS: Final = {1: BLACK, 7: "FFFF00", 8: WHITE}
 # Those that a fast save can give to a whole piece of text, by a short number.
 _SHORT: Final = {0x41: _DELETED, 0x57: _STRUCK, 0x5C: _VANISHED, 0x73: _TWICE_STRUCK}
+_REMOVED: Final = (_VANISHED, _DELETED)
 _OPERAND_BYTES: Final = (1, 1, 2, 4, 2, 2, 0, 3)
 _UNREAD: Final = {"EMBED": "embedded file", "LINK": "embedded file", "EQ": "equation"}
 _BLANK: Final = "\x1f"
@@ -63,7 +64,8 @@ def parse(path: Path, options: Options) -> Extracted:
         cleaner = _Cleaner(streams)
         cleaner.clean()
         streams.write_stream("WordDocument", bytes(cleaner.main))
-    return convert(file.getvalue(), "doc", cleaner.found)
+    # Some programs list sectors past the file's end, up to a block of 64 KB, which anydoc refuses.
+    return convert(file.getvalue() + bytes((512 - len(data)) % 0x10000), "doc", cleaner.found)
 
 
 class _Cleaner:
@@ -79,7 +81,7 @@ class _Cleaner:
         self.main[6:8] = self.main[0x3C:0x3E] = (0x409).to_bytes(2, "little")
         self._styles = [*_sized(sheet := self._part(_STYLES), 2 + _number(sheet, 0, 2), 2)]
         self._fonts = [_terminated(font[39:]) for font in _sized(self._part(_FONTS), 4, 1)]
-        self._style = cache(self._inherit)
+        self._style, self._has_shapes = cache(self._inherit), bool(self._part(_SHAPES))
         self._spare = [chr(code) for code in range(0xA1, 0x100) if code != 0xAD]
         self._fields: list[tuple[str, bool]] = []
 
@@ -90,7 +92,8 @@ class _Cleaner:
         # The stories follow each other: the text, footnotes, headers, comments, endnotes, boxes.
         lengths = struct.unpack_from("<7I", self.main, 0x4C)
         starts = [sum(lengths[:count]) for count in range(8)]
-        notes = {**self._notes(_FOOTNOTES, starts[1]), **self._notes(_ENDNOTES, starts[5])}
+        held = self._notes(_FOOTNOTES, starts[1]) | self._notes(_ENDNOTES, starts[5])
+        held |= self._boxes(starts[6])
         gone: set[int] = set()
         position, boxes = 0, []
         for offset, width, text, look in runs:
@@ -98,14 +101,19 @@ class _Cleaner:
                 story = bisect_right(starts, position) - 1
                 if story in (0, 1, 5, 6):
                     said = self._said(stretch, look, position not in gone)
-                    if said is None and position in notes:
-                        gone.update(notes[position])
+                    if said is None and position in held:
+                        gone.update(held[position])
+                    if any(look.get(_LIST, b"")) and b"\1" not in map(look.get, _REMOVED):
+                        if said in ("\r", "\x07") and (story == 6 or any(look.get(_IN_TABLE, b""))):
+                            self.found.unread["list label"] += 1
+                        elif said in (None, " ") and said != stretch and story != 6:
+                            said = self._stand_in(said or "")  # anydoc counts no empty item.
                     if story == 6:
                         boxes.append(said or "")
                     elif said != stretch:
                         self._overwrite(offset, width, len(stretch), said or "")
                 offset, position = offset + width * len(stretch), position + len(stretch)
-        self.found.afterword = _paired("".join(boxes)).replace("\x07", "\n").replace("\x1e", "-")
+        self.found.afterword = _paired("".join(boxes)).translate({7: "\n", 0x1E: "-", 0x1F: ""})
 
     def _said(self, text: str, look: _Look, shown: bool) -> str | None:
         """What the text shows, or None if it is hidden."""
@@ -119,7 +127,7 @@ class _Cleaner:
             return ""
         if look.get(_VANISHED) == b"\1":
             self.found.hide(text if text.isprintable() else "")
-        if not shown or b"\1" in map(look.get, (_VANISHED, _DELETED, _STRUCK, _TWICE_STRUCK)):
+        if not shown or b"\1" in map(look.get, (*_REMOVED, _STRUCK, _TWICE_STRUCK)):
             return None
         unseen = [lists_contents(code) or not in_result for code, in_result in self._fields]
         if self._fields and not self._fields[-1][1]:
@@ -147,7 +155,7 @@ class _Cleaner:
         fills = (
             _rgb(each[4:8]) for name in _SHADINGS if (each := look.get(name, b"\1"))[8:] == b"\0\0"
         )
-        paper = next(filter(None, fills), None if shaded or self._part(_SHAPES) else WHITE)
+        paper = next(filter(None, fills), None if shaded or self._has_shapes else WHITE)
         points = _number(look.get(_SIZE, b"\x14"), 0, 2) / 2
         return is_unseen(points, ink, _OLD_COLOURS.get(marker, "?") if marker else None, paper)
 
@@ -174,10 +182,19 @@ class _Cleaner:
 
     def _notes(self, pointer: int, start: int) -> dict[int, range]:
         """The positions of each note's text, by that of its reference."""
-        references, texts = self._part(pointer), self._part(pointer + 8)
-        bounds = pairwise(start + _number(texts, at, 4) for at in range(0, len(texts), 4))
-        places = (_number(references, 4 * n, 4) for n in range((len(references) - 4) // 6))
-        return {place: range(*own) for place, own in zip(places, bounds, strict=False)}
+        both = zip(
+            _placed(self._part(pointer), 2), _placed(self._part(pointer + 8), 0), strict=False
+        )
+        return {at: range(start + first, start + last) for (at, _, _), (first, last, _) in both}
+
+    def _boxes(self, start: int) -> dict[int, range]:
+        """The positions of each text box's text, by that of its anchor."""
+        anchors = {shape[:4]: at for at, _, shape in _placed(self._part(_SHAPES), 26)}
+        return {
+            anchors[box[14:18]]: range(start + first, start + last)
+            for first, last, box in _placed(self._part(_BOXES), 22)
+            if box[14:18] in anchors
+        }
 
     def _runs(self) -> Iterator[tuple[int, int, str, _Look]]:
         """Each run in reading order: its offset, bytes to a character, text and look."""
@@ -280,6 +297,13 @@ def _choice(data: bytes, at: int) -> str:
     for _ in range(chosen):
         at += 2 + 2 * _number(data, at, 2)
     return _terminated(data[at + 2 : at + 2 + 2 * _number(data, at, 2)]) if chosen < count else ""
+
+
+def _placed(data: bytes, size: int) -> Iterator[tuple[int, int, bytes]]:
+    """Records after a list of their positions in the text: the start, end and data of each."""
+    for n in range(count := (len(data) - 4) // (4 + size)):
+        at = 4 * count + 4 + size * n
+        yield _number(data, 4 * n, 4), _number(data, 4 * n + 4, 4), data[at : at + size]
 
 
 def _sized(data: bytes, at: int, width: int) -> Iterator[bytes]:

@@ -119,13 +119,18 @@ class _Cleaner:
         # Some things are stored in two forms, for newer and older programs.
         for forms in [*root.iter("{*}AlternateContent")]:
             forms[:] = sorted(forms, key=lambda form: form.find(f".//{_W}t") is None)[:1]
-        etree.strip_tags(root, "{*}AlternateContent", "{*}Choice", "{*}Fallback")
+        etree.strip_tags(root, "{*}AlternateContent", "{*}Choice", "{*}Fallback", f"{_W}ins")
         self._walk(root, None, True)
-        if not all(each.shown for each in self._fields):
+        if not self._in_result:
             self._found.notices.append("Not read: the text after a field that never ends.")
         etree.strip_elements(root, *(_W + name for name in [*_LOOKS.split(), "rt", "sdtPr"]))
         # anydoc would pass over the rows or text inside these.
         etree.strip_tags(root, *(_W + n for n in ("sdt", "sdtContent", "customXml", "fldSimple")))
+
+    @property
+    def _in_result(self) -> bool:
+        """True outside fields too."""
+        return all(each.shown for each in self._fields)
 
     def _walk(self, parent: Element, style: str | None, shown: bool) -> None:
         for element in [*parent.iterchildren("{*}*")]:
@@ -139,7 +144,8 @@ class _Cleaner:
                 self._row(element, visible)
             elif name == "r":  # Of an equation.
                 look = self._styles.look(element, style)
-                element[:] = element if visible and not (look.hidden or look.struck) else ()
+                if not visible or look.hidden or look.struck or not self._in_result:
+                    element.clear()
             elif name in ("chart", "relIds", "blip", "imagedata", "OLEObject") and not visible:
                 parent.remove(element)
             elif name == "chart":
@@ -184,21 +190,23 @@ class _Cleaner:
         for element in [*run]:
             name, text = local_name(element), ""
             # What is struck out no longer holds, and as plain text it would seem to.
-            said = shown and not look.struck and all(each.shown for each in self._fields)
+            said = shown and not look.struck and self._in_result
+            # A shape or a note shows however small or pale the run that holds it.
+            holds = said and look.takes_room
             if name == "lastRenderedPageBreak":
                 self.page += 1
             elif name in ("fldChar", "instrText"):
                 self._follow_field(element)
                 text = _choice(element) if said and not look.hidden else ""
             elif name in ("drawing", "pict", "object", "ruby"):
-                self._walk(element, style, said and not look.hidden)
+                self._walk(element, style, holds)
                 if name == "ruby":
                     for base in element.iterfind(f"{_W}rubyBase//{_W}t"):
                         element.addprevious(base)
                 elif (paragraph := next(run.iterancestors(f"{_W}p"), None)) is not None:
                     _add(paragraph, "r").append(element)  # Not in the middle of a sentence.
                 continue
-            elif name == "rPr" or (name.endswith("noteReference") and said and not look.hidden):
+            elif name == "rPr" or (name.endswith("noteReference") and holds):
                 continue
             elif said and name in ("t", "sym", *_CHARACTERS):
                 text = _CHARACTERS.get(name) or _text(element, look.font)
@@ -371,9 +379,8 @@ class _Styles:
         while style is not None and style in self._by_id and style not in lineage:
             lineage[style] = self._by_id[style]
             style = _value(last := lineage[style], "basedOn")
-            if (
-                style in lineage
-            ):  # Word opens a file whose styles form a cycle, and anydoc does not.
+            # Word opens a file whose styles form a cycle, and anydoc does not.
+            if style in lineage:
                 etree.strip_elements(last, f"{_W}basedOn")
         return lineage.values()
 

@@ -19,7 +19,7 @@ from rag_opensearch.formats.blocks import (
     superscript,
     write_blocks,
 )
-from rag_opensearch.formats.office.convert import ENCRYPTED, RIGHTS_MANAGED
+from rag_opensearch.formats.office.convert import ENCRYPTED, RIGHTS_MANAGED, shown_in_either
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
 
@@ -28,6 +28,9 @@ _REFERENCE, _TEXT, _WIDE, _STYLES, _NARROW = 0xF9E, 0xF9F, 0xFA0, 0xFA1, 0xFA8
 _GROUP, _SHAPE, _BOX, _INNER_ANCHOR, _ANCHOR = 0xF003, 0xF004, 0xF00D, 0xF00F, 0xF010
 _PLACEHOLDER, _OBJECT, _PROPERTIES = 0xBC3, 0xBC1, (0xF00B, 0xF122)
 _PICTURE, _FILL, _FILLED, _IS_TABLE, _FLAGS = 0x104, 0x181, 0x1BF, 0x39F, 0x3BF
+_FONT_NAME: Final = 0xFB7
+# Each gives the place of an asterisk that stands for a slide's number, a date or a footer.
+_FIELDS: Final = (0xFD8, 0xFF7, 0xFF8, 0xFF9, 0xFFA, 0x1015)
 _TITLES, _NOTES_TEXT, _MARGINS = (0, 6), 2, (7, 8, 9, 10)
 # The fields that may follow a mask, in their order: the bits that ask for each, and its bytes.
 _OF_PARAGRAPHS: Final = (
@@ -36,8 +39,9 @@ _OF_PARAGRAPHS: Final = (
     (0x200000, 2),
 )  # fmt: skip
 _STYLE, _SIZE, _INK, _POSITION = 0x3EB7, 0x20000, 0x40000, 0x80000
+_FONT, _SYMBOL_FONT = 0x10000, 0x800000
 _OF_CHARACTERS: Final = (
-    (_STYLE, 2), (0x10000, 2), (0x200000, 2), (0x400000, 2), (0x800000, 2), (_SIZE, 2), (_INK, 4),
+    (_STYLE, 2), (_FONT, 2), (0x200000, 2), (0x400000, 2), (_SYMBOL_FONT, 2), (_SIZE, 2), (_INK, 4),
     (_POSITION, 2),
 )  # fmt: skip
 
@@ -74,7 +78,7 @@ def parse(path: Path, options: Options) -> Extracted:
     slides, notes = (_pages(document, instance, stored) for instance in (0, 2))
     options.limits.check_pages(len(slides))
     notes_of = {page.children(_NOTES)[0].number(0): (page, texts) for _, page, texts in notes}
-    reader, outline, hidden = _Reader(document.children(_DOCUMENT)[0]), Outline(), []
+    reader, outline, hidden = _Reader(document), Outline(), []
     for number, (slide_id, slide, texts) in enumerate(slides, 1):
         if any(show.number(10, 2) & 4 for show in slide.children(_SHOW)):
             hidden.append(str(number))
@@ -131,7 +135,12 @@ def _pages(
 
 
 class _Reader:
-    def __init__(self, sizes: _Record) -> None:
+    def __init__(self, document: _Record) -> None:
+        sizes = document.children(_DOCUMENT)[0]
+        self._fonts = {
+            font.instance: str(font.data[:64], "utf-16-le", "ignore").partition("\0")[0]
+            for font in document.inside(_FONT_NAME)
+        }
         self.hidden, self.unread = 0, Counter[str]()
         self._width, self._height = sizes.number(0), sizes.number(4)
         self._texts: Sequence[list[_Record]] = ()
@@ -201,11 +210,13 @@ class _Reader:
         if records and records[0].kind == _REFERENCE:
             records = self._texts[records[0].number(0)]
         own = {record.kind: record for record in records}
-        wide = own[_WIDE].data if _WIDE in own else b""
+        wide = bytearray(own[_WIDE].data if _WIDE in own else b"")
         if _NARROW in own:
-            wide = str(own[_NARROW].data, "latin-1").encode("utf-16-le")
+            wide = bytearray(str(own[_NARROW].data, "latin-1"), "utf-16-le")
         if not wide or (self._of_notes and own[_TEXT].number(0) != _NOTES_TEXT):
             return []
+        for at in (2 * each.number(0) for each in records if each.kind in _FIELDS):
+            wide[at : at + 2] = wide[at : at + 2].replace(b"*\0", b" \0")
         text, bold = "", True
         for start, end, look in _runs(own.get(_STYLES), len(wide) // 2):
             words = str(wide[2 * start : 2 * end], "utf-16-le", "ignore")
@@ -214,6 +225,8 @@ class _Reader:
             if not shown or blends_in or look.get(_SIZE, 2) <= 1:
                 self.hidden += len("".join(words.split()))
                 words = "\r" if "\r" in words else " "
+            letters, symbols = (self._fonts.get(look.get(f, -1), "") for f in (_FONT, _SYMBOL_FONT))
+            words = shown_in_either(letters, symbols, words)
             text += superscript(words) if 0 < look.get(_POSITION, 0) <= 100 else words
             bold &= bool(look.get(_STYLE, 0) & 1) or not words.strip()
         if own[_TEXT].number(0) in _TITLES:

@@ -25,8 +25,8 @@ from rag_opensearch.formats.blocks import (
     superscript,
     write_blocks,
 )
-from rag_opensearch.formats.fonts import PRIVATE, private_shown_in, shown_in
 from rag_opensearch.formats.office.charts import chart_lines
+from rag_opensearch.formats.office.convert import shown_in_either
 from rag_opensearch.formats.options import Options
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
 
@@ -219,15 +219,8 @@ def _paragraphs(holder: Element) -> Iterator[Paragraph]:
 
 
 def _as_shown(text: str, look: Element) -> str:
-    """Map a run's text through its fonts: one for letters, and maybe another for symbols."""
     fonts = {each.tag: each.get("typeface", "") for each in look}
-    letters, symbols = fonts.get(qn("a:latin"), ""), fonts.get(qn("a:sym"))
-    if not symbols or symbols == letters:
-        return shown_in(letters, text)
-    return "".join(
-        private_shown_in(symbols, each) if PRIVATE.match(each) else shown_in(letters, each)
-        for each in text
-    )
+    return shown_in_either(fonts.get(qn("a:latin"), ""), fonts.get(qn("a:sym"), ""), text)
 
 
 def _next_number(paragraph: Element, counts: dict[int, int]) -> str:

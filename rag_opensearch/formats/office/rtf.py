@@ -1,7 +1,6 @@
-"""Rich Text Format files. They repeat a style's settings in the text, so styles need no reading."""
+"""Rich Text Format files. They repeat a style's settings in the text, so those need no reading."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final
@@ -24,6 +23,7 @@ _TOKEN: Final = re.compile(
     r"\\([a-zA-Z]+)(-?\d{1,10})? ?|\\'([\da-fA-F]{2})|\\.|[{}]|[^\\{}]+", re.S
 )
 _FONT: Final = re.compile(r"\\f(\d+)(?:\\\w+ ?|\{[^{}]*\})*+([^;\\{}]*)")
+_HEADING: Final = re.compile(r"\{\\s(\d+)[^{}]*\bheading ([1-9]);", re.I)
 _COLOUR_TABLE: Final = re.compile(r"\\colortbl([^{}]*)")
 _RGB: Final = re.compile(r"\\red(\d+)\s*\\green(\d+)\s*\\blue(\d+)")
 _BACKDROP: Final = re.compile(r"\\(?:shp|do|background)\b")
@@ -36,7 +36,8 @@ _OF_PARAGRAPHS: Final = {"cbpat", "intbl", "shading"}
 _SIGNS: Final = {"emdash", "endash", "lquote", "rquote", "ldblquote", "rdblquote", "bullet", "u"}
 # Groups that hold no text of the document, those within them that do, and those that are dropped.
 _TABLES: Final = {"fonttbl", "colortbl", "stylesheet", "info", "pict", "fldinst"}
-_STORIES: Final = {"footnote", "shptxt", "result", "fldrslt"}
+_TEXT_BOXES: Final = ("shptxt", "dptxbxtext")
+_STORIES: Final = {"footnote", "result", "fldrslt", "mr", *_TEXT_BOXES}
 _DROPPED: Final = re.compile("(header|footer)[lrf]?|annotation|xe|tc|nonshppict|shprslt")
 _LISTS: Final = ("listtext", "pntext", "ls", "pnlvlblt", "pnlvlbody", "pndec")
 _UNSET: Final = 25
@@ -45,7 +46,7 @@ _UNSET: Final = 25
 def parse(path: Path, options: Options) -> Extracted:
     # Latin-1 keeps each byte. anydoc decodes them by the file's own code pages.
     cleaner = _Cleaner(source := path.read_bytes().decode("latin-1").lstrip())
-    return convert("".join(cleaner.cleaned(source)).encode("latin-1"), "rtf", cleaner.found)
+    return convert(cleaner.cleaned(source).encode("latin-1"), "rtf", cleaner.found)
 
 
 @dataclass
@@ -67,9 +68,12 @@ class _Field:
 @dataclass
 class _Group:
     look: dict[str, int]
+    out: list[str]
+    """Where its text goes: the document, or a text box."""
     kind: str = ""
     """The word that says what it holds, if that is not the document's text."""
     gone: bool = False
+    in_body: bool = True
     field: _Field | None = None
     fallback: int = 1
     """How many characters follow each Unicode one, for older programs."""
@@ -87,27 +91,32 @@ class _Cleaner:
             if number and (rgb := _RGB.search(entry))
         }
         self._on_white = not _BACKDROP.search(source)
+        # LibreOffice gives a heading's level only by the name of its style.
+        self._levels = {int(style): int(level) - 1 for style, level in _HEADING.findall(source)}
+        self._boxes: list[list[str]] = []
 
-    def cleaned(self, source: str) -> Iterator[str]:
-        groups, at, skip, header = [_Group({})], 0, 0, False
+    def cleaned(self, source: str) -> str:
+        body: list[str] = []
+        groups, at, skip, header = [_Group({}, body)], 0, 0, False
         # A list's labels are saved as they were shown, so they are read as text and not counted.
         dropped = _LISTS if re.search(r"\\(?:list|pn)text", source) else ()
         while token := _TOKEN.search(source, at):
             text, word, at, group = token[0], token[1], token.end(), groups[-1]
             opening = "{" in source[max(at - 5, 0) : at]
+            write = group.out.append
             number = 1 if token[2] is None else int(token[2])
             if text == "{":
                 groups.append(replace(group, look={**group.look}))
-                yield text
+                write(text)
             elif text == "}" and len(groups) > 1:
                 groups.pop()
                 if group.field and group.field is not groups[-1].field and self._shows(group):
-                    yield "" if group.kind else group.field.choice
+                    write("" if group.kind else group.field.choice)
                     stateless = "FORMCHECKBOX" in group.field.code and not group.field.form
                     self.found.unread["form field"] += stateless
-                yield text
                 if len(groups) == 1:
-                    return
+                    break
+                groups[-1].out.append(text)
             elif word == "bin":
                 at += max(number, 0)
             elif word in dropped or (text == "\\*" and not opening):
@@ -116,18 +125,24 @@ class _Cleaner:
                 self._obey(group, word, number)
                 header = word == "trhdr" or (header and word != "trowd")
                 if word == "cell" and header:
-                    yield _escaped(mark("header"))
+                    write(_escaped(mark("header")))
                 # A space ends the word, which what was dropped after it may have done.
-                yield f"{text.rstrip()} "
+                write(f"{text.rstrip()} ")
+                if word == "s" and number in self._levels:
+                    write(f"\\outlinelevel{self._levels[number]} ")
+                elif (
+                    word == "par" and group.in_body and not (group.kind or group.look.get("intbl"))
+                ):
+                    write(self._waiting_boxes())
             elif text == "\\*" or group.kind:
                 group.kind = group.kind or "*"
                 if group.field and group.kind == "fldinst":
                     group.field.code += text
                 elif group.field and group.kind == "ffl":
                     group.field.entries[-1] += text
-                yield text
+                write(text)
             elif text in ("\\\r", "\\\n"):
-                yield "\\par "
+                write("\\par ")
             else:
                 if word == "u":
                     shown, skip = chr(number & 0xFFFF), group.fallback
@@ -137,8 +152,17 @@ class _Cleaner:
                     count = 1 if text[0] == "\\" else len(shown)
                     text = shown[skip:] if text[0] != "\\" else "" if skip else text
                     shown, skip = shown[skip:] if text else "", max(skip - count, 0)
-                yield self._said(group, shown, text, word == "u")
-        self.found.notices.append("The file is cut short. Open it, and see if its end is missing.")
+                write(self._said(group, shown, text, word == "u"))
+        else:
+            self.found.notices.append(
+                "The file is cut short. Open it, and see if its end is missing."
+            )
+        return f"{''.join(body)}\\par {self._waiting_boxes()}"
+
+    def _waiting_boxes(self) -> str:
+        """A text box follows its paragraph or table, as anydoc would put it in mid-sentence."""
+        boxes, self._boxes = self._boxes, []
+        return "".join(f"{{\\pard\\plain {''.join(box)}\\par}}" for box in boxes)
 
     def _obey(self, group: _Group, word: str, number: int) -> None:
         if word in _OF_CHARACTERS or word in _OF_PARAGRAPHS:
@@ -159,8 +183,12 @@ class _Cleaner:
             listing = word == "fldrslt" and group.field and lists_contents(group.field.code)
             group.gone |= bool(listing) or (word != "fldrslt" and not self._shows(group))
             group.kind = group.kind if word == "fldrslt" else ""
+            group.in_body &= word == "fldrslt"
+            if word in _TEXT_BOXES:
+                group.out = []
+                self._boxes += [] if group.gone else [group.out]
         elif _DROPPED.fullmatch(word):
-            group.gone = True
+            group.gone, group.in_body = True, False
         elif word == "object":
             self.found.unread["embedded file"] += self._shows(group)
 
