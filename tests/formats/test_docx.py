@@ -173,6 +173,19 @@ def test_what_could_not_be_read_is_named(read):
     assert read(p("Text"), "<w:altChunk/>").notices == ("Not read: 1 embedded file.",)
 
 
+def test_a_default_style_a_tables_style_or_a_clear_fill_hides_text(read):
+    gone = "<w:rPr><w:vanish/></w:rPr>"
+    default = f'<w:style w:type="paragraph" w:default="1" w:styleId="N">{gone}</w:style>'
+    assert read(p("secret"), styles=default).text == ""
+    clear = run("secret", '<textFill xmlns="w14"><noFill/></textFill>')
+    hidden = table(row("secret"), look=tag("tblStyle", "T"))
+    assert read(hidden, p("Shown.", clear), styles=style("T", "T", gone)).text == "Shown."
+
+
+def test_word_art_is_read(read):
+    assert read(p('<w:r><w:pict><textpath xmlns="v" string="Sale"/></w:pict></w:r>')).text == "Sale"
+
+
 def test_an_equation_reads_with_its_changes_accepted(read):
     changed = "<m:r><w:ins><m:t>1</m:t></w:ins></m:r><m:r><w:del><m:t>2</m:t></w:del></m:r>"
     equation = f"<m:oMath>{changed}</m:oMath>"

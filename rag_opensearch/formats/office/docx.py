@@ -113,6 +113,7 @@ class _Cleaner:
         self._fields: list[_Field] = []
         self.page, self._row_page, self._row_mark = 1, 0, ""
         self._in_body, self._in_box = True, False
+        self._table_style: str | None = None
 
     def clean(self, root: Element) -> None:
         self._in_body = root.tag == f"{_W}document"
@@ -143,7 +144,7 @@ class _Cleaner:
             elif name == "tr":
                 self._row(element, visible)
             elif name == "r":  # Of an equation.
-                look = self._styles.look(element, style)
+                look = self._styles.look(element, style, self._table_style)
                 if not visible or look.hidden or look.struck or not self._in_result:
                     element.clear()
             elif name in ("chart", "relIds", "blip", "imagedata", "OLEObject") and not visible:
@@ -153,6 +154,13 @@ class _Cleaner:
                 element.tag, chart = f"{_W}txbxContent", self._links.get(link)
                 for line in () if chart is None else chart_lines(chart):
                     _add(element, "p/r/t").text = line
+            elif name == "textpath" and visible:  # WordArt.
+                element.tag = f"{_W}txbxContent"
+                _add(element, "p/r/t").text = element.get("string")
+            elif element.tag == f"{_W}tbl":
+                around, self._table_style = self._table_style, _value(element, "tblPr/tblStyle")
+                self._walk(element, style, visible)
+                self._table_style = around
             elif name == "altChunk":
                 self._found.unread["embedded file"] += visible
             elif name == "txbxContent":
@@ -163,7 +171,7 @@ class _Cleaner:
                 self._walk(element, style, visible)
 
     def _paragraph(self, paragraph: Element, shown: bool) -> None:
-        style = _value(paragraph, "pPr/pStyle")
+        style = _value(paragraph, "pPr/pStyle") or self._styles.default
         name = self._styles.name(style)
         outer, self._texts = self._texts, []
         self._walk(paragraph, style, shown := shown and not _CONTENTS.fullmatch(name))
@@ -186,7 +194,7 @@ class _Cleaner:
             etree.strip_elements(paragraph, f"{_W}pStyle", f"{_W}outlineLvl")
 
     def _run(self, run: Element, style: str | None, shown: bool) -> None:
-        look = self._styles.look(run, style)
+        look = self._styles.look(run, style, self._table_style)
         for element in [*run]:
             name, text = local_name(element), ""
             # What is struck out no longer holds, and as plain text it would seem to.
@@ -316,6 +324,12 @@ class _Styles:
         self._on_white = on_white
         found = (style for sheet in sheets for style in sheet.iterfind(f"{_W}style"))
         self._by_id = {style.get(f"{_W}styleId"): style for style in found}
+        defaults = (
+            key
+            for key, style in self._by_id.items()
+            if _attribute(style, "type") == "paragraph" and _is_on(style.get(f"{_W}default"))
+        )
+        self.default = next(defaults, None)
         self._lineage = cache(self._trace)
         self.inherited = cache(self._inherit)
         self._font = cache(lambda style: _font_of(self._lineage(style)))
@@ -323,7 +337,7 @@ class _Styles:
     def name(self, style: str | None) -> str:
         return (_value(self._by_id.get(style), "name") or "").lower()
 
-    def look(self, run: Element, paragraph_style: str | None) -> _Look:
+    def look(self, run: Element, paragraph_style: str | None, table_style: str | None) -> _Look:
         properties = run.find(f"{_W}rPr")
         own = {} if properties is None else {e.tag: e.get(f"{_W}val", "1") for e in properties}
 
@@ -332,15 +346,22 @@ class _Styles:
                 own.get(_W + name)
                 or self.inherited(own.get(f"{_W}rStyle"), f"rPr/{name}")
                 or self.inherited(paragraph_style, f"rPr/{name}")
+                or self.inherited(table_style, f"rPr/{name}")
             )
 
         ink, marker = (setting("color") or "auto").upper(), setting("highlight") or "none"
         vanished = _is_on(setting("vanish"))
-        hidden = vanished or is_unseen(
-            1 if setting("sz") in ("0", "1", "2") else 10,
-            None if ink == "AUTO" else ink,
-            None if marker == "none" else _MARKERS.get(marker, marker),
-            None if ink == "AUTO" else self._shading(run, paragraph_style),
+        clear = properties is not None and properties.find("{*}textFill/{*}noFill") is not None
+        clear = clear and run.find("*/{*}textOutline/{*}solidFill") is None
+        hidden = (
+            vanished
+            or clear
+            or is_unseen(
+                1 if setting("sz") in ("0", "1", "2") else 10,
+                None if ink == "AUTO" else ink,
+                None if marker == "none" else _MARKERS.get(marker, marker),
+                None if ink == "AUTO" else self._shading(run, paragraph_style),
+            )
         )
         struck = _is_on(setting("strike")) or _is_on(setting("dstrike"))
         font = _font_of([run]) or self._font(own.get(f"{_W}rStyle")) or self._font(paragraph_style)

@@ -26,6 +26,7 @@ _FONT: Final = re.compile(r"\\f(\d+)(?:\\\w+ ?|\{[^{}]*\})*+([^;\\{}]*)")
 _HEADING: Final = re.compile(r"\{\\s(\d+)[^{}]*\bheading ([1-9]);", re.I)
 _COLOUR_TABLE: Final = re.compile(r"\\colortbl([^{}]*)")
 _RGB: Final = re.compile(r"\\red(\d+)\s*\\green(\d+)\s*\\blue(\d+)")
+_HIDDEN_SHAPE: Final = re.compile(r"\s*fHidden\s*\}\s*\{\\sv\s+1")
 _BACKDROP: Final = re.compile(r"\\(?:shp|do|background)\b")
 # The settings that decide what is shown, of characters and of paragraphs.
 _OF_CHARACTERS: Final = {
@@ -93,6 +94,7 @@ class _Cleaner:
         self._on_white = not _BACKDROP.search(source)
         # LibreOffice gives a heading's level only by the name of its style.
         self._levels = {int(style): int(level) - 1 for style, level in _HEADING.findall(source)}
+        self._plain_font = "".join(re.findall(r"\\def(f\d+)", source)[:1]) or "f0"
         self._boxes: list[list[str]] = []
 
     def cleaned(self, source: str) -> str:
@@ -130,6 +132,10 @@ class _Cleaner:
                 write(f"{text.rstrip()} ")
                 if word == "s" and number in self._levels:
                     write(f"\\outlinelevel{self._levels[number]} ")
+                elif word == "plain":  # anydoc would keep the last font, and with it its code page.
+                    write(f"\\{self._plain_font} ")
+                elif word == "sn" and _HIDDEN_SHAPE.match(source, at):
+                    groups[-3].gone = True
                 elif (
                     word == "par" and group.in_body and not (group.kind or group.look.get("intbl"))
                 ):
@@ -181,7 +187,8 @@ class _Cleaner:
             group.kind = word
         elif word in _STORIES:
             listing = word == "fldrslt" and group.field and lists_contents(group.field.code)
-            group.gone |= bool(listing) or (word != "fldrslt" and not self._shows(group))
+            unshown = group.kind == "fldinst" or not self._shows(group)
+            group.gone |= bool(listing) or (word != "fldrslt" and unshown)
             group.kind = group.kind if word == "fldrslt" else ""
             group.in_body &= word == "fldrslt"
             if word in _TEXT_BOXES:
