@@ -100,6 +100,14 @@ class Value:
         return self.kind == "number" and bool(_MEASURE.fullmatch(self.unit))
 
     @property
+    def is_figure(self) -> bool:
+        """A sheet may show it with separators and decimals. 1410 need not be a year."""
+        if self.kind not in ("number", "year", "version") or self.key.count(".") > 1:
+            return False
+        is_year = self.kind == "year" and self.size[0] >= 1900
+        return self.is_money or self.unit == "%" or (self.size[0] >= 100 and not is_year)
+
+    @property
     def is_money(self) -> bool:
         return self.kind == "number" and bool(_MONEY.fullmatch(self.unit))
 
@@ -204,7 +212,11 @@ def spellings(value: Value) -> Iterator[str]:
         for number in value.text.lstrip("vV"), value.key, f"{value.key}.0":
             yield from (number, f"v{number}")
     elif value.key.isdigit() and value.kind == "number":
-        yield from (value.key, f"{int(value.key):,}")
+        yield value.key
+    if value.is_figure:
+        size = Decimal(value.key)
+        shown = (format(size, form) for form in (",f", ",.2f", ".2f", ",.1f", ".1f"))
+        yield from (text for text in shown if Decimal(text.replace(",", "")) == size)
     if value.label:
         yield f"{value.label} {value.text}"
 

@@ -79,3 +79,16 @@ def test_any_text_is_read_without_an_error(text):
         assert text[value.start : value.end] == value.text
         assert list(spellings(value)) is not None
     assert lacking(text, text) == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown"),
+    [("9467", "9,467"), ("1410", "1,410.00"), ("1410.5", "1,410.50"), ("£81", "81.00")],
+)
+def test_a_figure_is_searched_for_as_a_sheet_shows_it(asked, shown):
+    assert shown in spellings(*values_in(asked))
+
+
+@pytest.mark.parametrize(("asked", "other"), [("2025", "2,025"), ("2", "2.0"), ("£1.26", "1.3")])
+def test_a_year_a_count_and_a_rounding_get_no_such_spelling(asked, other):
+    assert other not in spellings(*values_in(asked))

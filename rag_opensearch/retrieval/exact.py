@@ -36,6 +36,8 @@ _ASKS: Final = re.compile(rf"\W*(?!when (?:i|we)\b)(?:{_WH}|{_AUXILIARY}\b)", re
 _PAST: Final = re.compile(r"\b(?:was|were|did)\b", re.IGNORECASE)
 _RULE: Final = re.compile(r"\|?[ :]*-{3,}[-|: ]*")
 _COLUMN: Final = re.compile(r"; ([^;:]{1,100}): ")
+_BARE: Final = re.compile(r"[\d.]+")
+_GROUPED: Final = re.compile(r"\d+(?:,\d{3})+(?:\.\d+)?")
 _PARAGRAPH_BREAK: Final = re.compile(r"\n\s*\n")
 
 
@@ -150,17 +152,26 @@ def narrowed(found: Retrieved) -> Retrieved | None:
 
 
 def as_spelt(question: str, hits: Sequence[Hit]) -> str:
-    """The question with each day as the passages write it. No model knows 3/17/25 for 17 March."""
-    days = [value for value in values_in(question) if value.dates and value.dates[0].day]
-    if not days:
+    """The question with each day and figure as the passages write it.
+
+    No model knows 3/17/25 for 17 March, or 1,410.00 for 1410.
+    """
+    asked = [
+        value
+        for value in values_in(question)
+        if (value.dates and value.dates[0].day) or (value.is_figure and _BARE.fullmatch(value.text))
+    ]
+    if not asked:
         return question
     headings, passages = _read(hits)
     found = [*chain(*headings), *(v for own in passages for each in own for v in each.values)]
-    for day in reversed(days[:_MAX_VALUES]):
-        same = {each.text for each in found if is_same(day, each)}
-        # It must still be the same day when it is read alone.
-        if len(same) == 1 and is_same(day, (values_in(text := same.pop()) or [day])[0]):
-            question = question[: day.start] + text + question[day.end :]
+    for value in reversed(asked[:_MAX_VALUES]):
+        same = {each.text for each in found if is_same(value, each)}
+        if len(same) != 1 or not (_GROUPED.fullmatch(text := same.pop()) or value.dates):
+            continue
+        # It must still be the same when it is read alone.
+        if is_same(value, (values_in(text) or [value])[0]):
+            question = question[: value.start] + text + question[value.end :]
     return question
 
 

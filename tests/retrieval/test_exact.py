@@ -132,3 +132,8 @@ def test_the_value_outranks_its_neighbours_and_reaches_the_floor():
 
 def test_the_models_get_a_date_as_the_passage_spells_it():
     assert as_spelt("Level on Mar 17th?", [hit(TANKS)]) == "Level on 2025-03-17?"
+
+
+def test_the_models_get_a_figure_as_the_sheet_shows_it():
+    row = hit("Units: 9,467; Cost: £1,410.00; Stock: 2,025; Weight: 1.2 thousand")
+    assert as_spelt("9467 at 1410, 2025 or 1200", [row]) == "9,467 at 1,410.00, 2025 or 1200"
