@@ -54,6 +54,7 @@ _UNREAD_TAGS: Final = {
     "iframe": "frame",
     **dict.fromkeys(("audio", "embed", "object", "video"), "embedded object"),
 }
+_CONTROLS: Final = ("input", "select", "textarea")
 # The inputs that show their value as text.
 _TYPED: Final = (
     "date", "datetime-local", "email", "month", "number", "tel", "text", "time", "url", "week",
@@ -77,9 +78,9 @@ _TYPE: Final = re.compile(r"(?:^|[\s>])[a-zA-Z_]")
 _MOVING: Final = ("animation", "transform", "transition")
 # How the names of the properties begin that take part in hiding.
 _HIDING: Final = (
-    *_MOVING, "-webkit-background", "background", "clip", "color", "content-", "display",
-    "font-size", "height", "left", "max-", "opacity", "overflow", "position", "right",
-    "text-decoration", "text-indent", "top", "visibility", "width",
+    *_MOVING, "-webkit-background", "-webkit-text-security", "background", "clip", "color",
+    "content-", "display", "font-size", "height", "left", "max-", "opacity", "overflow", "position",
+    "right", "text-decoration", "text-indent", "top", "visibility", "width",
 )  # fmt: skip
 _ZERO: Final = r"(?:0+(?:\.0*)?|\.0+)(?:[a-z]*|%)"
 _FAR: Final = r"-\d{4,}[a-z]+|-\d{3}(?:px(?<=999px)|r?em)"
@@ -147,6 +148,8 @@ def read_markup(markup: str, is_whole: bool, budget: "Budget") -> Outline:
     A text that is followed by a comment such as `<!--7-->` is traced to that number.
     """
     page = LexborHTMLParser(markup, scripting=True)
+    # A control's value is in no numbered stretch, so a quote of it would have no offsets.
+    page.strip_tags([*_CONTROLS])
     visibility, outline = Visibility(page, budget=budget), Outline()
     write_blocks(outline, with_guessed_headings(_blocks(page, visibility, is_whole)))
     return outline
@@ -237,6 +240,8 @@ class Visibility:
             return True
         if not (style := self._style(node)):
             return False
+        if node.tag in _CONTROLS:  # It clips its value.
+            style["overflow"] = "clip"
         # What is inherited hides only if no element inside sets it again.
         return _hides(style) or any(
             not any(name in self._style(each) for each in islice(node.traverse(), 1, None))
@@ -353,7 +358,7 @@ class _Parser:
             self._line_break(setting)
         elif tag == "math":
             self._text(node.attributes.get("alttext") or "", setting)
-        elif tag in ("input", "select", "textarea"):
+        elif tag in _CONTROLS:
             self._text(f" {said} " if (said := _filled(node)) else "", setting)
         elif tag == "table" and outer.tables < _DEEPEST_TABLE and _holds_data(node):
             yield from ((each, setting) for each in node.iter() if each.tag == "caption")
@@ -451,8 +456,6 @@ def _filled(control: LexborNode) -> str:
         chosen = control.css("option[selected]")
         chosen = chosen if "multiple" in attributes else chosen[-1:]
         return ", ".join(each.attributes.get("label") or each.text() for each in chosen)
-    if "text-security" in (attributes.get("style") or ""):  # It shows dots, as a password does.
-        return ""
     if control.tag == "textarea":
         return control.text()
     if (kind := (attributes.get("type") or "text").lower()) in ("checkbox", "radio"):
@@ -543,6 +546,8 @@ def _hides(style: dict[str, str]) -> bool:
     placed = has("absolute|fixed", "position")
     return (
         has("none", "display")
+        # It shows dots, as a password does.
+        or has("disc|circle|square", "-webkit-text-security")
         or has("hidden|collapse", "visibility", "content-visibility")
         # What is about to fade in starts like this too.
         or (has(_ZERO, "opacity") and not any(name.startswith(_MOVING) for name in style))

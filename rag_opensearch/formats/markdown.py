@@ -30,6 +30,7 @@ _COMMENTS: Final = {
     r"<!--": r"(?<=<!--)-?>|--!?>",
     r"<\?": r"\?>",
     r"\{%-?\s*comment\s*-?%\}": r"\{%-?\s*endcomment\s*-?%\}",
+    r"\{%-?\s*if false\s*-?%\}": r"\{%-?\s*(?:else|elsif|elif|endif)\b[^%]*%\}",
     r"\{#(?=\s)": r"#\}",
     r"\{::comment\}": r"\{:/(?:comment)?\}",
     r"\{/\*": r"\*/\}",
@@ -64,8 +65,10 @@ _TEMPLATES: Final = re.compile(
     r"|\{%-? *raw *-?%\}(?P<raw>(?:(?!\{%-? *raw).)*?)\{%-? *endraw *-?%\}"
     # A link whose whole address is a tag keeps only its words.
     rf"|!?\[(?P<link>[^\[\]]*+)\]\( *(?>{_TEMPLATE}) *\)"
-    # So does a site's own tag that is given a plain name: `ask {% channel "hr" %}`.
-    r"""|\{% *(?!include|render|import|extends|if|elsif|elif|unless|when)\w+ +"""
+    # Without a word between two branches, `10{% else %}12` would be read as 1012.
+    r"|\{%-?(?P<branch> ?(?:else|elsif|elif|when)\b ?)[^%{}]*%\}"
+    # A site's own tag keeps a plain name that it is given: `ask {% channel "hr" %}`.
+    r"""|\{% *(?!include|render|import|extends|if|unless)\w+ +"""
     r"""(?P<name>"#?[\w -]+"|'#?[\w -]+')[^%{}\n]*%\}"""
     rf"|(?m:^\[[^\[\]\n]++\]: *)?{_TEMPLATE}",
     re.DOTALL,
@@ -214,7 +217,7 @@ class _Page:
         at = 0
         while found := _TEMPLATES.search(self._text, at):
             start, at = found.span()
-            if kept := next((part for part in ("raw", "link", "name") if found[part]), None):
+            if kept := next(filter(found.group, ("raw", "link", "branch", "name")), None):
                 yield start, found.start(kept), _TEMPLATE_TAG
                 yield found.end(kept), at, ""
                 at = found.start(kept) if kept == "link" else at

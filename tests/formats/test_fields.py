@@ -143,3 +143,8 @@ def test_figures_are_read_after_their_fields_name(path, values, text):
     assert read.text == text
     quoted = [values[each.position][each.start : each.end] for each in read.pieces(0, len(text))]
     assert quoted == [*filter(None, values)]
+
+
+def test_form_values_are_left_out_as_they_have_no_offsets():
+    value = "<p>Ask <input value=Ann><textarea>Bo</textarea><select><option selected>Cy</select>us"
+    assert read_text(value).text == "Ask us"

@@ -227,3 +227,8 @@ def test_frames_and_embedded_objects_are_counted_unless_hidden(read):
     )
     assert (found.text, found.notices) == ("Text", ("Not read: 1 frame, 2 embedded objects.",))
     assert read("<frameset><frame src=a><frame src=b>").notices == ("Not read: 2 frames.",)
+
+
+def test_a_value_that_is_masked_or_clipped_is_left_out(read):
+    page = "<style>.pin {-webkit-text-security: disc}</style>Pin<input class=pin value=secret>"
+    assert read(f"{page}<input style='width: 0' value=secret>").text == "Pin"

@@ -171,6 +171,8 @@ def test_struck_out_text_is_left_out_and_counted(read, struck):
         ('<a href="{{ url }}">the form</a>', '<a href="">the form</a>'),
         ('[form]: {% page "/forms/" %}', ""),
         ('{% slack_channel "people-ops" %}', '"people-ops"'),
+        ("10{% else %}12", "10 else 12"),
+        ("10{% elsif site.uk %}12", "10 elsif 12"),
         ("{% raw %}{{ name }}{% endraw %}", "{{ name }}"),
     ],
 )
@@ -193,3 +195,8 @@ def test_template_tags_are_left_out_and_counted(read, tag, shown):
 def test_code_and_what_only_looks_struck_or_like_a_tag_are_kept(read, text):
     found = read(text)
     assert (found.text, found.notices) == (text, ())
+
+
+def test_a_branch_that_is_never_taken_is_a_comment(read):
+    found = read("It is {% if false %}45\n\nsecret{% else %}67{% endif %} cents.")
+    assert found.text == "It is 67 cents."
