@@ -194,11 +194,11 @@ def test_what_cannot_be_read_is_counted_and_named_and_the_mail_goes_in(read, pdf
         assert "--" not in notice
 
 
-def test_pictures_in_the_body_make_no_noise_but_an_attached_one_is_read(read):
+def test_pictures_in_the_body_are_counted_and_an_attached_one_is_read(read):
     def picture(name, more):
         return raw(b"image/png; name=%b.png" % name, b"No picture.", more)
 
-    body = raw(b"text/html", b'Hello <img src="cid:b">')
+    body = raw(b"text/html", b'Hello <img src="cid:b"><img src="data:image/png;base64,AAAA">')
     mail = multipart(
         b"mixed",
         multipart(b"related", body, picture(b"a", b""), raw(b"text/html", b"Never shown.")),
@@ -206,7 +206,8 @@ def test_pictures_in_the_body_make_no_noise_but_an_attached_one_is_read(read):
         picture(b"c", b"Content-ID: <c>\r\n"),
         picture(b"scan", b"Content-ID: <d>\r\nContent-Disposition: attachment\r\n"),
     )
-    [notice] = (found := read(mail)).notices
+    notice, counted = (found := read(mail)).notices
+    assert counted == "Not read in the body: 4 pictures."
     assert found.text.endswith("Attachments: scan.png\n\nHello")
     assert notice.startswith("Not read: 1 attachment ('scan.png').")
 
@@ -332,6 +333,7 @@ def test_a_msg_gives_its_people_date_and_attachments(read, pdf):
     attachments = [
         {0x3001: "Lease", DATA: inner},
         {NAME: "image001.png", CONTENT_ID: "logo", DATA: b"0"},
+        {NAME: "image002.png", CONTENT_ID: "pasted", 0x7FFE: 1, DATA: b"0"},
         {NAME: "hidden.txt", 0x7FFE: 1, DATA: b"Pay Eve."},
         {0x3001: "Worksheet", DATA: {"CONTENTS": b"0"}},
     ]
@@ -345,6 +347,7 @@ def test_a_msg_gives_its_people_date_and_attachments(read, pdf):
     ]
     assert at(found, "Rent") == {"attachment": "Lease > lease.pdf", "page": 2}
     assert found.notices[0] == "Not read: 1 attachment ('Worksheet'). Unsupported file type."
+    assert found.notices[1] == "Not read in the body: 2 pictures."
 
 
 def test_an_old_msg_is_read_in_its_code_page(read):
@@ -382,3 +385,8 @@ def test_a_damaged_msg_is_named_and_the_others_go_in(tmp_path):
     cut, other, document = read_documents([tmp_path], Acl(public=True))
     assert all("damaged, or is no .msg file" in each.message for each in (cut, other))
     assert (document.title, document.text[:8]) == ("c", "We move.")
+
+
+def test_a_meeting_says_that_its_time_was_not_read(read):
+    [notice] = read(message({CLASS: "IPM.Schedule.Meeting.Request", PLAIN: "Come."})).notices
+    assert notice.startswith("Not read: the fields of a meeting")

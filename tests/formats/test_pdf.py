@@ -349,7 +349,10 @@ def test_scanned_pages_are_named_but_blank_and_recognised_ones_are_not(read):
     found = read([Picture(), *wrapped(72, 100, LEAVE)], [Picture()], [Picture()], [], [Picture()])
     assert found.text == LEAVE
     named = "Not read on pages 2-3, 5: 3 scanned or picture pages."
-    assert found.notices == (f"{named} For OCR, run: {install_command('ocr')}",)
+    assert found.notices == (
+        "Not read on page 1: 1 large picture.",
+        f"{named} For OCR, run: {install_command('ocr')}",
+    )
 
 
 @pytest.mark.parametrize("kept", [0, 5, 300])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rag_opensearch.errors import InputError
 from rag_opensearch.formats import registry
 from tests.support import pdfs
 from tests.support.pdfs import Picture, Text
@@ -12,6 +13,7 @@ PAGE = pdfs.wrapped(72, 120, "Staff may take leave after a year. " * 4)
 BOX = "70 588 200 14 re f"
 ON_SEEN = Text(73, 100, SECRET.text)
 NOTICE = "Left out as hidden on page 1: 13 characters."
+LARGE = "Not read on page 1: 1 large picture."
 # Fine upright stripes, for the ink of a scan.
 SCAN = f"q 612 0 0 792 0 0 cm BI /W 200/H 1/BPC 8/CS/G/F/AHx ID {'00ff' * 100}> EI Q"
 
@@ -113,7 +115,7 @@ def test_a_box_takes_only_the_characters_under_it(read):
 )
 def test_text_that_can_be_seen_is_kept(read, drawn):
     found = read("q", *drawn, "Q", SEEN, form=[SECRET])
-    assert (SECRET.text in found.text, found.notices) == (True, ())
+    assert (SECRET.text in found.text, found.notices) == (True, (LARGE,) * (Picture() in drawn))
 
 
 def test_thin_glyphs_are_kept_wherever_they_fall_between_pixels(read):
@@ -148,8 +150,21 @@ def test_a_box_on_a_scan_hides_its_text_layer_there(read):
 
 def test_a_picture_behind_a_page_of_text_makes_no_scan_of_it(read):
     found = read(SCAN, "1 0 0 rg", *pdfs.lines(72, 100, [SEEN.text] * 6), "3 Tr", SECRET)
-    assert ("pay" in found.text, found.notices) == (False, (NOTICE,))
+    assert ("pay" in found.text, found.notices) == (False, (NOTICE, LARGE))
 
 
 def test_a_file_of_only_hidden_text_has_none(read):
     assert read("3 Tr", SECRET).text == ""
+
+
+@pytest.mark.parametrize(("scale", "count"), [(0.6, 1), (0.2, 0)])
+def test_a_large_picture_beside_text_is_named_but_a_logo_is_not(read, scale, count):
+    found = read(f"q {scale} 0 0 {scale} 0 0 cm /Form Do Q", *PAGE, form=[SCAN])
+    assert found.notices == (LARGE,) * count
+
+
+def test_a_stamped_scan_in_strips_is_a_scan(read, monkeypatch):
+    monkeypatch.setattr("rag_opensearch.formats.pdf.has_extra", lambda extra: False)
+    strips = [f"q 1 0 0 0.25 0 {198 * n} cm {SCAN} Q" for n in range(3)]
+    with pytest.raises(InputError, match="a scan"):
+        read(*strips, Text(72, 40, "Received"))

@@ -1,7 +1,9 @@
 """A cell reads as it is shown, while ids, permissions and filters keep its plain value."""
 
+import struct
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from openpyxl import Workbook, load_workbook
@@ -17,6 +19,7 @@ from rag_opensearch.formats import registry
 from rag_opensearch.formats.options import Columns
 from rag_opensearch.formats.sheets.number_formats import clarified
 from rag_opensearch.ingest.files import read_documents
+from tests.support.mails import compound_file
 from tests.support.tables import write_binary_workbook, write_workbook
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -209,3 +212,25 @@ def test_charts_are_counted(tmp_path):
     book.active.add_chart(BarChart())
     book.create_chartsheet().add_chart(BarChart())
     assert parsed(saved(tmp_path / "d.xlsx", book)).notices == ("Not read: 2 charts.",)
+
+
+def test_diagrams_and_embedded_files_are_counted(tmp_path):
+    with ZipFile(path := saved(tmp_path / "d.xlsx", Workbook()), "a") as package:
+        package.writestr("xl/drawings/drawing1.xml", '<dgm:relIds r:dm="rId1"/>')
+        package.writestr("xl/embeddings/oleObject1.bin", "")
+    assert parsed(path).notices == ("Not read: 1 diagram, 1 embedded file.",)
+
+
+def test_a_number_of_excel_5_is_no_date(tmp_path):
+    def records(kind, *inner):
+        listed = [(0x809, struct.pack("<4H", 0x500, kind, 1, 1995)), *inner, (0x0A, b"")]
+        return b"".join(struct.pack("<HH", id_, len(data)) + data for id_, data in listed)
+
+    def book(start):
+        styles = [(0xE0, struct.pack("<3H10x", 0, 164, 4))] * 16
+        sheet = 0x85, struct.pack("<IH", start, 0) + b"\x01A"
+        return records(5, (0x42, b"\xe4\x04"), (0x41E, b"\xa4\0\x07GENERAL"), *styles, sheet)
+
+    data = book(len(book(0))) + records(0x10, (0x203, struct.pack("<3Hd", 0, 0, 15, 144)))
+    (path := tmp_path / "d.xls").write_bytes(compound_file({"Book": data.ljust(4096, b"\0")}))
+    assert parsed(path).text == "144"

@@ -31,7 +31,7 @@ from rag_opensearch.formats.mail.mime import (
 )
 from rag_opensearch.formats.mail.outlook import read_msg
 from rag_opensearch.formats.options import Columns, LimitError, Options
-from rag_opensearch.formats.parsed import Extracted, damaged, joined, tidy
+from rag_opensearch.formats.parsed import Extracted, damaged, joined, tidy, unread_notices
 from rag_opensearch.formats.stated import SENT
 from rag_opensearch.formats.text import decode
 from rag_opensearch.types import HEADING_SEPARATOR, Place
@@ -39,6 +39,7 @@ from rag_opensearch.types import HEADING_SEPARATOR, Place
 # Names at every depth must fit in one place.
 _LONGEST_NAME: Final = 90
 _CONTENT_ID: Final = re.compile(rb"cid:([^\s\"'<>)\]]+)")
+_INLINE_PICTURE: Final = re.compile(rb"""src=["']?data:image/""", re.IGNORECASE)
 _TYPES: Final = MimeTypes()
 _UNDECODED: Final = "Some characters are not in the charset that the mail declares."
 
@@ -82,6 +83,9 @@ def _mail(mail: Part, options: Options) -> Extracted:
         f"({', '.join(map(repr, left))}). {cause}"
         for cause, left in unread.items()
     ]
+    pictures = len(parts) - len(shown) - len(files)
+    pictures += sum(len(_INLINE_PICTURE.findall(data)) for _, data in shown)
+    notices += [*unread_notices({"picture": pictures}, " in the body"), *mail.notices]
     if mail.has(errors.CloseBoundaryNotFoundDefect):
         notices.append("The mail is cut short, so its end may be missing.")
     day = sent.date().isoformat() if sent else ""
@@ -113,10 +117,10 @@ def _is_body(part: Part) -> bool:
 
 def _is_embedded(part: Part, embedded: set[str]) -> bool:
     """True for a picture within the body, which is mostly a logo."""
-    if not (content_id := part.get("content-id", "").strip("<> ")):
-        return False
+    content_id = part.get("content-id", "").strip("<> ")
     is_picture = part.get_content_maintype() == "image" or _parser(_ending(part)) == "image"
-    return is_picture and (content_id in embedded or not part.is_attachment())
+    is_inline = content_id in embedded or (bool(content_id) and not part.is_attachment())
+    return is_picture and (part.is_related or is_inline)
 
 
 def _body(part: Part, data: bytes, options: Options) -> Extracted:

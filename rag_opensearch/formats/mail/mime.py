@@ -82,6 +82,9 @@ class Part(EmailMessage):
     def __init__(self, budget: Budget, depth: int = 0) -> None:
         super().__init__(_POLICY)
         self.budget, self.depth = budget, depth
+        self.is_related = False
+        """It serves the body, as a logo does."""
+        self.notices: list[str] = []
         if budget.add("parts", 1) > MAX_PARTS:
             raise LimitError(f"The mail has over {MAX_PARTS:,} parts. Save its attachments apart.")
 
@@ -150,8 +153,10 @@ def leaves(part: Part) -> Iterator[Part]:
         inner = [each for each in inner if each is shown or each.is_attachment()]
     elif kind == "multipart/related":
         root = next((p for p in inner if p["content-id"] == part.get_param("start", "")), inner[0])
-        files = (p for p in inner if p.get_filename() and p.get_content_maintype() != "image")
+        files = (p for p in inner if p.get_filename() or p.get_content_maintype() == "image")
         inner = [root, *(each for each in files if each is not root)]
+        for each in inner[1:]:
+            each.is_related = True
     for each in inner:
         yield from leaves(each)
 

@@ -27,6 +27,7 @@ _IS_HIDDEN, _RECIPIENT_TYPE = 0x7FFE, 0x0C15
 # A name, and then addresses.
 _AUTHOR, _SENDER = (0x0042, 0x5D02, 0x0065), (0x0C1A, 0x5D01, 0x0C1F)
 _RECIPIENT: Final = (0x3001, 0x39FE, 0x3003)
+_ITEM: Final = re.compile(r"IPM\.(Appointment|Schedule|Task|Contact|DistList)", re.IGNORECASE)
 
 _CODECS: Final = {
     **{20866: "koi8-r", 21866: "koi8-u", 50220: "iso-2022-jp", 50221: "iso-2022-jp"},
@@ -107,6 +108,8 @@ def _filled(mail: Part, message: _Storage) -> Part:
     for name, value in _headers(message).items():
         mail[name] = tidy(value)
     mail["Content-Type"] = "multipart/mixed"
+    if _ITEM.match(kind):
+        mail.notices.append("Not read: the fields of a meeting, task or contact, such as its time.")
     if ".smime" not in kind.lower():
         _add(mail, *_body(message, mail.budget))
     for each in message.inner("__attach_"):
@@ -124,6 +127,8 @@ def _filled(mail: Part, message: _Storage) -> Part:
             for embedded in inner:
                 part.attach(attached := Part(mail.budget))
                 _filled(attached, embedded)
+        elif each.text(_CONTENT_ID):  # Outlook hides a pasted picture. It is only counted.
+            _add(mail, "image/png", b"").is_related = True
     return mail
 
 

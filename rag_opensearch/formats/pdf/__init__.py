@@ -94,6 +94,7 @@ class Reading:
         self._recognised: set[int] = set()
         self._hidden: Counter[int] = Counter()
         self._illegible: Counter[int] = Counter()
+        self._pictures: Counter[int] = Counter()
 
     def add(self, pages: Iterable[Page]) -> None:
         for page in without_margins(pages):
@@ -110,6 +111,7 @@ class Reading:
                 self._recognised.add(page.number)
             self._hidden[page.number] += page.hidden
             self._illegible[page.number] += page.illegible
+            self._pictures[page.number] += page.pictures
             self._length += sum(len(line.text) for line in page.lines)
             check_length(self._length)
 
@@ -134,11 +136,10 @@ class Reading:
             raise InputError(
                 f"The file is a scan or a picture, or its text cannot be copied. {remedy}"
             )
-        hidden, illegible = +self._hidden, +self._illegible
+        hidden = +self._hidden
         said = hidden_notices({"character": hidden.total()}, f" on {_page_list([*hidden])}")
-        said += unread_notices(
-            {"illegible line": illegible.total()}, f" on {_page_list([*illegible])}"
-        )
+        for kind, each in ("illegible line", +self._illegible), ("large picture", +self._pictures):
+            said += unread_notices({kind: each.total()}, f" on {_page_list([*each])}")
         pictures = {"scanned or picture page": len(self.scanned)}
         where = f" on {_page_list(self.scanned)}"
         said += (f"{notice} {remedy}" for notice in unread_notices(pictures, where))

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, Final, NamedTuple
@@ -36,6 +37,8 @@ _MOST_OBJECTS: Final = 20_000
 
 # A scan may bear a stamp or a page number as real text.
 _MOST_IN_A_STAMP: Final = 80
+# Of the page. A smaller one is mostly a logo or a photograph.
+_LARGE_PICTURE: Final = 0.2
 _PIXELS_PER_POINT: Final = 1.25
 _MOST_PIXELS_PER_POINT: Final = 8
 _MOST_PIXELS: Final = 16_000_000
@@ -247,16 +250,18 @@ def _page(
     if fields:
         spans = forms.with_values_marked(spans, areas)
         written = sum(len(span.text) for span in spans if not span.filled)
-    scanned = not recognised and written <= _MOST_IN_A_STAMP and _is_picture(page, bool(spans))
+    shares = [] if recognised else _picture_shares(page)
+    scanned = not recognised and written <= _MOST_IN_A_STAMP
+    scanned = scanned and (sum(shares) > 0.5 if spans else bool(shares) or _is_drawing(page))
+    pictures = 0 if scanned else sum(share > _LARGE_PICTURE for share in shares)
     if mirrored:
         spans = bidi.mirrored(spans)
         level = [Rule(y, -right, -left) for y, left, right in level]
         upright = [Rule(-x, top, bottom) for x, top, bottom in upright]
     spans = with_grids(spans, level, upright, number)
     lines, hidden = lines_of(forms.with_labels(spans) if fields else spans), hidden + dropped
-    return Page(
-        number, height, lines, " ".join(aside), scanned, hidden, recognised, mirrored=mirrored
-    )
+    found = Page(number, height, lines, " ".join(aside), scanned, hidden, recognised)
+    return replace(found, mirrored=mirrored, pictures=pictures)
 
 
 def _take_disordered(glyphs: _Glyphs, whole_page: bool, areas: forms.Areas) -> list[Span]:
@@ -393,17 +398,23 @@ def _is_outlined_box(shape: object) -> bool:
     return bool(stroked.value) and raw.FPDFPath_CountSegments(shape) == 5
 
 
-def _is_picture(page: pdfium.PdfPage, has_text: bool) -> bool:
-    width, height = page.get_size()
-    drawn = 0
-    for each in page.get_objects():
-        drawn += each.type == raw.FPDF_PAGEOBJ_PATH
-        if each.type == raw.FPDF_PAGEOBJ_IMAGE:
-            left, bottom, right, top = each.get_bounds()
-            if not has_text or (right - left) * (top - bottom) > width * height / 2:
-                return True
-    # Letters that were turned into outlines, unlike a blank page's rule or border.
-    return not has_text and drawn > 20
+def _picture_bounds(page: pdfium.PdfPage) -> Iterator[forms.Rect]:
+    for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
+        bounds, inner = picture.get_bounds(), picture
+        while inner := inner.container:
+            bounds = inner.get_matrix().on_rect(*bounds)
+        yield bounds
+
+
+def _picture_shares(page: pdfium.PdfPage) -> list[float]:
+    """How much of the page each picture covers."""
+    area = math.prod(page.get_size())
+    return [(right - x) * (top - y) / area for x, y, right, top in _picture_bounds(page)]
+
+
+def _is_drawing(page: pdfium.PdfPage) -> bool:
+    """True for letters that were turned into outlines, unlike a blank page's rule or border."""
+    return sum(1 for _ in page.get_objects([raw.FPDF_PAGEOBJ_PATH])) > 20
 
 
 def _only_visible(
@@ -596,10 +607,7 @@ def _scanned(
 ) -> _Flags:
     """The glyphs of a scan's text layer: most of the page's text, on the ink of its pictures."""
     pictured = np.zeros(canvas.shape, np.bool_)
-    for picture in canvas.page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
-        bounds, inner = picture.get_bounds(), picture
-        while inner := inner.container:
-            bounds = inner.get_matrix().on_rect(*bounds)
+    for bounds in _picture_bounds(canvas.page):
         left, top, right, bottom = _pixel_boxes(canvas.placed(bounds), canvas.shape)[0]
         pictured[top:bottom, left:right] = True
     layer = ~seen & _marked(pictured, boxes)

@@ -100,6 +100,8 @@ class Page:
     """How many lines OCR found but could not read."""
     mirrored: bool = False
     """It reads from right to left, so its x is negated."""
+    pictures: int = 0
+    """How many large pictures stand with its text. They are not read."""
 
 
 @dataclass(frozen=True, slots=True)

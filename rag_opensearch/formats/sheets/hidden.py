@@ -75,6 +75,8 @@ class Survey:
     styles: dict[At, Style] = field(default_factory=dict)
     texts: dict[At, str] = field(default_factory=dict)
     """What a cell shows, where the file saves that or strikes out a part."""
+    numbers: dict[At, float] = field(default_factory=dict)
+    """In a file of Excel 5 or 95, where calamine may take them for dates."""
     has_struck: bool = False
     uncalculated: set[At] = field(default_factory=set)
     """calamine reads these formulas as empty, and an empty deny cell lets people in."""
@@ -196,6 +198,11 @@ def _survey_xls(path: Path) -> dict[str, Survey]:
                     runs = [
                         (text[start:end], struck.get(font)) for (start, font), (end, _) in spans
                     ]
+                    if (
+                        book.biff_version < 80
+                        and sheet.cell_type(row, column) == xlrd.XL_CELL_NUMBER
+                    ):
+                        found.numbers[row, column] = text
                     if text != "":
                         found.note((row, column), styles[sheet.cell_xf_index(row, column)], runs)
     return surveys

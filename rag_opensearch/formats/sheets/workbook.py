@@ -3,7 +3,6 @@
 import re
 import zipfile
 from bisect import bisect_left, bisect_right
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -34,6 +33,7 @@ _DRAWN: Final = {
     "text box": rb'cNvPr (?![^>]*hidden="[1t])(?:(?!cNvPr ).)*?<a:t>|<draw:text-box'
     rb"|<draw:custom-shape [^>]*><text:p[^>/]*>"
     rb"|\x15\0\x12\0[\x02\x03\x06\x1e]\0.{32}\xb6\x01",
+    "diagram": rb"<dgm:relIds ",
     "form control": rb'ObjectType="(Checkbox|Radio|Drop|List)"|<draw:control '
     rb"|\x15\0\x12\0[\x0b\x0c\x12]\0",
 }
@@ -74,17 +74,18 @@ def read_book(path: Path, options: Options) -> Book:
     return Book(sheets, notices + unread_notices(_drawn(path, zipped)), kind == "xlsx")
 
 
-def _drawn(path: Path, zipped: bool) -> Counter[str]:
+def _drawn(path: Path, zipped: bool) -> dict[str, int]:
     """Count what floats over the cells."""
+    embedded = 0
     if zipped:
         with zipfile.ZipFile(path) as package:
             names = filter(re.compile(r"xl/drawings/[^/]+$|content.xml").match, package.namelist())
             data = b"".join(map(package.read, names))
+            embedded = len([*filter(re.compile("xl/embeddings/.").match, package.namelist())])
     else:
         data = path.read_bytes()
-    return Counter(
-        {thing: len(re.findall(mark, data, re.DOTALL)) for thing, mark in _DRAWN.items()}
-    )
+    drawn = {thing: len(re.findall(mark, data, re.DOTALL)) for thing, mark in _DRAWN.items()}
+    return drawn | {"embedded file": embedded}
 
 
 def _notices(sheet: Sheet, found: Survey) -> Iterator[str]:
@@ -131,7 +132,7 @@ def _sheet(sheet: CalamineSheet, found: Survey, kind: str) -> Sheet:
 
 def _cell(value: object, at: At, found: Survey, kind: str) -> _Cell:
     style = found.styles.get(at, PLAIN)
-    code = style.number_format
+    value, code = found.numbers.get(at, value), style.number_format
     if isinstance(value, CellError):
         value, code = value.value, ""
     typed = partial(_typed, style.font if isinstance(value, str) else "")
