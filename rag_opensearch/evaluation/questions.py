@@ -163,7 +163,7 @@ def question_from_row(row: Row) -> Question:
     _refuse_misspelt_keys(fields)
     # A misread `forbidden` would never be found, and the check for leaks would pass.
     for key in ("reader", "forbidden"):
-        refuse_guessed(fields.get(key), row.guess, f"`{key}`")
+        refuse_guessed(fields.get(key), row, f"`{key}`")
     is_claim = fields.get(_IS_CLAIM) is True
     question = Question(
         text, tuple(answers), ids, row.source, _asker(fields), _forbidden(fields), is_claim

@@ -36,7 +36,8 @@ def read_rows(path: Path, encoding: str | None = None) -> Iterator[Row | Failure
                     return
                 try:
                     if (fields := _parse(line, stream.codec)) is not None:
-                        yield Row(source, fields, Place(0, row=number), guess=stream.guess)
+                        place = Place(0, row=number)
+                        yield Row(source, fields, place, guess=stream.guess, codec=stream.codec)
                 except InputError as error:
                     yield Failure(source, str(error))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

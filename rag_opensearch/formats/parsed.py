@@ -41,6 +41,7 @@ class Row:
     """What its cells show, where that is not their field's value: `£1,410` for `1410`."""
     guess: str | None = None
     """Its file's encoding, if that was only guessed."""
+    codec: str = field(default="utf-8", compare=False)
 
 
 @dataclass(frozen=True)

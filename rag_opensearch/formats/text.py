@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -25,6 +25,7 @@ class Decoded:
     text: str
     guess: str | None = None
     """The encoding, if nothing proves it and nobody named it."""
+    codec: str = field(default="utf-8", compare=False)
 
     def noted(self, found: Extracted) -> Extracted:
         """What was read from the text, with a notice of the guess."""
@@ -32,7 +33,10 @@ class Decoded:
         return replace(found, notices=(*notices, *found.notices))
 
     def marked(self, rows: list[Entry]) -> list[Entry]:
-        return [replace(row, guess=self.guess) if isinstance(row, Row) else row for row in rows]
+        return [
+            replace(row, guess=self.guess, codec=self.codec) if isinstance(row, Row) else row
+            for row in rows
+        ]
 
 
 def parse(path: Path, options: Options) -> Extracted:
@@ -51,7 +55,7 @@ def decode(data: bytes, encoding: str | None) -> Decoded:
         raise InputError(f"Line {line}: {wrong_encoding(codec)}") from None
     if "\0" in text and "\0" in (text := _PADDING.sub("", text)):
         raise InputError(f"The file has NUL characters. {wrong_encoding(codec)}")
-    return Decoded(text.removeprefix("\ufeff"), None if _is_plain(data, codec) else guess)
+    return Decoded(text.removeprefix("\ufeff"), None if _is_plain(data, codec) else guess, codec)
 
 
 class TextStream(io.RawIOBase):
@@ -101,13 +105,19 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def refuse_guessed(value: object, guess: str | None, what: str = "A permission") -> None:
-    """Refuse names that a wrong guess would change, as a misread deny lets someone in."""
-    if guess and not json.dumps(value, ensure_ascii=False).isascii():
+def refuse_guessed(value: object, read: Row | Decoded, what: str = "A permission") -> None:
+    """Refuse names that may be misread, as a misread deny lets someone in."""
+    if not read.guess and read.codec.startswith("utf"):
+        return
+    names = json.dumps(value, ensure_ascii=False)
+    if read.guess and not names.isascii():
         raise InputError(
             f"{what} has characters outside ASCII, and the file's encoding was only guessed. "
-            f"Name it, as in --encoding {guess}, or save the file as UTF-8."
+            f"Name it, as in --encoding {read.guess}, or save the file as UTF-8."
         )
+    # One row may have been added in UTF-8 to a file in the named encoding.
+    for name in names.split('"'):
+        _refuse_mixture(name.encode(read.codec, "replace"), read.codec, by_chance=0)
 
 
 def guess_notice(guess: str) -> str:

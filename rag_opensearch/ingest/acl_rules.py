@@ -259,7 +259,7 @@ def _load(file: Path, encoding: str | None) -> dict[str, Any]:
         raise InputError(f"It must have `rules`, and besides them only `root`. {_EXAMPLE}")
     if not isinstance(root, str) or "\0" in root:
         raise InputError("`root` must be a folder's path.")
-    refuse_guessed(fields, decoded.guess, "A name or a path")
+    refuse_guessed(fields, decoded, "A name or a path")
     return fields
 
 

@@ -98,7 +98,7 @@ def document_from_row(row: Row, shared: Acl | None) -> Document:
     title = "" if fields.get("title") is None else fields["title"]
     check_text(title, "`title`")
     check_text(fields["text"], "`text`")
-    refuse_guessed(fields.get("acl"), row.guess)
+    refuse_guessed(fields.get("acl"), row)
     return Document(
         id=read_id(fields["id"], "`id`"),
         text=fields["text"],
@@ -311,7 +311,7 @@ class _Fields:
 def _document_from_columns(file: Path, row: Row, columns: Columns, shared: Acl | None) -> Document:
     """Make a document of the named columns. `file` is absolute; `shared` is the run's ACL."""
     fields = _Fields(row, columns)
-    doc_id, acl = _id(file, row, fields, columns), _acl(fields, columns, shared, row.guess)
+    doc_id, acl = _id(file, row, fields, columns), _acl(fields, columns, shared, row)
     title = columns.title or fields.default("title")
     heading = _said(row.shown.get(*fields.pair(title))) if title and title in fields else ""
     metadata = _metadata(fields, columns)
@@ -373,10 +373,10 @@ def _metadata(fields: _Fields, columns: Columns) -> dict[str, Any]:
     return {name: value for name, value in joined.items() if value not in ("", None)}
 
 
-def _acl(fields: _Fields, columns: Columns, shared: Acl | None, guess: str | None) -> Acl:
-    refuse_guessed([fields.value(column) for column in columns.permissions], guess)
+def _acl(fields: _Fields, columns: Columns, shared: Acl | None, row: Row) -> Acl:
+    refuse_guessed([fields.value(column) for column in columns.permissions], row)
     if fields.default("acl") and not columns.grants:
-        refuse_guessed(stated := fields.value("acl"), guess)
+        refuse_guessed(stated := fields.value("acl"), row)
         own = acl_from_json(stated)
     elif columns.grants:
         allow = _entries(fields, columns.allow_users, columns.allow_groups)

@@ -335,9 +335,8 @@ def _tsv_rows(path: Path, stream: TextStream) -> Iterator[Row | Failure]:
             )
         else:
             pairs = zip(header, cells, strict=True)
-            yield Row(
-                source, {name: cell for name, cell in pairs if name or cell}, guess=stream.guess
-            )
+            fields = {name: cell for name, cell in pairs if name or cell}
+            yield Row(source, fields, guess=stream.guess, codec=stream.codec)
 
 
 def _tsv_records(path: Path, file: IO[str]) -> Iterator[tuple[str, list[str] | None]]:

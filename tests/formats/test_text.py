@@ -188,6 +188,22 @@ def test_a_permission_outside_ascii_is_never_guessed(name, form, columns):
     assert "表ポ" in repr(read(encoding="cp932")[0].acl)
 
 
+@pytest.mark.parametrize(
+    ("name", "head", "row"),
+    [
+        ("d.csv", "id,text,no\n", "{},{},{}\n"),
+        ("d.jsonl", "", '{{"id":{},"text":"{}","no":"{}"}}\n'),
+    ],
+)
+def test_a_deny_that_was_added_in_utf_8_is_not_read_in_the_named_encoding(name, head, row):
+    old, added = head + row.format(1, "Café in Zürich", "Zoë"), row.format(2, "Pay", "Zoë")
+    Path(name).write_bytes(old.encode("cp1252") + added.encode())
+    columns = Columns(deny_users=["no"])
+    document, failure = read_documents([name], PUBLIC, columns=columns, encoding="cp1252")
+    assert document.acl.deny == ("user:Zoë",)
+    assert "mixes UTF-8" in failure.message
+
+
 @pytest.mark.parametrize("named", [None, "cp1252"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_permission_in_unicode_needs_no_flag_and_survives_one(encoding, named):
