@@ -47,7 +47,6 @@ def parse(path: Path, options: Options) -> Extracted:
 def decode(data: bytes, encoding: str | None) -> Decoded:
     """Decode a whole file, with its line ends. UTF-8 or a byte-order mark overrules `encoding`."""
     codec, guess = _detect(data, encoding)
-    _refuse_mixture(data, codec)
     try:
         text = data.decode(codec)
     except UnicodeDecodeError as error:
@@ -89,10 +88,8 @@ class TextStream(io.RawIOBase):
             codec, guess = _detect(block, self._named)
             if _is_plain(block, codec):
                 return block
-            _refuse_mixture(block, codec)
             self.codec, self.guess = codec, guess
             self._decoder = codecs.getincrementaldecoder(codec)(self._errors)
-        _refuse_mixture(block, self.codec, by_chance=16)  # Each block is another chance.
         return self._decoder.decode(block, not block).encode(errors="surrogatepass")
 
 
@@ -116,8 +113,8 @@ def refuse_guessed(value: object, read: Row | Decoded, what: str = "A permission
             f"Name it, as in --encoding {read.guess}, or save the file as UTF-8."
         )
     # One row may have been added in UTF-8 to a file in the named encoding.
-    for name in names.split('"'):
-        _refuse_mixture(name.encode(read.codec, "replace"), read.codec, by_chance=0)
+    if any(_is_mostly_utf_8(name.encode(read.codec, "replace"), 0) for name in names.split('"')):
+        raise InputError("The file mixes UTF-8 with other bytes. Save all of it as UTF-8.")
 
 
 def guess_notice(guess: str) -> str:
@@ -151,6 +148,9 @@ def _detect(data: bytes, named: str | None) -> tuple[str, str | None]:
     )["encoding"]
     if found in _PROVEN:
         return found, None
+    # Otherwise one stray byte would garble all other letters. This way its line is refused.
+    if not (found or "").startswith("utf") and _is_mostly_utf_8(data, 1):
+        return "utf-8", None
     # The name as given, since chardet reports a related codec for some.
     return (named, None) if named else (found or "utf-8", found)
 
@@ -160,15 +160,7 @@ def _is_plain(data: bytes, codec: str) -> bool:
     return data.isascii() and data.decode(codec, "replace") == data.decode()
 
 
-def _refuse_mixture(data: bytes, codec: str, by_chance: int = 1) -> None:
-    """One stray byte would have all of a UTF-8 file's other letters read in another encoding."""
-    if codecs.lookup(codec).name.startswith("utf"):
-        return
+def _is_mostly_utf_8(data: bytes, by_chance: int) -> bool:
     text = data.decode(errors="replace")
     faults = text.count("\ufffd")
-    valid = len(text) - len(text.encode("ascii", "ignore")) - faults
-    if valid > max(faults, by_chance):
-        raise InputError(
-            "The file mixes UTF-8 with other bytes. Save all of it as UTF-8. "
-            "With --encoding utf-8, the lines that are not are named."
-        )
+    return len(text) - len(text.encode("ascii", "ignore")) - faults > max(faults, by_chance)

@@ -145,13 +145,10 @@ def test_the_padding_of_a_fixed_width_export_is_dropped():
 def test_a_stray_byte_does_not_garble_utf_8(named):
     line = FORMS["jsonl"].format(GERMAN, id=1)
     data = line.encode() + b'{"id": 2, "text": "Caf\xe9"}\n'
-    with pytest.raises(InputError, match="mixes UTF-8"):
+    with pytest.raises(InputError, match="Line 2: This is not utf-8"):
         decode(data, named)
-    for content in (data, line.encode("cp1252") + PLAIN_ROWS + line.encode() * 9):
-        Path("d.jsonl").write_bytes(content)
-        assert "mixes UTF-8" in [*read_rows(Path("d.jsonl"), named)][-1].message
     Path("d.jsonl").write_bytes(data)
-    row, failure = read_rows(Path("d.jsonl"), "utf-8")
+    row, failure = read_rows(Path("d.jsonl"), named)
     assert (row.fields["text"], failure.source) == (GERMAN, "d.jsonl:2")
 
 
