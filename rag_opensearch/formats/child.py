@@ -75,6 +75,9 @@ def _start() -> _Running:
                 "TMPDIR": scratch.name,
                 # NumPy would reserve memory for each core, which counts against the limit.
                 "OPENBLAS_NUM_THREADS": "1",
+                # Otherwise glibc asks the kernel anew for the pixels of each page that is drawn.
+                "MALLOC_MMAP_THRESHOLD_": str(16 * MEGABYTE),
+                "MALLOC_TRIM_THRESHOLD_": str(64 * MEGABYTE),
             },
         )
     return process, ours, scratch

@@ -558,8 +558,12 @@ def _pixel_boxes(boxes: _Boxes, shape: tuple[int, ...]) -> NDArray[np.intp]:
 
 
 def _differ(one: _Pixels, other: _Pixels) -> _Flags:
-    channels = np.maximum(one, other) - np.minimum(one, other) >= _LEAST_CONTRAST
-    changed: _Flags = channels.view(np.uint32)[..., 0] != 0
+    whole = [each.view(np.uint32)[..., 0] for each in (one, other)]
+    changed: _Flags = whole[0] != whole[1]
+    # Most of a page is the same, so only the rest is compared by colour.
+    old, new = (each[changed].view(np.uint8) for each in whole)
+    channels = np.maximum(old, new) - np.minimum(old, new) >= _LEAST_CONTRAST
+    changed[changed.copy()] = channels.view(np.uint32) != 0
     return changed
 
 
