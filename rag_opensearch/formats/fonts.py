@@ -63,6 +63,16 @@ def private_shown_in(font: str, text: str) -> str:
     return _mapped(PRIVATE, _FONTS.get(family, _STAND_INS.get(family, _BULLET_ONLY)), text)
 
 
+def shown_in_either(letters: str, symbols: str, text: str) -> str:
+    """Map a slide's text through its fonts: one for letters, and maybe another for symbols."""
+    if not symbols or symbols == letters:
+        return shown_in(letters, text)
+    return "".join(
+        private_shown_in(symbols, each) if PRIVATE.match(each) else shown_in(letters, each)
+        for each in text
+    )
+
+
 def is_symbol_font(font: str) -> bool:
     return _family(font) in _FONTS
 

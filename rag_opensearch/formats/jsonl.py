@@ -45,8 +45,6 @@ def read_rows(path: Path, encoding: str | None = None) -> Iterator[Row | Failure
         yield Failure(f"{path}:{number + 1}", message)
     except UnicodeError:
         yield Failure(f"{path}:{number + 1}", wrong_encoding(stream.codec))
-    except InputError as error:
-        yield Failure(f"{path}:{number + 1}", str(error))
     except OSError as error:
         yield unreadable(path, error)
 

@@ -192,6 +192,11 @@ def unread_notices(counts: Mapping[str, int], where: str = "") -> list[str]:
     return _counted(f"Not read{where}", counts)
 
 
+def slide_notices(what: str, numbers: Sequence[int]) -> list[str]:
+    """A notice of slides that were left out, such as "Left out hidden slides: 2, 5."."""
+    return [f"Left out {what}: {', '.join(map(str, numbers))}."] if numbers else []
+
+
 def _counted(opening: str, counts: Mapping[str, int]) -> list[str]:
     plurals = {thing: "es" if thing.endswith("x") else "s" for thing in counts}
     said = ", ".join(f"{n:,} {thing}{plurals[thing] * (n > 1)}" for thing, n in counts.items() if n)

@@ -352,8 +352,6 @@ def _tsv_records(path: Path, file: IO[str]) -> Iterator[tuple[str, list[str] | N
         except csv.Error:
             yield source, None
             continue
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
         if any(map(str.strip, cells)):
             yield source, cells
 

@@ -26,7 +26,6 @@ from rag_opensearch.formats.blocks import (
     with_guessed_headings,
     write_blocks,
 )
-from rag_opensearch.formats.fonts import PRIVATE, private_shown_in, shown_in
 from rag_opensearch.formats.options import Limits
 from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
 
@@ -56,16 +55,6 @@ def is_unseen(points: float, ink: str | None, marker: str | None, shading: str |
     # Automatic text turns white on dark shading, but not on a marker.
     blends_in = marker == (ink or BLACK) if marker else ink is not None and ink == shading
     return points <= 1 or blends_in
-
-
-def shown_in_either(letters: str, symbols: str, text: str) -> str:
-    """Map a slide's text through its fonts: one for letters, and maybe another for symbols."""
-    if not symbols or symbols == letters:
-        return shown_in(letters, text)
-    return "".join(
-        private_shown_in(symbols, each) if PRIVATE.match(each) else shown_in(letters, each)
-        for each in text
-    )
 
 
 def lists_contents(field_code: str) -> bool:

@@ -25,7 +25,7 @@ from rag_opensearch.formats.office.convert import (
     unmarked,
 )
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted
+from rag_opensearch.formats.parsed import Extracted, slide_notices
 
 _TEXT: Final = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _DRAW: Final = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
@@ -134,7 +134,7 @@ class _Cleaner:
         for number, slide in enumerate(slides, 1):
             style = self._style("drawing-page", _settings(slide).get("style-name"))
             if style.get("visibility") == "hidden":
-                hidden.append(str(number))
+                hidden.append(number)
                 slide.clear()
                 continue
             size = sizes.get(_settings(slide).get("master-page-name"), {})
@@ -146,8 +146,7 @@ class _Cleaner:
                 self.found.title = _plain(titles[:1])
             for first in [e for e in slide.iterfind("{*}notes//{*}p") if _plain([e])][:1]:
                 first.text = f"{mark('slide', number)}Notes: {first.text or ''}"
-        if hidden:
-            self.found.notices.append(f"Left out hidden slides: {', '.join(hidden)}.")
+        self.found.notices += slide_notices("hidden slides", hidden)
 
     def _all(self, name: str) -> Iterable[Element]:
         return (each for sheet in self._sheets for each in sheet.iter(f"{{*}}{name}"))

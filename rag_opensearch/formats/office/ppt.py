@@ -19,13 +19,20 @@ from rag_opensearch.formats.blocks import (
     superscript,
     write_blocks,
 )
-from rag_opensearch.formats.office.convert import ENCRYPTED, RIGHTS_MANAGED, shown_in_either
+from rag_opensearch.formats.fonts import shown_in_either
+from rag_opensearch.formats.office.convert import ENCRYPTED, RIGHTS_MANAGED
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
+from rag_opensearch.formats.parsed import (
+    Extracted,
+    Outline,
+    hidden_notices,
+    slide_notices,
+    unread_notices,
+)
 
-_DOCUMENT, _SLIDE, _NOTES, _SHOW, _ENTRY, _LIST = 0x3E9, 0x3EF, 0x3F1, 0x3F9, 0x3F3, 0xFF0
+_DOCUMENT, _NOTES, _SHOW, _ENTRY, _LIST = 0x3E9, 0x3F1, 0x3F9, 0x3F3, 0xFF0
 _REFERENCE, _TEXT, _WIDE, _STYLES, _NARROW = 0xF9E, 0xF9F, 0xFA0, 0xFA1, 0xFA8
-_GROUP, _SHAPE, _BOX, _INNER_ANCHOR, _ANCHOR = 0xF003, 0xF004, 0xF00D, 0xF00F, 0xF010
+_GROUP, _BOX, _INNER_ANCHOR, _ANCHOR = 0xF003, 0xF00D, 0xF00F, 0xF010
 _PLACEHOLDER, _OBJECT, _PROPERTIES = 0xBC3, 0xBC1, (0xF00B, 0xF122)
 _PICTURE, _FILL, _FILLED, _IS_TABLE, _FLAGS = 0x104, 0x181, 0x1BF, 0x39F, 0x3BF
 _FONT_NAME: Final = 0xFB7
@@ -81,7 +88,7 @@ def parse(path: Path, options: Options) -> Extracted:
     reader, outline, hidden = _Reader(document), Outline(), []
     for number, (slide_id, slide, texts) in enumerate(slides, 1):
         if any(show.number(10, 2) & 4 for show in slide.children(_SHOW)):
-            hidden.append(str(number))
+            hidden.append(number)
             continue
         blocks = reader.page(slide, texts)
         blocks.sort(key=lambda block: not (isinstance(block, Paragraph) and block.level))
@@ -92,7 +99,7 @@ def parse(path: Path, options: Options) -> Extracted:
             blocks += [Paragraph("Notes: " * (not n) + text) for n, text in enumerate(said)]
         outline.slide(number)
         write_blocks(outline, blocks)
-    notices = [f"Left out hidden slides: {', '.join(hidden)}."] if hidden else []
+    notices = slide_notices("hidden slides", hidden)
     notices += unread_notices(reader.unread) + hidden_notices({"character": reader.hidden})
     return outline.extracted(notices=notices)
 

@@ -25,10 +25,16 @@ from rag_opensearch.formats.blocks import (
     superscript,
     write_blocks,
 )
+from rag_opensearch.formats.fonts import shown_in_either
 from rag_opensearch.formats.office.charts import chart_lines
-from rag_opensearch.formats.office.convert import shown_in_either
 from rag_opensearch.formats.options import Options
-from rag_opensearch.formats.parsed import Extracted, Outline, hidden_notices, unread_notices
+from rag_opensearch.formats.parsed import (
+    Extracted,
+    Outline,
+    hidden_notices,
+    slide_notices,
+    unread_notices,
+)
 
 _ON: Final = ("1", "true")
 _TITLES: Final = ("title", "ctrTitle")
@@ -64,12 +70,8 @@ def parse(path: Path, options: Options) -> Extracted:
             wordless.append(number)
         outline.slide(number)
         write_blocks(outline, [Paragraph(heading, level=1), *blocks])
-    left_out = {"hidden slides": hidden, "slides without text": wordless}
-    notices = [
-        f"Left out {what}: {', '.join(map(str, numbers))}."
-        for what, numbers in left_out.items()
-        if numbers
-    ]
+    notices = slide_notices("hidden slides", hidden)
+    notices += slide_notices("slides without text", wordless)
     return outline.extracted(
         title, notices + unread_notices(unread) + hidden_notices({"character": unseen})
     )

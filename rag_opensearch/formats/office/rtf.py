@@ -104,7 +104,6 @@ class _Cleaner:
         dropped = _LISTS if re.search(r"\\(?:list|pn)text", source) else ()
         while token := _TOKEN.search(source, at):
             text, word, at, group = token[0], token[1], token.end(), groups[-1]
-            opening = "{" in source[max(at - 5, 0) : at]
             write = group.out.append
             number = 1 if token[2] is None else int(token[2])
             if text == "{":
@@ -121,7 +120,7 @@ class _Cleaner:
                 groups[-1].out.append(text)
             elif word == "bin":
                 at += max(number, 0)
-            elif word in dropped or (text == "\\*" and not opening):
+            elif word in dropped or (text == "\\*" and "{" not in source[max(at - 5, 0) : at]):
                 continue
             elif word and word not in _SIGNS:
                 self._obey(group, word, number)

@@ -138,7 +138,7 @@ def _rows(path: Path, sheet: Sheet, header: Line, wanted: Wanted) -> Iterator[En
 
 def _struck_grant(line: Line, names: dict[int, str], columns: Columns | None) -> str | None:
     """Whoever struck a name out may think that its access has ended."""
-    if not columns:
+    if not columns or not columns.grants:
         return None
     for column, text in line.cells.items():
         in_part = not re.match(r"-?\d", text) and text not in line.formatted.get(column, text)
